@@ -1,0 +1,1 @@
+//! The keyspace, the data types and the commands.

@@ -1,0 +1,1 @@
+//! Reads and writes Redis's RDB format.

@@ -1,0 +1,1 @@
+//! A Picket data node.

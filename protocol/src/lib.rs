@@ -1,0 +1,1 @@
+//! What the node, the sentinel and `cluster-cli` share.

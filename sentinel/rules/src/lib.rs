@@ -1,0 +1,1 @@
+//! Failover and slot-move decisions, as state machines without I/O.

@@ -1,0 +1,1 @@
+//! Starts real Picket processes for tests.
