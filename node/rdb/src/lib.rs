@@ -1,1 +1,17 @@
-//! Reads and writes Redis's RDB format.
+//! Reads and writes Redis's RDB format, without touching a file or a socket.
+//!
+//! A file is a header, a run of records and a checksummed end. A key's record is an optional
+//! deadline, a [`ValueType`], the key and the value's body. [`write`] appends each of these to a
+//! buffer. Reading turns every encoding that Redis and Valkey have used into one neutral [`Value`].
+
+mod checksum;
+mod format;
+mod value;
+pub mod write;
+
+pub use checksum::Checksum;
+pub use format::{ValueType, Version};
+pub use value::{
+    Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Members, Pairs, PendingEntry, Stream, StreamEntries,
+    StreamId, StreamSummary, Value,
+};
