@@ -1,1 +1,5 @@
 //! What the node, the sentinel and `cluster-cli` share.
+
+pub mod link;
+pub mod logging;
+pub mod startup;
