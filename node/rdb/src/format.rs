@@ -13,6 +13,14 @@ impl Version {
     pub const REDIS_7_2: Self = Self(11);
     /// Adds deadlines on hash fields. It holds everything that Picket writes.
     pub const REDIS_7_4: Self = Self(12);
+    /// The newest of Redis's that Picket reads.
+    pub const REDIS_8_8: Self = Self(14);
+    /// Valkey shares Redis's versions up to 11, and goes on from here with codes of its own.
+    pub const VALKEY_9: Self = Self(80);
+
+    pub(crate) fn is_readable(self) -> bool {
+        (1..=Self::REDIS_8_8.0).contains(&self.0) || self == Self::VALKEY_9
+    }
 }
 
 /// The encodings that Picket writes, each with the layout of its body.
@@ -51,12 +59,51 @@ impl ValueType {
     }
 }
 
+/// The code of every encoding that is read.
+pub(crate) mod encoding {
+    use super::ValueType;
+
+    pub const STRING: u8 = ValueType::String as u8;
+    pub const LIST: u8 = ValueType::List as u8;
+    pub const SET: u8 = ValueType::Set as u8;
+    pub const SORTED_SET_TEXT: u8 = 3;
+    pub const HASH: u8 = ValueType::Hash as u8;
+    pub const SORTED_SET: u8 = ValueType::SortedSet as u8;
+    pub const MODULE: u8 = ValueType::Bloom as u8;
+    pub const HASH_ZIPMAP: u8 = 9;
+    pub const LIST_ZIPLIST: u8 = 10;
+    pub const SET_INTSET: u8 = 11;
+    pub const SORTED_SET_ZIPLIST: u8 = 12;
+    pub const HASH_ZIPLIST: u8 = 13;
+    pub const LIST_OF_ZIPLISTS: u8 = 14;
+    pub const STREAM: u8 = ValueType::Stream as u8;
+    pub const HASH_LISTPACK: u8 = 16;
+    pub const SORTED_SET_LISTPACK: u8 = 17;
+    pub const LIST_OF_LISTPACKS: u8 = 18;
+    pub const STREAM_WITH_HISTORY: u8 = ValueType::StreamWithHistory as u8;
+    pub const SET_LISTPACK: u8 = 20;
+    pub const STREAM_WITH_ACTIVE_TIMES: u8 = ValueType::StreamWithActiveTimes as u8;
+    pub const VALKEY_HASH_WITH_DEADLINES: u8 = 22;
+    pub const HASH_WITH_DEADLINES: u8 = ValueType::HashWithDeadlines as u8;
+    pub const HASH_LISTPACK_WITH_DEADLINES: u8 = 25;
+    pub const STREAM_WITH_PRODUCERS: u8 = 26;
+    pub const STREAM_WITH_RELEASED_ENTRIES: u8 = 27;
+    pub const ARRAY: u8 = 28;
+}
+
 /// The first byte of each record that is not a key.
 pub(crate) mod opcode {
+    /// In Redis, data that a module attached to the next key. In Valkey, a half-done slot import.
+    pub const VENDOR: u8 = 243;
+    pub const SLOT_INFO: u8 = 244;
     pub const FUNCTION: u8 = 245;
+    pub const MODULE_AUX: u8 = 247;
+    pub const IDLE_TIME: u8 = 248;
+    pub const FREQUENCY: u8 = 249;
     pub const AUX: u8 = 250;
     pub const RESIZE_DB: u8 = 251;
     pub const DEADLINE_MS: u8 = 252;
+    pub const DEADLINE_SECONDS: u8 = 253;
     pub const SELECT_DB: u8 = 254;
     pub const END: u8 = 255;
 }
@@ -68,18 +115,25 @@ pub(crate) mod prefix {
     pub const INT_8: u8 = 0xC0;
     pub const INT_16: u8 = 0xC1;
     pub const INT_32: u8 = 0xC2;
+    pub const LZF: u8 = 0xC3;
 }
 
 /// A Bloom filter is stored as a module's value, so that tools which do not know it can skip it.
 pub(crate) mod module {
     pub const END: u64 = 0;
+    pub const SIGNED: u64 = 1;
     pub const UNSIGNED: u64 = 2;
+    pub const FLOAT: u64 = 3;
     pub const DOUBLE: u64 = 4;
     pub const STRING: u64 = 5;
 
     /// An id is nine of these characters, six bits each, then ten bits of version.
-    pub const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
     pub const BLOOM_ID: u64 = id(b"picket-bf", 1);
+
+    pub fn name(id: u64) -> String {
+        (0..9).rev().map(|place| char::from(ALPHABET[(id >> (10 + 6 * place)) as usize & 63])).collect()
+    }
 
     const fn id(name: &[u8; 9], version: u64) -> u64 {
         let (mut id, mut at) = (0, 0);
@@ -97,17 +151,11 @@ pub(crate) mod module {
 
 /// The flags of an entry in a stream's listpack.
 pub(crate) mod stream_flag {
+    pub const DELETED: i64 = 1;
     pub const SAME_FIELDS: i64 = 2;
 }
 
-/// How many bytes follow a listpack element of `len` bytes to repeat that length. The bounds past
-/// the first are one short of a power of two, as they are in Redis.
+/// How many bytes follow a listpack element of `len` bytes to repeat that length, seven bits in each.
 pub(crate) fn listpack_trailer_len(len: usize) -> usize {
-    match len {
-        0..128 => 1,
-        128..16_383 => 2,
-        16_383..2_097_151 => 3,
-        2_097_151..268_435_455 => 4,
-        _ => 5,
-    }
+    (len.max(1).ilog2() / 7 + 1) as usize
 }

@@ -2,15 +2,19 @@
 //!
 //! A file is a header, a run of records and a checksummed end. A key's record is an optional
 //! deadline, a [`ValueType`], the key and the value's body. [`write`] appends each of these to a
-//! buffer. Reading turns every encoding that Redis and Valkey have used into one neutral [`Value`].
+//! buffer. A [`Reader`] turns every encoding that Redis and Valkey have used into one neutral [`Value`].
 
 mod checksum;
+mod error;
 mod format;
+mod read;
 mod value;
 pub mod write;
 
 pub use checksum::Checksum;
+pub use error::{Error, Fault};
 pub use format::{ValueType, Version};
+pub use read::{Decoder, Key, Reader, Record, has_header, read_libraries};
 pub use value::{
     Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Members, Pairs, PendingEntry, Stream, StreamEntries,
     StreamId, StreamSummary, Value,

@@ -3,8 +3,10 @@
 //! The buffer may be drained between any two calls, so a large value can be written piece by piece.
 
 mod stream;
+mod value;
 
 pub use stream::StreamWriter;
+pub use value::{body, payload};
 
 use crate::format::{module, opcode, prefix};
 use crate::{BloomLayer, Checksum, ValueType, Version};

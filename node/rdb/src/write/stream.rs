@@ -1,7 +1,7 @@
 //! Writes a stream: its entries in listpacks, then its summary and its consumer groups.
 
 use super::{length, number, string, time};
-use crate::format::{prefix, stream_flag};
+use crate::format::{listpack_trailer_len, prefix, stream_flag};
 use crate::{PendingEntry, StreamId, StreamSummary, ValueType};
 
 /// Writes the body of a stream. The calls go in this order:
@@ -170,7 +170,7 @@ impl<'a> Listpack<'a> {
         self.out.extend_from_slice(head);
         self.out.extend_from_slice(body);
         let len = head.len() + body.len();
-        let width = crate::format::listpack_trailer_len(len);
+        let width = listpack_trailer_len(len);
         self.out.extend((0..width).rev().map(|place| {
             let continues = if place + 1 < width { 0x80 } else { 0 };
             (len >> (7 * place)) as u8 & 0x7F | continues

@@ -1,0 +1,185 @@
+//! Reads an RDB file record by record.
+//!
+//! Nothing that is read is trusted: any input gives records or an error, in memory proportional to
+//! the bytes that have arrived.
+
+mod arena;
+mod decoder;
+mod input;
+mod lzf;
+mod module;
+mod packed;
+mod stream;
+
+use std::io::BufRead;
+
+pub use decoder::Decoder;
+use input::Input;
+
+use crate::error::ensure;
+use crate::format::opcode;
+use crate::write::HEADER_LEN;
+use crate::{Checksum, Error, Fault, Value, Version};
+
+#[derive(Debug)]
+pub enum Record<'a> {
+    Key(Key<'a>),
+    /// The source of a library, for `FUNCTION LOAD`.
+    FunctionLibrary(Vec<u8>),
+    Aux {
+        name: Vec<u8>,
+        value: Vec<u8>,
+    },
+    /// How many keys of `db` are to come. Only a hint: a damaged file can claim any number.
+    ResizeDb {
+        db: u64,
+        keys: u64,
+    },
+    /// Something that holds no key was passed over. The text says what.
+    Skipped(String),
+}
+
+#[derive(Debug)]
+pub struct Key<'a> {
+    pub db: u64,
+    pub name: &'a [u8],
+    /// In Unix milliseconds, at most `i64::MAX`. It may have passed.
+    pub deadline: Option<u64>,
+    pub value: Value<'a>,
+}
+
+/// What a file holds next, short of a key's value.
+enum Step {
+    Key { encoding: u8, deadline: Option<u64> },
+    Other(Record<'static>),
+    End,
+}
+
+/// Reads one file, and not a byte past its end. Pass `&mut source` to go on reading after it.
+pub struct Reader<R> {
+    input: Input<R>,
+    version: Version,
+    db: u64,
+    key: Vec<u8>,
+    decoder: Decoder,
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(source: R) -> Result<Self, Error> {
+        let mut input = Input::new(source);
+        let version = read_header(&mut input).map_err(|fault| Error { fault, offset: 0, key: None })?;
+        Ok(Self { input, version, db: 0, key: Vec::new(), decoder: Decoder::default() })
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// How many bytes have been read.
+    pub fn offset(&self) -> u64 {
+        self.input.offset()
+    }
+
+    /// Gives `None` once, at the end of a file whose checksum is right.
+    #[inline]
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, Error> {
+        let (encoding, deadline) = match self.step() {
+            Ok(Step::Key { encoding, deadline }) => (encoding, deadline),
+            Ok(Step::Other(record)) => return Ok(Some(record)),
+            Ok(Step::End) => return Ok(None),
+            Err(fault) => return Err(Error { fault, offset: self.offset(), key: None }),
+        };
+        match self.decoder.decode(&mut self.input, encoding, self.version) {
+            Ok(Some(value)) => Ok(Some(Record::Key(Key { db: self.db, name: &self.key, deadline, value }))),
+            Ok(None) => Ok(Some(Record::Skipped(format!("the empty key \"{}\"", self.key.escape_ascii())))),
+            Err(fault) => Err(Error { fault, offset: self.input.offset(), key: Some(self.key.clone()) }),
+        }
+    }
+
+    #[inline]
+    fn step(&mut self) -> Result<Step, Fault> {
+        let input = &mut self.input;
+        let mut deadline = None;
+        let record = loop {
+            match input.byte()? {
+                encoding @ ..opcode::VENDOR => {
+                    input.string_into(&mut self.key)?;
+                    return Ok(Step::Key { encoding, deadline });
+                }
+                opcode::DEADLINE_MS => deadline = Some(input.time()?.unwrap_or(0)),
+                opcode::DEADLINE_SECONDS => deadline = Some(u64::from(u32::from_le_bytes(input.array()?)) * 1000),
+                opcode::IDLE_TIME => input.skip_numbers(1)?,
+                opcode::FREQUENCY => _ = input.byte()?,
+                opcode::SLOT_INFO => input.skip_numbers(3)?,
+                opcode::SELECT_DB => self.db = input.number()?,
+                opcode::RESIZE_DB => {
+                    let (keys, _keys_with_deadlines) = (input.number()?, input.number()?);
+                    break Record::ResizeDb { db: self.db, keys };
+                }
+                opcode::AUX => break Record::Aux { name: input.string()?, value: input.string()? },
+                opcode::FUNCTION => break Record::FunctionLibrary(input.string()?),
+                opcode::MODULE_AUX => {
+                    break Record::Skipped(format!("the state of the module {}", module::skip_aux(input)?));
+                }
+                opcode::END => return self.verify_checksum().and(Ok(Step::End)),
+                opcode::VENDOR if self.version == Version::VALKEY_9 => {
+                    return Err(Fault::Unsupported("a slot migration that is under way; let it finish first".into()));
+                }
+                opcode::VENDOR => return Err(Fault::Unsupported("data that a module attached to a key".into())),
+                code => return Err(Fault::Unsupported(format!("a record of the unknown RDB type {code}"))),
+            }
+        };
+        Ok(Step::Other(record))
+    }
+
+    fn verify_checksum(&mut self) -> Result<(), Fault> {
+        const FIRST_WITH_CHECKSUM: Version = Version(5);
+        let computed = self.input.settle()?;
+        if self.version < FIRST_WITH_CHECKSUM {
+            return Ok(());
+        }
+        let stored = u64::from_le_bytes(self.input.array()?);
+        self.input.settle()?;
+        // Under `rdbchecksum no` the checksum is zero.
+        if stored == computed || stored == 0 { Ok(()) } else { Err(Fault::Checksum) }
+    }
+}
+
+/// Whether a file that starts with `start` is in RDB format.
+pub fn has_header(start: &[u8]) -> bool {
+    version_digits(start).is_some()
+}
+
+fn version_digits(header: &[u8]) -> Option<&[u8]> {
+    header.strip_prefix(b"REDIS").or_else(|| header.strip_prefix(b"VALKEY"))
+}
+
+fn read_header(input: &mut Input<impl BufRead>) -> Result<Version, Fault> {
+    let header = input.array::<HEADER_LEN>()?;
+    let number = version_digits(&header).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    readable(number.ok_or(Fault::NotRdb)?)
+}
+
+fn readable(number: u16) -> Result<Version, Fault> {
+    Some(Version(number)).filter(|version| version.is_readable()).ok_or(Fault::Version(number))
+}
+
+/// Checks the version and the checksum that end a `DUMP` payload, and returns what they cover.
+fn open_payload(payload: &[u8]) -> Result<(&[u8], Version), Fault> {
+    let (checked, checksum) = payload.split_last_chunk().ok_or(Fault::Checksum)?;
+    let (content, version) = checked.split_last_chunk().ok_or(Fault::Checksum)?;
+    let version = readable(u16::from_le_bytes(*version))?;
+    if Checksum::of(checked) == u64::from_le_bytes(*checksum) { Ok((content, version)) } else { Err(Fault::Checksum) }
+}
+
+/// The source of each library in what `FUNCTION DUMP` gave.
+pub fn read_libraries(payload: &[u8]) -> Result<Vec<Vec<u8>>, Fault> {
+    let (content, _) = open_payload(payload)?;
+    let mut input = Input::new(content);
+    let mut libraries = Vec::new();
+    while input.offset() < content.len() as u64 {
+        ensure(input.byte()? == opcode::FUNCTION, "a record is not a function library")?;
+        libraries.push(input.string()?);
+    }
+    Ok(libraries)
+}

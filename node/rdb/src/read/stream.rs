@@ -1,0 +1,180 @@
+//! Reads a stream, and checks that its entries, summary and groups agree with each other.
+
+use std::collections::HashSet;
+use std::io::BufRead;
+
+use super::arena::{Arena, recycle};
+use super::input::Input;
+use super::packed::{Packed, Packing};
+use crate::error::ensure;
+use crate::format::encoding::{
+    STREAM_WITH_ACTIVE_TIMES, STREAM_WITH_HISTORY, STREAM_WITH_PRODUCERS, STREAM_WITH_RELEASED_ENTRIES,
+};
+use crate::format::stream_flag;
+use crate::{Consumer, Fault, Group, PendingEntry, Stream, StreamEntries, StreamId, StreamSummary};
+
+/// Entries share their field names, so a crafted node could unfold to the square of its size.
+/// Real streams stay far below this many bytes for each byte read, plus the allowance.
+const MAX_UNFOLDING: u64 = 256;
+const UNFOLDING_ALLOWANCE: u64 = 16 << 20;
+
+#[derive(Default)]
+pub(super) struct StreamDecoder {
+    heads: Vec<(StreamId, usize)>,
+    groups: Vec<Group>,
+}
+
+impl StreamDecoder {
+    pub fn decode<'a>(
+        &'a mut self,
+        input: &mut Input<impl BufRead>,
+        encoding: u8,
+        arena: &'a mut Arena,
+    ) -> Result<Stream<'a>, Fault> {
+        recycle(&mut self.heads);
+        self.groups.clear();
+        let start = input.offset();
+        for _ in 0..input.number()? {
+            let base = input.string()?.try_into().map_err(|_| Fault::Damaged("a stream node's id is malformed"))?;
+            let listpack = input.string()?;
+            let budget = (input.offset() - start) * MAX_UNFOLDING + UNFOLDING_ALLOWANCE;
+            self.read_node(raw_id(base), &listpack, arena, budget as usize)?;
+        }
+        let summary = self.read_summary(input, encoding)?;
+        for _ in 0..input.number()? {
+            self.groups.push(read_group(input, encoding)?);
+        }
+        ensure(all_differ(self.groups.iter().map(|group| &group.name)), "two groups have one name")?;
+        if encoding >= STREAM_WITH_PRODUCERS {
+            skip_producers(input)?;
+        }
+        let entries = StreamEntries { heads: self.heads.iter(), elements: arena.elements() };
+        Ok(Stream { entries, summary, groups: &self.groups })
+    }
+
+    fn read_node(&mut self, base: StreamId, listpack: &[u8], arena: &mut Arena, budget: usize) -> Result<(), Fault> {
+        let mut items = Packed::open(Packing::Listpack, listpack)?;
+        let (live, deleted) = (items.integer()?, items.integer()?);
+        let shared_names = (0..items.integer()?).map(|_| items.item()).collect::<Result<Vec<_>, _>>()?;
+        ensure(items.integer()? == 0, "a stream node's header is malformed")?;
+
+        let entries_before = self.heads.len();
+        for _ in 0..live.saturating_add(deleted) {
+            let flags = items.integer()?;
+            let ms = base.ms.wrapping_add_signed(items.integer()?);
+            let seq = base.seq.wrapping_add_signed(items.integer()?);
+            let shares_names = flags & stream_flag::SAME_FIELDS != 0;
+            let fields = if shares_names { shared_names.len() } else { items.integer()? as usize };
+            ensure(fields > 0, "a stream entry has no field")?;
+
+            let is_live = flags & stream_flag::DELETED == 0;
+            let mut shared_names = shared_names.iter().copied().filter(|_| shares_names);
+            for _ in 0..fields {
+                let name = shared_names.next().map_or_else(|| items.item(), Ok)?;
+                let value = items.item()?;
+                if is_live {
+                    arena.push(name);
+                    arena.push(value);
+                }
+            }
+            if is_live {
+                self.heads.push((StreamId { ms, seq }, fields));
+            }
+            let _items_in_entry = items.integer()?;
+            ensure(arena.byte_len() <= budget, "a stream unfolds to an unreasonable size")?;
+        }
+        let is_counted_right = items.next()?.is_none() && (self.heads.len() - entries_before) as i64 == live;
+        ensure(is_counted_right, "a stream node miscounts its entries")
+    }
+
+    fn read_summary(&self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<StreamSummary, Fault> {
+        let ids = self.heads.iter().map(|&(id, _)| id);
+        let (length, last_id) = (input.number()?, id(input)?);
+        let first_id = ids.clone().next().unwrap_or_default();
+        let mut summary = StreamSummary { length, first_id, last_id, entries_added: length, ..Default::default() };
+        if encoding >= STREAM_WITH_HISTORY {
+            let _recorded_first_id = id(input)?;
+            summary.max_deleted_id = id(input)?;
+            summary.entries_added = input.number()?;
+        }
+        ensure(length == ids.len() as u64, "a stream miscounts its entries")?;
+        ensure((length..=i64::MAX as u64).contains(&summary.entries_added), "a stream miscounts its history")?;
+        let in_order = ids.clone().is_sorted_by(|a, b| a < b) && ids.clone().all(|id| id <= last_id);
+        ensure(in_order, "a stream's ids are out of order")?;
+        Ok(summary)
+    }
+}
+
+fn read_group(input: &mut Input<impl BufRead>, encoding: u8) -> Result<Group, Fault> {
+    let (name, last_delivered) = (input.string()?, id(input)?);
+    let entries_read = if encoding >= STREAM_WITH_HISTORY { Some(input.number()?) } else { None };
+    let entries_read = entries_read.filter(|&count| i64::try_from(count).is_ok());
+    let pending = counted(input, |input| {
+        let id = raw_id(input.array()?);
+        Ok(PendingEntry { id, delivered_at: input.time()?.unwrap_or(0), deliveries: input.number()? })
+    })?;
+    let mut consumers = counted(input, |input| {
+        let (name, seen_at) = (input.string()?, input.time()?.unwrap_or(0));
+        let active_at = if encoding >= STREAM_WITH_ACTIVE_TIMES { input.time()? } else { Some(seen_at) };
+        Ok(Consumer { name, seen_at, active_at, pending: raw_ids(input)? })
+    })?;
+    if encoding >= STREAM_WITH_RELEASED_ENTRIES {
+        give_to_nameless_consumer(raw_ids(input)?, &mut consumers);
+    }
+
+    ensure(all_differ(consumers.iter().map(|consumer| &consumer.name)), "two consumers have one name")?;
+    consumers.iter_mut().for_each(|consumer| consumer.pending.sort_unstable());
+    let mut owned: Vec<_> = consumers.iter().flat_map(|consumer| &consumer.pending).collect();
+    owned.sort_unstable();
+    let each_has_one_owner = owned.is_sorted_by(|a, b| a < b) && pending.iter().map(|entry| &entry.id).eq(owned);
+    ensure(each_has_one_owner, "a group and its consumers disagree on what is pending")?;
+    Ok(Group { name, last_delivered, entries_read, pending, consumers })
+}
+
+/// Entries that `XNACK` released are pending without an owner, which `XPENDING` shows as an empty
+/// name. A consumer of that name keeps them pending, and anyone can claim them.
+fn give_to_nameless_consumer(released: Vec<StreamId>, consumers: &mut Vec<Consumer>) {
+    if let Some(nameless) = consumers.iter_mut().find(|consumer| consumer.name.is_empty()) {
+        nameless.pending.extend(released);
+    } else if !released.is_empty() {
+        consumers.push(Consumer { name: Vec::new(), seen_at: 0, active_at: Some(0), pending: released });
+    }
+}
+
+/// Passes over the short-lived memory of `XADD IDMP`, a form that Picket does not have.
+fn skip_producers(input: &mut Input<impl BufRead>) -> Result<(), Fault> {
+    input.skip_numbers(2)?;
+    for _ in 0..input.number()? {
+        input.string()?;
+        for _ in 0..input.number()? {
+            input.string()?;
+            id(input)?;
+        }
+    }
+    input.skip_numbers(2)
+}
+
+fn counted<R: BufRead, T>(
+    input: &mut Input<R>,
+    mut read: impl FnMut(&mut Input<R>) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    (0..input.number()?).map(|_| read(input)).collect()
+}
+
+fn all_differ<'a>(mut names: impl Iterator<Item = &'a Vec<u8>>) -> bool {
+    let mut seen = HashSet::new();
+    names.all(|name| seen.insert(name))
+}
+
+fn id(input: &mut Input<impl BufRead>) -> Result<StreamId, Fault> {
+    Ok(StreamId { ms: input.number()?, seq: input.number()? })
+}
+
+fn raw_ids(input: &mut Input<impl BufRead>) -> Result<Vec<StreamId>, Fault> {
+    counted(input, |input| input.array().map(raw_id))
+}
+
+fn raw_id(bytes: [u8; 16]) -> StreamId {
+    let both = u128::from_be_bytes(bytes);
+    StreamId { ms: (both >> 64) as u64, seq: both as u64 }
+}
