@@ -3,3 +3,6 @@
 pub mod link;
 pub mod logging;
 pub mod startup;
+
+pub mod resp;
+pub mod slot;

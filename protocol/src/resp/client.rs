@@ -1,0 +1,76 @@
+//! A minimal RESP client, for the programs' own use.
+
+use std::io;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, ToSocketAddrs};
+
+use super::reply::encode_command;
+use super::value::{MalformedReply, Value};
+
+const READ_SIZE: usize = 16 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the server closed the connection")]
+    Closed,
+    #[error(transparent)]
+    Malformed(#[from] MalformedReply),
+    /// An error reply, with its code.
+    #[error("{}", .0.replace(char::is_control, " "))]
+    Refused(String),
+}
+
+pub struct Client {
+    socket: TcpStream,
+    output: Vec<u8>,
+    input: Vec<u8>,
+    /// How much of `input` has been given out as replies.
+    taken: usize,
+}
+
+impl Client {
+    pub async fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        Ok(Self { socket, output: Vec::new(), input: Vec::new(), taken: 0 })
+    }
+
+    /// One request and its reply. An error reply becomes [`ClientError::Refused`].
+    pub async fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, ClientError> {
+        self.queue(words);
+        match self.reply().await? {
+            Value::Error(text) => Err(ClientError::Refused(text)),
+            value => Ok(value),
+        }
+    }
+
+    /// Adds a request to a pipeline, which the next [`reply`](Self::reply) sends.
+    pub fn queue(&mut self, words: &[impl AsRef<[u8]>]) {
+        encode_command(&mut self.output, words);
+    }
+
+    /// The next reply, which may be a [`Value::Error`].
+    pub async fn reply(&mut self) -> Result<Value, ClientError> {
+        self.socket.write_all(&self.output).await?;
+        self.output.clear();
+        loop {
+            if let Some((value, length)) = Value::parse(&self.input[self.taken..])? {
+                self.taken += length;
+                return Ok(value);
+            }
+            self.input.drain(..std::mem::take(&mut self.taken));
+            self.input.reserve(READ_SIZE);
+            if self.socket.read_buf(&mut self.input).await? == 0 {
+                return Err(ClientError::Closed);
+            }
+        }
+    }
+
+    /// The socket, and what was read from it past the last reply.
+    pub fn into_parts(mut self) -> (TcpStream, Vec<u8>) {
+        (self.socket, self.input.split_off(self.taken))
+    }
+}

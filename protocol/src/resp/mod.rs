@@ -1,0 +1,17 @@
+//! RESP, the wire format of Redis: requests in, replies out, and a small client.
+
+mod args;
+mod client;
+mod inline;
+mod number;
+mod parser;
+mod reply;
+mod value;
+
+pub use args::{Args, OwnedArgs};
+pub use client::{Client, ClientError};
+pub use inline::{UnbalancedQuotes, split_words};
+pub use number::{Double, parse_integer};
+pub use parser::{Limits, Parser, ProtocolError, Requests};
+pub use reply::{OpenLength, Protocol, Reply, encode_command};
+pub use value::{MalformedReply, Value};

@@ -1,0 +1,172 @@
+//! Hash slots: which one a key belongs to, and sets of them.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub type Slot = u16;
+
+pub const SLOT_COUNT: usize = 16384;
+
+/// If the key has a non-empty `{tag}`, only the first such counts.
+#[inline]
+pub fn key_slot(key: &[u8]) -> Slot {
+    let tag = memchr::memchr(b'{', key).map(|open| &key[open + 1..]).and_then(|rest| {
+        let close = memchr::memchr(b'}', rest)?;
+        (close > 0).then(|| &rest[..close])
+    });
+    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOT_COUNT as Slot
+}
+
+/// Written and read as ranges, such as `0-4095,8000`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct SlotSet {
+    /// Ascending, and never touching.
+    ranges: Vec<RangeInclusive<Slot>>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("'{}' is not a slot from 0 to 16383 or a range of them, such as 0-4095", .0.escape_debug())]
+pub struct InvalidSlots(String);
+
+impl SlotSet {
+    pub fn all() -> Self {
+        Self { ranges: vec![0..=SLOT_COUNT as Slot - 1] }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ranges.iter().map(ExactSizeIterator::len).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
+    pub fn contains(&self, slot: Slot) -> bool {
+        let index = self.ranges.partition_point(|range| *range.end() < slot);
+        self.ranges.get(index).is_some_and(|range| range.contains(&slot))
+    }
+
+    pub fn ranges(&self) -> &[RangeInclusive<Slot>] {
+        &self.ranges
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Slot> + '_ {
+        self.ranges.iter().cloned().flatten()
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self::from_ranges(self.ranges.iter().chain(&other.ranges).cloned())
+    }
+
+    pub fn difference(&self, other: &Self) -> Self {
+        self.complement().union(other).complement()
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.difference(&other.complement())
+    }
+
+    pub fn complement(&self) -> Self {
+        let starts = [0].into_iter().chain(self.ranges.iter().map(|range| range.end() + 1));
+        let ends = self.ranges.iter().map(|range| *range.start()).chain([SLOT_COUNT as Slot]);
+        Self {
+            ranges: starts.zip(ends).filter(|(start, end)| start < end).map(|(start, end)| start..=end - 1).collect(),
+        }
+    }
+
+    /// The ranges may overlap and come in any order.
+    pub fn from_ranges(ranges: impl IntoIterator<Item = RangeInclusive<Slot>>) -> Self {
+        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
+        assert!(ranges.iter().all(|range| usize::from(*range.end()) < SLOT_COUNT), "a slot is out of range");
+        ranges.sort_unstable_by_key(|range| *range.start());
+        ranges.dedup_by(|next, kept| {
+            let touches = *next.start() <= kept.end() + 1;
+            if touches {
+                *kept = *kept.start()..=*kept.end().max(next.end());
+            }
+            touches
+        });
+        Self { ranges }
+    }
+}
+
+impl FromIterator<Slot> for SlotSet {
+    fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Self {
+        Self::from_ranges(slots.into_iter().map(|slot| slot..=slot))
+    }
+}
+
+impl FromStr for SlotSet {
+    type Err = InvalidSlots;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSlots> {
+        let slot = |text: &str| text.trim().parse().ok().filter(|&slot| usize::from(slot) < SLOT_COUNT);
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            let range = slot(first).zip(slot(last)).map(|(first, last)| first..=last);
+            range.filter(|range| !range.is_empty()).ok_or_else(|| InvalidSlots(part.to_owned()))
+        };
+        text.split_terminator(',').map(range).collect::<Result<Vec<_>, _>>().map(Self::from_ranges)
+    }
+}
+
+impl fmt::Display for SlotSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |range: &RangeInclusive<Slot>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        f.pad(&self.ranges.iter().map(text).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl From<SlotSet> for String {
+    fn from(slots: SlotSet) -> Self {
+        slots.to_string()
+    }
+}
+
+impl TryFrom<String> for SlotSet {
+    type Error = InvalidSlots;
+
+    fn try_from(text: String) -> Result<Self, InvalidSlots> {
+        text.parse()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_land_where_redis_puts_them() {
+        assert_eq!(key_slot(b"foo"), 12182);
+        assert_eq!(key_slot(b"123456789"), 0x31C3);
+        assert_eq!(key_slot(b"a{foo}{bar}"), 12182);
+        assert_eq!(key_slot(b"foo{{bar}}"), key_slot(b"{bar"));
+        assert_ne!(key_slot(b"{}{foo}"), 12182);
+    }
+
+    #[test]
+    fn sets_merge_and_combine() {
+        let set = |text: &str| text.parse::<SlotSet>().unwrap();
+        let slots = set("20, 0-5,6-9,3");
+        assert_eq!((slots.to_string().as_str(), slots.len()), ("0-9,20", 11));
+        assert_eq!((slots.contains(9), slots.contains(10), slots.contains(20)), (true, false, true));
+        assert_eq!(slots.complement(), set("10-19,21-16383"));
+        assert_eq!(slots.difference(&set("5,20")), set("0-4,6-9"));
+        assert_eq!(slots.intersection(&set("8-30")), set("8-9,20"));
+        assert_eq!(SlotSet::all().complement(), set(""));
+    }
+
+    #[test]
+    fn bad_ranges_are_named() {
+        for text in ["16384", "5-3", "a", "-1", "1-"] {
+            assert_eq!(text.parse::<SlotSet>(), Err(InvalidSlots(text.to_owned())));
+        }
+    }
+}
