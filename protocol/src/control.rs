@@ -1,0 +1,152 @@
+//! The messages of control links: sentinel to node, sentinel to sentinel, and operator to sentinel.
+//!
+//! Those about nodes state how things stand, not what has changed. So any of them may be lost or repeated, and a
+//! sentinel that becomes the leader already knows all that its predecessor did.
+
+mod admin;
+mod status;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::admin::{Answer, Outcome, Refusal, Request, ShardPlan};
+pub use self::status::{NodeStatus, SentinelStatus, Status, Wait};
+use crate::topology::{
+    Address, Cause, ClusterId, Epoch, Incarnation, MoveId, NodeId, Position, RunId, SentinelId, Update,
+};
+
+/// From a sentinel to a node, on the link that the sentinel dialled. The node answers each with a [`Report`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToNode {
+    Ping,
+    Topology(Box<Update>),
+    /// Asks a node to register with these sentinels, and to remember them.
+    Enrol {
+        cluster: ClusterId,
+        sentinels: Vec<Address>,
+    },
+}
+
+/// From a node to every sentinel: in answer to each message, and at once when its `standing` changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub cluster: Option<ClusterId>,
+    pub node: NodeId,
+    pub run: RunId,
+    /// Rises with each report of a run, which may reach the leader by more than one way.
+    pub serial: u64,
+    pub standing: Standing,
+    pub vitals: Vitals,
+}
+
+/// What a node has done about the topology, and what it asks of the sentinels.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    /// The version of the topology that it has.
+    pub version: u64,
+    /// The epoch in which it has begun to serve as the primary.
+    pub serving: Option<Epoch>,
+    pub fenced: Option<Fenced>,
+    pub proposal: Option<Proposal>,
+    /// Why a primary wants to be relieved.
+    pub resigning: Option<Cause>,
+    /// The handover for which it has stopped, and of which its replicas have the last write.
+    pub drained: Option<u64>,
+    pub export: Option<Export>,
+    pub orphaned: Option<Orphaned>,
+}
+
+/// A member acknowledges nothing from before `epoch` any more, and its log ends at `position`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fenced {
+    pub epoch: Epoch,
+    pub position: Position,
+    /// False if it gave up its copy for a full sync that did not finish.
+    pub whole: bool,
+}
+
+/// A primary's wish for the in-sync set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub epoch: Epoch,
+    /// The revision of the set that it replaces.
+    pub revision: u64,
+    pub replicas: Vec<Incarnation>,
+    pub floor: Position,
+}
+
+/// How far the source of a slot move has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Export {
+    pub id: MoveId,
+    pub phase: ExportPhase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExportPhase {
+    Copying,
+    /// The slots' commands are held while the last of the log is sent.
+    Finishing,
+    /// The target has everything on disk. The commands stay held until the move is flipped or aborted.
+    Ready,
+    Failed {
+        reason: String,
+    },
+}
+
+/// Writes that a deposed primary alone had, and has set aside.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orphaned {
+    /// The epoch in which it rejoined.
+    pub epoch: Epoch,
+    pub commands: u64,
+    pub file: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Vitals {
+    /// Unix time.
+    pub clock_ms: u64,
+    /// How long the engine has had work and finished none.
+    pub stalled_ms: u64,
+    pub position: Position,
+    pub keys: u64,
+    pub used_memory: u64,
+    /// 0 for no limit.
+    pub max_memory: u64,
+    /// Whether a replica is streaming from its primary.
+    pub link_up: bool,
+    /// A primary's streaming replicas.
+    pub replicas: Vec<ReplicaLag>,
+    pub exported: ExportProgress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaLag {
+    pub node: NodeId,
+    pub ms: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExportProgress {
+    pub keys: u64,
+    /// The keys that the slots held when the move began.
+    pub total_keys: u64,
+    pub bytes: u64,
+}
+
+/// From each sentinel to every other: ten times a second, and at once when it changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Opinion {
+    pub from: SentinelId,
+    /// The nodes that it cannot reach (SDOWN).
+    pub down: Vec<Incarnation>,
+    /// For the leader: the latest reports of nodes that it cannot reach and the sender can.
+    pub relayed: Vec<Report>,
+}

@@ -1,0 +1,103 @@
+//! Everything that one sentinel knows: the committed state, and what it sees at this moment.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Export, ExportProgress, Report};
+use crate::topology::{Address, Cause, Job, Move, NodeId, SentinelId, ShardId, Topology};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub answered_by: SentinelId,
+    pub leader: Option<SentinelId>,
+    pub topology: Topology,
+    pub sentinels: BTreeMap<SentinelId, SentinelStatus>,
+    pub nodes: BTreeMap<NodeId, NodeStatus>,
+    /// The shards that have no working primary, and why.
+    pub waiting: BTreeMap<ShardId, Wait>,
+    /// Those that run and the last that ended, oldest first.
+    pub jobs: Vec<Job>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SentinelStatus {
+    pub down: bool,
+    pub silent_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    /// Why this sentinel holds it to be down (SDOWN), if it does.
+    pub suspected: Option<Cause>,
+    pub silent_ms: u64,
+    /// The node's clock less this sentinel's.
+    pub clock_skew_ms: i64,
+    /// The latest from its registered run.
+    pub report: Option<Report>,
+}
+
+/// Why a shard has no working primary.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Wait {
+    /// Its members are reporting their positions.
+    Fencing,
+    /// These members hold, or may hold, writes that no reachable member has.
+    Missing { nodes: Vec<Address> },
+    /// All members that could be up to date are back, and none of them is.
+    Stale,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const OVERRIDE: &str = "`cluster-cli failover --to HOST:PORT --accept-loss`";
+        match self {
+            Self::Fencing => f.write_str("a failover is in progress"),
+            Self::Missing { nodes } => {
+                let nodes = nodes.iter().map(Address::to_string).collect::<Vec<_>>().join(" or ");
+                write!(f, "the latest writes may be only on {nodes}; bring that back, or give them up with {OVERRIDE}")
+            }
+            Self::Stale => {
+                write!(f, "no member has an up-to-date copy; restore one, or choose the best there is with {OVERRIDE}")
+            }
+        }
+    }
+}
+
+impl Status {
+    pub fn report(&self, node: NodeId) -> Option<&Report> {
+        self.nodes.get(&node)?.report.as_ref()
+    }
+
+    /// Whether a shard's primary is reachable and has begun to serve in the current epoch.
+    pub fn is_serving(&self, shard: ShardId) -> bool {
+        self.topology.shards.get(&shard).is_some_and(|shard| {
+            let serves = |report: &Report| report.standing.serving == Some(shard.epoch);
+            shard.handover.is_none()
+                && self.is_reachable(shard.primary)
+                && self.report(shard.primary).is_some_and(serves)
+        })
+    }
+
+    /// Whether every reachable node has the topology of `version`, or a later one.
+    pub fn has_spread(&self, version: u64) -> bool {
+        let has_it = |node: NodeId| self.report(node).is_some_and(|report| report.standing.version >= version);
+        self.topology.version >= version && self.nodes.keys().all(|&node| has_it(node) || !self.is_reachable(node))
+    }
+
+    pub fn is_reachable(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|status| status.suspected.is_none())
+    }
+
+    /// What the source of a move says of it, once it has started.
+    pub fn progress(&self, attempt: &Move) -> Option<(&Export, ExportProgress)> {
+        let report = self.report(self.topology.shards.get(&attempt.from)?.primary)?;
+        let export = report.standing.export.as_ref().filter(|export| export.id == attempt.id)?;
+        Some((export, report.vitals.exported))
+    }
+}
