@@ -14,6 +14,8 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 pub use channel::{Channel, Receiver, Sender};
 pub use guard::{Guard, PROTECTED_MODE_ERROR, Refusal, Secret};
 
+use crate::resp::encode_command;
+
 /// The command that opens a link.
 pub const COMMAND: &str = "PICKET.LINK";
 
@@ -114,8 +116,9 @@ fn opening_command(kind: Kind, secret: Option<&Secret>) -> Vec<u8> {
     let version = VERSION.to_string();
     let mut words = vec![COMMAND, kind.name(), &version];
     words.extend(secret.map(Secret::expose));
-    let bulks: String = words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
-    format!("*{}\r\n{bulks}", words.len()).into_bytes()
+    let mut command = Vec::new();
+    encode_command(&mut command, words);
+    command
 }
 
 async fn read_answer(socket: &mut TcpStream) -> Result<(), DialError> {
