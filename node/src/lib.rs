@@ -1,1 +1,7 @@
 //! A Picket data node.
+
+pub mod clock;
+pub mod gate;
+pub mod log;
+pub mod platform;
+pub mod replication;

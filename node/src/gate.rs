@@ -1,0 +1,330 @@
+//! The reply gate: commands run at once, but nobody hears of the outcome until it is safe to.
+//!
+//! A reply is released when
+//! 1. the log up to it is in the local file, and in the kernel's hands for every counted replica;
+//! 2. the lease holds, so no successor can have started;
+//! 3. the claims that it made or may have seen are confirmed by every counted replica.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::clock;
+use crate::log::Log;
+
+const UNLIMITED: u64 = u64::MAX;
+
+/// What must hold before the replies of a batch are sent. The default asks for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket {
+    /// The log must be handed over up to here.
+    pub written: u64,
+    /// The log must be confirmed up to here.
+    pub confirmed: u64,
+    /// Its place among all tickets, from 1. It tells which role the node had, since offsets can repeat.
+    serial: u64,
+    /// Whether the batch may have written before a broken disk was noticed.
+    trusts_disk: bool,
+}
+
+impl Ticket {
+    /// A ticket for the replies of this batch and of a `later` one.
+    pub fn merge(self, later: Self) -> Self {
+        Self {
+            written: self.written.max(later.written),
+            confirmed: self.confirmed.max(later.confirmed),
+            serial: if self.serial == 0 { later.serial } else { self.serial },
+            trusts_disk: self.trusts_disk || later.trusts_disk,
+        }
+    }
+}
+
+/// The replies must never be sent, because what they tell may not last. Close the connection.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the node lost its role or its disk before the reply was safe to send")]
+pub struct Withheld;
+
+/// For how long the node may answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lease {
+    /// By [`clock::uptime`].
+    Until(Duration),
+    Unlimited,
+}
+
+/// The settings that the gate obeys.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub confirms_claims: bool,
+    pub confirms_all: bool,
+    pub syncs_always: bool,
+}
+
+pub struct Gate {
+    log: Arc<Log>,
+    lease_ends_micros: AtomicU64,
+    confirms_claims: AtomicBool,
+    confirms_all: AtomicBool,
+    syncs_always: AtomicBool,
+    /// Whether the local disk stands in for replicas when claims are confirmed.
+    syncs_claims: AtomicBool,
+    /// The newest ticket: its serial, its offset, and whether the disk was broken. The engine lock guards them.
+    last: (AtomicU64, AtomicU64, AtomicBool),
+    /// Tickets up to this serial belong to a role that has ended.
+    void_through: AtomicU64,
+    /// Those among them that were safe before it ended.
+    honoured: Mutex<Option<RangeInclusive<u64>>>,
+}
+
+impl Gate {
+    pub fn new(log: Arc<Log>) -> Self {
+        let (confirms_all, syncs_always, syncs_claims, last, void_through, honoured) = Default::default();
+        let (lease_ends_micros, confirms_claims) = (UNLIMITED.into(), true.into());
+        Self {
+            log,
+            lease_ends_micros,
+            confirms_claims,
+            confirms_all,
+            syncs_always,
+            syncs_claims,
+            last,
+            void_through,
+            honoured,
+        }
+    }
+
+    pub fn set_policy(&self, policy: Policy) {
+        self.confirms_claims.store(policy.confirms_claims, Relaxed);
+        self.confirms_all.store(policy.confirms_all, Relaxed);
+        self.syncs_always.store(policy.syncs_always, Relaxed);
+        self.log.marks.announce();
+    }
+
+    pub fn set_syncs_claims(&self, syncs_claims: bool) {
+        self.syncs_claims.store(syncs_claims, SeqCst);
+        self.log.marks.announce();
+    }
+
+    pub fn set_lease(&self, lease: Lease) {
+        let ends = match lease {
+            Lease::Until(end) => end.as_micros() as u64,
+            Lease::Unlimited => UNLIMITED,
+        };
+        self.lease_ends_micros.store(ends, SeqCst);
+        self.log.marks.announce();
+    }
+
+    pub fn has_lease(&self) -> bool {
+        let ends = self.lease_ends_micros.load(SeqCst);
+        ends == UNLIMITED || (clock::uptime().as_micros() as u64) < ends
+    }
+
+    /// The offset up to which claims are confirmed.
+    pub fn confirmed(&self) -> u64 {
+        let marks = &self.log.marks;
+        let local = if self.confirms_on_disk() { &marks.synced } else { &marks.flushed };
+        local.get().min(marks.acked.get())
+    }
+
+    /// Issues the ticket of a batch that has just been logged, and that made or saw claims up to the offset `claimed`.
+    /// Call it under the engine lock.
+    pub fn ticket(&self, claimed: u64) -> Ticket {
+        let (last_serial, last_written, was_broken) = &self.last;
+        let (serial, written) = (last_serial.load(Relaxed) + 1, self.log.end());
+        let trusts_disk = written != last_written.load(Relaxed) && !was_broken.load(Relaxed);
+        last_serial.store(serial, Relaxed);
+        last_written.store(written, Relaxed);
+        was_broken.store(self.log.writer.is_broken(), Relaxed);
+        let confirmed = match (self.confirms_all.load(Relaxed), self.confirms_claims.load(Relaxed)) {
+            (true, _) => written,
+            (false, true) => claimed.min(written),
+            (false, false) => 0,
+        };
+        Ticket { written, confirmed, serial, trusts_disk }
+    }
+
+    /// Waits until the ticket's replies may be sent.
+    pub async fn pass(&self, ticket: Ticket) -> Result<(), Withheld> {
+        if let Some(verdict) = self.verdict(ticket) {
+            return verdict;
+        }
+        let marks = &self.log.marks;
+        if marks.flushed.get() < ticket.written {
+            // Every other connection that is ready runs its batch first, and one write serves them all.
+            tokio::task::yield_now().await;
+        }
+        let attempt = || {
+            if marks.flushed.get() < ticket.written.min(marks.end.get()) {
+                self.log.try_flush();
+            }
+            let verdict = self.verdict(ticket);
+            if verdict.is_none() && self.sync_needed(ticket) > marks.synced.get() {
+                self.log.writer.want_sync(self.sync_needed(ticket).min(marks.end.get()));
+            }
+            verdict
+        };
+        marks.wait_for(attempt).await
+    }
+
+    /// Waits until `ticket` and all before it are confirmed. They then pass even if the role ends before they are shown.
+    pub async fn settle(&self, ticket: Ticket) -> Result<(), Withheld> {
+        let first = self.void_through.load(SeqCst) + 1;
+        self.pass(Ticket { confirmed: ticket.written, ..ticket }).await?;
+        *self.honoured.lock() = Some(first..=ticket.serial);
+        Ok(())
+    }
+
+    /// Withholds every ticket issued so far. Call it under the engine lock, before loosening anything for a new role.
+    pub fn void(&self) {
+        self.void_through.store(self.last.0.load(Relaxed), SeqCst);
+        self.log.marks.announce();
+    }
+
+    fn confirms_on_disk(&self) -> bool {
+        self.syncs_claims.load(SeqCst) && self.log.writer.is_persistent()
+    }
+
+    /// The offset up to which the ticket needs the log on the local disk.
+    fn sync_needed(&self, ticket: Ticket) -> u64 {
+        if self.syncs_always.load(Relaxed) && self.log.writer.is_persistent() {
+            ticket.written
+        } else if self.confirms_on_disk() {
+            ticket.confirmed
+        } else {
+            0
+        }
+    }
+
+    /// `None` while the ticket has to wait.
+    fn verdict(&self, ticket: Ticket) -> Option<Result<(), Withheld>> {
+        if ticket.serial == 0 {
+            return Some(Ok(()));
+        }
+        let marks = &self.log.marks;
+        let is_safe = ticket.written <= marks.flushed.get().min(marks.handed.get())
+            && ticket.confirmed <= marks.acked.get()
+            && self.sync_needed(ticket) <= marks.synced.get()
+            && self.has_lease();
+        // These come last: if the marks above already spoke of another role or disk, that shows here.
+        if ticket.serial <= self.void_through.load(SeqCst) {
+            let is_honoured = self.honoured.lock().as_ref().is_some_and(|serials| serials.contains(&ticket.serial));
+            return Some(if is_honoured { Ok(()) } else { Err(Withheld) });
+        }
+        if ticket.trusts_disk && self.log.writer.is_broken() {
+            return Some(Err(Withheld));
+        }
+        is_safe.then_some(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+    use picket_protocol::topology::{Address, Incarnation};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::log::feed::{Feed, Outlet, Replica};
+    use crate::log::tail::Tail;
+    use crate::replication::frame::Ack;
+
+    const FEED: u64 = 1;
+
+    fn gate() -> Gate {
+        let log = Log::new();
+        log.start_recording();
+        Gate::new(log)
+    }
+
+    fn write(gate: &Gate, is_claim: bool) -> Ticket {
+        let end = gate.log.append(1, b"change");
+        gate.ticket(if is_claim { end } else { 0 })
+    }
+
+    /// The verdict after a flush, or `None` if the reply is held.
+    fn verdict(gate: &Gate, ticket: Ticket) -> Option<Result<(), Withheld>> {
+        gate.log.flush();
+        gate.pass(ticket).now_or_never()
+    }
+
+    fn acknowledge(gate: &Gate, received: u64) {
+        gate.log.fanout.acknowledge(FEED, Ack { received, is_live: true, ..Ack::default() }).unwrap();
+    }
+
+    /// Counts a replica that never reads, and returns its end of the link.
+    async fn count_replica(gate: &Gate) -> TcpStream {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        socket.writable().await.unwrap();
+        let member = Incarnation { node: Default::default(), run: Default::default() };
+        let replica = Replica::new(Some(member), Address::default());
+        assert!(gate.log.fanout.attach(Feed::new(FEED, replica, Outlet::new(socket), 0)).is_ok());
+        gate.log.fanout.count(&[member]);
+        acknowledge(gate, 0);
+        listener.accept().await.unwrap().0
+    }
+
+    #[tokio::test]
+    async fn the_first_to_pass_flushes_for_all() {
+        let gate = gate();
+        let (first, second) = (write(&gate, false), write(&gate, true));
+        assert_eq!(gate.verdict(first), None);
+        assert_eq!(gate.pass(first).await, Ok(()));
+        assert_eq!(gate.verdict(second), Some(Ok(())));
+    }
+
+    #[tokio::test]
+    async fn even_a_read_waits_for_the_lease() {
+        let gate = gate();
+        gate.set_lease(Lease::Until(clock::uptime()));
+        let mut passing = pin!(gate.pass(gate.ticket(0)));
+        assert_eq!(passing.as_mut().now_or_never(), None);
+        assert_eq!(verdict(&gate, Ticket::default()), Some(Ok(())));
+        gate.set_lease(Lease::Until(clock::uptime() + Duration::from_secs(600)));
+        assert_eq!(passing.await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn a_claim_waits_for_the_acknowledgement_and_a_plain_write_only_for_the_kernel() {
+        let gate = gate();
+        let _link = count_replica(&gate).await;
+        let (claim, plain) = (write(&gate, true), write(&gate, false));
+        assert_eq!((verdict(&gate, claim), verdict(&gate, plain)), (None, Some(Ok(()))));
+        acknowledge(&gate, claim.written);
+        assert_eq!(verdict(&gate, claim), Some(Ok(())));
+
+        let unsent = write(&gate, false);
+        gate.log.fanout.detach(FEED);
+        assert_eq!(verdict(&gate, unsent), None);
+        gate.log.fanout.count(&[]);
+        assert_eq!(verdict(&gate, unsent), Some(Ok(())));
+    }
+
+    #[tokio::test]
+    async fn a_change_of_role_withholds_all_that_was_not_settled() {
+        let gate = gate();
+        let settled = write(&gate, false);
+        gate.settle(gate.ticket(0)).await.unwrap();
+        let late_read = gate.ticket(0);
+        gate.void();
+        let verdicts = [settled, late_read, gate.ticket(0)].map(|ticket| verdict(&gate, ticket).unwrap());
+        assert_eq!(verdicts, [Ok(()), Err(Withheld), Ok(())]);
+    }
+
+    #[tokio::test]
+    async fn a_write_that_misses_the_file_is_withheld_and_reads_go_on() {
+        let gate = gate();
+        let read_only = std::fs::File::open("/dev/null").unwrap();
+        gate.log.writer.attach(Tail::new(read_only, 0), false, 0).unwrap();
+        let lost = write(&gate, false);
+        assert_eq!(verdict(&gate, lost), Some(Err(Withheld)));
+        assert!(gate.log.disk_fault().is_some());
+        assert_eq!(verdict(&gate, gate.ticket(0)), Some(Ok(())));
+    }
+}

@@ -1,0 +1,314 @@
+//! Hands the flushed log to replicas and slot moves, and bounds what is kept for them.
+//!
+//! Nothing here waits for a socket, the disk or the engine, so heartbeats can always get through.
+//!
+//! A reader that falls behind is dealt with in one of three ways. A counted replica holds every reply back. One that
+//! is still in its full sync, and a slot move, hold them back only past some slack: they pace the writers, and so
+//! finish at the first attempt. Any other replica is dropped at the limit.
+
+use std::{io, sync::Arc, time::Duration};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use picket_protocol::topology::Incarnation;
+
+use super::backlog::Backlog;
+use super::feed::{Feed, Replica};
+use super::marks::{Mark, Marks};
+use crate::clock;
+use crate::replication::frame::{Ack, Frame, LONGEST_PAYLOAD};
+
+/// How long a reader that paces the writers may stand still before it is dropped.
+pub const LONGEST_STALL: Duration = Duration::from_millis(400);
+
+/// How far a slot move may trail the log before it paces the writers.
+const TAP_SLACK: u64 = 32 << 20;
+const QUEUED_SNAPSHOT_LIMIT: usize = 4 * LONGEST_PAYLOAD;
+const PUBLISH_STEP: usize = 1 << 20;
+
+/// The bounds on the backlog, in bytes.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Kept for replicas that may come back.
+    pub retained: u64,
+    /// Kept for a connected replica.
+    pub lag: u64,
+}
+
+pub struct Fanout {
+    state: Mutex<State>,
+    /// Signalled when a feed may have room for more of a snapshot.
+    room: Condvar,
+    marks: Arc<Marks>,
+}
+
+struct State {
+    backlog: Backlog,
+    feeds: Vec<Feed>,
+    taps: Vec<Cursor>,
+    counted: Vec<Incarnation>,
+    limits: Limits,
+}
+
+/// Where a slot move reads.
+struct Cursor {
+    id: u64,
+    offset: u64,
+    moved_at: Duration,
+}
+
+impl Fanout {
+    pub(super) fn new(marks: Arc<Marks>) -> Self {
+        let (backlog, feeds, taps, counted) = Default::default();
+        let state = State { backlog, feeds, taps, counted, limits: Limits { retained: 0, lag: Mark::UNBOUNDED } };
+        let fanout = Self { state: Mutex::new(state), room: Condvar::new(), marks };
+        fanout.change(|_| ());
+        fanout
+    }
+
+    /// Takes the next bytes of the log. The caller announces the marks.
+    pub(super) fn publish(&self, bytes: &[u8]) {
+        for step in bytes.chunks(PUBLISH_STEP) {
+            let mut state = self.state.lock();
+            state.backlog.push(step);
+            state.feeds.iter_mut().for_each(|feed| feed.allowance = feed.allowance.max(bytes.len() as u64));
+            state.pump(|_| true);
+            self.settle(&mut state);
+            MutexGuard::unlock_fair(state);
+        }
+    }
+
+    /// Ends every reader and forgets the backlog, because the log now continues another history at `offset`.
+    pub(super) fn restart_at(&self, offset: u64) {
+        self.change(|state| {
+            state.feeds.clear();
+            state.taps.clear();
+            state.backlog = Backlog::starting_at(offset);
+        });
+    }
+
+    pub fn set_limits(&self, limits: Limits) {
+        self.change(|state| state.limits = limits);
+    }
+
+    /// Names the replicas that the marks wait for. One that has no feed holds them at zero.
+    pub fn count(&self, members: &[Incarnation]) {
+        self.change(|state| state.counted = members.to_vec());
+    }
+
+    /// Starts a feed in place of any other to the same member. Gives it back if the backlog does not reach that far.
+    pub fn attach(&self, feed: Feed) -> Result<(), Box<Feed>> {
+        self.change(|state| {
+            if feed.sent < state.backlog.start() {
+                return Err(Box::new(feed));
+            }
+            let (id, member) = (feed.id, feed.replica.member);
+            state.feeds.retain(|old| member.is_none() || old.replica.member != member);
+            state.feeds.push(feed);
+            state.pump(|feed| feed.id == id);
+            Ok(())
+        })
+    }
+
+    pub fn detach(&self, id: u64) {
+        self.change(|state| state.feeds.retain(|feed| feed.id != id));
+    }
+
+    /// Ends every feed and slot move.
+    pub fn detach_all(&self) {
+        self.change(|state| {
+            state.feeds.clear();
+            state.taps.clear();
+        });
+    }
+
+    /// Queues `frame`, if any, and sends what the socket takes. Fails once the feed has ended.
+    pub fn send(&self, id: u64, frame: Option<Frame<'_>>) -> io::Result<()> {
+        let frame = frame.map(Frame::to_vec);
+        self.change(|state| {
+            let feed = state.feed(id)?;
+            frame.into_iter().for_each(|frame| feed.queue(frame));
+            state.pump(|feed| feed.id == id);
+            state.feed(id).map(drop)
+        })
+    }
+
+    pub fn send_to_all(&self, frame: Frame<'_>) {
+        self.change(|state| {
+            state.feeds.iter_mut().for_each(|feed| feed.queue(frame.to_vec()));
+            state.pump(|_| true);
+        });
+    }
+
+    /// Blocks until the feed can take more of a snapshot, or until `is_hopeless` says so of the time it stood still.
+    pub fn wait_for_room(&self, id: u64, is_hopeless: impl Fn(Duration) -> bool) -> io::Result<()> {
+        loop {
+            let mut state = self.state.lock();
+            let feed = state.feed(id)?;
+            if feed.queued_len() < QUEUED_SNAPSHOT_LIMIT {
+                return Ok(());
+            }
+            let stalled = clock::uptime().saturating_sub(feed.moved_at);
+            self.room.wait_for(&mut state, LONGEST_STALL / 8);
+            drop(state);
+            if is_hopeless(stalled) {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the replica stopped reading"));
+            }
+        }
+    }
+
+    pub fn acknowledge(&self, id: u64, ack: Ack) -> io::Result<()> {
+        let now = clock::uptime();
+        let outcome = self.change(|state| {
+            let replica = &mut state.feed(id)?.replica;
+            (replica.ack, replica.acked_at) = (ack, now);
+            Ok(())
+        });
+        self.marks.announce();
+        outcome
+    }
+
+    pub fn replicas(&self) -> Vec<Replica> {
+        self.state.lock().feeds.iter().map(|feed| feed.replica.clone()).collect()
+    }
+
+    /// How many replicas that are past their full sync pass `test`.
+    pub fn count_live(&self, test: impl Fn(&Replica) -> bool) -> usize {
+        self.state.lock().feeds.iter().filter(|feed| feed.replica.ack.is_live && test(&feed.replica)).count()
+    }
+
+    /// Whether every counted replica has the log up to `offset` as safely as it can keep it.
+    pub fn counted_have_stored(&self, offset: u64) -> bool {
+        self.state.lock().least_of_counted(|feed| feed.replica.ack.synced.unwrap_or(feed.replica.ack.received))
+            >= offset
+    }
+
+    /// The offsets that the backlog holds.
+    pub fn span(&self) -> std::ops::Range<u64> {
+        let state = self.state.lock();
+        state.backlog.start()..state.backlog.end()
+    }
+
+    /// Starts reading the log at `offset`, if the backlog reaches that far.
+    pub fn tap(self: &Arc<Self>, offset: u64) -> Option<Tap> {
+        let id = fastrand::u64(..);
+        self.change(|state| {
+            (offset >= state.backlog.start()).then(|| state.taps.push(Cursor { id, offset, moved_at: clock::uptime() }))
+        })?;
+        Some(Tap { fanout: self.clone(), id, offset })
+    }
+
+    /// Drops the readers that pace the writers and have stopped.
+    pub fn drop_stalled(&self) {
+        let now = clock::uptime();
+        let has_stopped = |moved_at| now.saturating_sub(moved_at) > LONGEST_STALL;
+        self.change(|state| {
+            let (end, slack) = (state.backlog.end(), state.sync_slack());
+            state.taps.retain(|tap| !(end.saturating_sub(tap.offset) > TAP_SLACK && has_stopped(tap.moved_at)));
+            state.drop_feeds("it stopped reading during its full sync", |feed| {
+                !feed.replica.ack.is_live && end.saturating_sub(feed.sent) > slack && has_stopped(feed.moved_at)
+            });
+        });
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let outcome = change(&mut state);
+        let moved = self.settle(&mut state);
+        drop(state);
+        if moved {
+            self.marks.announce();
+        }
+        outcome
+    }
+
+    /// Enforces the limits and sets the marks. Returns whether one moved.
+    fn settle(&self, state: &mut State) -> bool {
+        state.enforce_limits();
+        self.room.notify_all();
+        let handed = state.least_of_counted(|feed| feed.sent).min(state.pace());
+        self.marks.handed.set(handed) | self.marks.acked.set(state.least_of_counted(|feed| feed.replica.ack.received))
+    }
+}
+
+impl State {
+    fn feed(&mut self, id: u64) -> io::Result<&mut Feed> {
+        let ended = || io::Error::new(io::ErrorKind::ConnectionAborted, "the link was dropped");
+        self.feeds.iter_mut().find(|feed| feed.id == id).ok_or_else(ended)
+    }
+
+    fn pump(&mut self, which: impl Fn(&Feed) -> bool) {
+        self.feeds.retain_mut(|feed| !which(feed) || feed.pump(&self.backlog).is_ok());
+    }
+
+    fn least_of_counted(&self, measure: impl Fn(&Feed) -> u64) -> u64 {
+        let of = |&member: &Incarnation| {
+            let feed = self.feeds.iter().find(|feed| feed.replica.member == Some(member));
+            feed.filter(|feed| feed.replica.ack.is_live).map_or(0, &measure)
+        };
+        self.counted.iter().map(of).min().unwrap_or(Mark::UNBOUNDED)
+    }
+
+    fn sync_slack(&self) -> u64 {
+        self.limits.lag / 4
+    }
+
+    /// The offset past which replies wait for the readers that pace the writers.
+    fn pace(&self) -> u64 {
+        let syncing = self.feeds.iter().filter(|feed| !feed.replica.ack.is_live);
+        let syncing = syncing.map(|feed| feed.sent.saturating_add(self.sync_slack()));
+        syncing.chain(self.taps.iter().map(|tap| tap.offset + TAP_SLACK)).min().unwrap_or(Mark::UNBOUNDED)
+    }
+
+    fn enforce_limits(&mut self) {
+        let (end, limit) = (self.backlog.end(), self.limits.lag);
+        let counted = std::mem::take(&mut self.counted);
+        self.drop_feeds("it lags by more than its client-output-buffer-limit", |feed| {
+            end.saturating_sub(feed.sent) > limit.saturating_add(feed.allowance)
+                && feed.replica.ack.is_live
+                && !feed.replica.member.is_some_and(|member| counted.contains(&member))
+        });
+        self.counted = counted;
+        let readers = self.feeds.iter().map(|feed| feed.sent).chain(self.taps.iter().map(|tap| tap.offset));
+        self.backlog.discard_before(readers.fold(end.saturating_sub(self.limits.retained), u64::min));
+    }
+
+    fn drop_feeds(&mut self, reason: &str, is_doomed: impl Fn(&Feed) -> bool) {
+        for feed in self.feeds.extract_if(.., |feed| is_doomed(feed)) {
+            tracing::warn!("dropped the replica {}: {reason}", feed.replica.address);
+        }
+    }
+}
+
+/// Reads the flushed log from memory, and keeps it there until it has.
+pub struct Tap {
+    fanout: Arc<Fanout>,
+    id: u64,
+    offset: u64,
+}
+
+impl Tap {
+    /// The offset of the next byte to be read.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
+/// Reads nothing when it has caught up, and fails if it was dropped.
+impl io::Read for Tap {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.fanout.change(|state| {
+            let cursor = state.taps.iter_mut().find(|tap| tap.id == self.id);
+            let cursor = cursor.ok_or_else(|| io::Error::other("it stalled, or the node's role changed"))?;
+            let count = state.backlog.piece_at(self.offset).read(out)?;
+            self.offset += count as u64;
+            (cursor.offset, cursor.moved_at) = (self.offset, clock::uptime());
+            Ok(count)
+        })
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.fanout.change(|state| state.taps.retain(|tap| tap.id != self.id));
+    }
+}

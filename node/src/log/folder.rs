@@ -1,0 +1,179 @@
+//! The log's files: one manifest that names a base snapshot and the tails that follow it.
+//!
+//! Replacing the manifest is the only step that changes what a restart loads. Files that it does not name are litter.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::History;
+use super::tail::FORMAT;
+
+const NAME: &str = "log";
+const MANIFEST: &str = "manifest.json";
+
+const REMEDY: &str = "nothing was changed; move the 'log' folder away to start empty and refill from a healthy \
+    primary, or restore a backup";
+
+/// Why a log cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("cannot use {path:?}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{0:?} is missing; {REMEDY}")]
+    Missing(PathBuf),
+    #[error("{path:?} cannot be loaded: {reason}; {REMEDY}")]
+    Unreadable { path: PathBuf, reason: String },
+    #[error("{path:?} is damaged at offset {byte}; {REMEDY}")]
+    Damaged { path: PathBuf, byte: u64 },
+    #[error("{path:?} has format {format}, and this release reads format {FORMAT}; start the release that wrote it")]
+    Format { path: PathBuf, format: u32 },
+}
+
+impl LogError {
+    /// Names the file that an error is about.
+    pub fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::NotFound => Self::Missing(path.into()),
+            _ => Self::Io { path: path.into(), cause },
+        }
+    }
+
+    pub fn unreadable(path: &Path, reason: impl ToString) -> Self {
+        Self::Unreadable { path: path.into(), reason: reason.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// `None` until the first snapshot is complete.
+    pub base: Option<Base>,
+    pub tails: Vec<TailEntry>,
+}
+
+/// A snapshot in RDB format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub number: u64,
+    /// The log up to the instant that it shows.
+    pub history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TailEntry {
+    pub number: u64,
+    /// Whether its header and all before it are known to be on the disk. Until then a gap is a crash, not damage.
+    pub is_anchored: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// The `log` folder of a data folder.
+#[derive(Clone, Debug)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn within(data_folder: &Path) -> Self {
+        Self(data_folder.join(NAME))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn base_path(&self, number: u64) -> PathBuf {
+        self.0.join(format!("base-{number}.rdb"))
+    }
+
+    pub fn tail_path(&self, number: u64) -> PathBuf {
+        self.0.join(format!("tail-{number}.log"))
+    }
+
+    /// `None` if there has never been a log here.
+    pub fn manifest(&self) -> Result<Option<Manifest>, LogError> {
+        let path = self.0.join(MANIFEST);
+        let json = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.numbered_files().is_empty() => {
+                return Ok(None);
+            }
+            outcome => outcome.map_err(LogError::at(&path))?,
+        };
+        let parse = |json| serde_json::from_slice::<Versioned<serde_json::Value>>(json);
+        match parse(&json).map_err(|error| LogError::unreadable(&path, error))? {
+            Versioned { format: FORMAT, content } => {
+                serde_json::from_value(content).map_err(|error| LogError::unreadable(&path, error))
+            }
+            Versioned { format, .. } => Err(LogError::Format { path, format }),
+        }
+    }
+
+    /// Makes `manifest`, and the names of all files created before, survive a power cut.
+    pub fn save(&self, manifest: &Manifest) -> io::Result<()> {
+        if !self.0.exists() {
+            fs::create_dir(&self.0)?;
+            self.0.parent().map_or(Ok(()), sync_names)?;
+        }
+        sync_names(&self.0)?;
+        self.replace(MANIFEST, &Versioned { format: FORMAT, content: manifest })
+    }
+
+    /// Replaces a small JSON file in one durable step.
+    pub fn replace(&self, name: &str, content: &impl Serialize) -> io::Result<()> {
+        let draft = self.0.join(format!("{name}.new"));
+        let mut file = create(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(content)?)?;
+        file.sync_data()?;
+        fs::rename(draft, self.0.join(name))?;
+        sync_names(&self.0)
+    }
+
+    /// A number that no file here has.
+    pub fn next_number(&self) -> u64 {
+        self.numbered_files().iter().map(|(number, _)| number + 1).max().unwrap_or(1)
+    }
+
+    /// Deletes the bases and tails that `manifest` does not name.
+    pub fn sweep(&self, manifest: &Manifest) {
+        let named = self.files_of(manifest);
+        for (_, path) in self.numbered_files().iter().filter(|(_, path)| !named.contains(path)) {
+            if let Err(error) = fs::remove_file(path) {
+                tracing::warn!("cannot delete {path:?}: {error}");
+            }
+        }
+    }
+
+    /// The total size of the files that `manifest` names.
+    pub fn size_of(&self, manifest: &Manifest) -> u64 {
+        self.files_of(manifest).iter().filter_map(|path| fs::metadata(path).ok()).map(|file| file.len()).sum()
+    }
+
+    fn files_of(&self, manifest: &Manifest) -> Vec<PathBuf> {
+        let base = manifest.base.iter().map(|base| self.base_path(base.number));
+        base.chain(manifest.tails.iter().map(|tail| self.tail_path(tail.number))).collect()
+    }
+
+    fn numbered_files(&self) -> Vec<(u64, PathBuf)> {
+        let numbered = |path: PathBuf| {
+            let number = path.file_stem()?.to_str()?.split_once('-')?.1.parse().ok()?;
+            [self.base_path(number), self.tail_path(number)].contains(&path).then_some((number, path))
+        };
+        fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(|entry| numbered(entry.path())).collect()
+    }
+}
+
+/// Creates or empties a file that only its owner may read.
+pub fn create(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+fn sync_names(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}

@@ -1,0 +1,187 @@
+//! The one log that feeds the disk, the replicas and slot moves.
+//!
+//! Records are appended in memory under the engine lock, so whoever holds that lock sees a log that describes the
+//! data exactly. A *flush* then writes all that has gathered, with one system call to the file and one to each replica.
+//! An *offset* counts the bytes of all records since the data set began, and is the same on every copy.
+
+mod backlog;
+pub mod fanout;
+pub mod feed;
+pub mod folder;
+mod history;
+pub mod marks;
+pub mod reader;
+pub mod record;
+pub mod tail;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+use picket_protocol::topology::{Epoch, Position};
+
+use crate::clock;
+use fanout::Fanout;
+pub use history::{Era, History};
+use marks::Marks;
+use record::{Kind, Record, Run};
+pub use writer::Writer;
+
+/// A buffer that one burst made larger than this is given back.
+const LARGEST_IDLE_BUFFER: usize = 4 << 20;
+
+pub struct Log {
+    head: Mutex<Head>,
+    /// The bytes on their way out. Holding it makes a thread the one that flushes.
+    flushing: Mutex<Vec<u8>>,
+    is_recording: AtomicBool,
+    pub marks: Arc<Marks>,
+    pub fanout: Arc<Fanout>,
+    pub writer: Writer,
+}
+
+#[derive(Default)]
+struct Head {
+    unflushed: Vec<u8>,
+    history: History,
+}
+
+impl Log {
+    /// An empty log that records nothing yet.
+    pub fn new() -> Arc<Self> {
+        let marks = Arc::<Marks>::default();
+        let (head, flushing, is_recording) = Default::default();
+        let (fanout, writer) = (Arc::new(Fanout::new(marks.clone())), Writer::new(marks.clone()));
+        Arc::new(Self { head, flushing, is_recording, marks, fanout, writer })
+    }
+
+    /// False while there is neither a file nor a replica to write for. Journals need not be built then.
+    pub fn is_recording(&self) -> bool {
+        self.is_recording.load(SeqCst)
+    }
+
+    /// Takes effect for certain only once the caller has held the engine lock.
+    pub fn start_recording(&self) {
+        self.is_recording.store(true, SeqCst);
+    }
+
+    /// Call it under the engine lock. The past is forgotten, since no copy can follow from it any more.
+    pub fn stop_recording(&self) {
+        self.is_recording.store(false, SeqCst);
+        let epoch = self.position().epoch;
+        self.head.lock().history.eras.clear();
+        self.begin_era(epoch);
+    }
+
+    /// Logs what a batch changed, and returns the log's end. Call it under the engine lock.
+    pub fn append(&self, time_ms: u64, journal: &[u8]) -> u64 {
+        if journal.is_empty() || !self.is_recording() {
+            return self.end();
+        }
+        self.append_record(Record { kind: Kind::Journal, time_ms, body: journal })
+    }
+
+    /// Returns the log's end. Call it under the engine lock.
+    pub fn append_record(&self, record: Record<'_>) -> u64 {
+        let mut head = self.head.lock();
+        record.encode(&mut head.unflushed);
+        head.note(record);
+        self.marks.end.set(head.history.end);
+        head.history.end
+    }
+
+    /// Appends records of another copy of this log, as they are. Call it under the engine lock.
+    pub fn append_run(&self, run: Run<'_>) {
+        let mut head = self.head.lock();
+        head.unflushed.extend_from_slice(run.bytes());
+        run.for_each(|record| head.note(record));
+        self.marks.end.set(head.history.end);
+    }
+
+    /// Logs that this node leads from here on. Call it under the engine lock.
+    pub fn begin_era(&self, epoch: Epoch) {
+        let body = &Era { id: fastrand::u64(..), epoch, start: self.end() }.encode();
+        self.append_record(Record { kind: Kind::EraStart, time_ms: clock::unix_ms(), body });
+    }
+
+    /// Continues the log of a snapshot that replaces all data. No file may be attached.
+    pub fn restart(&self, history: History) {
+        let _flushing = self.flushing.lock();
+        let mut head = self.head.lock();
+        self.fanout.restart_at(history.end);
+        self.marks.synced.set(0);
+        self.marks.end.set(history.end);
+        self.marks.flushed.set(history.end);
+        *head = Head { unflushed: Vec::new(), history };
+        self.marks.announce();
+    }
+
+    pub fn end(&self) -> u64 {
+        self.marks.end.get()
+    }
+
+    pub fn position(&self) -> Position {
+        let history = &self.head.lock().history;
+        Position { epoch: history.epoch(), offset: history.end }
+    }
+
+    pub fn history(&self) -> History {
+        self.head.lock().history.clone()
+    }
+
+    /// Why writes must be refused for now, if the disk is full or failing.
+    pub fn disk_fault(&self) -> Option<String> {
+        self.writer.fault()
+    }
+
+    /// Writes everything that was appended. Never call it under the engine lock or on the control runtime.
+    pub fn flush(&self) {
+        self.flush_then(|_| ());
+    }
+
+    /// Flushes, and runs `then` with the flushed offset before any more is written.
+    pub fn flush_then<T>(&self, then: impl FnOnce(u64) -> T) -> T {
+        let mut buffer = self.flushing.lock();
+        let outcome = then(self.write_out(&mut buffer));
+        drop(buffer);
+        self.marks.announce();
+        outcome
+    }
+
+    /// Flushes unless another thread is at it, which then announces the marks when it is done.
+    pub fn try_flush(&self) {
+        let Some(mut buffer) = self.flushing.try_lock() else { return };
+        self.write_out(&mut buffer);
+        drop(buffer);
+        self.marks.announce();
+    }
+
+    fn write_out(&self, buffer: &mut Vec<u8>) -> u64 {
+        let end = {
+            let mut head = self.head.lock();
+            std::mem::swap(&mut head.unflushed, buffer);
+            head.history.end
+        };
+        if !buffer.is_empty() {
+            // The file comes first, so that a primary that is killed here is not behind its replicas.
+            self.writer.write(buffer, end);
+            self.fanout.publish(buffer);
+            self.marks.flushed.set(end);
+            buffer.clear();
+            buffer.shrink_to(LARGEST_IDLE_BUFFER);
+        }
+        end
+    }
+}
+
+impl Head {
+    fn note(&mut self, record: Record<'_>) {
+        if record.kind == Kind::EraStart
+            && let Some(era) = Era::decode(record.body, self.history.end)
+        {
+            self.history.begin(era);
+        }
+        self.history.end += record.encoded_len() as u64;
+    }
+}

@@ -1,0 +1,227 @@
+//! The log's records, which look the same on disk, on a replica's link and in a slot move.
+//!
+//! A record is a 24-byte header and a body. The header has a checksum of its own, so a damaged length is never
+//! mistaken for a record that was cut short.
+
+use std::io::{self, Read};
+
+use crc_fast::crc32_iscsi as checksum;
+
+pub const HEADER_LEN: usize = 24;
+
+/// How much an [`Assembler`] reads at once, and about the most that it hands out as one [`Run`].
+const STRIDE: usize = 256 << 10;
+
+/// What a record's body holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// What one batch changed, as RESP commands.
+    Journal = 1,
+    /// A node began to lead; see [`Era`](super::Era).
+    EraStart = 2,
+    /// Keys that arrived from another shard, as RDB entries.
+    Entries = 3,
+    /// Slots whose keys were all removed, as text such as `0-99,200`.
+    DropSlots = 4,
+}
+
+impl Kind {
+    fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Journal, Self::EraStart, Self::Entries, Self::DropSlots].into_iter().find(|&kind| kind as u8 == byte)
+    }
+}
+
+/// One step of the log. It takes effect entirely or not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub kind: Kind,
+    /// The primary's clock when it happened, in Unix milliseconds. Replay runs at this time.
+    pub time_ms: u64,
+    pub body: &'a [u8],
+}
+
+impl Record<'_> {
+    pub fn encoded_len(&self) -> usize {
+        HEADER_LEN + self.body.len()
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut header = [0; HEADER_LEN];
+        header[4..8].copy_from_slice(&checksum(self.body).to_le_bytes());
+        header[8..16].copy_from_slice(&((self.body.len() as u64) << 8 | self.kind as u64).to_le_bytes());
+        header[16..].copy_from_slice(&self.time_ms.to_le_bytes());
+        let own_checksum = checksum(&header[4..]);
+        header[..4].copy_from_slice(&own_checksum.to_le_bytes());
+        out.reserve(self.encoded_len());
+        out.extend_from_slice(&header);
+        out.extend_from_slice(self.body);
+    }
+}
+
+/// Bytes that are not a record.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a log record fails its checksum")]
+pub struct Corrupt;
+
+impl From<Corrupt> for io::Error {
+    fn from(corrupt: Corrupt) -> Self {
+        Self::new(io::ErrorKind::InvalidData, corrupt)
+    }
+}
+
+struct Header<'a>(&'a [u8; HEADER_LEN]);
+
+impl Header<'_> {
+    fn field<const N: usize>(&self, at: usize) -> [u8; N] {
+        *self.0[at..].first_chunk().expect("fields lie within the header")
+    }
+
+    fn kind(&self) -> Option<Kind> {
+        Kind::from_byte(self.0[8])
+    }
+
+    fn body_len(&self) -> usize {
+        (u64::from_le_bytes(self.field(8)) >> 8) as usize
+    }
+
+    fn is_intact(&self) -> bool {
+        self.kind().is_some() && checksum(&self.0[4..]) == u32::from_le_bytes(self.field(0))
+    }
+}
+
+/// Whether `bytes` open with an intact header.
+pub fn starts_record(bytes: &[u8]) -> bool {
+    bytes.first_chunk().is_some_and(|header| Header(header).is_intact())
+}
+
+/// The length of the record that opens `bytes`, or `None` while some of it is missing.
+fn verify(bytes: &[u8]) -> Result<Option<usize>, Corrupt> {
+    let Some((header, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    let header = Header(header);
+    if !header.is_intact() {
+        return Err(Corrupt);
+    }
+    match rest.get(..header.body_len()) {
+        Some(body) if checksum(body) == u32::from_le_bytes(header.field(4)) => Ok(Some(HEADER_LEN + body.len())),
+        Some(_) => Err(Corrupt),
+        None => Ok(None),
+    }
+}
+
+/// Whole, verified records that lie back to back. Iterating consumes them from the front.
+#[derive(Clone, Copy)]
+pub struct Run<'a>(&'a [u8]);
+
+impl<'a> Run<'a> {
+    pub fn bytes(&self) -> &'a [u8] {
+        self.0
+    }
+}
+
+impl<'a> Iterator for Run<'a> {
+    type Item = Record<'a>;
+
+    fn next(&mut self) -> Option<Record<'a>> {
+        let (header, rest) = self.0.split_first_chunk()?;
+        let header = Header(header);
+        let (body, rest) = rest.split_at(header.body_len());
+        self.0 = rest;
+        Some(Record { kind: header.kind()?, time_ms: u64::from_le_bytes(header.field(16)), body })
+    }
+}
+
+/// Puts records back together from bytes that arrive in arbitrary pieces.
+#[derive(Default)]
+pub struct Assembler {
+    buffer: Vec<u8>,
+    taken: usize,
+}
+
+impl Assembler {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.compact();
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    /// Reads some more, and returns whether there was any.
+    pub fn fill_from(&mut self, source: impl Read) -> io::Result<bool> {
+        self.compact();
+        self.buffer.reserve(STRIDE);
+        Ok(source.take(STRIDE as u64).read_to_end(&mut self.buffer)? > 0)
+    }
+
+    /// The next whole records, or `None` until more bytes come. The records before a corrupt one are handed out first.
+    pub fn next_run(&mut self) -> Result<Option<Run<'_>>, Corrupt> {
+        let start = self.taken;
+        while self.taken - start < STRIDE {
+            match verify(&self.buffer[self.taken..]) {
+                Ok(Some(length)) => self.taken += length,
+                Err(corrupt) if self.taken == start => return Err(corrupt),
+                Ok(None) | Err(_) => break,
+            }
+        }
+        Ok((self.taken > start).then(|| Run(&self.buffer[start..self.taken])))
+    }
+
+    /// Whether every byte has been handed out.
+    pub fn is_empty(&self) -> bool {
+        self.taken == self.buffer.len()
+    }
+
+    fn compact(&mut self) {
+        if self.taken > 0 {
+            self.buffer.drain(..self.taken);
+            self.taken = 0;
+            self.buffer.shrink_to(self.buffer.len().max(4 * STRIDE));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn encode(bodies: &[Vec<u8>]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bodies.iter().for_each(|body| Record { kind: Kind::Journal, time_ms: 7, body }.encode(&mut bytes));
+        bytes
+    }
+
+    /// The bodies that come out of `bytes` when fed in pieces, and whether corruption ended them.
+    fn assemble(bytes: &[u8], piece: usize) -> (Vec<Vec<u8>>, bool) {
+        let (mut assembler, mut bodies) = (Assembler::default(), Vec::new());
+        for piece in bytes.chunks(piece) {
+            assembler.push(piece);
+            loop {
+                match assembler.next_run() {
+                    Ok(Some(run)) => bodies.extend(run.map(|record| record.body.to_vec())),
+                    Ok(None) => break,
+                    Err(Corrupt) => return (bodies, true),
+                }
+            }
+        }
+        (bodies, false)
+    }
+
+    fn bodies() -> impl Strategy<Value = Vec<Vec<u8>>> {
+        prop::collection::vec(prop::collection::vec(any::<u8>(), 0..60), 1..8)
+    }
+
+    proptest! {
+        #[test]
+        fn records_survive_any_fragmentation(bodies in bodies(), piece in 1..100usize) {
+            prop_assert_eq!(assemble(&encode(&bodies), piece), (bodies, false));
+        }
+
+        #[test]
+        fn a_flipped_bit_is_noticed_after_the_records_before_it(bodies in bodies(), bit: prop::sample::Index) {
+            let mut bytes = encode(&bodies);
+            let bit = bit.index(bytes.len() * 8);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let before = assemble(&bytes[..bit / 8], usize::MAX).0;
+            prop_assert_eq!(assemble(&bytes, usize::MAX), (before, true));
+        }
+    }
+}

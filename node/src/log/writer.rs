@@ -1,0 +1,188 @@
+//! Writes the log to its tail file, fsyncs it for everyone who waits at once, and knows when the disk fails.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{fs::File, io, time::Duration};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::marks::{Mark, Marks};
+use super::tail::{self, Tail};
+
+pub struct Writer {
+    state: Mutex<State>,
+    /// Held during an fsync, and wherever the file is replaced, so that none is credited to the wrong file.
+    syncing: Mutex<()>,
+    is_persistent: AtomicBool,
+    is_faulty: AtomicBool,
+    is_broken: AtomicBool,
+    sync_wanted: Mark,
+    bell: (Mutex<bool>, Condvar),
+    marks: Arc<Marks>,
+}
+
+#[derive(Default)]
+struct State {
+    tail: Option<Tail>,
+    /// The tail's predecessor, until its last records are on the disk.
+    retired: Option<Arc<File>>,
+    /// The offset at which the tail ends.
+    end: u64,
+    fault: Option<String>,
+    /// Runs when the files stop being a complete copy of the log.
+    on_break: Option<Box<dyn Fn() + Send>>,
+}
+
+impl Writer {
+    pub(super) fn new(marks: Arc<Marks>) -> Self {
+        let (state, syncing, is_persistent, is_faulty, is_broken, sync_wanted, bell) = Default::default();
+        Self { state, syncing, is_persistent, is_faulty, is_broken, sync_wanted, bell, marks }
+    }
+
+    /// Whether a restart would find everything that was flushed.
+    pub fn is_persistent(&self) -> bool {
+        self.is_persistent.load(SeqCst)
+    }
+
+    /// Whether records could not be written. Only a rewrite mends that.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.load(SeqCst)
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.is_faulty.load(SeqCst).then(|| self.state.lock().fault.clone()).flatten()
+    }
+
+    /// Writes to `tail` from now on. Call it from [`Log::flush_then`](super::Log::flush_then), with that offset.
+    pub fn attach(&self, mut tail: Tail, is_new: bool, offset: u64) -> io::Result<()> {
+        if is_new {
+            tail.append(&tail::header(offset))?;
+        }
+        let mut state = self.state.lock();
+        state.retired = state.tail.replace(tail).map(|old| old.file());
+        state.end = offset;
+        Ok(())
+    }
+
+    /// Notes that the manifest now leads to the attached tail. Fails if that tail broke meanwhile.
+    pub fn commit(&self, on_break: impl Fn() + Send + 'static) -> io::Result<()> {
+        let mut state = self.state.lock();
+        if state.tail.is_none() {
+            on_break();
+            return Err(io::Error::other(state.fault.clone().unwrap_or_default()));
+        }
+        state.on_break = Some(Box::new(on_break));
+        self.is_persistent.store(true, SeqCst);
+        self.is_broken.store(false, SeqCst);
+        self.renew_reserve(&mut state);
+        Ok(())
+    }
+
+    /// Stops writing to the disk, and forgets its faults.
+    pub fn detach(&self) {
+        let _syncing = self.syncing.lock();
+        *self.state.lock() = State::default();
+        self.sync_wanted.set(0);
+        [&self.is_persistent, &self.is_broken, &self.is_faulty].iter().for_each(|flag| flag.store(false, SeqCst));
+        self.marks.announce();
+    }
+
+    pub(super) fn write(&self, bytes: &[u8], end: u64) {
+        let mut state = self.state.lock();
+        match state.tail.as_mut().map(|tail| tail.append(bytes)) {
+            Some(Ok(())) => {
+                state.end = end;
+                if !self.is_faulty.load(SeqCst) {
+                    self.renew_reserve(&mut state);
+                }
+            }
+            Some(Err(error)) => self.give_up(&mut state, &error),
+            None => {}
+        }
+    }
+
+    /// Lets writes in again if the disk was only short of space and has some now.
+    pub fn retry_reserve(&self) {
+        if self.is_faulty.load(SeqCst) && !self.is_broken() {
+            self.renew_reserve(&mut self.state.lock());
+        }
+    }
+
+    /// Gives up on the files because of `error`, until a rewrite succeeds.
+    pub fn fail(&self, error: &io::Error) {
+        self.give_up(&mut self.state.lock(), error);
+        self.marks.announce();
+    }
+
+    /// Asks for an fsync as soon as the log is flushed up to `offset`.
+    pub fn want_sync(&self, offset: u64) {
+        if self.sync_wanted.raise(offset) || self.marks.synced.get() < offset {
+            self.ring();
+        }
+    }
+
+    /// Blocks until an fsync is due for somebody, or for `timeout`. Returns whether one is.
+    pub fn await_wish(&self, timeout: Duration) -> bool {
+        let mut rung = self.bell.0.lock();
+        if !*rung {
+            self.bell.1.wait_for(&mut rung, timeout);
+        }
+        *rung = false;
+        self.is_sync_wanted()
+    }
+
+    /// Wakes [`Writer::await_wish`] if a wish that came early can be granted now.
+    pub fn remind(&self) {
+        if self.is_sync_wanted() {
+            self.ring();
+        }
+    }
+
+    /// Blocks until everything written so far is on the disk.
+    pub fn sync(&self) -> io::Result<()> {
+        let _syncing = self.syncing.lock();
+        let (files, end) = {
+            let mut state = self.state.lock();
+            let Some(file) = state.tail.as_ref().map(Tail::file) else { return Ok(()) };
+            ([state.retired.take(), Some(file)], state.end)
+        };
+        files.iter().flatten().try_for_each(|file| file.sync_data()).inspect_err(|error| self.fail(error))?;
+        self.marks.synced.set(end);
+        self.marks.announce();
+        Ok(())
+    }
+
+    fn is_sync_wanted(&self) -> bool {
+        self.marks.synced.get() < self.sync_wanted.get()
+    }
+
+    fn ring(&self) {
+        *self.bell.0.lock() = true;
+        self.bell.1.notify_one();
+    }
+
+    fn renew_reserve(&self, state: &mut State) {
+        if let Some(outcome) = state.tail.as_mut().map(Tail::reserve) {
+            self.set_fault(state, outcome.err().as_ref());
+        }
+    }
+
+    fn give_up(&self, state: &mut State, error: &io::Error) {
+        (state.tail, state.retired) = (None, None);
+        state.on_break.take().inspect(|on_break| on_break());
+        self.set_fault(state, Some(error));
+        self.is_broken.store(true, SeqCst);
+        self.is_persistent.store(false, SeqCst);
+    }
+
+    fn set_fault(&self, state: &mut State, error: Option<&io::Error>) {
+        match (&state.fault, error) {
+            (None, None) => return,
+            (None, Some(error)) => tracing::error!("cannot write the log, so writes are refused: {error}"),
+            (Some(_), None) => tracing::info!("the log can be written again"),
+            (Some(_), Some(_)) => {}
+        }
+        state.fault = error.map(io::Error::to_string);
+        self.is_faulty.store(error.is_some(), SeqCst);
+    }
+}

@@ -1,0 +1,3 @@
+//! Keeps a replica's log equal to its primary's.
+
+pub mod frame;
