@@ -1,0 +1,30 @@
+//! Renders the declarations as `--help`.
+
+use std::fmt::Write;
+
+use super::declaration::Declaration;
+use super::settings::DECLARATIONS;
+
+const USAGE: &str = "\
+A Redis-compatible data node.
+
+Usage: picket-node [redis.conf] [--SETTING VALUE]...
+
+Settings have Redis's names and units. A flag overrides the file.
+";
+
+pub(super) fn sections() -> impl Iterator<Item = &'static [Declaration]> {
+    DECLARATIONS.chunk_by(|a, b| a.section == b.section)
+}
+
+pub(super) fn help() -> String {
+    let mut help = USAGE.to_string();
+    for section in sections() {
+        _ = writeln!(help, "\n{}:", section[0].section);
+        for setting @ Declaration { default, .. } in section {
+            let default = if default.is_empty() { String::new() } else { format!("  [default: {default}]") };
+            _ = writeln!(help, "  --{} {}{default}\n      {}", setting.name(), (setting.syntax)(), setting.help);
+        }
+    }
+    help
+}

@@ -1,0 +1,192 @@
+//! Every setting of a node, declared once.
+//!
+//! A row gives the field (whose name, with dashes, is the setting's), any other names, the type, the
+//! default, the written [form](super::forms), and whether it is `Live`, `Fixed` at start or `Hidden`
+//! from `CONFIG` too. Its one line of documentation is also its help.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use picket_protocol::link::Secret;
+use picket_protocol::logging;
+
+use super::declaration::declare_settings;
+use super::forms::{Bytes, Choice, FileName, Flag, Millis, Number, Optional, Password, Path, Seconds, Text};
+use super::lists::{AddressList, BindAddress, BindList, HostAndPort, OutputLimits, PerClass, SaveRule, SaveRules};
+
+const MB: usize = 1 << 20;
+
+declare_settings! {
+    "Network" {
+        /// The addresses to listen on. One that starts with `-` may be missing.
+        bind: Vec<BindAddress> = "* -::*", BindList, Fixed;
+        /// The one port for clients, replicas and sentinels.
+        port: u16 = "6379", Number(1..), Fixed;
+        /// Threads that serve connections; 0 means one a core, at most 8.
+        io_threads: usize = "0", Number(0..=256), Fixed;
+        /// Connections past this many are refused.
+        maxclients: usize = "10000", Number(1..), Live;
+        /// Close a client that has been idle this long; 0 never does.
+        timeout: Duration = "0", Seconds(0), Live;
+        /// Probe a silent connection after this long; 0 never does.
+        tcp_keepalive: Duration = "300", Seconds(0), Live;
+        /// The longest argument of a command, and the longest string.
+        proto_max_bulk_len: usize = "512mb", Bytes(MB), Live;
+        /// Close a client whose unread requests pass this size.
+        client_query_buffer_limit: usize = "1gb", Bytes(MB), Live;
+        /// Close a client whose unsent replies pass the hard limit, or the soft one for that many seconds.
+        client_output_buffer_limit: OutputLimits = "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", PerClass, Live;
+    }
+    "Security" {
+        /// Serve only loopback clients until a password is set.
+        protected_mode: bool = "yes", Flag, Live;
+        /// The password of the default user. Also taken from `PICKET_REQUIREPASS`.
+        requirepass: Option<Secret> = "", Password, Live;
+        /// A file that holds `requirepass`.
+        requirepass_file: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// What nodes, sentinels and `cluster-cli` prove to each other. Also taken from `PICKET_CLUSTER_SECRET`.
+        cluster_secret: Option<Secret> = "", Password, Hidden;
+        /// A file that holds `cluster-secret`.
+        cluster_secret_file: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// A file of ACL users, for the start, `ACL LOAD` and `ACL SAVE`.
+        aclfile: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// How many refusals `ACL LOG` keeps.
+        acllog_max_len: usize = "128", Number(0..), Live;
+        /// Whether a new user may use every channel.
+        acl_pubsub_default: bool = "resetchannels", Choice(&[("resetchannels", false), ("allchannels", true)]), Live;
+        /// Who may run `DEBUG`; `local` means clients on loopback.
+        enable_debug_command: Audience = "no", Audience::CHOICE, Fixed;
+    }
+    "Cluster" {
+        /// The sentinels that give this node its role. Without them the node stands alone.
+        sentinels: Vec<String> = "", AddressList, Fixed;
+        /// Own hash slots and speak the Cluster protocol. Needs `sentinels`.
+        cluster_enabled: bool = "no", Flag, Fixed;
+        /// Refuse all keys while some slot has no owner.
+        cluster_require_full_coverage: bool = "yes", Flag, Live;
+        /// The address or host name at which others reach this node, if not the one it listens on.
+        cluster_announce_ip | "replica-announce-ip" | "slave-announce-ip": Option<String> = "", Optional(Text), Fixed;
+        /// The port at which others reach this node; 0 means `port`.
+        cluster_announce_port | "replica-announce-port" | "slave-announce-port": u16 = "0", Number(0..), Fixed;
+        /// The host name that clients are told beside the address.
+        cluster_announce_hostname: Option<String> = "", Optional(Text), Fixed;
+        /// The members of a shard are placed in different zones where possible.
+        availability_zone | "zone": Option<String> = "", Optional(Text), Fixed;
+    }
+    "Replication" {
+        /// Follow this Picket, Redis or Valkey server. Only for a node without sentinels.
+        replicaof | "slaveof": Option<(String, u16)> = "", HostAndPort, Fixed;
+        /// The user to log in as at a Redis or Valkey primary.
+        masteruser | "primaryuser": Option<String> = "", Optional(Text), Live;
+        /// The password for the primary. Also taken from `PICKET_MASTERAUTH`.
+        masterauth | "primaryauth": Option<Secret> = "", Password, Live;
+        /// Which writes wait until every in-sync replica has them.
+        confirm_writes: ConfirmWrites = "claims", ConfirmWrites::CHOICE, Live;
+        /// How long a primary goes on serving without word from its in-sync replicas.
+        replica_max_lag_ms: Duration = "100", Millis(10), Live;
+        /// Among equal replicas the lowest is promoted; 0 is never promoted and never waited for.
+        replica_priority | "slave-priority": u32 = "100", Number(0..), Live;
+        /// Whether a replica answers reads while its link is down.
+        replica_serve_stale_data | "slave-serve-stale-data": bool = "yes", Flag, Live;
+        /// How much recent log is kept in memory for replicas that reconnect.
+        repl_backlog_size: usize = "16mb", Bytes(1), Live;
+        /// Give up on a replication link that has been silent this long.
+        repl_timeout: Duration = "60", Seconds(1), Live;
+        /// Refuse writes with fewer healthy replicas than this.
+        min_replicas_to_write | "min-slaves-to-write": usize = "0", Number(0..), Live;
+        /// A replica is healthy if it has answered within this time.
+        min_replicas_max_lag | "min-slaves-max-lag": Duration = "10", Seconds(0), Live;
+    }
+    "Persistence" {
+        /// The folder that holds all of the node's state.
+        dir: PathBuf = ".", Path, Fixed;
+        /// Keep a log of every write, and replay it at start.
+        appendonly: bool = "yes", Flag, Live;
+        /// When the log is forced to the disk.
+        appendfsync: AppendFsync = "everysec", AppendFsync::CHOICE, Live;
+        /// Rewrite the log when it has grown by this much; 0 never does.
+        auto_aof_rewrite_percentage: u64 = "100", Number(0..), Live;
+        /// Do not rewrite a log that is smaller than this.
+        auto_aof_rewrite_min_size: usize = "64mb", Bytes(0), Live;
+        /// Save a snapshot after so many seconds, given so many changes; and, with any rule, at shutdown.
+        save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRules, Live;
+        /// Refuse writes while there are `save` rules, no log, and the last save has failed.
+        stop_writes_on_bgsave_error: bool = "yes", Flag, Live;
+        /// The name of the snapshot in `dir`.
+        dbfilename: String = "dump.rdb", FileName, Fixed;
+        /// The name of Redis's append-only file, to take it over.
+        appendfilename: String = "appendonly.aof", FileName, Fixed;
+        /// The name of Redis's append-only folder, to take it over.
+        appenddirname: String = "appendonlydir", FileName, Fixed;
+        /// How long a shutdown waits for a handover or for replicas.
+        shutdown_timeout: Duration = "10", Seconds(0), Live;
+    }
+    "Data" {
+        /// How many databases `SELECT` offers. A cluster has one.
+        databases: usize = "16", Number(1..=65536), Fixed;
+        /// Evict keys or refuse writes past this much memory; 0 is no limit.
+        maxmemory: usize = "0", Bytes(0), Live;
+        /// How many keys are compared for each eviction.
+        maxmemory_samples: usize = "5", Number(1..=64), Live;
+        /// After this long a script makes other clients get `BUSY`, and can be killed.
+        busy_reply_threshold | "lua-time-limit": Duration = "5000", Millis(0), Live;
+    }
+    "Monitoring" {
+        /// How much is logged.
+        loglevel: logging::Level = "notice", LOG_LEVELS, Live;
+        /// The form of the log's lines.
+        log_format: logging::Format = "text", LOG_FORMATS, Fixed;
+        /// Log to this file instead of standard output.
+        logfile: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// Commands that take more microseconds than this go in `SLOWLOG`; -1 turns it off.
+        slowlog_log_slower_than | "commandlog-execution-slower-than": i64 = "10000", Number(-1..), Live;
+        /// How many commands `SLOWLOG` keeps.
+        slowlog_max_len | "commandlog-slow-execution-max-len": usize = "128", Number(0..), Live;
+        /// Events that take at least this long go in `LATENCY`; 0 turns it off.
+        latency_monitor_threshold: Duration = "0", Millis(0), Live;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Nobody,
+    Loopback,
+    Everyone,
+}
+
+impl Audience {
+    const CHOICE: Choice<Self> = Choice(&[("no", Self::Nobody), ("local", Self::Loopback), ("yes", Self::Everyone)]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfirmWrites {
+    None,
+    Claims,
+    All,
+}
+
+impl ConfirmWrites {
+    const CHOICE: Choice<Self> = Choice(&[("claims", Self::Claims), ("all", Self::All), ("none", Self::None)]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AppendFsync {
+    Always,
+    EverySecond,
+    No,
+}
+
+impl AppendFsync {
+    const CHOICE: Choice<Self> = Choice(&[("always", Self::Always), ("everysec", Self::EverySecond), ("no", Self::No)]);
+}
+
+const LOG_LEVELS: Choice<logging::Level> = {
+    use logging::Level::*;
+    Choice(&[("debug", Debug), ("verbose", Verbose), ("notice", Notice), ("warning", Warning), ("nothing", Nothing)])
+};
+
+/// `legacy` and `logfmt` are Valkey's two kinds of text.
+const LOG_FORMATS: Choice<logging::Format> = {
+    use logging::Format::*;
+    Choice(&[("text", Text), ("json", Json), ("legacy", Text), ("logfmt", Text)])
+};
