@@ -3,6 +3,7 @@
 pub mod control;
 pub mod link;
 pub mod logging;
+pub mod psync;
 pub mod resp;
 pub mod slot;
 pub mod startup;

@@ -25,7 +25,7 @@ impl Checksum {
     }
 
     /// The checksum of two runs of bytes laid end to end, from the checksum of each.
-    pub fn join(first: u64, second: u64, second_len: u64) -> u64 {
+    pub(crate) fn join(first: u64, second: u64, second_len: u64) -> u64 {
         crc_fast::checksum_combine(Crc64Redis, first, second, second_len)
     }
 }

@@ -2,9 +2,11 @@
 //!
 //! The buffer may be drained between any two calls, so a large value can be written piece by piece.
 
+mod file;
 mod stream;
 mod value;
 
+pub use file::FileWriter;
 pub use stream::StreamWriter;
 pub use value::{body, payload};
 

@@ -1,8 +1,9 @@
 //! What the writers append is what the reader gives back.
 
 use std::collections::BTreeMap;
+use std::io::{Cursor, Write};
 
-use picket_rdb::write::{self, ExpiringHashWriter, StreamWriter};
+use picket_rdb::write::{self, ExpiringHashWriter, FileWriter, StreamWriter};
 use picket_rdb::{Bloom, BloomLayer, Checksum, Decoder, StreamId, StreamSummary, Value, ValueType, Version};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -81,4 +82,16 @@ fn a_file_written_in_pieces_has_the_right_checksum() {
     write::string(&mut second, b"value");
     write::end(&mut second, checksum);
     assert_eq!(contents(&[first, second].concat()[..]).unwrap(), ["70000/key@5: value", "library of 4 bytes"]);
+}
+
+#[test]
+fn a_file_can_choose_its_version_last() {
+    let mut records = Vec::new();
+    write::key(&mut records, b"key", None, ValueType::String);
+    write::string(&mut records, b"value");
+    let mut writer = FileWriter::new(Cursor::new(Vec::new())).unwrap();
+    writer.write_all(&records).unwrap();
+    let file = writer.finish(Version::REDIS_7_2).unwrap().into_inner();
+    assert!(file.starts_with(b"REDIS0011"));
+    assert_eq!(contents(&file[..]).unwrap(), ["0/key: value"]);
 }
