@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use redis::{Cmd, Connection, ConnectionLike, FromRedisValue, RedisResult, ToRedisArgs, Value};
+use picket_protocol::slot::Slot;
+use redis::{
+    Cmd, Connection, ConnectionLike, FromRedisValue, IntoConnectionInfo, RedisConnectionInfo, RedisResult, ToRedisArgs,
+    Value, from_redis_value_ref,
+};
 
 use crate::PATIENCE;
 
@@ -15,7 +19,9 @@ pub struct Client(Connection);
 impl Client {
     /// Connects. Both that and each reply may take up to `timeout`.
     pub fn connect(address: SocketAddr, timeout: Duration) -> RedisResult<Self> {
-        let connection = redis::Client::open((address.ip().to_string(), address.port()))?;
+        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let target = (address.ip().to_string(), address.port()).into_connection_info()?.set_redis_settings(settings);
+        let connection = redis::Client::open(target)?;
         let connection = connection.get_connection_with_timeout(timeout)?;
         connection.set_read_timeout(Some(timeout))?;
         connection.set_write_timeout(Some(timeout))?;
@@ -67,10 +73,30 @@ impl Client {
         value.unwrap_or_else(|| panic!("INFO has no field {field}"))
     }
 
+    /// The primary that a cluster node names for a slot.
+    pub fn owner_of(&mut self, slot: Slot) -> RedisResult<Option<SocketAddr>> {
+        for range in self.try_call::<Vec<Vec<Value>>>(("CLUSTER", "SLOTS"))? {
+            if (from_redis_value_ref(&range[0])?..=from_redis_value_ref(&range[1])?).contains(&slot) {
+                let primary: Vec<Value> = from_redis_value_ref(&range[2])?;
+                return Ok(resolve((from_redis_value_ref(&primary[0])?, from_redis_value_ref(&primary[1])?)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The primary that a sentinel names for a group.
+    pub fn primary_of_group(&mut self, name: &str) -> RedisResult<Option<SocketAddr>> {
+        Ok(self.try_call::<Option<_>>(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name))?.and_then(resolve))
+    }
+
     /// The connection itself, for pipelines and the `redis` crate's typed commands.
     pub fn connection(&mut self) -> &mut impl ConnectionLike {
         &mut self.0
     }
+}
+
+fn resolve(endpoint: (String, u16)) -> Option<SocketAddr> {
+    endpoint.to_socket_addrs().ok()?.find(SocketAddr::is_ipv4)
 }
 
 /// A reply on one line: `OK`, `42`, `nil`, `[a, b]`, `{field: value}`, `ERR the message`.

@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 
 use picket_protocol::slot::key_slot;
+use redis::RedisResult;
 use redis::cluster::{ClusterClient, ClusterConnection};
-use redis::{RedisResult, Value, from_redis_value_ref};
 
 use crate::server::PROBE_TIMEOUT;
-use crate::{Host, Outcome, Program, Server, eventually, until};
+use crate::{Client, Host, Outcome, Program, Server, eventually, until};
 
 /// The name under which the sentinels know a group.
 pub const GROUP_NAME: &str = "mymaster";
@@ -22,6 +22,7 @@ pub struct Plan {
     node_flags: Vec<String>,
     sentinel_flags: Vec<String>,
     hosts: Vec<Host>,
+    relayed: bool,
 }
 
 impl Plan {
@@ -32,7 +33,15 @@ impl Plan {
 
     /// A primary and its replicas, and three sentinels that know them as [`GROUP_NAME`].
     pub fn group(replicas: usize) -> Self {
-        Self { shards: None, replicas, sentinels: 3, node_flags: vec![], sentinel_flags: vec![], hosts: vec![] }
+        Self {
+            shards: None,
+            replicas,
+            sentinels: 3,
+            node_flags: vec![],
+            sentinel_flags: vec![],
+            hosts: vec![],
+            relayed: false,
+        }
     }
 
     pub fn sentinels(self, sentinels: usize) -> Self {
@@ -52,6 +61,11 @@ impl Plan {
     /// Places the sentinels and then the nodes on these hosts, in order. Any beyond them run on loopback.
     pub fn hosts(self, hosts: Vec<Host>) -> Self {
         Self { hosts, ..self }
+    }
+
+    /// Puts every node [behind a relay](Server::behind_relay).
+    pub fn relayed(self) -> Self {
+        Self { relayed: true, ..self }
     }
 
     /// Starts the processes, runs `cluster-cli create`, and waits until every replica is in sync.
@@ -164,25 +178,13 @@ impl Deployment {
 
     /// The nodes that follow `primary` now.
     pub fn replicas_of(&self, primary: &Server) -> Vec<&Server> {
-        self.nodes.iter().filter(|node| node.reports("master_port", &primary.port().to_string())).collect()
+        self.nodes.iter().filter(|node| node.reports("master_port", &primary.address().port().to_string())).collect()
     }
 
     /// Whom a node of a cluster, or a sentinel of a group, names as the primary for `key`.
     pub fn primary_according_to(&self, server: &Server, key: &str) -> RedisResult<Option<SocketAddr>> {
-        let address = |(host, port): (String, u16)| Some(SocketAddr::new(host.parse().ok()?, port));
-        if !self.is_cluster() {
-            return Ok(server
-                .probe::<Option<_>>(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", GROUP_NAME))?
-                .and_then(address));
-        }
-        for range in server.probe::<Vec<Vec<Value>>>(("CLUSTER", "SLOTS"))? {
-            if (from_redis_value_ref(&range[0])?..=from_redis_value_ref(&range[1])?).contains(&key_slot(key.as_bytes()))
-            {
-                let primary: Vec<Value> = from_redis_value_ref(&range[2])?;
-                return Ok(address((from_redis_value_ref(&primary[0])?, from_redis_value_ref(&primary[1])?)));
-            }
-        }
-        Ok(None)
+        let mut client = Client::connect(server.direct_address(), PROBE_TIMEOUT)?;
+        if self.is_cluster() { client.owner_of(key_slot(key.as_bytes())) } else { client.primary_of_group(GROUP_NAME) }
     }
 
     /// Waits for a running sentinel that leads the others.
@@ -211,7 +213,7 @@ impl Deployment {
         let node = Server::on(self.plan.host(host), Program::Node, &words(&self.plan.node_flags));
         let cluster_enabled = if self.is_cluster() { "yes" } else { "no" };
         node.add_flags(&["--sentinels", &self.peers(), "--cluster-enabled", cluster_enabled]);
-        node
+        if self.plan.relayed { node.behind_relay() } else { node }
     }
 }
 

@@ -18,15 +18,19 @@
 mod client;
 mod deployment;
 mod janitor;
+mod load;
 mod ports;
 mod programs;
+mod relay;
 mod server;
 mod wait;
 
 pub use client::{Client, Wire, render};
 pub use deployment::{Deployment, GROUP_NAME, Plan};
 pub use janitor::{run_at_exit, scratch_folder};
+pub use load::Load;
 pub use ports::Ports;
 pub use programs::{Outcome, Program};
+pub use relay::Relay;
 pub use server::{Host, Server};
 pub use wait::{PATIENCE, eventually, until};

@@ -12,7 +12,7 @@ use redis::{FromRedisValue, RedisResult, ToRedisArgs};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Client, Outcome, PATIENCE, Ports, Program, Wire, eventually, scratch_folder, until};
+use crate::{Client, Outcome, PATIENCE, Ports, Program, Relay, Wire, eventually, scratch_folder, until};
 
 /// How long to wait for a server that may be frozen or cut off.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,6 +41,7 @@ pub struct Server {
     port: Mutex<Ports>,
     flags: Mutex<Vec<String>>,
     process: Mutex<Option<Child>>,
+    relay: Option<Relay>,
 }
 
 impl Server {
@@ -59,7 +60,8 @@ impl Server {
     /// Like [`Self::new`], on another host.
     pub fn on(host: Host, program: Program, flags: &[&str]) -> Self {
         let (port, home) = (Mutex::new(Ports::reserve(1)), scratch_folder());
-        let server = Self { program, host, home, port, flags: Mutex::default(), process: Mutex::default() };
+        let server =
+            Self { program, host, home, port, flags: Mutex::default(), process: Mutex::default(), relay: None };
         fs::create_dir(server.dir()).expect("a writable scratch folder");
         server.add_flags(flags);
         server
@@ -69,7 +71,27 @@ impl Server {
         self.port.lock().first()
     }
 
+    /// Makes a node announce the address of a relay. Cutting that cuts the node off from its sentinels and its
+    /// replicas, but not from this harness's clients.
+    pub fn behind_relay(mut self) -> Self {
+        let relay = Relay::to(self.direct_address());
+        self.add_flags(&["--cluster-announce-port", &relay.address().port().to_string()]);
+        self.relay = Some(relay);
+        self
+    }
+
+    #[track_caller]
+    pub fn relay(&self) -> &Relay {
+        self.relay.as_ref().expect("the server is behind a relay")
+    }
+
+    /// The address by which the server is known.
     pub fn address(&self) -> SocketAddr {
+        self.relay.as_ref().map_or_else(|| self.direct_address(), Relay::address)
+    }
+
+    /// The address on which it listens.
+    pub fn direct_address(&self) -> SocketAddr {
         SocketAddr::new(self.host.ip, self.port())
     }
 
@@ -94,22 +116,22 @@ impl Server {
 
     #[track_caller]
     pub fn client(&self) -> Client {
-        Client::connect(self.address(), PATIENCE).expect("the server accepts a connection")
+        Client::connect(self.direct_address(), PATIENCE).expect("the server accepts a connection")
     }
 
     #[track_caller]
     pub fn wire(&self) -> Wire {
-        Wire::connect(self.address())
+        Wire::connect(self.direct_address())
     }
 
     /// Sends one command on a fresh connection, and gives up soon if the server is down or frozen.
     pub fn probe<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
-        Client::connect(self.address(), PROBE_TIMEOUT)?.try_call(words)
+        Client::connect(self.direct_address(), PROBE_TIMEOUT)?.try_call(words)
     }
 
     /// Whether the server answers, and `INFO` has `field` at `value`.
     pub fn reports(&self, field: &str, value: &str) -> bool {
-        let info = Client::connect(self.address(), PROBE_TIMEOUT).and_then(|mut client| client.try_info());
+        let info = Client::connect(self.direct_address(), PROBE_TIMEOUT).and_then(|mut client| client.try_info());
         info.is_ok_and(|info| info.get(field).is_some_and(|found| found == value))
     }
 

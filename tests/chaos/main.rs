@@ -1,0 +1,105 @@
+//! Runs real processes under load through a seeded schedule of faults, then checks everything that clients were told.
+//!
+//! Each process has a network namespace of its own. Clients can reach all of them at all times, so they go on talking
+//! to a primary that is cut off from its peers, which is the worst case.
+
+mod checks;
+mod faults;
+mod history;
+mod linearizability;
+mod network;
+mod report;
+mod router;
+mod workload;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use picket_protocol::slot::key_slot;
+use picket_tests::{Deployment, Load, Plan};
+
+use crate::faults::Nemesis;
+use crate::history::History;
+use crate::network::Network;
+use crate::router::Router;
+use crate::workload::Worker;
+
+const SENTINELS: usize = 3;
+
+/// Hash tags of slots in the first, the second and the last third.
+const TAGS: [&str; 3] = ["b", "c", "a"];
+
+#[derive(Parser)]
+#[command(name = "chaos.sh", about = "Breaks a cluster under load, and checks that it kept its promises")]
+struct Options {
+    /// How long to go on causing faults
+    #[arg(long, default_value_t = 60)]
+    seconds: u64,
+
+    /// Decides the schedule of faults [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+
+    /// The nodes' setting. `all` adds the linearizability check; `none` shows the other checks failing
+    #[arg(long, default_value = "claims", value_parser = ["claims", "all", "none"])]
+    confirm_writes: String,
+
+    /// Test a sentinel group of three nodes instead of a cluster of six
+    #[arg(long)]
+    group: bool,
+
+    /// Cause only the faults whose names contain this text
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Err(problem) = network::enter_sandbox() {
+        eprintln!("chaos.sh: {problem}");
+        return ExitCode::FAILURE;
+    }
+    let repertoire = faults::repertoire(&options.only, !options.group);
+    if repertoire.is_empty() {
+        eprintln!("chaos.sh: no fault has that in its name; try --only primary");
+        return ExitCode::FAILURE;
+    }
+    let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    println!("seed {seed}, confirm-writes {}, {} s", options.confirm_writes, options.seconds);
+
+    let (plan, nodes, tags) =
+        if options.group { (Plan::group(2), 3, &TAGS[..1]) } else { (Plan::cluster(3, 1), 6, &TAGS[..]) };
+    let network = Network::of(SENTINELS + nodes);
+    let open = ["--protected-mode", "no"];
+    let plan = plan.hosts(network.hosts()).sentinel_flags(&open).node_flags(&open);
+    let deployment = plan.node_flags(&["--confirm-writes", &options.confirm_writes]).start();
+
+    let confirms_all = options.confirm_writes == "all";
+    let loads = start_loads(&deployment, tags, confirms_all);
+    let mut nemesis = Nemesis::new(&deployment, &network, tags, repertoire, seed);
+    let deadline = Instant::now() + Duration::from_secs(options.seconds);
+    while Instant::now() < deadline {
+        nemesis.strike(|| loads.iter().for_each(|load| load.advance(10)));
+    }
+
+    let history = History::merge(loads.into_iter().map(Load::stop));
+    let verdicts = checks::run(&deployment, &history, &nemesis.episodes, confirms_all);
+    report::print(&history, &nemesis.episodes, &verdicts);
+    // A panic, so that the servers' logs are printed.
+    assert!(verdicts.iter().all(checks::Verdict::passed), "a promise was broken; repeat with --seed {seed}");
+    ExitCode::SUCCESS
+}
+
+/// Two clients a shard: one that stays with a silent primary for a while, and one that soon looks for another.
+fn start_loads(deployment: &Deployment, tags: &[&'static str], with_registers: bool) -> Vec<Load<History>> {
+    let timeouts = [Duration::from_millis(150), Duration::from_secs(3)];
+    let began = Instant::now();
+    let clients = tags.iter().flat_map(|&tag| timeouts.map(|timeout| (tag, timeout))).enumerate();
+    let start = |(number, (tag, timeout)): (usize, (&'static str, Duration))| {
+        let router = Router::new(deployment, key_slot(tag.as_bytes()), timeout);
+        let mut worker = Worker::new(number as u64, tag, router, began, with_registers);
+        Load::start(History::default(), move |history| worker.step(history))
+    };
+    clients.map(start).collect()
+}

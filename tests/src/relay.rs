@@ -1,0 +1,100 @@
+//! A TCP relay on loopback that can be cut, for partitions that need no privileges.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{io, thread};
+
+use parking_lot::Mutex;
+
+use crate::Ports;
+
+/// Forwards its own port to another.
+pub struct Relay {
+    port: Ports,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    is_cut: AtomicBool,
+    is_dropped: AtomicBool,
+    /// Connections that have lost bytes. They stay open and silent until the cut is healed.
+    severed: Mutex<Vec<TcpStream>>,
+}
+
+impl Relay {
+    pub fn to(target: SocketAddr) -> Self {
+        let relay = Self { port: Ports::reserve(1), shared: Arc::default() };
+        let listener = TcpListener::bind(relay.address()).expect("a reserved port");
+        let shared = Arc::clone(&relay.shared);
+        thread::spawn(move || {
+            for caller in listener.incoming().flatten().take_while(|_| !shared.is_dropped.load(SeqCst)) {
+                // If the target is down, the caller is simply closed.
+                join(caller, target, &shared).ok();
+            }
+        });
+        relay
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.port.first()).into()
+    }
+
+    /// From now on nothing passes, not even the end of a connection, and neither side is told.
+    pub fn cut(&self) {
+        self.shared.is_cut.store(true, SeqCst);
+    }
+
+    pub fn heal(&self) {
+        let mut severed = self.shared.severed.lock();
+        self.shared.is_cut.store(false, SeqCst);
+        severed.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.heal();
+        self.shared.is_dropped.store(true, SeqCst);
+        TcpStream::connect(self.address()).ok();
+    }
+}
+
+fn join(caller: TcpStream, target: SocketAddr, shared: &Arc<Shared>) -> io::Result<()> {
+    if shared.sever([&caller]) {
+        return Ok(());
+    }
+    let callee = TcpStream::connect(target)?;
+    for (from, to) in [(caller.try_clone()?, callee.try_clone()?), (callee, caller)] {
+        to.set_nodelay(true)?;
+        let shared = Arc::clone(shared);
+        thread::spawn(move || pump(from, to, &shared));
+    }
+    Ok(())
+}
+
+fn pump(mut from: TcpStream, mut to: TcpStream, shared: &Shared) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let length = from.read(&mut buffer).unwrap_or(0);
+        if shared.sever([&from, &to]) {
+            return;
+        }
+        if length == 0 || to.write_all(&buffer[..length]).is_err() {
+            to.shutdown(Shutdown::Write).ok();
+            return;
+        }
+    }
+}
+
+impl Shared {
+    /// Takes the sockets out of service if the relay is cut, and says whether it is.
+    fn sever<const N: usize>(&self, sockets: [&TcpStream; N]) -> bool {
+        let mut severed = self.severed.lock();
+        let is_cut = self.is_cut.load(SeqCst);
+        severed.extend(sockets.iter().filter(|_| is_cut).flat_map(|socket| socket.try_clone()));
+        is_cut
+    }
+}
