@@ -17,7 +17,12 @@ use crate::topology::{
 /// From a sentinel to a node, on the link that the sentinel dialled. The node answers each with a [`Report`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToNode {
-    Ping,
+    Ping {
+        /// The run that the sentinel has on record for this address.
+        run: RunId,
+        /// Whether the sentinels could commit a change now, as far as this one can tell.
+        quorum: bool,
+    },
     Topology(Box<Update>),
     /// Asks a node to register with these sentinels, and to remember them.
     Enrol {
@@ -49,7 +54,7 @@ pub struct Standing {
     pub serving: Option<Epoch>,
     pub fenced: Option<Fenced>,
     pub proposal: Option<Proposal>,
-    /// Why a primary wants to be relieved.
+    /// Why it is unfit to lead. A primary is then relieved.
     pub resigning: Option<Cause>,
     /// The handover for which it has stopped, and of which its replicas have the last write.
     pub drained: Option<u64>,
@@ -87,6 +92,8 @@ pub struct Export {
 #[serde(rename_all = "kebab-case")]
 pub enum ExportPhase {
     Copying,
+    /// Only a short tail of the log is left to send.
+    CaughtUp,
     /// The slots' commands are held while the last of the log is sent.
     Finishing,
     /// The target has everything on disk. The commands stay held until the move is flipped or aborted.

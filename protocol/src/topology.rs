@@ -75,7 +75,7 @@ pub struct Node {
     pub shard: Option<ShardId>,
     /// A majority of the sentinels cannot reach it (ODOWN).
     pub down: bool,
-    /// Removed by an operator. It stays on record, hidden from clients, until its process ends.
+    /// Removed by an operator, or dead and replaced. It stays on record, hidden from clients, while it matters.
     pub retired: bool,
     /// The version of the topology that last changed this record.
     pub version: u64,
@@ -111,16 +111,12 @@ pub struct Shard {
 pub struct InSync {
     /// Rises with every change, so that a proposal made against an older set cannot commit.
     pub revision: u64,
-    pub members: BTreeMap<NodeId, Seat>,
+    /// Each with the run in which it entered.
+    pub members: BTreeMap<NodeId, RunId>,
+    /// The lineage of the primary's log, once that is known to hold all that the primary inherited.
+    pub lineage: Option<u64>,
     /// A position that the primary had on disk when the set last changed. A copy behind it is stale.
     pub floor: Position,
-}
-
-/// What a node was when it entered the in-sync set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
-    pub run: RunId,
-    pub lineage: u64,
 }
 
 /// How the primary came to office, which decides how long it waits before it serves.
@@ -242,8 +238,8 @@ impl Topology {
 
     /// Whether a node is in its shard's in-sync set, and has not restarted since it entered.
     pub fn is_in_sync(&self, node: NodeId) -> bool {
-        let seat = self.shard_of(node).and_then(|shard| shard.in_sync.members.get(&node));
-        seat.is_some_and(|seat| self.is_current(Incarnation { node, run: seat.run }))
+        let run = self.shard_of(node).and_then(|shard| shard.in_sync.members.get(&node));
+        run.is_some_and(|&run| self.is_current(Incarnation { node, run }))
     }
 
     /// A shard's own setting, else the shared one.
@@ -286,10 +282,6 @@ impl Profile {
     pub fn incarnation(&self) -> Incarnation {
         Incarnation { node: self.id, run: self.run }
     }
-
-    pub fn seat(&self) -> Seat {
-        Seat { run: self.run, lineage: self.lineage }
-    }
 }
 
 impl Shard {
@@ -314,6 +306,6 @@ impl fmt::Display for Shard {
 
 impl InSync {
     pub fn incarnations(&self) -> impl Iterator<Item = Incarnation> {
-        self.members.iter().map(|(&node, seat)| Incarnation { node, run: seat.run })
+        self.members.iter().map(|(&node, &run)| Incarnation { node, run })
     }
 }

@@ -50,8 +50,11 @@ pub struct Move {
     pub slots: SlotSet,
     pub from: ShardId,
     pub to: ShardId,
+    /// The version of the topology that began the last stretch, in which both shards hold the slots' commands.
+    pub sealed: Option<u64>,
     /// Unix time.
     pub began_ms: u64,
+    pub sealed_ms: u64,
 }
 
 impl Job {

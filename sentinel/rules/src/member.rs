@@ -1,0 +1,375 @@
+//! A node's side of the rules: from the committed topology and what its data plane reports, to orders for that plane.
+//!
+//! Feed it with [`Member::handle`], and call [`Member::poll`] after each batch of inputs and at
+//! [`Member::next_poll`]. Orders are carried out in the order given.
+
+mod moves;
+mod roster;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use picket_protocol::control::{Fenced, Orphaned, Report, Request, Standing, Vitals};
+use picket_protocol::slot::SlotSet;
+use picket_protocol::topology::{
+    Address, Cause, ClusterId, Epoch, Incarnation, MoveId, Position, Profile, RunId, Shard, ShardId, Succession,
+    Topology, Update,
+};
+
+use self::moves::Moves;
+use self::roster::Roster;
+use crate::lease::{self, Lease};
+
+/// A node that no sentinel has pinged for this long registers again: they may have forgotten it, or moved.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(2);
+/// How long a sentinel's word that it has a quorum counts.
+const QUORUM_FRESH_FOR: Duration = Duration::from_millis(300);
+/// How often a primary with replicas looks at the time, and how often any other node does.
+const PRIMARY_TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Ping {
+        run: RunId,
+        quorum: bool,
+    },
+    Topology(Box<Update>),
+    /// [`Order::Fence`] is done.
+    Fenced(Fenced),
+    /// [`Order::Lead`] is done. No lease that this node granted as a replica outlasts `promised_until`.
+    Leading {
+        epoch: Epoch,
+        promised_until: Option<Duration>,
+    },
+    Acked(Ack),
+    LinkClosed(Incarnation),
+    /// [`Order::Drain`] is done.
+    Drained {
+        handover: u64,
+    },
+    /// The bulk of [`Order::Export`] is at the target, or the export has failed.
+    ExportCaughtUp(MoveId, Result<(), String>),
+    /// [`Order::FinishExport`] is done, or has failed.
+    ExportFinished(MoveId, Result<(), String>),
+    /// The node has put writes that its shard never got into a file.
+    Orphaned {
+        commands: u64,
+        file: String,
+    },
+    /// Why the node is unfit to lead, if it is.
+    Resigning(Option<Cause>),
+    /// Its settings have changed.
+    Reconfigured {
+        profile: Profile,
+        lease_length: Duration,
+    },
+}
+
+/// A replica has received the log up to `offset`, and a heartbeat.
+#[derive(Clone, Copy, Debug)]
+pub struct Ack {
+    pub replica: Incarnation,
+    pub epoch: Epoch,
+    pub offset: u64,
+    pub heartbeat_sent: Duration,
+    /// The length that the heartbeat carried.
+    pub lease_length: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    // These take effect before the next poll.
+    /// Route commands by the member's topology and this.
+    Route(Duty),
+    /// Replies wait for these replicas. With `sync_claims`, claims wait for the local disk too.
+    Count {
+        replicas: Vec<Incarnation>,
+        sync_claims: bool,
+    },
+    Lease(Lease),
+    /// Send every sentinel a report.
+    Report,
+
+    // These take time. Each ends the role before it.
+    Fence(Epoch),
+    Follow {
+        epoch: Epoch,
+        primary: Address,
+    },
+    /// With no lease, and nobody counted.
+    Lead(Epoch),
+    /// Go by standalone rules, as a replica of this primary or as a primary.
+    Release(Option<Address>),
+
+    /// Stop changing the log, and see the counted replicas acknowledge all of it.
+    Drain {
+        handover: u64,
+    },
+    /// Undo a drain.
+    Resume,
+
+    Export {
+        id: MoveId,
+        slots: SlotSet,
+        target: Address,
+    },
+    FinishExport(MoveId),
+    StopExport,
+    ExpectImport {
+        id: MoveId,
+        slots: SlotSet,
+    },
+    EndImport,
+    /// Delete whatever the node has in these slots.
+    DropSlots(SlotSet),
+}
+
+/// What the topology alone does not say about which commands a node may execute.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Duty {
+    /// It executes its shard's commands.
+    pub leads: bool,
+    /// Slots in the last stretch of a move. Their commands wait, at both ends, to see which way it goes.
+    pub held: SlotSet,
+}
+
+/// Where the node's log stands.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogState {
+    pub end: u64,
+    /// As far as it would survive a power cut.
+    pub durable: Position,
+}
+
+pub struct Member {
+    profile: Profile,
+    cluster: Option<ClusterId>,
+    lease_length: Duration,
+    topology: Arc<Topology>,
+    role: Role,
+    /// The shard that the role is in.
+    shard: Option<ShardId>,
+    office: Option<Office>,
+    /// No predecessor's lease outlasts this.
+    not_before: Duration,
+    pinged: Duration,
+    quorum_until: Duration,
+    standing: Standing,
+    serial: u64,
+    /// What was last ordered or reported.
+    routed: (u64, Duty),
+    reported: Standing,
+    next_poll: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Role {
+    None,
+    Fenced(Epoch),
+    Replica { epoch: Epoch, primary: Address },
+    Primary(Epoch),
+}
+
+/// What a primary keeps, from when its data plane leads until its epoch ends.
+struct Office {
+    epoch: Epoch,
+    roster: Roster,
+    moves: Moves,
+    draining: Option<u64>,
+}
+
+impl Member {
+    /// `cluster` is the one that the node was last in.
+    pub fn new(profile: Profile, cluster: Option<ClusterId>, lease_length: Duration, now: Duration) -> Self {
+        Self {
+            profile,
+            cluster,
+            lease_length,
+            topology: Arc::default(),
+            role: Role::None,
+            shard: None,
+            office: None,
+            // An earlier run may have granted a lease just before it died.
+            not_before: lease::outlived(now, lease_length),
+            pinged: now,
+            quorum_until: Duration::ZERO,
+            standing: Standing::default(),
+            serial: 0,
+            routed: Default::default(),
+            reported: Standing::default(),
+            next_poll: now,
+        }
+    }
+
+    pub fn handle(&mut self, now: Duration, input: Input) {
+        match input {
+            Input::Ping { run, quorum } if run == self.profile.run => {
+                self.pinged = now;
+                self.quorum_until = if quorum { now + QUORUM_FRESH_FOR } else { self.quorum_until };
+            }
+            Input::Topology(update) => self.learn(*update),
+            Input::Fenced(fenced) if self.role == Role::Fenced(fenced.epoch) => self.standing.fenced = Some(fenced),
+            Input::Leading { epoch, promised_until } if self.role == Role::Primary(epoch) => {
+                self.take_office(now, epoch, promised_until);
+            }
+            Input::Orphaned { commands, file } => {
+                let epoch = self.shard().map_or(self.topology.epoch, |shard| shard.epoch);
+                self.standing.orphaned = Some(Orphaned { epoch, commands, file });
+            }
+            Input::Resigning(cause) => self.standing.resigning = cause,
+            Input::Reconfigured { profile, lease_length } => {
+                (self.profile, self.lease_length) = (profile, lease_length)
+            }
+            input => {
+                let Some(office) = &mut self.office else { return };
+                match input {
+                    Input::Acked(ack) if ack.epoch == office.epoch => office.roster.acked(now, ack),
+                    Input::LinkClosed(replica) => office.roster.closed(replica),
+                    Input::Drained { handover } if office.draining == Some(handover) => {
+                        self.standing.drained = Some(handover);
+                    }
+                    Input::ExportCaughtUp(id, outcome) => office.moves.caught_up(id, outcome),
+                    Input::ExportFinished(id, outcome) => office.moves.finished(id, outcome),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn poll(&mut self, now: Duration, log: LogState) -> Vec<Order> {
+        let mut orders = Vec::new();
+        self.next_poll = now + IDLE_TICK;
+        self.assume_role(&mut orders);
+        let duty = self.govern(now, log, &mut orders);
+        let routed = (self.topology.version, duty);
+        if routed != self.routed {
+            // Commands must be held or redirected before anything relies on that.
+            orders.insert(0, Order::Route(routed.1.clone()));
+            self.routed = routed;
+        }
+        self.standing.version = self.topology.version;
+        if self.standing != self.reported {
+            self.reported = self.standing.clone();
+            orders.push(Order::Report);
+        }
+        orders
+    }
+
+    /// The time at which to poll, if nothing happens before.
+    pub fn next_poll(&self) -> Duration {
+        self.next_poll
+    }
+
+    /// Adds the replicas' lag to `vitals`.
+    pub fn report(&mut self, now: Duration, mut vitals: Vitals) -> Report {
+        self.serial += 1;
+        vitals.replicas = self.office.as_ref().map_or_else(Vec::new, |it| it.roster.lags(now, vitals.position.offset));
+        let (node, run, standing) = (self.profile.id, self.profile.run, self.reported.clone());
+        Report { cluster: self.cluster, node, run, serial: self.serial, standing, vitals }
+    }
+
+    /// What to send any sentinel, again and again, for as long as there is anything.
+    pub fn registration(&self, now: Duration) -> Option<Request> {
+        let is_on_record = self.topology.nodes.get(&self.profile.id).is_some_and(|node| node.profile == self.profile);
+        let request = || Request::Register { cluster: self.cluster, profile: self.profile.clone() };
+        (!is_on_record || now > self.pinged + FORGOTTEN_AFTER).then(request)
+    }
+
+    pub fn topology(&self) -> &Arc<Topology> {
+        &self.topology
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.cluster
+    }
+
+    /// The shard in which this run has a role.
+    pub fn shard(&self) -> Option<&Shard> {
+        self.topology.shard_of(self.profile.id).filter(|_| self.topology.is_current(self.profile.incarnation()))
+    }
+
+    fn learn(&mut self, update: Update) {
+        let is_ours = self.cluster.is_none() || self.cluster == update.changes.cluster;
+        if is_ours && Arc::make_mut(&mut self.topology).apply(update) {
+            self.cluster = self.topology.cluster;
+        }
+    }
+
+    fn assume_role(&mut self, orders: &mut Vec<Order>) {
+        let role = match self.shard() {
+            None => Role::None,
+            Some(shard) if shard.election.is_some() => Role::Fenced(shard.epoch),
+            Some(shard) if shard.primary == self.profile.id => Role::Primary(shard.epoch),
+            Some(shard) => {
+                Role::Replica { epoch: shard.epoch, primary: self.topology.primary_of(shard).profile.address.clone() }
+            }
+        };
+        if role == self.role {
+            return;
+        }
+        if let Some(office) = self.office.take() {
+            office.moves.abandon(orders);
+        }
+        let is_dissolved = self.shard.is_some_and(|shard| !self.topology.shards.contains_key(&shard));
+        let is_released = is_dissolved && !self.profile.cluster_enabled;
+        orders.push(match (role.clone(), std::mem::replace(&mut self.role, role)) {
+            (Role::None, Role::Primary(_)) if is_released => Order::Release(None),
+            (Role::None, Role::Replica { primary, .. }) if is_released => Order::Release(Some(primary)),
+            (Role::None, _) => Order::Fence(self.topology.epoch),
+            (Role::Fenced(epoch), _) => Order::Fence(epoch),
+            (Role::Replica { epoch, primary }, _) => Order::Follow { epoch, primary },
+            (Role::Primary(epoch), _) => Order::Lead(epoch),
+        });
+        self.shard = self.shard().map(|shard| shard.id);
+        let Standing { resigning, orphaned, .. } = std::mem::take(&mut self.standing);
+        self.standing = Standing { resigning, orphaned, ..Standing::default() };
+    }
+
+    fn take_office(&mut self, now: Duration, epoch: Epoch, promised_until: Option<Duration>) {
+        let Some(shard) = self.shard().filter(|shard| shard.epoch == epoch) else { return };
+        let elected = self.not_before.max(promised_until.unwrap_or_default());
+        self.not_before = match shard.succession {
+            Succession::Agreed => Duration::ZERO,
+            Succession::Elected => elected,
+            Succession::Appointed => elected.max(lease::outlived(now, self.lease_length)),
+        };
+        self.office = Some(Office { epoch, roster: Roster::new(now), moves: Moves::default(), draining: None });
+    }
+
+    /// A primary's round.
+    fn govern(&mut self, now: Duration, log: LogState, orders: &mut Vec<Order>) -> Duty {
+        let topology = &*self.topology;
+        let (Some(office), Some(shard)) = (&mut self.office, topology.shard_of(self.profile.id)) else {
+            return Duty::default();
+        };
+        let may_admit = now < self.quorum_until && shard.handover.is_none();
+        office.roster.review(now, topology, shard, log, may_admit);
+        if office.roster.enforce(now, shard, now >= self.not_before, orders) {
+            self.standing.serving = Some(office.epoch);
+        }
+        self.standing.proposal = office.roster.proposal().cloned();
+
+        let held = office.moves.review(now, topology, shard, orders);
+        self.standing.export = office.moves.export();
+
+        // A primary that has not served yet may still be waiting out its predecessor, which its successor would not.
+        let handover = shard.handover.as_ref().map(|handover| handover.id).filter(|_| now >= self.not_before);
+        if handover != office.draining {
+            orders.push(handover.map_or(Order::Resume, |handover| Order::Drain { handover }));
+            (office.draining, self.standing.drained) = (handover, None);
+        }
+
+        if shard.members.len() > 1 {
+            self.next_poll = now + PRIMARY_TICK;
+        }
+        if now < self.not_before {
+            self.next_poll = self.next_poll.min(self.not_before);
+        }
+        Duty { leads: shard.handover.is_none(), held }
+    }
+}
