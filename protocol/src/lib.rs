@@ -1,6 +1,7 @@
 //! What the node, the sentinel and `cluster-cli` share.
 
 pub mod control;
+pub mod glob;
 pub mod link;
 pub mod logging;
 pub mod psync;
@@ -8,3 +9,6 @@ pub mod resp;
 pub mod slot;
 pub mod startup;
 pub mod topology;
+
+/// The release of Redis that Picket gives as its own, since clients choose their features by it.
+pub const REDIS_VERSION: &str = "8.8.0";

@@ -1,1 +1,103 @@
-fn main() {}
+//! `picket-sentinel`: one of the Raft group that watches Picket's nodes and decides their roles.
+//!
+//! The decisions are in `picket-rules`, which does no I/O. This program gives them a log, a network and a clock, and
+//! speaks Redis's Sentinel protocol to clients. It all runs on one thread, beside one that writes to the disk.
+
+mod admin;
+mod driver;
+mod events;
+mod membership;
+mod nodes;
+mod peers;
+mod raft;
+mod redial;
+mod sentinel;
+mod server;
+mod settings;
+mod store;
+
+use std::{io, net::SocketAddr, process::ExitCode, sync::Arc};
+
+use clap::Parser;
+use picket_protocol::logging::Logging;
+use picket_protocol::startup::{self, FolderLock, StartError};
+use picket_rules::Policy;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::sentinel::Sentinel;
+use crate::settings::Settings;
+use crate::store::{OpenError, Store};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("--{0}")]
+    Setting(String),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Store(#[from] OpenError),
+    #[error(transparent)]
+    System(#[from] io::Error),
+    #[error("Raft has stopped: {0}; check the disk that holds --dir, then start the sentinel again")]
+    Raft(String),
+}
+
+fn main() -> ExitCode {
+    let settings = Settings::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Error::from).and_then(|runtime| {
+        let result = runtime.block_on(run(settings));
+        // A name lookup that hangs must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(
+        |error| {
+            eprintln!("picket-sentinel: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+async fn run(settings: Settings) -> Result<(), Error> {
+    settings.policy().try_for_each(|(name, value)| Policy::check(name, value)).map_err(Error::Setting)?;
+    let address = SocketAddr::new(settings.bind, settings.port);
+    let listener = startup::listen(address)?;
+    let _lock = FolderLock::acquire(&settings.dir)?;
+    Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
+    let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let store = Store::open(&settings.dir)?;
+    let sentinel = Sentinel::new(settings, store).await?;
+    tracing::info!(id = sentinel.id, "picket-sentinel {} listens on {address}", env!("CARGO_PKG_VERSION"));
+
+    let asked_to_stop = async {
+        tokio::select! {
+            _ = terminated.recv() => {}
+            _ = interrupted.recv() => {}
+            () = sentinel.stop.notified() => {}
+        }
+        tracing::info!("shutting down");
+        sentinel.pass_on_leadership().await;
+    };
+    let mut duties = JoinSet::new();
+    duties.spawn(server::accept(Arc::clone(&sentinel), listener));
+    duties.spawn(driver::drive(Arc::clone(&sentinel)));
+    duties.spawn(membership::maintain(Arc::clone(&sentinel)));
+    duties.spawn(admin::share_policy(Arc::clone(&sentinel)));
+    tokio::select! {
+        () = asked_to_stop => Ok(()),
+        cause = raft::stopped(&sentinel.raft) => Err(Error::Raft(cause)),
+        crash = first_crash(&mut duties) => Err(io::Error::from(crash).into()),
+    }
+}
+
+async fn first_crash(duties: &mut JoinSet<()>) -> JoinError {
+    loop {
+        if let Err(crash) = duties.join_next().await.expect("most duties never end") {
+            return crash;
+        }
+    }
+}

@@ -36,7 +36,8 @@ impl Policy {
         [DOWN_AFTER, BUSY_AFTER, ACCEPT_LOSS].contains(&name)
     }
 
-    pub(crate) fn check(name: &str, value: &str) -> Result<(), String> {
+    /// Why the value does not suit the setting, if it does not.
+    pub fn check(name: &str, value: &str) -> Result<(), String> {
         match name {
             DOWN_AFTER | BUSY_AFTER if parse_limit(value).is_none() => {
                 Err(format!("{name} takes a number of milliseconds, at least {SHORTEST_LIMIT_MS}"))

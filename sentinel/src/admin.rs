@@ -1,0 +1,128 @@
+//! The requests of operators and nodes. Any sentinel takes them, and the leader decides them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use openraft::errors::{ClientWriteError, RaftError};
+use picket_protocol::control::{Answer, Outcome, Refusal, Request};
+use picket_protocol::link::Channel;
+use picket_protocol::topology::SentinelId;
+use picket_rules::{Command, Handling};
+use tokio::{net::TcpStream, time::timeout};
+
+use crate::peers::{self, Call, PeerError, PeerLink};
+use crate::{Sentinel, membership, nodes};
+
+/// A commit takes milliseconds, or else never comes because the leader has been cut off.
+pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Between attempts at a request that was refused for now.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// A frozen leader must not keep an operator from looking.
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Serves one admin link.
+pub async fn serve(sentinel: &Arc<Sentinel>, socket: TcpStream) {
+    let mut channel = Channel::<Request, Outcome>::new(socket);
+    loop {
+        let outcome = match channel.receive().await {
+            Ok(request) => handle(sentinel, request).await,
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+                let reason = "this sentinel does not understand the request; upgrade it to the caller's release";
+                channel.send(Err(Refusal::Invalid(reason.into()))).await.ok();
+                return;
+            }
+            Err(_) => return,
+        };
+        if channel.send(outcome).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Has the leader decide a request. Questions are answered from here if it cannot be reached.
+pub async fn handle(sentinel: &Arc<Sentinel>, request: Request) -> Outcome {
+    let Some(leader) = sentinel.leader().filter(|&leader| leader != sentinel.id) else {
+        return handle_here(sentinel, request).await;
+    };
+    let limit = if is_question(&request) { QUESTION_TIMEOUT } else { CHANGE_TIMEOUT };
+    let deposed = async { sentinel.committed.clone().wait_for(|image| !image.was_led_by(leader)).await.is_ok() };
+    let outcome = tokio::select! {
+        biased;
+        outcome = timeout(limit, forward(sentinel, leader, request.clone())) => outcome.unwrap_or(Err(Refusal::Unknown)),
+        true = deposed => Err(Refusal::Unknown),
+    };
+    match outcome {
+        Err(Refusal::NoLeader | Refusal::Unknown) if is_question(&request) => handle_here(sentinel, request).await,
+        outcome => outcome,
+    }
+}
+
+/// Decides a request without passing it on.
+pub async fn handle_here(sentinel: &Arc<Sentinel>, request: Request) -> Outcome {
+    if !is_question(&request) && !sentinel.is_leader() {
+        return Err(membership::obstacle(sentinel).map_or(Refusal::NoLeader, Refusal::NotYet));
+    }
+    if request == Request::Status {
+        return Ok(Answer::Status(Box::new(sentinel.status())));
+    }
+    if let Some(change) = membership::Change::asked_by(&request) {
+        return change.make(sentinel).await;
+    }
+    match sentinel.consult(|watcher, now, state| watcher.request(now, state, request)) {
+        Handling::Answer(outcome) => outcome,
+        Handling::Commit(command) => commit(sentinel, command).await,
+        Handling::Enrol(address, message) => match nodes::call(sentinel, &address, message).await {
+            Ok(_) => Ok(done(sentinel)),
+            Err(error) => Err(Refusal::NotYet(format!("cannot reach a node at {address}: {error}"))),
+        },
+    }
+}
+
+/// Commits this sentinel's policy flags as shared settings, where those have no value yet.
+pub async fn share_policy(sentinel: Arc<Sentinel>) {
+    loop {
+        let topology = &sentinel.image().state.topology;
+        let unset = sentinel.settings.policy().filter(|(name, _)| topology.setting(None, name).is_none());
+        let settings: BTreeMap<_, _> = unset.map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).collect();
+        if settings.is_empty() {
+            return;
+        }
+        if sentinel.leader().is_some() && handle(&sentinel, Request::Configure { shard: None, settings }).await.is_ok()
+        {
+            return;
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// The answer that the topology as it stands has the change.
+pub fn done(sentinel: &Sentinel) -> Answer {
+    Answer::Done { version: sentinel.image().state.topology.version }
+}
+
+fn is_question(request: &Request) -> bool {
+    matches!(request, Request::Status | Request::Events { .. })
+}
+
+async fn forward(sentinel: &Sentinel, leader: SentinelId, request: Request) -> Outcome {
+    let address = sentinel.peers.locate(leader).ok_or(Refusal::NoLeader)?;
+    match PeerLink::new(Arc::clone(&sentinel.peers), leader, address).call(Call::Forward(request), CHANGE_TIMEOUT).await
+    {
+        Ok(peers::Answer::Outcome(outcome)) => outcome,
+        Err(PeerError::Dial(_) | PeerError::Stranger) => Err(Refusal::NoLeader),
+        _ => Err(Refusal::Unknown),
+    }
+}
+
+async fn commit(sentinel: &Sentinel, command: Command) -> Outcome {
+    match timeout(COMMIT_TIMEOUT, sentinel.raft.client_write(command)).await {
+        Ok(Ok(response)) => response.data.expect("every command has an outcome"),
+        // With a successor named, the entry may have been written before the lead was lost.
+        Ok(Err(RaftError::APIError(ClientWriteError::ForwardToLeader(to)))) if to.leader_id.is_none() => {
+            Err(Refusal::NoLeader)
+        }
+        _ => Err(Refusal::Unknown),
+    }
+}

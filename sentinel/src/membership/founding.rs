@@ -1,0 +1,117 @@
+//! The first start: how sentinels with empty data folders become one set, and never two.
+//!
+//! A set is founded only when every sentinel of `--peers` answers, none belongs to a set, and all of them list the same
+//! sentinels. A majority would not do: two that had lost their disks would found a rival to the set of the third.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use picket_protocol::topology::{Address, SentinelId};
+
+use crate::peers::{Card, Unattached};
+use crate::{Sentinel, raft};
+
+const RETRY_PERIOD: Duration = Duration::from_millis(20);
+
+/// Sentinels that start together are not complained about.
+const QUIET_PERIOD: Duration = Duration::from_secs(3);
+
+/// Why a sentinel cannot found a set.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum Obstacle {
+    #[error("waiting for the sentinel at {0}; the first start needs every sentinel of --peers, with the same secret")]
+    Absent(Address),
+    #[error("none of --peers leads to this sentinel; list its own address too")]
+    NotListed,
+    #[error("the sentinel at {0} has other --peers, or cannot reach them all; give every sentinel the same list")]
+    Disagrees(Address),
+    #[error(
+        "waiting to be admitted by the sentinel at {0} and its fellows; unless this one has the address of a lost \
+         member, run `cluster-cli sentinel add`"
+    )]
+    Established(Address),
+}
+
+/// Returns once this sentinel belongs to a set.
+pub(super) async fn attach(sentinel: &Sentinel) {
+    let (began, mut last_complaint) = (Instant::now(), None);
+    while !is_attached(sentinel) {
+        match founders(sentinel.id, &cards(sentinel)) {
+            Ok(founders) if founders.keys().next() == Some(&sentinel.id) => {
+                if let Err(error) = sentinel.raft.initialize(founders).await {
+                    tracing::debug!("cannot found the set of sentinels: {error}");
+                }
+            }
+            Err(obstacle) if began.elapsed() > QUIET_PERIOD && last_complaint.as_ref() != Some(&obstacle) => {
+                tracing::warn!("{obstacle}");
+                last_complaint = Some(obstacle);
+            }
+            _ => {}
+        }
+        tokio::time::sleep(RETRY_PERIOD).await;
+    }
+    sentinel.peers.attach();
+}
+
+/// What keeps this sentinel from belonging to a set, if anything does.
+pub fn obstacle(sentinel: &Sentinel) -> Option<String> {
+    let obstacle = (!is_attached(sentinel)).then(|| founders(sentinel.id, &cards(sentinel)).err());
+    obstacle.flatten().map(|obstacle| obstacle.to_string())
+}
+
+fn is_attached(sentinel: &Sentinel) -> bool {
+    raft::membership(&sentinel.raft).log_id().is_some()
+}
+
+fn cards(sentinel: &Sentinel) -> Vec<(Address, Option<Card>)> {
+    sentinel.peers.seeds().iter().map(|seed| (seed.clone(), sentinel.peers.card_at(seed))).collect()
+}
+
+/// The members of the set to be founded, given who answers at each of `--peers`. The lowest id does the founding.
+fn founders(me: SentinelId, cards: &[(Address, Option<Card>)]) -> Result<BTreeMap<SentinelId, Address>, Obstacle> {
+    let answering = || cards.iter().filter_map(|(address, card)| Some((address, card.as_ref()?)));
+    if let Some((address, _)) = answering().find(|(_, card)| card.unattached.is_none()) {
+        return Err(Obstacle::Established(address.clone()));
+    }
+    if let Some((address, _)) = cards.iter().find(|(_, card)| card.is_none()) {
+        return Err(Obstacle::Absent(address.clone()));
+    }
+    let founders: BTreeMap<_, _> = answering().map(|(address, card)| (card.id, address.clone())).collect();
+    if !founders.contains_key(&me) {
+        return Err(Obstacle::NotListed);
+    }
+    let agreed = Some(Unattached { peers: founders.keys().copied().collect(), complete: true });
+    match answering().find(|(_, card)| card.unattached != agreed) {
+        Some((address, _)) => Err(Obstacle::Disagrees(address.clone())),
+        None => Ok(founders),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(port: u16) -> Address {
+        Address::new("host", port)
+    }
+
+    fn fresh(id: SentinelId, peers: &[SentinelId]) -> Option<Card> {
+        let unattached = Unattached { peers: peers.iter().copied().collect(), complete: true };
+        Some(Card { id, address: None, unattached: Some(unattached) })
+    }
+
+    /// How sentinel 1 judges a list of itself, a like-minded 2 and `third`.
+    fn with_third(third: Option<Card>) -> Result<usize, Obstacle> {
+        let cards = [(at(1), fresh(1, &[1, 2, 3])), (at(2), fresh(2, &[1, 2, 3])), (at(3), third)];
+        founders(1, &cards).map(|founders| founders.len())
+    }
+
+    #[test]
+    fn a_set_is_founded_only_by_all_of_one_list() {
+        assert_eq!(with_third(fresh(3, &[1, 2, 3])), Ok(3));
+        assert_eq!(with_third(None), Err(Obstacle::Absent(at(3))));
+        assert_eq!(with_third(fresh(3, &[3, 4, 5])), Err(Obstacle::Disagrees(at(3))));
+        assert_eq!(with_third(Some(Card { id: 3, ..Card::default() })), Err(Obstacle::Established(at(3))));
+        assert_eq!(founders(1, &[(at(2), fresh(2, &[2]))]), Err(Obstacle::NotListed));
+    }
+}

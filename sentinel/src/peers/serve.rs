@@ -1,0 +1,46 @@
+//! Answers the calls of another sentinel.
+
+use std::{sync::Arc, time::Duration};
+
+use picket_protocol::link::Channel;
+use picket_rules::Event;
+use tokio::{net::TcpStream, time::timeout};
+
+use super::{Answer, Call};
+use crate::{Sentinel, admin, raft};
+
+/// Frees the link of a host that vanished. A caller that was only quiet dials again.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub async fn serve(sentinel: &Arc<Sentinel>, socket: TcpStream) {
+    let mut channel = Channel::<Call, Answer>::new(socket);
+    while let Ok(Ok(call)) = timeout(IDLE_TIMEOUT, channel.receive()).await {
+        let Some(answer) = answer(sentinel, call).await else { return };
+        if channel.send(answer).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// `None` once Raft has stopped.
+async fn answer(sentinel: &Arc<Sentinel>, call: Call) -> Option<Answer> {
+    let Sentinel { raft, peers, .. } = &**sentinel;
+    Some(match call {
+        Call::Greet => Answer::Card(peers.own_card()),
+        Call::Ping { card, opinion } => {
+            if raft::membership(raft).get_node(&card.id).is_some() {
+                peers.record_claim(card);
+                sentinel.observe(Event::Opinion(opinion));
+            }
+            Answer::Card(peers.own_card())
+        }
+        Call::Append(request) => Answer::Append(raft.append_entries(request).await.ok()?.map_err(Into::into)),
+        Call::PreVote(request) => Answer::Vote(raft.pre_vote(request).await.ok()?),
+        Call::Vote(request) => Answer::Vote(raft.vote(request).await.ok()?),
+        Call::Snapshot { vote, image } => {
+            Answer::Snapshot(raft.install_full_snapshot(vote, image.into_snapshot()).await.ok()?)
+        }
+        Call::TransferLeader(request) => Answer::TransferLeader(raft.handle_transfer_leader(request).await.ok()?),
+        Call::Forward(request) => Answer::Outcome(admin::handle_here(sentinel, request).await),
+    })
+}

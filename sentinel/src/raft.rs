@@ -1,0 +1,75 @@
+//! How the sentinels use openraft: its types, its timing, and who counts as the leader.
+
+use std::{sync::Arc, time::Duration};
+
+use openraft::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Config, Instant, SnapshotPolicy};
+use picket_protocol::control::Outcome;
+use picket_protocol::topology::{Address, SentinelId};
+use picket_rules::Command;
+
+use crate::store::{Image, Machine};
+
+openraft::declare_raft_types!(
+    /// An entry that is not a command has no outcome.
+    pub Types: D = Command, R = Option<Outcome>, NodeId = SentinelId, Node = Address
+);
+
+pub type Raft = openraft::Raft<Types, Machine>;
+pub type Entry = EntryOf<Types>;
+pub type LogId = LogIdOf<Types>;
+pub type Vote = VoteOf<Types>;
+pub type Membership = StoredMembershipOf<Types>;
+
+/// A leader out of touch with the majority for this long is no longer asked anything.
+const LEADER_SILENCE: Duration = Duration::from_secs(1);
+
+/// A follower campaigns 300 to 360 ms after it last heard from the leader.
+pub fn config() -> Arc<Config> {
+    let config = Config {
+        cluster_name: "picket".into(),
+        heartbeat_interval: 55,
+        election_timeout_min: 120,
+        election_timeout_max: 180,
+        enable_pre_vote: Some(true),
+        // Lets the others elect when they hear a leader that does not hear them.
+        quorum_loss_probe_interval: Some(600),
+        backoff: Some("10ms 20ms ...100ms".into()),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(500),
+        max_in_snapshot_log_to_keep: 100,
+        ..Config::default()
+    };
+    Arc::new(config.validate().expect("these constants are consistent"))
+}
+
+/// The leader, provided that it is in touch and that `image` holds all that its predecessors committed.
+///
+/// openraft itself goes on naming a leader that is dead or cut off until there is another.
+pub fn working_leader(raft: &Raft, image: &Image) -> Option<SentinelId> {
+    let metrics = raft.metrics();
+    let metrics = metrics.borrow_watched();
+    let leader = metrics.current_leader?;
+    let contact = if leader == metrics.id { &metrics.last_quorum_acked } else { &metrics.last_leader_contact };
+    let is_alone = leader == metrics.id && metrics.membership_config.voter_ids().eq([leader]);
+    let in_touch = is_alone || contact.as_ref().is_some_and(|at| at.elapsed() < LEADER_SILENCE);
+    (in_touch && image.applied?.leader_id == metrics.vote.leader_id).then_some(leader)
+}
+
+/// The newest membership in the log, which Raft acts on whether or not it is committed.
+pub fn membership(raft: &Raft) -> Arc<Membership> {
+    Arc::clone(&raft.metrics().borrow_watched().membership_config)
+}
+
+/// Returns, with the cause, if Raft ever stops. It does when the disk fails.
+pub async fn stopped(raft: &Raft) -> String {
+    let mut metrics = raft.metrics();
+    loop {
+        let is_gone = metrics.changed().await.is_err();
+        match &metrics.borrow_watched().running_state {
+            Err(fatal) => return fatal.to_string(),
+            Ok(()) if is_gone => return "its task ended".into(),
+            Ok(()) => {}
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What the tasks of a sentinel share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use picket_protocol::control::{SentinelStatus, Status};
+use picket_protocol::link::Guard;
+use picket_protocol::topology::{self, ClusterId, SentinelId};
+use picket_rules::{Event, Now, State, Watcher};
+use tokio::sync::{Notify, Semaphore, broadcast, watch};
+use tokio::time::timeout;
+
+use crate::Error;
+use crate::admin::COMMIT_TIMEOUT;
+use crate::events::Notice;
+use crate::peers::{Network, Peers};
+use crate::raft::{self, Raft};
+use crate::settings::Settings;
+use crate::store::{Image, Store};
+
+/// A subscriber that falls this many notices behind is disconnected.
+const NOTICE_BACKLOG: usize = 8192;
+
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Sentinel {
+    pub id: SentinelId,
+    pub settings: Settings,
+    pub guard: Guard,
+    pub raft: Raft,
+    pub peers: Arc<Peers>,
+    /// One for each client that `maxclients` allows.
+    pub seats: Arc<Semaphore>,
+    pub notices: broadcast::Sender<Arc<Notice>>,
+    /// Signalled when the watcher has something new to think about.
+    pub news: Notify,
+    /// Signalled by `SHUTDOWN`.
+    pub stop: Notify,
+    /// Held across the steps of a change of membership.
+    pub reforming: tokio::sync::Mutex<()>,
+    pub committed: watch::Receiver<Arc<Image>>,
+    pub started: Instant,
+    watcher: Mutex<Watcher>,
+}
+
+impl Sentinel {
+    pub async fn new(settings: Settings, store: Store) -> Result<Arc<Self>, Error> {
+        let Store { id, log, machine } = store;
+        let guard = settings.guard();
+        let peers = Arc::new(Peers::new(id, settings.peers.iter().cloned().collect(), guard.secret.clone()));
+        let committed = machine.subscribe();
+        let raft = Raft::new(id, raft::config(), Network(Arc::clone(&peers)), log, machine).await;
+        let raft = raft.map_err(|error| Error::Raft(error.to_string()))?;
+        let attached = raft.with_raft_state(|state| state.membership_state.effective().log_id().is_some()).await;
+        if attached.map_err(|error| Error::Raft(error.to_string()))? {
+            peers.attach();
+        }
+        let started = Instant::now();
+        Ok(Arc::new(Self {
+            id,
+            seats: Arc::new(Semaphore::new(settings.maxclients as usize)),
+            settings,
+            guard,
+            raft,
+            peers,
+            notices: broadcast::Sender::new(NOTICE_BACKLOG),
+            news: Notify::new(),
+            stop: Notify::new(),
+            reforming: tokio::sync::Mutex::default(),
+            committed,
+            started,
+            watcher: Mutex::new(Watcher::new(id, ClusterId::random(), now_since(started))),
+        }))
+    }
+
+    /// The latest committed state that this sentinel has applied.
+    pub fn image(&self) -> Arc<Image> {
+        Arc::clone(&self.committed.borrow())
+    }
+
+    pub fn leader(&self) -> Option<SentinelId> {
+        raft::working_leader(&self.raft, &self.image())
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.leader() == Some(self.id)
+    }
+
+    /// The committed members of the Raft group.
+    pub fn members(&self) -> Vec<topology::Sentinel> {
+        let membership = &self.image().membership;
+        let member = |(&id, address): (_, &topology::Address)| {
+            let voter = membership.voter_ids().any(|voter| voter == id);
+            topology::Sentinel { id, address: address.clone(), voter }
+        };
+        membership.nodes().map(member).collect()
+    }
+
+    /// Waits, within reason, until the topology lists the members as they now are.
+    pub async fn wait_until_members_are_published(&self) {
+        let (members, mut committed) = (self.members(), self.committed.clone());
+        timeout(COMMIT_TIMEOUT, committed.wait_for(|image| image.state.topology.sentinels == members)).await.ok();
+    }
+
+    /// Asks another voter to take over the lead, if this sentinel has it. Returns whether one was asked.
+    pub async fn pass_on_leadership(&self) -> bool {
+        let is_fit =
+            |member: &topology::Sentinel| member.voter && member.id != self.id && !self.peers.is_down(member.id);
+        let Some(heir) = self.members().into_iter().find(is_fit).filter(|_| self.is_leader()) else { return false };
+        let mut committed = self.committed.clone();
+        let asked = self.raft.trigger().transfer_leader(heir.id).await.is_ok();
+        timeout(TRANSFER_TIMEOUT, committed.wait_for(|image| !image.was_led_by(self.id))).await.ok();
+        asked
+    }
+
+    /// Lends the watcher, with the time and the state that its methods take.
+    pub fn consult<T>(&self, question: impl FnOnce(&mut Watcher, Now, &State) -> T) -> T {
+        question(&mut self.watcher.lock(), now_since(self.started), &self.image().state)
+    }
+
+    pub fn observe(&self, event: Event) {
+        self.consult(|watcher, now, state| watcher.handle(now, state, event));
+        self.news.notify_one();
+    }
+
+    pub fn status(&self) -> Status {
+        let health = |member: topology::Sentinel| {
+            let silent_ms = self.peers.silence(member.id).as_millis() as u64;
+            (member.id, SentinelStatus { down: self.peers.is_down(member.id), silent_ms })
+        };
+        let sentinels = self.members().into_iter().map(health).collect();
+        Status { sentinels, ..self.consult(|watcher, _, state| watcher.status(state)) }
+    }
+}
+
+fn now_since(started: Instant) -> Now {
+    let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Now { uptime: started.elapsed(), unix_ms: unix_time.as_millis() as u64 }
+}

@@ -1,0 +1,125 @@
+//! Raft's state machine: applies committed commands in memory, and publishes the result to the rest of the sentinel.
+
+use std::{io, sync::Arc};
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::alias::{SnapshotMetaOf, SnapshotOf};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use picket_protocol::control::Outcome;
+use picket_protocol::topology::SentinelId;
+use picket_rules::State;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::disk::{Change, Disk};
+use crate::raft::{Entry, LogId, Membership, Types};
+
+pub type Snapshot = SnapshotOf<Types, Arc<Image>>;
+
+/// The committed state at one point of the log. A snapshot is one of these.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Image {
+    pub applied: Option<LogId>,
+    pub membership: Membership,
+    pub state: State,
+}
+
+impl Image {
+    pub fn into_snapshot(self: Arc<Self>) -> Snapshot {
+        let meta = SnapshotMetaOf::<Types> { last_log_id: self.applied, last_membership: self.membership.clone() };
+        Snapshot { meta, snapshot: self }
+    }
+
+    /// Whether `leader` wrote the last entry applied.
+    pub fn was_led_by(&self, leader: SentinelId) -> bool {
+        self.applied.is_some_and(|last| last.leader_id.node_id == leader)
+    }
+
+    fn apply(&mut self, entry: Entry) -> Option<Outcome> {
+        self.applied = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Normal(command) => return Some(self.state.apply(command)),
+            EntryPayload::Membership(members) => self.membership = Membership::new(self.applied, members),
+            EntryPayload::Blank => {}
+        }
+        None
+    }
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    current: watch::Sender<Arc<Image>>,
+    saved: Arc<Mutex<Option<Arc<Image>>>>,
+    disk: Arc<Disk>,
+}
+
+impl Machine {
+    pub(super) fn new(saved: Option<Arc<Image>>, disk: Arc<Disk>) -> Self {
+        let current = watch::Sender::new(saved.clone().unwrap_or_default());
+        Self { current, saved: Arc::new(Mutex::new(saved)), disk }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Image>> {
+        self.current.subscribe()
+    }
+
+    async fn save(&self, image: Arc<Image>) -> io::Result<()> {
+        // One being built can be overtaken by a newer one from the leader.
+        let durable = {
+            let mut saved = self.saved.lock();
+            let newest = saved.take().filter(|saved| saved.applied > image.applied).unwrap_or(image);
+            self.disk.write(Change::Image(Arc::clone(saved.insert(newest))))
+        };
+        durable.await
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Machine {
+    type SnapshotData = Arc<Image>;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let image = Arc::clone(&self.current.borrow());
+        self.save(Arc::clone(&image)).await?;
+        Ok(image.into_snapshot())
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Arc<Image>;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
+        let image = self.current.borrow();
+        Ok((image.applied, image.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let mut outcome = None;
+            self.current.send_modify(|image| outcome = Arc::make_mut(image).apply(entry));
+            if let Some(responder) = responder {
+                responder.send(outcome);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, image: Arc<Image>) -> io::Result<()> {
+        self.save(Arc::clone(&image)).await?;
+        self.current.send_replace(image);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.saved.lock().clone().map(Image::into_snapshot))
+    }
+}
