@@ -4,6 +4,7 @@ pub mod control;
 pub mod glob;
 pub mod link;
 pub mod logging;
+pub mod metrics;
 pub mod psync;
 pub mod resp;
 pub mod slot;

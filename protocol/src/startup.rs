@@ -3,14 +3,20 @@
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, time::Duration};
 
-use tokio::net::{TcpListener, TcpSocket};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 const LOCK_FILE: &str = "picket.lock";
 
 /// Room for thousands of clients that reconnect at once. The kernel caps it at `somaxconn`.
 const BACKLOG: u32 = 8192;
+
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Kept from clients, for links and data files.
+const RESERVED_FILES: u64 = 1024;
 
 /// Why a server cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +45,30 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
         io::ErrorKind::AddrInUse => StartError::PortTaken(address),
         _ => StartError::Listen { address, cause },
     })
+}
+
+/// Waits for a connection. Accepting fails when file descriptors run out, which only waiting can cure.
+pub async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(connection) => return connection,
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
+/// Raises the limit on open files as far as is allowed, and returns how many of the `wanted` clients fit under it.
+pub fn make_room_for_clients(wanted: u64) -> u64 {
+    let limit = getrlimit(Resource::Nofile);
+    let needed = wanted + RESERVED_FILES;
+    let raised = Rlimit { current: limit.maximum.or(Some(needed)).max(limit.current), ..limit };
+    let granted = if limit.current.is_some() && setrlimit(Resource::Nofile, raised).is_ok() { raised } else { limit };
+    let room = granted.current.map_or(wanted, |files| wanted.min(files - RESERVED_FILES.min(files / 2)));
+    if room < wanted {
+        tracing::warn!("maxclients is lowered to {room}; raise the limit on open files (ulimit -n) to {needed}");
+    }
+    room
 }
 
 /// Sole use of a data folder, until this is dropped or the process ends in any way.

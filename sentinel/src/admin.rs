@@ -62,7 +62,7 @@ pub async fn handle(sentinel: &Arc<Sentinel>, request: Request) -> Outcome {
 /// Decides a request without passing it on.
 pub async fn handle_here(sentinel: &Arc<Sentinel>, request: Request) -> Outcome {
     if !is_question(&request) && !sentinel.is_leader() {
-        return Err(membership::obstacle(sentinel).map_or(Refusal::NoLeader, Refusal::NotYet));
+        return Err(membership::why_leaderless(sentinel));
     }
     if request == Request::Status {
         return Ok(Answer::Status(Box::new(sentinel.status())));

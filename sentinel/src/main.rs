@@ -7,6 +7,7 @@ mod admin;
 mod driver;
 mod events;
 mod membership;
+mod metrics;
 mod nodes;
 mod peers;
 mod raft;
@@ -61,14 +62,17 @@ fn main() -> ExitCode {
     )
 }
 
-async fn run(settings: Settings) -> Result<(), Error> {
+async fn run(mut settings: Settings) -> Result<(), Error> {
     settings.policy().try_for_each(|(name, value)| Policy::check(name, value)).map_err(Error::Setting)?;
     let address = SocketAddr::new(settings.bind, settings.port);
     let listener = startup::listen(address)?;
+    let metrics_address = settings.metrics_port.map(|port| SocketAddr::new(settings.bind, port));
+    let metrics_listener = metrics_address.map(startup::listen).transpose()?;
     let _lock = FolderLock::acquire(&settings.dir)?;
     Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
+    settings.maxclients = startup::make_room_for_clients(settings.maxclients.into()) as u32;
     let store = Store::open(&settings.dir)?;
     let sentinel = Sentinel::new(settings, store).await?;
     tracing::info!(id = sentinel.id, "picket-sentinel {} listens on {address}", env!("CARGO_PKG_VERSION"));
@@ -87,6 +91,9 @@ async fn run(settings: Settings) -> Result<(), Error> {
     duties.spawn(driver::drive(Arc::clone(&sentinel)));
     duties.spawn(membership::maintain(Arc::clone(&sentinel)));
     duties.spawn(admin::share_policy(Arc::clone(&sentinel)));
+    if let Some(listener) = metrics_listener {
+        duties.spawn(picket_protocol::metrics::serve(listener, Arc::clone(&sentinel)));
+    }
     tokio::select! {
         () = asked_to_stop => Ok(()),
         cause = raft::stopped(&sentinel.raft) => Err(Error::Raft(cause)),

@@ -10,7 +10,7 @@ use openraft::ChangeMembers;
 use picket_protocol::control::Refusal;
 
 pub use self::change::Change;
-pub use self::founding::obstacle;
+pub use self::founding::why_leaderless;
 use crate::{Sentinel, raft};
 
 const UPKEEP_PERIOD: Duration = Duration::from_millis(200);

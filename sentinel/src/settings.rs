@@ -64,6 +64,10 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     pub maxclients: u32,
 
+    /// Serve /metrics, /health and /ready over HTTP on this port
+    #[arg(long, value_name = "N")]
+    pub metrics_port: Option<u16>,
+
     /// debug, verbose, notice, warning or nothing
     #[arg(long, value_name = "LEVEL", default_value = "notice")]
     pub loglevel: Level,

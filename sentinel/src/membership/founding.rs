@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use picket_protocol::control::Refusal;
 use picket_protocol::topology::{Address, SentinelId};
 
 use crate::peers::{Card, Unattached};
@@ -53,10 +54,12 @@ pub(super) async fn attach(sentinel: &Sentinel) {
     sentinel.peers.attach();
 }
 
-/// What keeps this sentinel from belonging to a set, if anything does.
-pub fn obstacle(sentinel: &Sentinel) -> Option<String> {
-    let obstacle = (!is_attached(sentinel)).then(|| founders(sentinel.id, &cards(sentinel)).err());
-    obstacle.flatten().map(|obstacle| obstacle.to_string())
+/// The refusal of a sentinel that has no leader, with what keeps it out of a set, if anything does.
+pub fn why_leaderless(sentinel: &Sentinel) -> Refusal {
+    match founders(sentinel.id, &cards(sentinel)) {
+        Err(obstacle) if !is_attached(sentinel) => Refusal::NotYet(obstacle.to_string()),
+        _ => Refusal::NoLeader,
+    }
 }
 
 fn is_attached(sentinel: &Sentinel) -> bool {

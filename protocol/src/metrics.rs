@@ -1,0 +1,131 @@
+//! The HTTP port of a server: `/metrics` for Prometheus, `/health` and `/ready` for supervisors.
+
+use std::fmt::{Display, Write};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::link::Guard;
+use crate::startup::next_connection;
+
+const LARGEST_REQUEST: usize = 8192;
+const MOST_HEADERS: usize = 64;
+const MOST_REQUESTS_AT_ONCE: usize = 32;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A server that can be monitored.
+pub trait Monitored: Send + Sync + 'static {
+    fn guard(&self) -> Guard;
+
+    /// Whether it can do its job now, or else why not.
+    fn readiness(&self) -> Result<(), String>;
+
+    fn measure(self: &Arc<Self>) -> impl Future<Output = Page> + Send;
+}
+
+/// Metrics in Prometheus's text format. Every name gets the prefix `picket_`.
+#[derive(Default)]
+pub struct Page {
+    text: String,
+    family: String,
+}
+
+impl Page {
+    /// Begins a family of values that go up and down.
+    pub fn gauge(&mut self, name: &str, help: &str) -> &mut Self {
+        self.begin(format!("picket_{name}"), "gauge", help)
+    }
+
+    /// Begins a family of values that only rise. Its name gets the suffix `_total`.
+    pub fn counter(&mut self, name: &str, help: &str) -> &mut Self {
+        self.begin(format!("picket_{name}_total"), "counter", help)
+    }
+
+    /// Adds the only value of the family last begun.
+    pub fn value(&mut self, value: impl Display) {
+        self.labelled(&[], value);
+    }
+
+    /// Adds one value to the family last begun.
+    pub fn labelled(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let labels: Vec<_> = labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))).collect();
+        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        writeln!(self.text, "{}{labels} {value}", self.family).expect("a string takes any text");
+    }
+
+    fn begin(&mut self, family: String, kind: &str, help: &str) -> &mut Self {
+        writeln!(self.text, "# HELP {family} {help}\n# TYPE {family} {kind}").expect("a string takes any text");
+        self.family = family;
+        self
+    }
+}
+
+/// Answers one request a connection, for as long as it is polled.
+pub async fn serve(listener: TcpListener, server: Arc<impl Monitored>) {
+    let turns = Arc::new(Semaphore::new(MOST_REQUESTS_AT_ONCE));
+    while let Ok(turn) = Arc::clone(&turns).acquire_owned().await {
+        let ((socket, peer), server) = (next_connection(&listener).await, Arc::clone(&server));
+        tokio::spawn(async move {
+            timeout(REQUEST_TIMEOUT, answer(socket, peer.ip(), &server)).await.ok();
+            drop(turn);
+        });
+    }
+}
+
+async fn answer(mut socket: TcpStream, peer: IpAddr, server: &Arc<impl Monitored>) -> io::Result<()> {
+    let (status, body) = match read_path(&mut socket).await?.as_deref() {
+        _ if server.guard().denies_client(peer) => {
+            ("403 Forbidden", "protected mode: set a password, or start with --protected-mode no\n".to_owned())
+        }
+        Some("/metrics") => ("200 OK", server.measure().await.text),
+        Some("/health") => ("200 OK", "alive\n".to_owned()),
+        Some("/ready") => match server.readiness() {
+            Ok(()) => ("200 OK", "ready\n".to_owned()),
+            Err(reason) => ("503 Service Unavailable", reason + "\n"),
+        },
+        Some(_) => ("404 Not Found", "there are /metrics, /health and /ready\n".to_owned()),
+        None => ("400 Bad Request", "this port answers only HTTP GET\n".to_owned()),
+    };
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
+         Connection: close\r\n\r\n",
+        body.len()
+    );
+    socket.write_all((head + &body).as_bytes()).await
+}
+
+/// `None` for anything but a well-formed GET of modest size.
+async fn read_path(socket: &mut TcpStream) -> io::Result<Option<String>> {
+    let mut input = Vec::new();
+    while input.len() < LARGEST_REQUEST && socket.read_buf(&mut input).await? > 0 {
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        match request.parse(&input) {
+            Ok(httparse::Status::Partial) => {}
+            Ok(_) if request.method == Some("GET") => {
+                return Ok(request.path.and_then(|target| target.split('?').next()).map(str::to_owned));
+            }
+            _ => break,
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_are_escaped() {
+        let mut page = Page::default();
+        page.counter("calls", "Calls.").labelled(&[("name", "a\"b\\\n"), ("db", "0")], 7);
+        let lines: Vec<_> = page.text.lines().collect();
+        assert_eq!(
+            lines[1..],
+            ["# TYPE picket_calls_total counter", r#"picket_calls_total{name="a\"b\\\n",db="0"} 7"#]
+        );
+    }
+}
