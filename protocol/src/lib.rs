@@ -12,4 +12,4 @@ pub mod startup;
 pub mod topology;
 
 /// The release of Redis that Picket gives as its own, since clients choose their features by it.
-pub const REDIS_VERSION: &str = "8.8.0";
+pub const REDIS_VERSION: &str = "7.4.0";

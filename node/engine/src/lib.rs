@@ -1,1 +1,30 @@
-//! The keyspace, the data types and the commands.
+//! The keyspace, the data types and the commands. There are no sockets, files, threads or clocks here.
+//!
+//! A request's way through: [`Engine::execute`] (in `dispatch`) finds its [`command::Command`], `admission` decides
+//! whether it may run, and its handler in `commands` works on the [`keyspace::Db`]. What it changed is then in the
+//! journal, for the node to log.
+
+mod admission;
+mod blocking;
+pub mod clients;
+pub mod command;
+mod commands;
+mod dispatch;
+mod engine;
+mod key_index;
+pub mod keyspace;
+mod memory;
+mod replay;
+pub mod routes;
+pub mod settings;
+pub mod stats;
+pub mod structures;
+#[cfg(test)]
+mod testing;
+mod transaction;
+pub mod types;
+
+pub use admission::{Conditions, Hold, Pause};
+pub use dispatch::{Deferred, Next, Progress};
+pub use engine::{Batch, BatchEnd, Engine, Host, Role};
+pub use replay::ReplayError;

@@ -1,0 +1,153 @@
+//! Clients that wait for keys. They are served first come, first served, and answered exactly once.
+//!
+//! A waiter's command simply runs again when one of its keys has changed, before any other client's next command.
+
+use std::collections::VecDeque;
+
+use picket_protocol::resp::{Args, OwnedArgs, Reply};
+
+use crate::admission::Refusal;
+use crate::clients::{ClientKey, Origin};
+use crate::command::{Error, Flags, Resolved};
+use crate::engine::{Engine, Role};
+use crate::key_index::KeyIndex;
+use crate::keyspace::{Entry, Wait};
+
+pub(crate) struct Blocked {
+    pub wait: Wait,
+    resolved: Resolved,
+    request: OwnedArgs,
+    timeout_reply: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(crate) struct Blocking {
+    pub waiters: KeyIndex,
+    /// Keys with waiters that have changed, each with its database.
+    ready: VecDeque<(usize, Vec<u8>)>,
+}
+
+impl Blocking {
+    #[inline]
+    pub fn has_ready_keys(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    #[inline]
+    pub fn note_change(&mut self, db: usize, key: &[u8]) {
+        let is_noted = || self.ready.back().is_some_and(|last| last.0 == db && last.1 == key);
+        if self.waiters.clients(db, key).next().is_some() && !is_noted() {
+            self.ready.push_back((db, key.to_vec()));
+        }
+    }
+
+    pub fn note_change_to_all(&mut self) {
+        let mut keys: Vec<_> = self.waiters.iter().map(|(db, key, _)| (db, key)).collect();
+        keys.dedup();
+        self.ready.extend(keys.into_iter().map(|(db, key)| (db, key.to_vec())));
+    }
+}
+
+impl Engine {
+    pub fn blocking_key_count(&self) -> usize {
+        self.blocking.waiters.key_count()
+    }
+
+    /// For a command that has asked to wait.
+    pub(crate) fn start_waiting(&mut self, key: ClientKey, resolved: Resolved, request: Args, timeout_reply: Vec<u8>) {
+        let client = &mut self.clients[key];
+        let Some(mut wait) = self.db.wait.take().filter(|_| client.origin == Origin::User) else { return };
+        wait.keys.sort_unstable();
+        wait.keys.dedup();
+        wait.keys.iter().for_each(|waited| self.blocking.waiters.add(client.db, waited, key));
+        let request = wait.retry_as.take().unwrap_or_else(|| OwnedArgs::new(request));
+        client.blocked = Some(Box::new(Blocked { wait, resolved, request, timeout_reply }));
+        self.note_observers();
+    }
+
+    pub(crate) fn stop_waiting(&mut self, key: ClientKey) -> Option<Box<Blocked>> {
+        let client = &mut self.clients[key];
+        let blocked = client.blocked.take()?;
+        blocked.wait.keys.iter().for_each(|waited| self.blocking.waiters.remove(client.db, waited, key));
+        self.note_observers();
+        Some(blocked)
+    }
+
+    /// Answers a waiting client with `error`, or as if it had timed out. Says whether it was waiting.
+    pub(crate) fn unblock(&mut self, client: ClientKey, error: Option<&Error>) -> bool {
+        let Some(blocked) = self.stop_waiting(client) else { return false };
+        self.clients[client].send(|mail| match error {
+            Some(error) => self.stats.reply_error(mail, &error.text(blocked.resolved.command.name)),
+            None => mail.raw(&blocked.timeout_reply),
+        });
+        true
+    }
+
+    pub(crate) fn serve_waiters(&mut self) {
+        let expiry = self.db.changes.expiry;
+        self.act_for(Origin::User);
+        while let Some((db, key)) = self.blocking.ready.pop_front() {
+            let mut passed = 0;
+            loop {
+                let Some(client) = self.blocking.waiters.clients(db, &key).nth(passed) else { break };
+                let kind = self.db.in_database(db, |db| db.existing(&key).map(Entry::kind));
+                let wait = &self.clients[client].blocked.as_ref().expect("a waiter is blocked").wait;
+                let is_due = kind == Some(wait.kind) || wait.wake_on_loss;
+                passed += usize::from(!(is_due && self.retry(client)));
+                // Nothing is left, and those behind wait for the same.
+                if !is_due
+                    && kind.is_none()
+                    && self.blocking.waiters.clients(db, &key).all(|client| !self.wakes_on_loss(client))
+                {
+                    break;
+                }
+            }
+        }
+        self.db.changes.expiry = expiry;
+    }
+
+    fn wakes_on_loss(&self, client: ClientKey) -> bool {
+        self.clients[client].blocked.as_ref().is_some_and(|blocked| blocked.wait.wake_on_loss)
+    }
+
+    /// Says whether the client was answered. If not, it keeps its place.
+    fn retry(&mut self, client: ClientKey) -> bool {
+        let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
+        let mut reply = Reply::new(self.clients[client].protocol());
+        let writes = blocked.resolved.command.flags.contains(Flags::WRITE);
+        let may_run = !self.clients[client].is_closing && (!writes || self.may_write_unasked());
+        if may_run {
+            self.invoke(client, blocked.resolved, blocked.request.args(), &mut reply);
+            // It was counted when it first ran.
+            self.stats.commands[blocked.resolved.id.index()].calls -= 1;
+        }
+        self.clients[client].blocked = Some(blocked);
+        let is_answered = may_run && self.db.wait.take().is_none();
+        if is_answered {
+            self.stop_waiting(client);
+            self.clients[client].send(|mail| mail.raw(&reply.bytes));
+        }
+        is_answered
+    }
+
+    /// After a change of role or routes: answers each waiter that can no longer be served here.
+    pub(crate) fn reconsider_waiters(&mut self) {
+        let waiters: Vec<_> =
+            self.clients.iter().filter(|(_, client)| client.is_blocked()).map(|(key, _)| key).collect();
+        for client in waiters {
+            let blocked = self.clients[client].blocked.as_ref().expect("a waiter is blocked");
+            let command = blocked.resolved.command;
+            if let Err(Refusal::Error(error)) =
+                self.route(client, command.flags, command.keys.of(blocked.request.args()))
+            {
+                self.unblock(client, Some(&error));
+            } else if self.routes.is_none() && self.role == Role::Replica && command.flags.contains(Flags::WRITE) {
+                const DEMOTED: &str =
+                    "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
+                self.unblock(client, Some(&Error::new(DEMOTED)));
+                self.clients[client].close();
+            }
+        }
+        self.blocking.note_change_to_all();
+    }
+}

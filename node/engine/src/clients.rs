@@ -1,0 +1,151 @@
+//! The connected clients, and the mail that waits for each.
+
+use std::ops::{Index, IndexMut};
+use std::task::Waker;
+
+use picket_protocol::resp::{Protocol, Reply};
+use slab::Slab;
+
+use crate::blocking::Blocked;
+use crate::command::CommandId;
+use crate::keyspace::Millis;
+use crate::transaction::{Transaction, Watched};
+
+/// A client's place among those connected now. It is used again once the client has left; its `id` is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClientKey(usize);
+
+/// Whose commands a client carries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    User,
+    /// A log, or a primary. They have been admitted once already, and nothing expires under them.
+    Upstream,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ReplyMode {
+    #[default]
+    On,
+    Off,
+    /// No reply to this many commands.
+    Skip(u8),
+}
+
+/// What the node knows of a connection.
+#[derive(Clone, Debug, Default)]
+pub struct Peer {
+    pub address: String,
+    pub local_address: String,
+    pub fd: i32,
+}
+
+#[derive(Default)]
+pub struct Client {
+    pub id: u64,
+    pub origin: Origin,
+    pub peer: Peer,
+    pub name: String,
+    pub library_name: String,
+    pub library_version: String,
+    pub db: usize,
+    pub is_authenticated: bool,
+    /// It sent READONLY, and so may read from a cluster's replica.
+    pub reads_replicas: bool,
+    pub no_touch: bool,
+    pub no_evict: bool,
+    pub reply_mode: ReplyMode,
+    pub connected_at: Millis,
+    pub active_at: Millis,
+    pub last_command: Option<CommandId>,
+    /// Bytes of input and of output that its connection held after the last batch.
+    pub buffered: [usize; 2],
+    /// The connection sends what it has, and closes.
+    pub is_closing: bool,
+    pub(crate) transaction: Option<Transaction>,
+    pub(crate) watched: Watched,
+    pub(crate) blocked: Option<Box<Blocked>>,
+    /// What others sent it since its connection last came by. Its protocol is the client's.
+    pub(crate) mailbox: Reply,
+    waker: Option<Waker>,
+}
+
+impl Client {
+    #[inline]
+    pub fn protocol(&self) -> Protocol {
+        self.mailbox.protocol
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.is_some()
+    }
+
+    /// Adds to the client's output, and has its connection come for that.
+    pub(crate) fn send(&mut self, write: impl FnOnce(&mut Reply)) {
+        if self.mailbox.bytes.is_empty() {
+            self.wake();
+        }
+        write(&mut self.mailbox);
+    }
+
+    pub fn close(&mut self) {
+        self.is_closing = true;
+        self.wake();
+    }
+
+    pub(crate) fn wake(&self) {
+        self.waker.iter().for_each(Waker::wake_by_ref);
+    }
+}
+
+#[derive(Default)]
+pub struct Clients {
+    slab: Slab<Client>,
+    last_id: u64,
+}
+
+impl Clients {
+    pub(crate) fn add(&mut self, origin: Origin, peer: Peer, waker: Option<Waker>, now: Millis) -> ClientKey {
+        self.last_id += 1;
+        let client =
+            Client { id: self.last_id, origin, peer, waker, connected_at: now, active_at: now, ..Client::default() };
+        ClientKey(self.slab.insert(client))
+    }
+
+    pub(crate) fn remove(&mut self, key: ClientKey) {
+        self.slab.remove(key.0);
+    }
+
+    /// Those that are connections of users.
+    pub fn iter(&self) -> impl Iterator<Item = (ClientKey, &Client)> {
+        self.slab
+            .iter()
+            .map(|(key, client)| (ClientKey(key), client))
+            .filter(|(_, client)| client.origin == Origin::User)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Client> {
+        self.slab.iter_mut().map(|(_, client)| client).filter(|client| client.origin == Origin::User)
+    }
+
+    pub fn with_id(&self, id: u64) -> Option<ClientKey> {
+        self.iter().find(|(_, client)| client.id == id).map(|(key, _)| key)
+    }
+}
+
+impl Index<ClientKey> for Clients {
+    type Output = Client;
+
+    #[inline]
+    fn index(&self, key: ClientKey) -> &Client {
+        &self.slab[key.0]
+    }
+}
+
+impl IndexMut<ClientKey> for Clients {
+    #[inline]
+    fn index_mut(&mut self, key: ClientKey) -> &mut Client {
+        &mut self.slab[key.0]
+    }
+}

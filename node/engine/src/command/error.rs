@@ -1,0 +1,50 @@
+//! A client's mistake, as the reply that it gets.
+
+use std::borrow::Cow;
+
+/// When a handler fails, whatever it has written of its reply is taken back.
+pub type Outcome<T = ()> = Result<T, Error>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// With its code, such as `ERR`, in front.
+    Text(Cow<'static, str>),
+    /// To be followed by `'name' command`.
+    NamingCommand(&'static str),
+}
+
+impl Error {
+    pub const SYNTAX: Self = Self::new("ERR syntax error");
+    pub const WRONG_TYPE: Self = Self::new("WRONGTYPE Operation against a key holding the wrong kind of value");
+    pub const NOT_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
+    pub const NOT_FLOAT: Self = Self::new("ERR value is not a valid float");
+    pub const NO_SUCH_KEY: Self = Self::new("ERR no such key");
+    pub const OVERFLOW: Self = Self::new("ERR increment or decrement would overflow");
+    pub const STRING_TOO_LONG: Self = Self::new("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
+    pub const OUT_OF_MEMORY: Self = Self::new("OOM command not allowed when used memory > 'maxmemory'.");
+    pub const READ_ONLY: Self = Self::new("READONLY You can't write against a read only replica.");
+    pub const ARITY: Self = Self::NamingCommand("ERR wrong number of arguments for");
+    pub const EXPIRE_TIME: Self = Self::NamingCommand("ERR invalid expire time in");
+
+    pub const fn new(text: &'static str) -> Self {
+        Self::Text(Cow::Borrowed(text))
+    }
+
+    pub fn text(&self, command: &str) -> Cow<'_, str> {
+        match self {
+            Self::Text(text) => Cow::Borrowed(text),
+            Self::NamingCommand(start) => format!("{start} '{command}' command").into(),
+        }
+    }
+}
+
+impl From<String> for Error {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// A client's word, fit to be quoted in an error.
+pub fn printable(word: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&word[..word.len().min(128)])
+}

@@ -1,0 +1,170 @@
+//! Finds a request's command by name.
+
+use picket_protocol::resp::Args;
+use picket_protocol::slot::{Slot, key_slot};
+
+use super::{Command, Error, Family, Flags, Group, Outcome, printable};
+
+const BUCKETS: usize = 2048;
+
+/// Numbers every command and subcommand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CommandId(u16);
+
+impl CommandId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Resolved {
+    pub command: &'static Command,
+    pub id: CommandId,
+    /// How many words name it: two for a subcommand.
+    pub name_words: u8,
+}
+
+pub struct Listing {
+    pub resolved: Resolved,
+    /// Such as `get` or `object|encoding`.
+    pub full_name: String,
+    pub group: Group,
+}
+
+pub struct CommandTable {
+    /// Each container is followed by its subcommands.
+    listings: Vec<Listing>,
+    by_name: Box<[Option<Resolved>; BUCKETS]>,
+}
+
+impl CommandTable {
+    pub fn new(families: impl IntoIterator<Item = Family>) -> Self {
+        let mut table = Self { listings: Vec::new(), by_name: Box::new([None; BUCKETS]) };
+        for Family { group, commands } in families {
+            for command in commands {
+                let bucket = table.bucket(command.name.as_bytes());
+                assert!(table.by_name[bucket].is_none(), "{} is declared twice", command.name);
+                table.by_name[bucket] = Some(table.list(command, command.name.to_owned(), group, 1));
+                for subcommand in command.subcommands {
+                    table.list(subcommand, format!("{}|{}", command.name, subcommand.name), group, 2);
+                }
+            }
+        }
+        table
+    }
+
+    /// Goes down to the subcommand, if the request names one. The arity is not checked.
+    #[inline]
+    pub fn resolve(&self, request: Args) -> Option<Resolved> {
+        let found = self.by_name[self.bucket(request.at(0))]?;
+        match request.get(1) {
+            Some(word) if !found.command.subcommands.is_empty() => self.subcommand(found.id, word),
+            _ => Some(found),
+        }
+    }
+
+    /// What to tell a client whose request did not resolve.
+    pub fn unknown(&self, request: Args) -> Error {
+        let name = printable(request.at(0));
+        if self.find(request.at(0)).is_some() {
+            let (subcommand, name) = (printable(request.at(1)), name.to_uppercase());
+            return format!("ERR unknown subcommand '{subcommand}'. Try {name} HELP.").into();
+        }
+        let mut quoted = String::new();
+        for word in request.from(1) {
+            let Some(room @ 1..) = 128_usize.checked_sub(quoted.len()) else { break };
+            quoted += &format!("'{}' ", printable(&word[..word.len().min(room)]));
+        }
+        let context = if quoted.is_empty() { "" } else { ", with args beginning with: " };
+        format!("ERR unknown command '{name}'{context}{quoted}").into()
+    }
+
+    /// The command that a client may run by this request, with its arity checked.
+    pub fn resolve_checked(&self, request: Args) -> Outcome<Resolved> {
+        match self.resolve(request).filter(|found| !found.command.flags.contains(Flags::INTERNAL)) {
+            None => Err(self.unknown(request)),
+            Some(found) if found.command.accepts(request.len()) => Ok(found),
+            Some(found) => Err(Error::ARITY.text(self.full_name(found.id)).into_owned().into()),
+        }
+    }
+
+    /// The slot of a journal's command. `None` for one without keys, such as FLUSHALL.
+    pub fn slot_of(&self, request: Args) -> Option<Slot> {
+        self.resolve(request)?.command.keys.of(request).next().map(key_slot)
+    }
+
+    /// By its full name, in any letter case.
+    pub fn find(&self, full_name: &[u8]) -> Option<&Listing> {
+        self.iter().find(|listing| listing.full_name.as_bytes().eq_ignore_ascii_case(full_name))
+    }
+
+    pub fn get(&self, id: CommandId) -> &Listing {
+        &self.listings[id.index()]
+    }
+
+    pub fn full_name(&self, id: CommandId) -> &str {
+        &self.get(id).full_name
+    }
+
+    /// Every command and subcommand that clients know.
+    pub fn iter(&self) -> impl Iterator<Item = &Listing> + Clone {
+        self.listings.iter().filter(|listing| !listing.resolved.command.flags.contains(Flags::INTERNAL))
+    }
+
+    pub fn subcommands(&self, id: CommandId) -> &[Listing] {
+        &self.listings[id.index() + 1..][..self.get(id).resolved.command.subcommands.len()]
+    }
+
+    /// One more than the highest id.
+    pub fn id_count(&self) -> usize {
+        self.listings.len()
+    }
+
+    fn subcommand(&self, id: CommandId, word: &[u8]) -> Option<Resolved> {
+        self.subcommands(id).iter().map(|listing| listing.resolved).find(|found| is_named(found.command, word))
+    }
+
+    fn list(&mut self, command: &'static Command, full_name: String, group: Group, name_words: u8) -> Resolved {
+        let resolved = Resolved { command, id: CommandId(self.listings.len() as u16), name_words };
+        self.listings.push(Listing { resolved, full_name, group });
+        resolved
+    }
+
+    /// The bucket that holds `name`, or the empty one where it would go.
+    #[inline]
+    fn bucket(&self, name: &[u8]) -> usize {
+        let hash = name.iter().take(24).fold(0_usize, |hash, byte| hash.wrapping_mul(31) ^ usize::from(byte | 0x20));
+        let mut bucket = hash % BUCKETS;
+        while self.by_name[bucket].is_some_and(|found| !is_named(found.command, name)) {
+            bucket = (bucket + 1) % BUCKETS;
+        }
+        bucket
+    }
+}
+
+#[inline]
+fn is_named(command: &Command, word: &[u8]) -> bool {
+    command.name.len() == word.len()
+        && command.name.bytes().zip(word).all(|(own, byte)| own == byte.to_ascii_lowercase())
+}
+
+impl Listing {
+    /// Its ACL categories, without their `@`.
+    pub fn categories(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let flags = self.resolved.command.flags;
+        let is_data = self.group != Group::Scripting;
+        [
+            self.group.names().1,
+            (flags.contains(Flags::READONLY) && is_data).then_some("read"),
+            flags.contains(Flags::WRITE).then_some("write"),
+            flags.contains(Flags::ADMIN).then_some("admin"),
+            Some(if flags.contains(Flags::FAST) { "fast" } else { "slow" }),
+            flags.contains(Flags::BLOCKING).then_some("blocking"),
+            flags.intersects(Flags::ADMIN | Flags::DANGEROUS).then_some("dangerous"),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}

@@ -1,0 +1,65 @@
+//! Strings as numbers.
+
+use picket_protocol::resp::{Args, Reply};
+
+use crate::command::{Command, Error, Family, Group, Outcome, parse};
+use crate::keyspace::Db;
+use crate::structures::long_double::LongDouble;
+use crate::types::string::Text;
+
+pub const FAMILY: Family = Family {
+    group: Group::String,
+    commands: &[
+        Command::write("incr", 2, |db, args, reply| add(db, args, reply, 1), "Adds one.").fast().claim(),
+        Command::write("decr", 2, |db, args, reply| add(db, args, reply, -1), "Subtracts one.").fast().claim(),
+        Command::write("incrby", 3, incrby, "Adds an integer.").fast().claim(),
+        Command::write("decrby", 3, decrby, "Subtracts an integer.").fast().claim(),
+        Command::write("incrbyfloat", 3, incrbyfloat, "Adds a floating-point number.").fast().claim(),
+    ],
+};
+
+fn incrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    add(db, args, reply, parse::integer(&args[1])?)
+}
+
+fn decrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    add(db, args, reply, parse::integer(&args[1])?.checked_neg().ok_or(Error::new("ERR decrement would overflow"))?)
+}
+
+fn add(db: &mut Db, args: Args, reply: &mut Reply, step: i64) -> Outcome {
+    let mut text = db.edit_or_create::<Text>(args.at(0), "incrby")?;
+    let old = if text.is_new() { 0 } else { parse::integer(text.bytes())? };
+    let new = old.checked_add(step).ok_or(Error::OVERFLOW)?;
+    text.set(Text::new(itoa::Buffer::new().format(new).as_bytes()));
+    reply.integer(new);
+    Ok(())
+}
+
+fn incrbyfloat(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let mut text = db.edit_or_create::<Text>(args.at(0), "incrbyfloat")?;
+    let number = |word: &[u8]| LongDouble::parse(word).ok_or(Error::NOT_FLOAT);
+    let sum = number(if text.is_new() { b"0" } else { text.bytes() })?.checked_add(number(&args[1])?);
+    let sum = sum.ok_or(Error::new("ERR increment would produce NaN or Infinity"))?.to_string();
+    text.set(Text::new(sum.as_bytes()));
+    reply.bulk(sum);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::check;
+
+    #[test]
+    fn counters_step_and_refuse_to_overflow() {
+        check(
+            r#"INCR n => 1
+            DECRBY n 11 => -10
+            INCRBY n -9223372036854775807 => -ERR increment or decrement would overflow
+            DECRBY n -9223372036854775808 => -ERR decrement would overflow
+            INCRBYFLOAT n 0.25 => "-9.75"
+            INCR n => -ERR value is not an integer or out of range
+            INCRBYFLOAT new inf => -ERR increment would produce NaN or Infinity
+            GET new => nil"#,
+        );
+    }
+}

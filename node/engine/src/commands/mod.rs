@@ -1,0 +1,25 @@
+//! The commands, a family to a file. Each file opens with its declarations.
+
+mod counter;
+mod introspection;
+pub(crate) mod scan;
+mod string;
+
+pub(crate) use introspection::help;
+
+use crate::command::Family;
+
+pub(crate) const FAMILIES: &[Family] = &[
+    // Keys and connections.
+    crate::transaction::FAMILY,
+    introspection::FAMILY,
+    scan::FAMILY,
+    // Strings and what is kept in them.
+    string::FAMILY,
+    counter::FAMILY,
+    // Hashes, lists and streams.
+
+    // Sets and sorted sets.
+
+    // Scripts and messages.
+];

@@ -1,0 +1,240 @@
+//! Runs a client's requests: a group is looked up and fetched ahead, then each is admitted and invoked in turn.
+
+use std::any::Any;
+use std::pin::Pin;
+
+use picket_protocol::resp::{Args, Reply, Requests};
+
+use crate::admission::Refusal;
+use crate::clients::{ClientKey, Origin, ReplyMode};
+use crate::command::{Call, Error, Flags, Handler, Resolved};
+use crate::commands;
+use crate::engine::Engine;
+use crate::keyspace::{Millis, Place};
+use crate::structures::table::Fetch;
+
+/// This many lookups wait for memory at the same time.
+const GROUP: usize = 16;
+/// A batch ends once its replies are this long, so that they are sent before more are made.
+const ENOUGH_OUTPUT: usize = 256 * 1024;
+
+pub type Deferred = Pin<Box<dyn Future<Output = Reply> + Send>>;
+
+/// What a connection must do once it has sent the replies so far.
+pub enum Next {
+    Continue,
+    /// Call again when woken, or at the deadline.
+    Blocked(Option<Millis>),
+    /// The first request that was not consumed cannot run yet. Call again when woken, or soon.
+    Held,
+    /// Send what this yields, then continue.
+    Await(Deferred),
+    /// See [`Call::hand_over`].
+    HandOver(Box<dyn Any + Send>),
+    Close,
+}
+
+pub struct Progress {
+    pub consumed: usize,
+    pub next: Next,
+}
+
+/// What is known of a request before it runs.
+#[derive(Clone, Copy, Default)]
+struct Plan<'a> {
+    resolved: Option<Resolved>,
+    first_key: Option<(&'a [u8], Place)>,
+}
+
+impl Engine {
+    /// Adds the client's mail to `reply`, and runs as many of the requests as it should.
+    pub fn execute(&mut self, client: ClientKey, requests: Requests, reply: &mut Reply) -> Progress {
+        let mut progress = Progress { consumed: 0, next: Next::Continue };
+        let deadline = self.clients[client].blocked.as_ref().map(|blocked| blocked.wait.deadline);
+        if deadline.flatten().is_some_and(|deadline| deadline <= self.db.now()) {
+            self.unblock(client, None);
+        }
+        self.collect_mail(client, reply);
+        if let Some(next) = self.interruption(client) {
+            return Progress { next, ..progress };
+        }
+        if !requests.is_empty() {
+            self.clients[client].active_at = self.db.now();
+        }
+        self.act_for(self.clients[client].origin);
+        'groups: while progress.consumed < requests.len() {
+            let (first, mut plans) = (progress.consumed, [Plan::default(); GROUP]);
+            let plans = &mut plans[..GROUP.min(requests.len() - first)];
+            self.look_ahead(client, plans, |index| requests.at(first + index));
+            for plan in plans {
+                if !self.run(client, plan, requests.at(progress.consumed), reply) {
+                    self.held.extend(Some(client).filter(|client| !self.held.contains(client)));
+                    progress.next = Next::Held;
+                    break 'groups;
+                }
+                progress.consumed += 1;
+                if let Some(next) = self.interruption(client) {
+                    progress.next = next;
+                    break 'groups;
+                }
+                if reply.bytes.len() >= ENOUGH_OUTPUT {
+                    break 'groups;
+                }
+            }
+        }
+        self.act_for(Origin::User);
+        self.db.freeze_access(false);
+        progress
+    }
+
+    #[inline]
+    fn look_ahead<'a>(&mut self, client: ClientKey, plans: &mut [Plan<'a>], request: impl Fn(usize) -> Args<'a>) {
+        self.db.changes.db = self.clients[client].db;
+        for (index, plan) in plans.iter_mut().enumerate() {
+            let request = request(index);
+            plan.resolved = self.commands.resolve(request).filter(|found| found.command.accepts(request.len()));
+            if let Some(key) = plan.resolved.and_then(|found| found.command.keys.of(request).next()) {
+                let place = self.db.place(key);
+                self.db.prefetch(place, Fetch::Slots);
+                plan.first_key = Some((key, place));
+            }
+        }
+        if plans.len() == 1 {
+            return;
+        }
+        plans.iter().filter_map(|plan| plan.first_key).for_each(|(_, place)| self.db.prefetch(place, Fetch::Item));
+        for fetch in [Fetch::Slots, Fetch::Item] {
+            let mut any_is_large = false;
+            for (index, plan) in plans.iter().enumerate() {
+                let member = plan.resolved.and_then(|found| request(index).get(found.command.member_at?));
+                if let Some((member, (key, place))) = member.zip(plan.first_key) {
+                    any_is_large |= self.db.prefetch_member(key, place, member, fetch);
+                }
+            }
+            if !any_is_large {
+                break;
+            }
+        }
+    }
+
+    /// Says whether the request was consumed, and not held.
+    #[inline]
+    fn run(&mut self, client: ClientKey, plan: &Plan, request: Args, reply: &mut Reply) -> bool {
+        let start = reply.bytes.len();
+        self.db.know(plan.first_key);
+        let verdict = match plan.resolved {
+            Some(resolved) => self.admit(client, resolved, request).map(|()| resolved),
+            None => Err(self.unresolved(request).into()),
+        };
+        match verdict {
+            Ok(resolved) if self.queue_in_transaction(client, resolved, request) => reply.status("QUEUED"),
+            Ok(resolved) => {
+                self.clients[client].last_command = Some(resolved.id);
+                self.invoke(client, resolved, request, reply);
+                if self.db.wait.is_some() {
+                    self.start_waiting(client, resolved, request, reply.bytes.split_off(start));
+                }
+            }
+            Err(Refusal::Hold) => {
+                self.db.know(None);
+                return false;
+            }
+            Err(Refusal::Error(error)) => self.refuse(client, request, &error, reply),
+        }
+        self.db.know(None);
+        self.settle();
+        let mode = &mut self.clients[client].reply_mode;
+        if *mode != ReplyMode::On {
+            reply.bytes.truncate(start);
+            *mode = match *mode {
+                ReplyMode::Skip(1) => ReplyMode::On,
+                ReplyMode::Skip(count) => ReplyMode::Skip(count - 1),
+                other => other,
+            };
+        }
+        self.collect_mail(client, reply);
+        true
+    }
+
+    /// Runs one admitted command, and logs it if it wrote. Every command comes through here: a client's, a
+    /// transaction's, a script's and the log's. Says whether it succeeded; if not, its reply is the error.
+    #[inline]
+    pub(crate) fn invoke(&mut self, client: ClientKey, resolved: Resolved, request: Args, reply: &mut Reply) -> bool {
+        let (command, start) = (resolved.command, reply.bytes.len());
+        self.db.freeze_access(self.clients[client].no_touch);
+        let changes = &mut self.db.changes;
+        let outer = (std::mem::take(&mut changes.command), changes.claims.claiming);
+        changes.db = self.clients[client].db;
+        changes.claims.claiming |= command.flags.contains(Flags::CLAIM);
+        self.touched_data |= command.flags.intersects(Flags::TOUCHES_DATA);
+
+        let args = request.from(resolved.name_words.into());
+        self.depth += 1;
+        let outcome = match command.handler {
+            Handler::Data(handler) => handler(&mut self.db, args, reply),
+            Handler::Server(handler) => handler(&mut Call { engine: self, caller: client, args, reply }),
+            Handler::Help => commands::help(&self.commands, request.at(0), reply),
+            Handler::None => Err(Error::ARITY),
+        };
+        self.depth -= 1;
+
+        let changes = &mut self.db.changes;
+        if changes.command.wrote && !changes.command.logged {
+            changes.journal.append(changes.db, request.encoded());
+        }
+        (changes.command, changes.claims.claiming) = outer;
+        if self.depth > 0 {
+            self.db.wait = None;
+        }
+        self.stats.commands[resolved.id.index()].calls += 1;
+        if let Err(error) = &outcome {
+            reply.bytes.truncate(start);
+            self.stats.commands[resolved.id.index()].failed += 1;
+            self.stats.reply_error(reply, &error.text(self.commands.full_name(resolved.id)));
+        }
+        self.announce();
+        outcome.is_ok()
+    }
+
+    #[cold]
+    fn unresolved(&self, request: Args) -> Error {
+        self.commands.resolve_checked(request).err().unwrap_or(Error::SYNTAX)
+    }
+
+    #[cold]
+    fn refuse(&mut self, client: ClientKey, request: Args, error: &Error, reply: &mut Reply) {
+        let resolved = self.commands.resolve(request);
+        if let Some(resolved) = resolved {
+            self.stats.commands[resolved.id.index()].rejected += 1;
+        }
+        let text = error.text(resolved.map_or("", |resolved| self.commands.full_name(resolved.id))).into_owned();
+        let text = self.refuse_in_transaction(client, resolved, text);
+        self.stats.reply_error(reply, &text);
+    }
+
+    #[inline]
+    fn interruption(&mut self, client: ClientKey) -> Option<Next> {
+        let client = &self.clients[client];
+        if client.is_closing {
+            self.next = None;
+            return Some(Next::Close);
+        }
+        client.blocked.as_ref().map(|blocked| Next::Blocked(blocked.wait.deadline)).or_else(|| self.next.take())
+    }
+
+    /// Mail may tell of any change, so it leaves only under the same conditions as the replies to those changes.
+    #[inline]
+    fn collect_mail(&mut self, client: ClientKey, reply: &mut Reply) {
+        let mail = &mut self.clients[client].mailbox.bytes;
+        if !mail.is_empty() {
+            if reply.bytes.is_empty() {
+                std::mem::swap(&mut reply.bytes, mail)
+            } else {
+                reply.bytes.append(mail)
+            }
+            mail.shrink_to(16 * 1024);
+            self.touched_data = true;
+            self.db.changes.claims.see_all();
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The engine as the node holds it: its parts, and the frame of a batch.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::admission::{Conditions, Pause};
+use crate::blocking::Blocking;
+use crate::clients::{ClientKey, Clients, Origin, Peer};
+use crate::command::{CommandTable, Family};
+use crate::commands;
+use crate::dispatch::Next;
+use crate::key_index::KeyIndex;
+use crate::keyspace::{Db, Expiry, Layout, Millis, Notices, Sweep};
+use crate::replay::Replayer;
+use crate::routes::Routes;
+use crate::settings::Settings;
+use crate::stats::Stats;
+
+/// What the engine needs from the program around it.
+pub trait Host: Any + Send + Sync {
+    /// The bytes that count against `maxmemory`. It is asked before each write, so it must be quick.
+    fn used_memory(&self) -> usize;
+
+    /// A clock that never goes back, in microseconds.
+    fn micros(&self) -> u64;
+
+    /// A script has run for a while. The host should make sure that other clients can be answered meanwhile.
+    fn script_is_slow(&self) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Primary,
+    /// Refuses writes, and neither expires nor evicts.
+    Replica,
+}
+
+/// The world as it is for one hold of the engine's lock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Batch {
+    pub now: Millis,
+    /// Where the batch's record will start. `None` if its changes go to no log.
+    pub log_end: Option<u64>,
+    /// Up to where the replicas have confirmed the log.
+    pub confirmed: u64,
+    /// A primary without its lease runs nothing that touches data.
+    pub lease_has_lapsed: bool,
+}
+
+/// What a batch leaves for the node to do.
+pub struct BatchEnd<'a> {
+    /// To be logged as one record, with the batch's time.
+    pub journal: &'a [u8],
+    /// Whether any reply depends on data, and so on the log and the lease.
+    pub touched_data: bool,
+    /// The log offset that must be confirmed before the replies leave, or zero.
+    pub claim: u64,
+    /// To be dropped on another thread.
+    pub garbage: Vec<Box<dyn Send>>,
+}
+
+pub struct Engine {
+    pub db: Db,
+    pub clients: Clients,
+    pub commands: Arc<CommandTable>,
+    pub stats: Stats,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) role: Role,
+    pub(crate) conditions: Conditions,
+    pub(crate) pause: Option<Pause>,
+    pub(crate) routes: Option<Routes>,
+    pub(crate) lease_has_lapsed: bool,
+    /// The clients to wake when a reason for holding them may have ended.
+    pub(crate) held: Vec<ClientKey>,
+    pub(crate) watchers: KeyIndex,
+    pub(crate) blocking: Blocking,
+    pub(crate) replayer: Replayer,
+    /// How many commands are running, one inside the other.
+    pub(crate) depth: u8,
+    /// What the running command wants of its connection.
+    pub(crate) next: Option<Next>,
+    pub(crate) touched_data: bool,
+    /// Empty. It takes turns with the keyspace's, to keep the memory of both.
+    spare_notices: Notices,
+}
+
+impl Engine {
+    /// `families` are the host's own commands.
+    pub fn new(layout: Layout, settings: Settings, host: Arc<dyn Host>, families: &[Family]) -> Self {
+        let commands = CommandTable::new(commands::FAMILIES.iter().chain(families).copied());
+        let mut clients = Clients::default();
+        Self {
+            db: Db::new(layout, settings),
+            replayer: Replayer::new(clients.add(Origin::Upstream, Peer::default(), None, 0)),
+            clients,
+            stats: Stats::new(&commands),
+            commands: Arc::new(commands),
+            host,
+            role: Role::Primary,
+            conditions: Conditions::default(),
+            pause: None,
+            routes: (layout == Layout::Slots).then(Routes::default),
+            lease_has_lapsed: false,
+            held: Vec::new(),
+            watchers: KeyIndex::default(),
+            blocking: Blocking::default(),
+            depth: 0,
+            next: None,
+            touched_data: false,
+            spare_notices: Notices::default(),
+        }
+    }
+
+    /// Everything else is called between this and [`end_batch`](Self::end_batch).
+    #[inline]
+    pub fn begin_batch(&mut self, batch: Batch) {
+        self.db.set_time(batch.now);
+        let changes = &mut self.db.changes;
+        changes.journal.clear();
+        changes.journal.is_on = batch.log_end.is_some();
+        match batch.log_end {
+            Some(log_end) => changes.claims.begin_batch(log_end, batch.confirmed),
+            None => changes.claims.begin_unlogged_batch(),
+        }
+        self.lease_has_lapsed = batch.lease_has_lapsed;
+        self.touched_data = false;
+        if self.pause.is_some_and(|pause| pause.until <= batch.now) {
+            self.set_pause(None);
+        }
+        self.act_for(Origin::User);
+    }
+
+    #[inline]
+    pub fn end_batch(&mut self) -> BatchEnd<'_> {
+        self.settle();
+        let changes = &mut self.db.changes;
+        changes.garbage_bytes = 0;
+        BatchEnd {
+            journal: changes.journal.bytes(),
+            touched_data: self.touched_data,
+            claim: changes.claims.needed(),
+            garbage: std::mem::take(&mut changes.garbage),
+        }
+    }
+
+    /// `waker` is woken when the client should call [`execute`](Self::execute) though it has sent nothing new.
+    pub fn connect(&mut self, peer: Peer, waker: Waker) -> ClientKey {
+        self.stats.connections += 1;
+        let key = self.clients.add(Origin::User, peer, Some(waker), self.db.now());
+        self.clients[key].is_authenticated = self.db.settings.requirepass.is_empty();
+        key
+    }
+
+    /// A client for the commands of a Redis that this node follows, or of its append-only file.
+    pub fn connect_upstream(&mut self) -> ClientKey {
+        self.clients.add(Origin::Upstream, Peer::default(), None, self.db.now())
+    }
+
+    pub fn disconnect(&mut self, client: ClientKey) {
+        self.reset_client(client);
+        self.held.retain(|held| *held != client);
+        self.clients.remove(client);
+    }
+
+    /// Takes the client out of everything that it waits for or listens to.
+    pub(crate) fn reset_client(&mut self, client: ClientKey) {
+        self.stop_waiting(client);
+        self.discard_transaction(client);
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Outside a cluster, clients that wait to write are told that they cannot. In one, the routes tell them.
+    pub fn set_role(&mut self, role: Role) {
+        if std::mem::replace(&mut self.role, role) != role {
+            self.act_for(Origin::User);
+            self.reconsider_waiters();
+            self.wake_held();
+        }
+    }
+
+    pub fn set_settings(&mut self, settings: Settings) {
+        self.db.settings = settings;
+        self.db.set_time(self.db.now());
+        self.note_observers();
+    }
+
+    /// Forgets all data, unlogged, to make room for a primary's.
+    pub fn clear(&mut self) {
+        self.db.clear_all();
+    }
+
+    /// One slice of the search for expired keys, which examines about `budget` of them.
+    pub fn expire_some(&mut self, budget: usize) -> Sweep {
+        if self.may_write_unasked() { self.db.sweep(budget) } else { Sweep { is_complete: true, ..Sweep::default() } }
+    }
+
+    /// How many changes there have been since the start.
+    pub fn change_count(&self) -> u64 {
+        self.db.changes.count
+    }
+
+    /// Sets how expired keys look to the commands that follow.
+    #[inline]
+    pub(crate) fn act_for(&mut self, origin: Origin) {
+        self.db.changes.expiry = match origin {
+            Origin::Upstream => Expiry::Ignore,
+            Origin::User if self.may_write_unasked() => Expiry::Delete,
+            Origin::User => Expiry::Hide,
+        };
+    }
+
+    /// To be called when the number of clients that watch, track or wait for keys may have changed.
+    pub(crate) fn note_observers(&mut self) {
+        self.db.changes.keys_are_observed = !self.watchers.is_empty() || !self.blocking.waiters.is_empty();
+    }
+
+    /// Brings about all that follows from the changes so far.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        self.announce();
+        if self.blocking.has_ready_keys() {
+            self.serve_waiters();
+        }
+    }
+
+    /// Tells everyone who observes keys what has happened to them.
+    #[inline]
+    pub(crate) fn announce(&mut self) {
+        while !self.db.changes.notices.is_empty() {
+            self.announce_notices();
+        }
+    }
+
+    fn announce_notices(&mut self) {
+        let mut notices = std::mem::replace(&mut self.db.changes.notices, std::mem::take(&mut self.spare_notices));
+        for (notice, key) in notices.iter() {
+            if notice.is_change {
+                self.spoil_watches(notice.db, key);
+                self.blocking.note_change(notice.db, key);
+            }
+        }
+        if notices.wholesale {
+            self.check_watches(notices.swapped);
+            self.blocking.note_change_to_all();
+        }
+        notices.clear();
+        self.spare_notices = notices;
+    }
+}

@@ -1,0 +1,141 @@
+//! Collects what follows from changes, for the engine to act on once a command is done.
+
+use std::ops::Range;
+
+use super::claims::Claims;
+use super::journal::Journal;
+use super::snapshot::Snapshot;
+use super::{Entry, Event, EventFilter, Expiry, Millis, Partition};
+
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub now: Millis,
+    /// The selected database.
+    pub db: usize,
+    pub expiry: Expiry,
+    pub command: CommandRecord,
+    pub journal: Journal,
+    pub claims: Claims,
+    pub notices: Notices,
+    /// Whether any client watches, tracks or waits for keys.
+    pub keys_are_observed: bool,
+    /// The events that any client could hear.
+    pub audible: EventFilter,
+    /// How many changes there have ever been.
+    pub count: u64,
+    pub(super) snapshot: Option<Snapshot>,
+    /// What is too big to free under the lock.
+    pub garbage: Vec<Box<dyn Send>>,
+    /// About how many bytes the entries among it hold.
+    pub garbage_bytes: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CommandRecord {
+    pub wrote: bool,
+    /// The command has logged its effects itself.
+    pub logged: bool,
+}
+
+/// What happened to which keys, in order.
+#[derive(Default)]
+pub(crate) struct Notices {
+    list: Vec<(Notice, Range<usize>)>,
+    keys: Vec<u8>,
+    /// Many keys may have come or gone, with no notice of each.
+    pub wholesale: bool,
+    pub flushed: bool,
+    pub swapped: Option<[usize; 2]>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Notice {
+    pub db: usize,
+    pub event: Event,
+    pub is_change: bool,
+}
+
+impl Notices {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty() && !self.wholesale
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Notice, &[u8])> {
+        self.list.iter().map(|(notice, key)| (*notice, &self.keys[key.clone()]))
+    }
+
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.keys.clear();
+        (self.wholesale, self.flushed, self.swapped) = (false, false, None);
+    }
+}
+
+impl Changes {
+    #[inline]
+    pub(super) fn changed(&mut self, key: &[u8], hash: u64, event: Event) {
+        self.changed_quietly(hash);
+        self.announce(key, event, true);
+    }
+
+    #[inline]
+    pub(super) fn changed_quietly(&mut self, hash: u64) {
+        self.command.wrote = true;
+        self.count += 1;
+        self.claims.write(hash);
+    }
+
+    pub(super) fn changed_wholesale(&mut self) {
+        self.command.wrote = true;
+        self.count += 1;
+        self.claims.write_all();
+        self.notices.wholesale = true;
+    }
+
+    pub(super) fn swapped(&mut self, first: usize, second: usize) {
+        self.changed_wholesale();
+        self.notices.swapped = Some([first, second]);
+        if let Some(snapshot) = &mut self.snapshot {
+            snapshot.look_again();
+        }
+    }
+
+    #[inline]
+    pub(super) fn announce(&mut self, key: &[u8], event: Event, is_change: bool) {
+        if is_change && self.keys_are_observed || self.audible.has(event.class) {
+            let Notices { list, keys, .. } = &mut self.notices;
+            list.push((Notice { db: self.db, event, is_change }, keys.len()..keys.len() + key.len()));
+            keys.extend_from_slice(key);
+        }
+    }
+
+    pub(super) fn log_instead(&mut self, words: &[&[u8]]) {
+        self.command = CommandRecord { wrote: true, logged: true };
+        self.journal.append_words(self.db, words);
+    }
+
+    /// Runs `work` without its changes counting as the running command's.
+    pub(super) fn aside<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let command = self.command;
+        let result = work(self);
+        self.command = command;
+        result
+    }
+
+    #[inline]
+    pub(super) fn discard(&mut self, entry: Entry) {
+        if entry.is_heavy() {
+            self.garbage_bytes += entry.memory();
+            self.garbage.push(Box::new(entry));
+        }
+    }
+
+    /// A snapshot that has not finished with the partition takes it over.
+    pub(super) fn discard_partition(&mut self, partition: Partition) {
+        match &mut self.snapshot {
+            Some(snapshot) if partition.walk.is_some() => snapshot.adopt(partition),
+            _ => self.garbage.push(Box::new(partition)),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! A value that is open for changing. Closing it does all that a change must bring about.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::lookup::Spot;
+use super::{Db, Entry, Event, Millis};
+use crate::settings::Settings;
+use crate::structures::table::Position;
+use crate::types::{DataType, NewValue, Value};
+
+/// When dropped after a change, it announces that, and deletes the key if the value has become empty.
+pub struct Edit<'a, T: DataType> {
+    db: &'a mut Db,
+    key: &'a [u8],
+    /// As the lookup found it, so without a position if the key is new.
+    spot: Spot,
+    position: Position,
+    event: &'static str,
+    state: State,
+    data_type: PhantomData<T>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Untouched,
+    Changed,
+    /// Changed, with nothing left to announce.
+    Announced,
+}
+
+/// A result that tells whether the work that gave it changed anything.
+pub trait Effect {
+    fn is_change(&self) -> bool;
+}
+
+impl Effect for bool {
+    fn is_change(&self) -> bool {
+        *self
+    }
+}
+
+impl Effect for usize {
+    fn is_change(&self) -> bool {
+        *self > 0
+    }
+}
+
+impl<T> Effect for Option<T> {
+    fn is_change(&self) -> bool {
+        self.is_some()
+    }
+}
+
+impl<T: Effect, E> Effect for Result<T, E> {
+    fn is_change(&self) -> bool {
+        self.as_ref().is_ok_and(T::is_change)
+    }
+}
+
+impl<'a, T: DataType> Edit<'a, T> {
+    #[inline]
+    pub(super) fn new(db: &'a mut Db, key: &'a [u8], spot: Spot, position: Position, event: &'static str) -> Self {
+        Self { db, key, spot, position, event, state: State::Untouched, data_type: PhantomData }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Value<'_, T> {
+        self.db.partitions[self.spot.partition].table.at(self.position).own_value()
+    }
+
+    #[inline]
+    pub fn key(&self) -> &'a [u8] {
+        self.key
+    }
+
+    /// Whether the key did not exist before.
+    #[inline]
+    pub fn is_new(&self) -> bool {
+        self.spot.position.is_none()
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.db.settings
+    }
+
+    #[inline]
+    pub fn now(&self) -> Millis {
+        self.db.now()
+    }
+
+    /// Replaces a range of a packed value.
+    #[inline]
+    pub fn splice(&mut self, range: Range<usize>, parts: &[&[u8]]) {
+        self.change().splice_packed(range, parts);
+    }
+
+    #[inline]
+    pub fn packed_mut(&mut self) -> &mut [u8] {
+        self.change().packed_mut()
+    }
+
+    /// The large form, which is taken to change.
+    #[inline]
+    pub fn large_mut(&mut self) -> &mut T {
+        self.change().large_mut()
+    }
+
+    /// Works on the large form. It has changed only if the result says so.
+    #[inline]
+    pub fn try_large<R: Effect>(&mut self, work: impl FnOnce(&mut T) -> R) -> R {
+        let result = work(self.saved_entry().large_mut());
+        if result.is_change() {
+            self.state = State::Changed;
+        }
+        result
+    }
+
+    /// Replaces the whole value, in either form.
+    #[inline]
+    pub fn set(&mut self, value: NewValue<T>) {
+        self.change().set_value(value);
+    }
+
+    /// Gives the same contents another form, which is no change.
+    pub fn repack(&mut self, value: NewValue<T>) {
+        self.saved_entry().set_value(value);
+    }
+
+    /// Announces the changes so far, if there are any, and names those that follow.
+    pub fn then(&mut self, event: &'static str) {
+        self.announce();
+        self.event = event;
+    }
+
+    /// Has the changes so far logged and snapshotted but hidden from WATCH and notifications, as Redis treats a
+    /// stream's bookkeeping.
+    pub fn keep_quiet(&mut self) {
+        if self.state == State::Changed {
+            self.db.changes.changed_quietly(self.spot.hash);
+            self.state = State::Announced;
+        }
+    }
+
+    /// See [`Db::log_as`].
+    pub fn log_as(&mut self, words: &[&[u8]]) {
+        self.db.log_as(words);
+    }
+
+    #[inline]
+    fn change(&mut self) -> &mut Entry {
+        self.state = State::Changed;
+        self.saved_entry()
+    }
+
+    #[inline]
+    fn saved_entry(&mut self) -> &mut Entry {
+        let partition = &mut self.db.partitions[self.spot.partition];
+        self.db.changes.save_first(partition, self.position);
+        partition.table.at_mut(self.position)
+    }
+
+    #[inline]
+    fn announce(&mut self) {
+        if self.state == State::Changed {
+            if self.spot.position.replace(self.position).is_none() {
+                self.db.notify(self.key, Event::NEW_KEY);
+            }
+            self.db.changes.changed(self.key, self.spot.hash, Event { class: T::KIND.event_class(), name: self.event });
+            self.state = State::Announced;
+        }
+    }
+}
+
+impl<T: DataType> Drop for Edit<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let here = Spot { position: Some(self.position), ..self.spot };
+        let is_empty = self.state != State::Untouched && T::is_empty(self.value());
+        if self.is_new() && (is_empty || self.state == State::Untouched) {
+            self.db.remove_at(here);
+            return;
+        }
+        self.announce();
+        if is_empty {
+            self.db.remove_at(here).into_iter().for_each(|entry| self.db.changes.discard(entry));
+            self.db.changes.announce(self.key, Event::DELETED, true);
+        } else if self.state != State::Untouched {
+            let partition = &mut self.db.partitions[here.partition];
+            partition.table.at_mut(self.position).note_parts::<T>();
+            partition.watch_deadline(self.position);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Deadlines: who acts on them, and the sweep that finds expired keys which nobody asks for.
+
+use super::lookup::Spot;
+use super::{Db, Edit, Entry, Event, Millis};
+use crate::types::{DataType, for_kind};
+
+/// What a lookup does with a key whose deadline has passed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expiry {
+    /// A primary deletes it, through the log.
+    #[default]
+    Delete,
+    /// A replica's client does not see it.
+    Hide,
+    /// A replay sees it, since the log says when it went.
+    Ignore,
+}
+
+/// Where the sweep stands.
+#[derive(Default)]
+pub(super) struct Sweeper {
+    partition: usize,
+    segment: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sweep {
+    pub examined: usize,
+    pub expired: usize,
+    /// Whether it reached the last key. The next starts over.
+    pub is_complete: bool,
+}
+
+impl Db {
+    /// Whether what has this deadline is gone, to the running command.
+    #[inline]
+    pub fn has_expired(&self, deadline: Millis) -> bool {
+        deadline < self.now() && self.changes.expiry != Expiry::Ignore
+    }
+
+    /// Whether giving something this deadline deletes it at once.
+    #[inline]
+    pub fn is_past(&self, deadline: Millis) -> bool {
+        deadline <= self.now() && self.changes.expiry == Expiry::Delete
+    }
+
+    #[inline]
+    pub(super) fn is_live(&self, entry: &Entry) -> bool {
+        !entry.deadline().is_some_and(|deadline| self.has_expired(deadline))
+    }
+
+    /// Deletes the key, or those parts of its value that are due.
+    pub(super) fn expire(&mut self, key: &[u8], spot: Spot) {
+        let (Some(position), Some(entry)) = (spot.position, self.entry_at(spot)) else { return };
+        if self.is_live(entry) {
+            let (kind, command) = (entry.kind(), self.changes.command);
+            for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, spot, position, "hexpired")));
+            self.changes.command = command;
+        } else {
+            self.stats.expired_keys += 1;
+            self.reap(key, spot, Event::EXPIRED);
+        }
+    }
+
+    /// Carries the sweep on until it has examined about `budget` keys. It skips every segment with nothing due.
+    pub(crate) fn sweep(&mut self, budget: usize) -> Sweep {
+        let mut sweep = Sweep::default();
+        let last_due = self.now().saturating_sub(1);
+        let (mut keys, mut ends) = (Vec::new(), vec![0]);
+        while sweep.examined < budget {
+            let Sweeper { partition: index, segment } = self.sweeper;
+            let Some(partition) = self.partitions.get_mut(index) else {
+                self.sweeper = Sweeper::default();
+                return Sweep { is_complete: true, ..sweep };
+            };
+            let Some(segment) = partition.table.next_due(segment, last_due).filter(|_| !partition.hidden) else {
+                self.sweeper = Sweeper { partition: index + 1, segment: 0 };
+                continue;
+            };
+            self.sweeper.segment = segment + 1;
+            partition.table.sweep(segment, |entry| {
+                sweep.examined += 1;
+                let deadline = entry.next_deadline()?;
+                if deadline > last_due {
+                    return Some(deadline);
+                }
+                keys.extend_from_slice(entry.key());
+                ends.push(keys.len());
+                None
+            });
+            sweep.expired += ends.len() - 1;
+            self.in_database(self.database_of(index), |db| {
+                for key in ends.windows(2).map(|ends| &keys[ends[0]..ends[1]]) {
+                    db.expire(key, db.locate(key));
+                    if let Spot { partition, position: Some(position), .. } = db.locate(key) {
+                        db.partitions[partition].watch_deadline(position);
+                    }
+                }
+            });
+            keys.clear();
+            ends.truncate(1);
+        }
+        sweep
+    }
+}

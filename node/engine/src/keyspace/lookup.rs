@@ -1,0 +1,199 @@
+//! Finds keys. Every lookup comes through here, and so sees deadlines and claims.
+
+use picket_protocol::slot::{Slot, key_slot};
+
+use super::{Db, Entry, Event, Expiry};
+use crate::command::{Error, Outcome};
+use crate::structures::table::{Fetch, Position, shared_hash};
+use crate::types::{DataType, Value, for_kind};
+
+/// What can be worked out about a key without looking at the keyspace.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place {
+    pub hash: u64,
+    /// Zero outside a cluster.
+    pub slot: Slot,
+}
+
+/// A key, known by where its bytes are in memory, and its place.
+#[derive(Default)]
+pub(super) struct KnownKey {
+    bytes: (usize, usize),
+    place: Place,
+}
+
+/// The result of a lookup.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    pub partition: usize,
+    pub hash: u64,
+    pub position: Option<Position>,
+}
+
+impl Db {
+    /// The value of a key, for a command that reads it.
+    #[inline]
+    pub fn read<T: DataType>(&mut self, key: &[u8]) -> Outcome<Option<Value<'_, T>>> {
+        self.entry(key).map(|entry| entry.value().ok_or(Error::WRONG_TYPE)).transpose()
+    }
+
+    /// The values of several keys at once.
+    pub fn read_all<'k, T: DataType>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+    ) -> Outcome<Vec<Option<Value<'_, T>>>> {
+        keys.clone().try_for_each(|key| self.read::<T>(key).map(drop))?;
+        Ok(keys.map(|key| self.peek(key).and_then(Entry::value)).collect())
+    }
+
+    /// A key of any type, for a command that reads it. This counts as a use, and as a hit or a miss.
+    #[inline]
+    pub fn entry(&mut self, key: &[u8]) -> Option<&Entry> {
+        let spot = self.find(key);
+        self.count_read(key, spot.position.is_some());
+        let entry = self.partitions[spot.partition].table.at_mut(spot.position?);
+        self.access.touch(entry, &mut self.rng);
+        Some(entry)
+    }
+
+    /// Like [`entry`](Self::entry), but not a use of the key, for the likes of TYPE and TTL.
+    pub fn inspect(&mut self, key: &[u8]) -> Option<&Entry> {
+        let spot = self.find(key);
+        self.count_read(key, spot.position.is_some());
+        self.entry_at(spot)
+    }
+
+    /// For a command that may go on to write the key. This counts as nothing.
+    #[inline]
+    pub fn existing(&mut self, key: &[u8]) -> Option<&Entry> {
+        let spot = self.find(key);
+        self.entry_at(spot)
+    }
+
+    /// A second look at a key that the command has looked up already, so that it can hold several entries at once.
+    pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
+        self.entry_at(self.locate(key)).filter(|entry| self.is_live(entry))
+    }
+
+    #[inline]
+    pub(crate) fn place(&self, key: &[u8]) -> Place {
+        Place { hash: shared_hash(key), slot: if self.is_cluster() { key_slot(key) } else { 0 } }
+    }
+
+    #[inline]
+    pub(crate) fn known_place(&self, key: &[u8]) -> Place {
+        if self.first_key.bytes == identity(key) { self.first_key.place } else { self.place(key) }
+    }
+
+    /// Calls `visit` for each item, after fetching ahead the keys of several, for a command that has many.
+    #[inline]
+    pub fn for_each_key<'k, I: Copy>(
+        &mut self,
+        mut items: impl Iterator<Item = I> + Clone,
+        key_of: impl Fn(I) -> &'k [u8],
+        mut visit: impl FnMut(&mut Self, I),
+    ) {
+        loop {
+            let (mut places, mut count) = ([Place::default(); 16], 0);
+            for (place, item) in places.iter_mut().zip(items.clone()) {
+                *place = self.known_place(key_of(item));
+                self.prefetch(*place, Fetch::Slots);
+                count += 1;
+            }
+            places[..count].iter().for_each(|place| self.prefetch(*place, Fetch::Item));
+            for (place, item) in places[..count].iter().zip(items.by_ref()) {
+                self.know(Some((key_of(item), *place)));
+                visit(self, item);
+            }
+            self.know(None);
+            if count < places.len() {
+                return;
+            }
+        }
+    }
+
+    /// Spares the command that is about to run from hashing its first key again. `None` once it has run.
+    #[inline]
+    pub(crate) fn know(&mut self, known: Option<(&[u8], Place)>) {
+        self.first_key = known.map_or_else(KnownKey::default, |(key, place)| KnownKey { bytes: identity(key), place });
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, place: Place, fetch: Fetch) {
+        let table = &self.partitions[self.partition_of(place)].table;
+        table.prefetch(table.own_hash(place.hash), fetch);
+    }
+
+    /// Prefetches inside the large value at `key`, if there is one, and says whether there is.
+    #[inline]
+    pub(crate) fn prefetch_member(&self, key: &[u8], place: Place, member: &[u8], fetch: Fetch) -> bool {
+        self.entry_at(self.locate_at(key, place)).is_some_and(|entry| {
+            for_kind!(entry.kind(), T => match entry.own_value::<T>() {
+                Value::Large(large) => {
+                    large.prefetch(member, fetch);
+                    true
+                }
+                Value::Packed(_) => false,
+            })
+        })
+    }
+
+    /// Looks a key up as a command should see it: what has expired is gone.
+    #[inline]
+    pub(super) fn find(&mut self, key: &[u8]) -> Spot {
+        let spot = self.locate(key);
+        self.changes.claims.see(spot.hash);
+        match self.entry_at(spot).and_then(Entry::next_deadline) {
+            Some(deadline) if self.has_expired(deadline) => self.find_expiring(key, spot),
+            _ => spot,
+        }
+    }
+
+    #[cold]
+    fn find_expiring(&mut self, key: &[u8], spot: Spot) -> Spot {
+        if self.changes.expiry == Expiry::Delete {
+            self.expire(key, spot);
+            return self.locate(key);
+        }
+        Spot { position: spot.position.filter(|_| self.peek(key).is_some()), ..spot }
+    }
+
+    /// Looks a key up as it is stored.
+    #[inline]
+    pub(super) fn locate(&self, key: &[u8]) -> Spot {
+        self.locate_at(key, self.known_place(key))
+    }
+
+    #[inline]
+    pub(super) fn locate_at(&self, key: &[u8], place: Place) -> Spot {
+        let partition = self.partition_of(place);
+        let table = &self.partitions[partition].table;
+        Spot { partition, hash: place.hash, position: table.find(table.own_hash(place.hash), key) }
+    }
+
+    #[inline]
+    pub(super) fn entry_at(&self, spot: Spot) -> Option<&Entry> {
+        Some(self.partitions[spot.partition].table.at(spot.position?))
+    }
+
+    /// A cluster has only database 0, and elsewhere every slot is 0.
+    #[inline]
+    fn partition_of(&self, place: Place) -> usize {
+        self.selected() + usize::from(place.slot)
+    }
+
+    #[inline]
+    fn count_read(&mut self, key: &[u8], hit: bool) {
+        if hit {
+            self.stats.hits += 1;
+        } else {
+            self.stats.misses += 1;
+            self.notify(key, Event::KEY_MISS);
+        }
+    }
+}
+
+#[inline]
+fn identity(bytes: &[u8]) -> (usize, usize) {
+    (bytes.as_ptr().addr(), bytes.len())
+}

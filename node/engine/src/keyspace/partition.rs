@@ -1,0 +1,57 @@
+//! The keys of one database or one slot.
+
+use super::Entry;
+use super::snapshot::Walk;
+use crate::structures::table::{Position, Table};
+
+#[derive(Default)]
+pub(super) struct Partition {
+    pub table: Table<Entry>,
+    /// How many keys have a deadline.
+    pub volatile: usize,
+    /// An entry with this mark is new, or has been saved by the snapshot that is running.
+    pub mark: bool,
+    /// Set while a snapshot still has entries to save here.
+    pub walk: Option<Walk>,
+    /// The slot is on its way in or out. Its keys are not listed, counted, expired or evicted.
+    pub hidden: bool,
+}
+
+impl Partition {
+    #[inline]
+    pub fn insert(&mut self, hash: u64, mut entry: Entry) -> Position {
+        entry.set_mark(self.mark);
+        self.volatile += usize::from(entry.deadline().is_some());
+        let position = self.table.insert(hash, entry);
+        self.watch_deadline(position);
+        position
+    }
+
+    pub fn remove(&mut self, position: Position) -> Entry {
+        let entry = self.table.remove(position);
+        self.volatile -= usize::from(entry.deadline().is_some());
+        entry
+    }
+
+    /// For a change that may touch the entry's deadlines.
+    #[inline]
+    pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
+        let entry = self.table.at_mut(position);
+        self.volatile -= usize::from(entry.deadline().is_some());
+        change(entry);
+        self.volatile += usize::from(entry.deadline().is_some());
+        self.watch_deadline(position);
+    }
+
+    #[inline]
+    pub fn watch_deadline(&mut self, position: Position) {
+        if let Some(deadline) = self.table.at(position).next_deadline() {
+            self.table.note_deadline(position, deadline);
+        }
+    }
+
+    /// Leaves an empty partition in its place.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { hidden: self.hidden, ..Self::default() })
+    }
+}

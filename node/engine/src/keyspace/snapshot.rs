@@ -1,0 +1,187 @@
+//! A snapshot of one instant, taken while writes go on and without a fork.
+//!
+//! Beginning one flips the mark of each partition that it covers, which leaves all their entries unsaved. A walker
+//! then saves entries in short slices, and **a change to an unsaved entry saves it first**. New entries count as saved.
+//! A flushed partition is handed to the walker whole. So each entry comes out once, as it was at the start.
+//!
+//! A heavy value is not encoded here. It is shared, and only its own writers wait until it has been written out.
+
+use picket_protocol::slot::SlotSet;
+use picket_rdb::{Version, write};
+
+use super::{Changes, Db, Entry, Partition};
+use crate::structures::table::Position;
+use crate::types::Output;
+
+/// Writers are held while more than this many bytes wait to be taken.
+const MAX_BACKLOG: usize = 4 << 20;
+
+pub enum Piece {
+    /// RDB records of whole entries. They begin by selecting their database.
+    Records(Vec<u8>),
+    /// To be saved with [`Entry::save`] outside the engine's lock, and dropped as soon as that is done.
+    Heavy { db: usize, entry: Entry },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another snapshot is running")]
+pub struct SnapshotRunning;
+
+/// How far a snapshot has come through one partition.
+#[derive(Clone, Copy)]
+pub(super) struct Walk {
+    /// The partition's database when the snapshot began.
+    db: usize,
+    cursor: u64,
+}
+
+pub(super) struct Snapshot {
+    /// No partition before this one has a walk.
+    next_partition: usize,
+    flushed: Vec<Partition>,
+    records: Vec<u8>,
+    /// The database that `records` ends in.
+    records_db: Option<usize>,
+    heavy: Vec<Piece>,
+    version: Version,
+    /// Nobody wants the rest. The walk goes on all the same, to put the marks right.
+    is_abandoned: bool,
+}
+
+impl Snapshot {
+    pub(super) fn adopt(&mut self, partition: Partition) {
+        self.flushed.push(partition);
+    }
+
+    pub(super) fn look_again(&mut self) {
+        self.next_partition = 0;
+    }
+
+    fn save(&mut self, partition: &mut Partition, position: Position) {
+        let (Some(Walk { db, .. }), entry) = (partition.walk, partition.table.at_mut(position)) else { return };
+        if entry.mark() == partition.mark {
+            return;
+        }
+        entry.set_mark(partition.mark);
+        if self.is_abandoned {
+            return;
+        }
+        self.version = self.version.max(entry.rdb_type().oldest_version());
+        if entry.is_heavy() {
+            self.heavy.push(Piece::Heavy { db, entry: entry.with_key(entry.key()) });
+        } else {
+            if self.records_db.replace(db) != Some(db) {
+                write::select_db(&mut self.records, db);
+            }
+            entry.save(&mut Output::new(&mut self.records));
+        }
+    }
+
+    /// Walks a few entries further, and says how many.
+    fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Position>) -> usize {
+        let Some(walk) = partition.walk else { return 0 };
+        positions.clear();
+        let cursor = partition.table.scan(walk.cursor, 32, |position, _| positions.push(position));
+        positions.iter().for_each(|&position| self.save(partition, position));
+        partition.walk = (cursor != 0).then_some(Walk { cursor, ..walk });
+        positions.len()
+    }
+}
+
+impl Changes {
+    /// Must come before any change to the entry.
+    #[inline]
+    pub(super) fn save_first(&mut self, partition: &mut Partition, position: Position) {
+        if let Some(snapshot) = &mut self.snapshot {
+            snapshot.save(partition, position);
+        }
+    }
+}
+
+impl Db {
+    /// Begins a snapshot of some slots of a cluster node, or of everything.
+    pub fn begin_snapshot(&mut self, slots: Option<&SlotSet>) -> Result<(), SnapshotRunning> {
+        if self.changes.snapshot.is_some() {
+            return Err(SnapshotRunning);
+        }
+        for index in 0..self.partitions.len() {
+            let db = self.database_of(index);
+            let partition = &mut self.partitions[index];
+            if !partition.table.is_empty() && slots.is_none_or(|slots| slots.contains(index as u16)) {
+                partition.mark = !partition.mark;
+                partition.walk = Some(Walk { db, cursor: 0 });
+            }
+        }
+        self.changes.snapshot = Some(Snapshot {
+            next_partition: 0,
+            flushed: Vec::new(),
+            records: Vec::new(),
+            records_db: None,
+            heavy: Vec::new(),
+            version: Version::REDIS_5,
+            is_abandoned: false,
+        });
+        Ok(())
+    }
+
+    /// Saves about `budget` more bytes, and adds all that is ready to `pieces`. Says whether there is more to come.
+    pub fn advance_snapshot(&mut self, budget: usize, pieces: &mut Vec<Piece>) -> bool {
+        let Some(snapshot) = &mut self.changes.snapshot else { return false };
+        let (mut walked, mut positions, enough) = (0, Vec::new(), snapshot.records.len() + budget);
+        snapshot.records.reserve(budget + budget / 4);
+        let mut has_more = true;
+        // Entries that were saved already cost time too.
+        while has_more && snapshot.records.len() < enough && walked < budget / 32 + 1 {
+            if let Some(mut partition) = snapshot.flushed.pop() {
+                walked += snapshot.step(&mut partition, &mut positions);
+                if partition.walk.is_some() {
+                    snapshot.adopt(partition)
+                } else {
+                    self.changes.garbage.push(Box::new(partition))
+                }
+            } else if let Some(partition) = self.partitions.get_mut(snapshot.next_partition) {
+                walked += snapshot.step(partition, &mut positions);
+                snapshot.next_partition += usize::from(partition.walk.is_none());
+            } else {
+                has_more = false;
+            }
+        }
+        if snapshot.records_db.take().is_some() {
+            pieces.push(Piece::Records(std::mem::take(&mut snapshot.records)));
+        }
+        pieces.append(&mut snapshot.heavy);
+        has_more
+    }
+
+    /// Makes the rest of the snapshot come out empty, and fast. It must still be advanced to its end.
+    pub fn abandon_snapshot(&mut self) {
+        if let Some(snapshot) = &mut self.changes.snapshot {
+            snapshot.is_abandoned = true;
+        }
+    }
+
+    /// To be called once nothing more is to come and the last piece is dropped. Returns the oldest RDB version that
+    /// holds what was saved.
+    pub fn end_snapshot(&mut self) -> Version {
+        assert!(self.partitions.iter().all(|partition| partition.walk.is_none()), "a snapshot is walked to its end");
+        self.changes.snapshot.take().map_or(Version::REDIS_5, |snapshot| snapshot.version)
+    }
+
+    #[inline]
+    pub fn is_snapshot_running(&self) -> bool {
+        self.changes.snapshot.is_some()
+    }
+
+    /// Whether a write to `keys` must wait for the snapshot. If it did not, it would have to copy a heavy value.
+    pub(crate) fn snapshot_holds<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
+        let mut holds = self.changes.snapshot.as_ref().is_some_and(|snapshot| snapshot.records.len() > MAX_BACKLOG);
+        for key in keys {
+            let spot = self.locate(key);
+            if let Some(position) = spot.position.filter(|_| self.entry_at(spot).is_some_and(Entry::is_heavy)) {
+                self.changes.save_first(&mut self.partitions[spot.partition], position);
+                holds |= self.entry_at(spot).is_some_and(Entry::is_shared);
+            }
+        }
+        holds
+    }
+}

@@ -1,0 +1,239 @@
+//! Changes to whole keys and whole databases.
+
+use picket_protocol::slot::SlotSet;
+
+use super::lookup::Spot;
+use super::{Db, Edit, Entry, Event, Millis};
+use crate::command::{Error, Outcome};
+use crate::structures::table::{Fetch, Position};
+use crate::types::{DataType, NewValue};
+
+/// What becomes of a key's deadline when its value is replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deadline {
+    Clear,
+    Keep,
+    At(Millis),
+}
+
+impl Db {
+    /// Opens a key's value for changing. If it does change, that is announced as `event`.
+    #[inline]
+    pub fn edit<'a, T: DataType>(&'a mut self, key: &'a [u8], event: &'static str) -> Outcome<Option<Edit<'a, T>>> {
+        let spot = self.find(key);
+        spot.position.map(|_| self.open(key, spot, event)).transpose()
+    }
+
+    /// Like [`edit`](Self::edit), but a missing key starts as no bytes, packed. It stays only if it is changed.
+    #[inline]
+    pub fn edit_or_create<'a, T: DataType>(&'a mut self, key: &'a [u8], event: &'static str) -> Outcome<Edit<'a, T>> {
+        let spot = self.find(key);
+        self.open(key, spot, event)
+    }
+
+    #[inline]
+    fn open<'a, T: DataType>(&'a mut self, key: &'a [u8], spot: Spot, event: &'static str) -> Outcome<Edit<'a, T>> {
+        let position = match spot.position {
+            Some(position) => {
+                let entry = self.partitions[spot.partition].table.at_mut(position);
+                entry.value::<T>().ok_or(Error::WRONG_TYPE)?;
+                self.access.touch(entry, &mut self.rng);
+                position
+            }
+            None => self.insert_at(spot, Entry::new::<T>(key, NewValue::Packed(b"".into()), None)),
+        };
+        Ok(Edit::new(self, key, spot, position, event))
+    }
+
+    /// Stores a value, whatever the key held. A collection must not be empty.
+    #[inline]
+    pub fn put<T: DataType>(&mut self, key: &[u8], value: NewValue<T>, deadline: Deadline, event: &'static str) {
+        let spot = self.find(key);
+        let old = self.entry_at(spot);
+        let deadline = match deadline {
+            Deadline::Clear => None,
+            Deadline::Keep => old.and_then(Entry::deadline),
+            Deadline::At(time) => Some(time),
+        };
+        match spot.position {
+            Some(position) if !old.is_some_and(Entry::is_heavy) => self.update_at(spot, position, |entry| {
+                entry.set_deadline(deadline);
+                entry.set_value(value);
+            }),
+            _ => self.store_at(key, spot, Entry::new(key, value, deadline)),
+        }
+        self.changes.changed(key, spot.hash, Event { class: T::KIND.event_class(), name: event });
+    }
+
+    /// Stores a whole entry, whatever its key held.
+    pub fn put_entry(&mut self, entry: Entry, event: Event) {
+        let key = entry.key().to_vec();
+        let spot = self.find(&key);
+        self.store_at(&key, spot, entry);
+        self.changes.changed(&key, spot.hash, event);
+    }
+
+    /// Sets the use record that eviction goes by, as RESTORE can.
+    pub fn set_access(&mut self, key: &[u8], access: u32) {
+        let spot = self.find(key);
+        if let Some(position) = spot.position {
+            self.partitions[spot.partition].table.at_mut(position).set_access(access);
+        }
+    }
+
+    /// Says whether the key existed. A deadline in the past deletes it.
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) -> bool {
+        if deadline.is_some_and(|deadline| self.is_past(deadline)) {
+            return self.remove_as_past(key);
+        }
+        let spot = self.find(key);
+        let Some(position) = spot.position else { return false };
+        self.update_at(spot, position, |entry| entry.set_deadline(deadline));
+        self.changes.changed(key, spot.hash, Event::generic(if deadline.is_some() { "expire" } else { "persist" }));
+        true
+    }
+
+    /// Deletes a key that was given a deadline in the past. That is logged as DEL, since a replay expires nothing.
+    pub fn remove_as_past(&mut self, key: &[u8]) -> bool {
+        let existed = self.remove(key);
+        if existed {
+            self.log_as(&[b"DEL", key]);
+        }
+        existed
+    }
+
+    /// Says whether the key existed.
+    pub fn remove(&mut self, key: &[u8]) -> bool {
+        self.take(key, Event::DELETED).map(|entry| self.changes.discard(entry)).is_some()
+    }
+
+    pub fn take(&mut self, key: &[u8], event: Event) -> Option<Entry> {
+        let spot = self.find(key);
+        let entry = self.remove_at(spot)?;
+        self.changes.changed(key, spot.hash, event);
+        Some(entry)
+    }
+
+    /// Adds entries from a snapshot. They are neither logged nor announced, and may have expired.
+    pub fn load(&mut self, db: usize, entries: impl IntoIterator<Item = Entry>) {
+        let mut entries = entries.into_iter();
+        let mut group = Vec::new();
+        self.in_database(db, |db| {
+            loop {
+                group.extend(entries.by_ref().take(16).map(|entry| (db.place(entry.key()), entry)));
+                if group.is_empty() {
+                    break;
+                }
+                group.iter().for_each(|(place, _)| db.prefetch(*place, Fetch::Slots));
+                for (place, entry) in group.drain(..) {
+                    let spot = db.locate_at(entry.key(), place);
+                    db.remove_at(spot).into_iter().for_each(|old| db.changes.discard(old));
+                    db.insert_at(spot, entry);
+                }
+            }
+        });
+    }
+
+    /// Empties one database, or all. Hidden slots stay, since they are another shard's until their move ends.
+    pub fn flush(&mut self, db: Option<usize>) {
+        if self.partitions.iter().any(|partition| partition.hidden && !partition.table.is_empty()) {
+            let visible: SlotSet = self.visible().map(|(slot, _)| slot as u16).collect();
+            self.drop_slots(&visible);
+            self.log_as(&[b"PICKET.DROPSLOTS", visible.to_string().as_bytes()]);
+        } else {
+            let everything = 0..self.partitions.len();
+            self.clear(db.filter(|_| !self.is_cluster()).map_or(everything, |db| db..db + 1));
+        }
+        self.changes.notices.flushed = true;
+    }
+
+    pub fn drop_slots(&mut self, slots: &SlotSet) {
+        self.clear(slots.iter().map(usize::from));
+    }
+
+    /// Empties everything, hidden or not.
+    pub(crate) fn clear_all(&mut self) {
+        self.clear(0..self.partitions.len());
+        self.changes.notices.flushed = true;
+    }
+
+    fn clear(&mut self, partitions: impl Iterator<Item = usize>) {
+        for index in partitions {
+            if !self.partitions[index].table.is_empty() {
+                self.changes.discard_partition(self.partitions[index].take());
+            }
+        }
+        self.changes.changed_wholesale();
+    }
+
+    pub fn swap_databases(&mut self, first: usize, second: usize) {
+        self.partitions.swap(first, second);
+        self.changes.swapped(first, second);
+    }
+
+    /// Announces an event that is not a change of its own, such as the `expire` of a SET with a deadline.
+    #[inline]
+    pub fn notify(&mut self, key: &[u8], event: Event) {
+        self.changes.announce(key, event, false);
+    }
+
+    /// Logs `words` in place of the running command, for one that would not replay the same. It may be called again.
+    pub fn log_as(&mut self, words: &[&[u8]]) {
+        self.changes.log_instead(words);
+    }
+
+    /// Has the running command logged though it changed no key, as FUNCTION LOAD must be.
+    pub fn log_command(&mut self) {
+        self.changes.command.wrote = true;
+    }
+
+    /// Makes the running command a claim, for one whose options decide that.
+    #[inline]
+    pub fn claim(&mut self) {
+        self.changes.claims.claiming = true;
+    }
+
+    #[inline]
+    fn insert_at(&mut self, spot: Spot, mut entry: Entry) -> Position {
+        entry.set_access(self.access.initial());
+        let partition = &mut self.partitions[spot.partition];
+        partition.insert(partition.table.own_hash(spot.hash), entry)
+    }
+
+    #[inline]
+    fn store_at(&mut self, key: &[u8], spot: Spot, entry: Entry) {
+        match self.remove_at(spot) {
+            Some(old) => self.changes.discard(old),
+            None => self.notify(key, Event::NEW_KEY),
+        }
+        self.insert_at(spot, entry);
+    }
+
+    #[inline]
+    fn update_at(&mut self, spot: Spot, position: Position, change: impl FnOnce(&mut Entry)) {
+        let partition = &mut self.partitions[spot.partition];
+        self.changes.save_first(partition, position);
+        partition.update(position, |entry| {
+            change(entry);
+            self.access.touch(entry, &mut self.rng);
+        });
+    }
+
+    #[inline]
+    pub(super) fn remove_at(&mut self, spot: Spot) -> Option<Entry> {
+        let (partition, position) = (&mut self.partitions[spot.partition], spot.position?);
+        self.changes.save_first(partition, position);
+        Some(partition.remove(position))
+    }
+
+    /// Removes a key on the engine's own account. The running command, if there is one, has not written by that.
+    pub(super) fn reap(&mut self, key: &[u8], spot: Spot, event: Event) {
+        if let Some(entry) = self.remove_at(spot) {
+            self.changes.discard(entry);
+            self.changes.aside(|changes| {
+                changes.changed(key, spot.hash, event);
+                changes.log_instead(&[b"DEL", key]);
+            });
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Repeats a journal: at a restart, on a replica, and on the target of a slot move.
+
+use picket_protocol::resp::{Limits, Parser, ProtocolError, Reply, Value};
+
+use crate::clients::ClientKey;
+use crate::engine::Engine;
+use crate::keyspace::Millis;
+
+pub(crate) struct Replayer {
+    client: ClientKey,
+    buffers: (Parser, Reply),
+}
+
+impl Replayer {
+    pub fn new(client: ClientKey) -> Self {
+        Self { client, buffers: Default::default() }
+    }
+}
+
+/// A journal that this engine did not write, or data that is not what it was written on.
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    #[error("a record is not RESP: {0}")]
+    Malformed(#[from] ProtocolError),
+    #[error("a record ends in the middle of a command")]
+    Truncated,
+    #[error("a logged command failed: {0}")]
+    Failed(Value),
+}
+
+impl Engine {
+    /// Runs `journal` as at `time`, and journals nothing of it.
+    pub fn replay(&mut self, time: Millis, journal: &[u8]) -> Result<(), ReplayError> {
+        let (now, was_on) = (self.db.now(), std::mem::take(&mut self.db.changes.journal.is_on));
+        let (mut parser, mut reply) = std::mem::take(&mut self.replayer.buffers);
+        self.db.set_time(time);
+        let result = self.replay_commands(&mut parser, journal, &mut reply);
+        self.db.set_time(now);
+        self.db.changes.journal.is_on = was_on;
+        if result.is_ok() {
+            self.replayer.buffers = (parser, reply);
+        }
+        result
+    }
+
+    fn replay_commands(
+        &mut self,
+        parser: &mut Parser,
+        mut journal: &[u8],
+        reply: &mut Reply,
+    ) -> Result<(), ReplayError> {
+        let client = self.replayer.client;
+        self.clients[client].db = 0;
+        while !journal.is_empty() {
+            parser.parse(journal, Limits::NONE, 256)?;
+            if parser.waiting() == 0 {
+                return Err(ReplayError::Truncated);
+            }
+            let errors = self.stats.error_replies;
+            reply.bytes.clear();
+            parser.consume(self.execute(client, parser.requests(journal), reply).consumed);
+            if self.stats.error_replies != errors
+                && let Some(error) = first_error(&reply.bytes)
+            {
+                return Err(ReplayError::Failed(error));
+            }
+            journal = &journal[parser.release()..];
+        }
+        Ok(())
+    }
+}
+
+fn first_error(mut replies: &[u8]) -> Option<Value> {
+    loop {
+        match Value::parse(replies).ok()?? {
+            (error @ Value::Error(_), _) => return Some(error),
+            (_, length) => replies = &replies[length..],
+        }
+    }
+}

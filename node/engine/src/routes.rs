@@ -1,0 +1,93 @@
+//! What a cluster node does with the commands of each slot.
+
+use std::sync::Arc;
+
+use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
+
+use crate::admission::Refusal;
+use crate::clients::ClientKey;
+use crate::command::{Error, Flags};
+use crate::engine::Engine;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    Serve,
+    /// Its commands wait, because it is changing hands. Nothing in it expires or is evicted.
+    Hold,
+    /// This node copies it from the primary at `host:port`. Clients that sent READONLY may read here.
+    Replica(Arc<str>),
+    /// It is served at `host:port`.
+    Moved(Arc<str>),
+    Unassigned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Routes {
+    routes: Vec<Route>,
+    by_slot: Vec<u16>,
+    holds_any: bool,
+    /// Every keyed command is refused, because a slot has no owner and full coverage is required.
+    pub is_down: bool,
+}
+
+/// No slot has an owner.
+impl Default for Routes {
+    fn default() -> Self {
+        Self { routes: vec![Route::Unassigned], by_slot: vec![0; SLOT_COUNT], holds_any: false, is_down: false }
+    }
+}
+
+impl Routes {
+    /// Overrides what was set for these slots before.
+    pub fn set(&mut self, slots: &SlotSet, route: Route) {
+        let index = u16::try_from(self.routes.len()).expect("there are fewer routes than that");
+        for range in slots.ranges() {
+            self.by_slot[usize::from(*range.start())..=usize::from(*range.end())].fill(index);
+        }
+        self.routes.push(route);
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &Route {
+        &self.routes[usize::from(self.by_slot[usize::from(slot)])]
+    }
+}
+
+impl Engine {
+    /// Clients that wait on a slot which has left are redirected, and its keys are hidden.
+    pub fn set_routes(&mut self, mut routes: Routes) {
+        routes.holds_any = (0..SLOT_COUNT as Slot).any(|slot| *routes.get(slot) == Route::Hold);
+        self.db.show_only(|slot| matches!(routes.get(slot), Route::Serve | Route::Replica(_)));
+        self.routes = Some(routes);
+        self.reconsider_waiters();
+        self.wake_held();
+    }
+
+    #[inline]
+    pub(crate) fn route<'k>(
+        &self,
+        client: ClientKey,
+        flags: Flags,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Result<(), Refusal> {
+        let Some(routes) = &self.routes else { return Ok(()) };
+        let mut slots = keys.map(|key| self.db.known_place(key).slot);
+        let Some(slot) = slots.next() else {
+            // It may touch any slot.
+            return if routes.holds_any && flags.intersects(Flags::TOUCHES_DATA) { Err(Refusal::Hold) } else { Ok(()) };
+        };
+        if slots.any(|other| other != slot) {
+            return Err(Error::new("CROSSSLOT Keys in request don't hash to the same slot").into());
+        }
+        let is_channel = flags.contains(Flags::CHANNEL_KEYS);
+        let replica_will_do = || !flags.contains(Flags::WRITE) && (is_channel || self.clients[client].reads_replicas);
+        match routes.get(slot) {
+            Route::Unassigned => Err(Error::new("CLUSTERDOWN Hash slot not served").into()),
+            _ if routes.is_down && !is_channel => Err(Error::new("CLUSTERDOWN The cluster is down").into()),
+            Route::Serve => Ok(()),
+            Route::Hold => Err(Refusal::Hold),
+            Route::Replica(_) if replica_will_do() => Ok(()),
+            Route::Replica(owner) | Route::Moved(owner) => Err(Error::from(format!("MOVED {slot} {owner}")).into()),
+        }
+    }
+}

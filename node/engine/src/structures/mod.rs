@@ -1,0 +1,5 @@
+//! Containers that know nothing of commands or keys.
+
+pub mod block;
+pub mod long_double;
+pub mod table;

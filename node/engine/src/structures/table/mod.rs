@@ -1,0 +1,363 @@
+//! The hash table behind keys, large hashes, sets and the index of sorted sets.
+//!
+//! Items are kept **in the order of their hashes**, in segments of at most 8 KB. A directory maps a hash's first bits
+//! to its segment, and the next 16 bits ride in the item's pointer. From that follows the rest:
+//!
+//! - It never pauses for long. A segment grows, splits, shrinks or merges alone, and only a split reads its items.
+//! - A scan's cursor is a place in hash order, which no resize changes. So a scan returns every item that was there
+//!   throughout, though some may come twice if segments merge.
+//! - A lookup reads one run of slots and one item, and both can be fetched ahead for a whole batch.
+//! - It costs about 11 bytes an item at any size.
+
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use segment::{MAX_SLOTS, Segment, WALK_AHEAD};
+
+/// Keyed afresh in each process, so that nobody can choose keys that collide.
+static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
+
+/// A cursor is this many of a hash's first bits. With a slot number in front it still fits a double.
+pub const CURSOR_BITS: u32 = 38;
+/// Neighbours that hold fewer items than this between them become one segment.
+const MERGE_BELOW: u16 = 384;
+
+/// What a table holds: a wrapper of a [`Block`](super::block::Block), part of which is the key.
+pub trait Item {
+    fn key(&self) -> &[u8];
+    fn tag(&self) -> u16;
+    fn set_tag(&mut self, tag: u16);
+    fn prefetch(&self);
+}
+
+/// Implements [`Item`] for a struct whose first field is its block, and which has a `key` method.
+macro_rules! block_item {
+    ($wrapper:ty) => {
+        impl $crate::structures::table::Item for $wrapper {
+            #[inline]
+            fn key(&self) -> &[u8] {
+                <$wrapper>::key(self)
+            }
+
+            #[inline]
+            fn tag(&self) -> u16 {
+                self.0.tag()
+            }
+
+            #[inline]
+            fn set_tag(&mut self, tag: u16) {
+                self.0.set_tag(tag);
+            }
+
+            #[inline]
+            fn prefetch(&self) {
+                self.0.prefetch();
+            }
+        }
+    };
+}
+pub(crate) use block_item;
+
+/// Where an item stands, until the next insertion or removal.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    segment: u32,
+    slot: u32,
+}
+
+/// The two loads of a lookup. Asked of many keys in turn, their waits overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fetch {
+    Slots,
+    Item,
+}
+
+#[derive(Clone)]
+pub struct Table<T> {
+    segments: Vec<Segment<T>>,
+    /// The segment for each value of a hash's first `depth` bits. Empty while `depth` is zero.
+    directory: Vec<u32>,
+    depth: u8,
+    len: usize,
+    /// Gives each table an order of its own, so that copying one into another does not crowd a segment.
+    multiplier: u64,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { segments: Vec::new(), directory: Vec::new(), depth: 0, len: 0, multiplier: fastrand::u64(..) | 1 }
+    }
+}
+
+impl<T: Item> Table<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Good for this table only.
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        self.own_hash(shared_hash(key))
+    }
+
+    /// Turns a [`shared_hash`] into this table's.
+    #[inline]
+    pub fn own_hash(&self, shared: u64) -> u64 {
+        shared.wrapping_mul(self.multiplier)
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<Position> {
+        let index = self.segment_of(hash);
+        let segment = self.segments.get(index)?;
+        segment.find(segment.tag_of(hash), key).map(|slot| Position::new(index, slot))
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&T> {
+        self.find(self.hash(key), key).map(|position| self.at(position))
+    }
+
+    #[inline]
+    pub fn at(&self, position: Position) -> &T {
+        self.segments[position.segment as usize].slots[position.slot as usize].as_ref().expect("a position is fresh")
+    }
+
+    /// The key and the block's tag must stay as they are. To swap the whole item, use [`replace`](Self::replace).
+    #[inline]
+    pub fn at_mut(&mut self, position: Position) -> &mut T {
+        self.segments[position.segment as usize].slots[position.slot as usize].as_mut().expect("a position is fresh")
+    }
+
+    /// `item` has the key of the one that it replaces.
+    pub fn replace(&mut self, position: Position, mut item: T) -> T {
+        let old = self.at_mut(position);
+        item.set_tag(old.tag());
+        std::mem::replace(old, item)
+    }
+
+    /// The item's key is not in the table yet.
+    #[inline]
+    pub fn insert(&mut self, hash: u64, mut item: T) -> Position {
+        if self.segments.is_empty() {
+            self.segments = vec![Segment::new(Vec::new(), 0, 0, u64::MAX)];
+        }
+        self.len += 1;
+        loop {
+            let index = self.segment_of(hash);
+            let segment = &mut self.segments[index];
+            match segment.insert(item, segment.tag_of(hash)) {
+                Ok(slot) => return Position::new(index, slot),
+                Err(refused) => item = refused,
+            }
+            if segment.slots.len() < MAX_SLOTS { segment.grow() } else { self.split(index) }
+        }
+    }
+
+    pub fn remove(&mut self, position: Position) -> T {
+        let index = position.segment as usize;
+        let item = self.segments[index].remove(position.slot as usize);
+        self.len -= 1;
+        self.merge_if_sparse(index);
+        item
+    }
+
+    pub fn remove_key(&mut self, key: &[u8]) -> Option<T> {
+        self.find(self.hash(key), key).map(|position| self.remove(position))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64, fetch: Fetch) {
+        let Some(segment) = self.segments.get(self.segment_of(hash)) else { return };
+        let tag = segment.tag_of(hash);
+        match fetch {
+            Fetch::Slots => segment.prefetch_home(tag),
+            Fetch::Item => segment.prefetch_item(segment.seek(tag)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
+        self.segments.iter().flat_map(Segment::items)
+    }
+
+    /// Visits about `count` items from `cursor` on, and returns the next cursor. Zero is both the start and the end.
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Position, &'a T)) -> u64 {
+        let (mut hash, mut visited) = (cursor << (64 - CURSOR_BITS), 0);
+        while let Some(segment) = self.segments.get(self.segment_of(hash)) {
+            let mut last_tag = None;
+            for (slot, item) in segment.items_from(segment.seek(segment.tag_of(hash))) {
+                let tag = item.tag();
+                if visited >= count.max(1) && last_tag != Some(tag) {
+                    return (segment.first_hash() | u64::from(tag) << (48 - segment.depth)) >> (64 - CURSOR_BITS);
+                }
+                visit(Position::new(self.segment_of(hash), slot), item);
+                (visited, last_tag) = (visited + 1, Some(tag));
+            }
+            match (segment.first_hash() | u64::MAX >> segment.depth).checked_add(1) {
+                Some(next) => hash = next,
+                None => break,
+            }
+        }
+        0
+    }
+
+    /// Every item is equally likely.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Position> {
+        if self.is_empty() {
+            return None;
+        }
+        let span = if let [only] = &self.segments[..] { only.slots.len() } else { MAX_SLOTS };
+        loop {
+            let (segment, slot) = (rng.usize(..self.segments.len()), rng.usize(..span));
+            if let Some(Some(_)) = self.segments[segment].slots.get(slot) {
+                return Some(Position::new(segment, slot));
+            }
+        }
+    }
+
+    /// An estimate from a few items, each weighed by `item_memory`.
+    pub fn memory(&self, item_memory: impl Fn(&T) -> usize) -> usize {
+        let (count, sum) = self.iter().take(8).fold((0, 0), |(count, sum), item| (count + 1, sum + item_memory(item)));
+        size_of::<Self>() + self.len * 11 + self.len * sum / usize::max(count, 1)
+    }
+
+    /// Records that the item at `position` has a deadline, so that [`sweep`](Self::sweep) comes by when it is due.
+    #[inline]
+    pub fn note_deadline(&mut self, position: Position, deadline: u64) {
+        let earliest = &mut self.segments[position.segment as usize].earliest;
+        *earliest = deadline.min(*earliest);
+    }
+
+    /// The first segment from `start` on that may hold a deadline up to `time`.
+    pub fn next_due(&self, start: usize, time: u64) -> Option<usize> {
+        (start..self.segments.len()).find(|&index| self.segments[index].earliest <= time)
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// Shows `visit` every item of a segment. It answers with the item's deadline, if that is still to be watched.
+    pub fn sweep(&mut self, segment: usize, visit: impl FnMut(&T) -> Option<u64>) {
+        let segment = &mut self.segments[segment];
+        segment.earliest = segment.items().filter_map(visit).min().unwrap_or(u64::MAX);
+    }
+
+    /// The items of a segment, starting from a random one.
+    pub fn sample(&self, segment: usize, rng: &mut fastrand::Rng) -> impl Iterator<Item = &T> + use<'_, T> {
+        let segment = &self.segments[segment];
+        let start = rng.usize(..segment.slots.len());
+        segment.slots[start..].iter().chain(&segment.slots[..start]).flatten()
+    }
+
+    #[inline]
+    fn segment_of(&self, hash: u64) -> usize {
+        if self.depth == 0 { 0 } else { self.directory[(hash >> (64 - self.depth)) as usize] as usize }
+    }
+
+    #[cold]
+    fn split(&mut self, index: usize) {
+        let old = &mut self.segments[index];
+        let (prefix, depth, earliest) = (old.prefix << 1, old.depth + 1, old.earliest);
+        assert!(u32::from(depth) + 16 <= CURSOR_BITS, "a table holds at most a few billion items");
+        let mut low = old.take_items();
+        let mut high = low.split_off(low.partition_point(|item| item.tag() < 1 << 15));
+        for half in [&mut low, &mut high] {
+            half.iter().for_each(|item| item.prefetch());
+            for item in half.iter_mut() {
+                let tag = (self.hash(item.key()) << depth >> 48) as u16;
+                item.set_tag(tag);
+            }
+            half.sort_by_key(|item| item.tag());
+        }
+        if depth > self.depth {
+            self.directory = (0..1 << depth).map(|entry| self.directory.get(entry / 2).copied().unwrap_or(0)).collect();
+            self.depth = depth;
+        }
+        self.segments[index] = Segment::new(low, prefix, depth, earliest);
+        self.segments.push(Segment::new(high, prefix | 1, depth, earliest));
+        self.enter_in_directory(self.segments.len() - 1);
+    }
+
+    fn merge_if_sparse(&mut self, index: usize) {
+        let Segment { depth, len, .. } = self.segments[index];
+        if depth == 0 || len >= MERGE_BELOW {
+            return;
+        }
+        let neighbour = self.segment_of(self.segments[index].first_hash() ^ 1 << (64 - depth));
+        if self.segments[neighbour].depth != depth || self.segments[neighbour].len + len >= MERGE_BELOW {
+            return;
+        }
+        let (kept, gone) = (index.min(neighbour), index.max(neighbour));
+        let mut gone_segment = self.segments.swap_remove(gone);
+        let mut halves = [&mut self.segments[kept], &mut gone_segment];
+        halves.sort_by_key(|half| half.prefix);
+        let (prefix, earliest) = (halves[0].prefix >> 1, halves[0].earliest.min(halves[1].earliest));
+        let mut items = Vec::new();
+        for (bit, half) in (0..).zip(halves) {
+            items.extend(half.take_items().into_iter().map(|mut item| {
+                let tag = bit << 15 | item.tag() >> 1;
+                item.set_tag(tag);
+                item
+            }));
+        }
+        self.segments[kept] = Segment::new(items, prefix, depth - 1, earliest);
+        self.enter_in_directory(kept);
+        if gone < self.segments.len() {
+            self.enter_in_directory(gone);
+        }
+        if depth == self.depth && self.segments.iter().rev().all(|segment| segment.depth < depth) {
+            self.depth -= 1;
+            self.directory = self.directory.iter().step_by(2).copied().collect();
+        }
+        self.merge_if_sparse(kept);
+    }
+
+    fn enter_in_directory(&mut self, index: usize) {
+        let segment = &self.segments[index];
+        let spare_bits = self.depth - segment.depth;
+        self.directory[(segment.prefix as usize) << spare_bits..][..1 << spare_bits].fill(index as u32);
+    }
+}
+
+impl<T: Item> Segment<T> {
+    fn first_hash(&self) -> u64 {
+        u64::from(self.prefix).unbounded_shl(64 - u32::from(self.depth))
+    }
+
+    fn items(&self) -> impl Iterator<Item = &T> + Clone {
+        self.items_from(0).map(|(_, item)| item)
+    }
+
+    fn items_from(&self, start: usize) -> impl Iterator<Item = (usize, &T)> + Clone {
+        (start..self.slots.len()).filter_map(|slot| {
+            self.prefetch_item(slot + WALK_AHEAD);
+            Some((slot, self.slots[slot].as_ref()?))
+        })
+    }
+}
+
+impl Position {
+    #[inline]
+    fn new(segment: usize, slot: usize) -> Self {
+        Self { segment: segment as u32, slot: slot as u32 }
+    }
+}
+
+/// The same for every table of this process.
+#[inline]
+pub fn shared_hash(key: &[u8]) -> u64 {
+    use std::hash::{BuildHasher, Hasher};
+    let mut hasher = HASHER.build_hasher();
+    hasher.write(key);
+    hasher.finish()
+}

@@ -1,0 +1,208 @@
+//! An engine to test commands on. When it is dropped it checks that the log and a snapshot both reproduce its data.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::Waker;
+
+use picket_protocol::resp::{Limits, Parser, Reply, Value, encode_command, split_words};
+use picket_rdb::{Checksum, Reader, Record, Version, write};
+
+use crate::clients::{ClientKey, Peer};
+use crate::keyspace::{Layout, Millis, Piece};
+use crate::settings::Settings;
+use crate::types::{self, Output};
+use crate::{Batch, Engine, Host, Next};
+
+#[derive(Default)]
+pub struct TestHost {
+    pub used_memory: AtomicUsize,
+    micros: AtomicU64,
+}
+
+impl Host for TestHost {
+    fn used_memory(&self) -> usize {
+        self.used_memory.load(Ordering::Relaxed)
+    }
+
+    /// Each look at the clock takes a millisecond.
+    fn micros(&self) -> u64 {
+        self.micros.fetch_add(1000, Ordering::Relaxed)
+    }
+}
+
+pub struct Bench {
+    pub engine: Engine,
+    pub host: Arc<TestHost>,
+    pub now: Millis,
+    /// Each record's time and journal.
+    pub log: Vec<(Millis, Vec<u8>)>,
+    /// Whether the last batch made or saw a claim.
+    pub claimed: bool,
+    clients: BTreeMap<String, (ClientKey, Reply)>,
+    layout: Layout,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        Self::with_layout(Layout::Databases(16))
+    }
+
+    pub fn with_layout(layout: Layout) -> Self {
+        let host = Arc::new(TestHost::default());
+        let engine = Engine::new(layout, Settings::default(), host.clone(), &[]);
+        Self { engine, host, now: 1_700_000_000_000, log: Vec::new(), claimed: false, clients: BTreeMap::new(), layout }
+    }
+
+    pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) {
+        let mut settings = self.engine.db.settings.clone();
+        change(&mut settings);
+        self.engine.set_settings(settings);
+    }
+
+    /// Runs a transcript. Each line is `COMMAND => replies`, as [`Value`] prints them, or a command whose reply must
+    /// only not be an error. `b> COMMAND` is sent by client `b`, and a bare `b> => ...` collects its mail. A line such
+    /// as `+1500ms` moves the clock. Expected text that ends in `...` is a prefix.
+    #[track_caller]
+    pub fn check(&mut self, transcript: &str) {
+        for line in transcript.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            if let Some(millis) = line.strip_prefix('+').and_then(|rest| rest.strip_suffix("ms")) {
+                self.now += millis.parse::<Millis>().unwrap();
+                continue;
+            }
+            let (request, expected) =
+                line.split_once(" =>").map_or((line, None), |(left, right)| (left, Some(right.trim())));
+            let actual = self.run(request);
+            match expected {
+                Some(expected) if let Some(start) = expected.strip_suffix("...") => {
+                    assert!(actual.starts_with(start), "{line}\n but got {actual}");
+                }
+                Some(expected) => assert_eq!(actual, expected, "{request}"),
+                None => assert!(!actual.starts_with('-'), "{line}\n but got {actual}"),
+            }
+        }
+    }
+
+    /// The replies to one typed line, printed and joined by blanks: `(blocked)` or `(held)` if there is none yet.
+    pub fn run(&mut self, line: &str) -> String {
+        let (client, line) = match line.as_bytes() {
+            [_, b'>', ..] => (&line[..1], &line[2..]),
+            _ => ("a", line),
+        };
+        let (replies, next) = self.send(client, &split_words(line.as_bytes()).unwrap());
+        let state = match next {
+            Next::Blocked(_) => Some("(blocked)"),
+            Next::Held => Some("(held)"),
+            Next::Close => Some("(closed)"),
+            _ => None,
+        };
+        replies.iter().map(Value::to_string).chain(state.map(str::to_owned)).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The one reply to a command of client `a`.
+    pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Value {
+        let (mut replies, _) = self.send("a", words);
+        assert_eq!(replies.len(), 1);
+        replies.remove(0)
+    }
+
+    pub fn send(&mut self, name: &str, words: &[impl AsRef<[u8]>]) -> (Vec<Value>, Next) {
+        let (mut input, mut parser) = (Vec::new(), Parser::default());
+        encode_command(&mut input, words);
+        parser.parse(&input, Limits::NONE, 1).unwrap();
+        let (client, mut reply) = self.clients.remove(name).unwrap_or_else(|| {
+            (self.batch(|engine| engine.connect(Peer::default(), Waker::noop().clone())), Reply::default())
+        });
+        let progress = self.batch(|engine| engine.execute(client, parser.requests(&input), &mut reply));
+        let (mut replies, mut rest) = (Vec::new(), &std::mem::take(&mut reply.bytes)[..]);
+        while !rest.is_empty() {
+            let (value, length) = Value::parse(rest).unwrap().expect("a whole reply");
+            replies.push(value);
+            rest = &rest[length..];
+        }
+        self.clients.insert(name.to_owned(), (client, reply));
+        (replies, progress.next)
+    }
+
+    /// Runs `work` as one batch, and logs what it changed. Earlier records count as confirmed.
+    pub fn batch<R>(&mut self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let log_end = self.log.len() as u64;
+        self.engine.begin_batch(Batch {
+            now: self.now,
+            log_end: Some(log_end),
+            confirmed: log_end,
+            ..Batch::default()
+        });
+        let result = work(&mut self.engine);
+        let end = self.engine.end_batch();
+        self.claimed = end.claim != 0;
+        if !end.journal.is_empty() {
+            self.log.push((self.now, end.journal.to_vec()));
+        }
+        result
+    }
+
+    /// The commands of the last record, a line each.
+    pub fn last_logged(&self) -> String {
+        let (mut parser, journal) = (Parser::default(), &self.log.last().unwrap().1);
+        parser.parse(journal, Limits::NONE, usize::MAX).unwrap();
+        let text = |word: &[u8]| word.escape_ascii().to_string();
+        parser
+            .requests(journal)
+            .iter()
+            .map(|args| args.map(text).collect::<Vec<_>>().join(" "))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    pub fn fresh_engine(&self) -> Engine {
+        Engine::new(self.layout, Settings::default(), self.host.clone(), &[])
+    }
+
+    /// A new engine that holds what the pieces of a snapshot do.
+    pub fn restore(&self, pieces: Vec<Piece>) -> Engine {
+        let mut file = Vec::new();
+        write::header(&mut file, Version::REDIS_7_4);
+        for piece in pieces {
+            match piece {
+                Piece::Records(records) => file.extend(records),
+                Piece::Heavy { db, entry } => {
+                    write::select_db(&mut file, db);
+                    entry.save(&mut Output::new(&mut file));
+                }
+            }
+        }
+        write::end(&mut file, Checksum::default());
+        let (mut engine, mut reader) = (self.fresh_engine(), Reader::new(&file[..]).unwrap());
+        while let Some(record) = reader.next_record().unwrap() {
+            if let Record::Key(key) = record {
+                let entry = types::load(key.name, key.value, key.deadline, &engine.db.settings.packing).unwrap();
+                engine.db.load(key.db as usize, [entry]);
+            }
+        }
+        engine
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        self.engine.db.show_only(|_| true);
+        let mut replica = self.fresh_engine();
+        self.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
+        assert_eq!(replica.db.digest(), self.engine.db.digest(), "the log does not reproduce the data");
+
+        let mut pieces = Vec::new();
+        self.engine.db.begin_snapshot(None).unwrap();
+        while self.engine.db.advance_snapshot(1 << 16, &mut pieces) {}
+        assert_eq!(self.restore(pieces).db.digest(), self.engine.db.digest(), "a snapshot does not reproduce the data");
+    }
+}
+
+/// Runs a transcript on a new engine. See [`Bench::check`].
+#[track_caller]
+pub fn check(transcript: &str) {
+    Bench::new().check(transcript);
+}

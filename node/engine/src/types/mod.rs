@@ -1,0 +1,197 @@
+//! The data types, and what the keyspace needs to know of each.
+//!
+//! A value is either **packed** into its key's own allocation, in a layout that its type chooses, or **large**: a
+//! structure of its own, which a snapshot can share.
+
+pub mod string;
+
+use picket_rdb::{self as rdb, ValueType};
+
+use crate::keyspace::{Entry, EventClass, Millis};
+use crate::settings::Packing;
+use crate::structures::table::Fetch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+    Stream,
+    Bloom,
+}
+
+/// Evaluates `$body` with `$type` standing for the [`DataType`] of `$kind`.
+macro_rules! for_kind {
+    ($kind:expr, $type:ident => $body:expr) => {
+        match $kind {
+            $crate::types::Kind::String => {
+                type $type = $crate::types::string::Text;
+                $body
+            }
+            $crate::types::Kind::List => unreachable!("no lists yet"),
+
+            $crate::types::Kind::Set => unreachable!("no sets yet"),
+
+            $crate::types::Kind::SortedSet => unreachable!("no sorted sets yet"),
+
+            $crate::types::Kind::Hash => unreachable!("no hashes yet"),
+
+            $crate::types::Kind::Stream => unreachable!("no streams yet"),
+
+            $crate::types::Kind::Bloom => unreachable!("no filters yet"),
+        }
+    };
+}
+pub(crate) use for_kind;
+
+impl Kind {
+    pub const ALL: [Self; 7] =
+        [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash, Self::Stream, Self::Bloom];
+
+    /// As TYPE gives it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::List => "list",
+            Self::Set => "set",
+            Self::SortedSet => "zset",
+            Self::Hash => "hash",
+            Self::Stream => "stream",
+            Self::Bloom => "MBbloom--",
+        }
+    }
+
+    #[inline]
+    pub fn event_class(self) -> EventClass {
+        match self {
+            Self::String => EventClass::String,
+            Self::List => EventClass::List,
+            Self::Set => EventClass::Set,
+            Self::SortedSet => EventClass::SortedSet,
+            Self::Hash => EventClass::Hash,
+            Self::Stream => EventClass::Stream,
+            Self::Bloom => EventClass::Module,
+        }
+    }
+}
+
+pub enum Value<'a, T> {
+    Packed(&'a [u8]),
+    Large(&'a T),
+}
+
+impl<T> Clone for Value<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Value<'_, T> {}
+
+/// A value on its way into the keyspace.
+pub enum NewValue<'a, T> {
+    Packed(std::borrow::Cow<'a, [u8]>),
+    Large(T),
+}
+
+/// Implemented by a type's large form. No bytes at all are a valid packed value: the one that a new key starts with.
+pub trait DataType: Clone + Send + Sync + 'static {
+    const KIND: Kind;
+
+    /// Whether a key that holds this value ceases to exist.
+    fn is_empty(value: Value<Self>) -> bool;
+
+    /// As OBJECT ENCODING gives it.
+    fn encoding(value: Value<Self>) -> &'static str;
+
+    /// An estimate in bytes, in constant time.
+    fn memory(&self) -> usize;
+
+    fn rdb_type(value: Value<Self>) -> ValueType;
+
+    /// Writes the body that [`rdb_type`](Self::rdb_type) announced.
+    fn save(value: Value<Self>, out: &mut Output);
+
+    /// The earliest deadline of any part of the value. It is asked after each change, so it must be quick.
+    fn next_deadline(_value: Value<Self>) -> Option<Millis> {
+        None
+    }
+
+    /// Starts loading what a command that names `member` will need.
+    fn prefetch(&self, _member: &[u8], _fetch: Fetch) {}
+
+    /// Removes the parts whose deadline has passed, and logs that. See [`Db::expire_parts`](crate::keyspace::Db).
+    fn expire_parts(_edit: &mut crate::keyspace::Edit<Self>) {}
+}
+
+/// Where a value is saved to.
+pub struct Output<'a> {
+    pub bytes: &'a mut Vec<u8>,
+    drain: Option<Drain<'a>>,
+}
+
+type Drain<'a> = &'a mut dyn FnMut(&[u8]);
+
+impl<'a> Output<'a> {
+    const DRAIN_AT: usize = 256 * 1024;
+
+    pub fn new(bytes: &'a mut Vec<u8>) -> Self {
+        Self { bytes, drain: None }
+    }
+
+    /// An output that hands its bytes on as they pile up. The last of them stay in `bytes`.
+    pub fn draining(bytes: &'a mut Vec<u8>, drain: Drain<'a>) -> Self {
+        Self { bytes, drain: Some(drain) }
+    }
+
+    /// To be called between the elements of a large value, so that it is never in memory twice.
+    #[inline]
+    pub fn element_done(&mut self) {
+        if self.bytes.len() >= Self::DRAIN_AT
+            && let Some(drain) = &mut self.drain
+        {
+            drain(self.bytes);
+            self.bytes.clear();
+        }
+    }
+
+    /// Appends bytes that may be very many.
+    #[inline]
+    pub fn extend(&mut self, bytes: &[u8]) {
+        for piece in bytes.chunks(Self::DRAIN_AT) {
+            self.bytes.extend_from_slice(piece);
+            self.element_done();
+        }
+    }
+}
+
+/// A value that was read well but makes no sense, such as a set that repeats a member.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidValue(pub &'static str);
+
+/// Builds an entry from what an RDB file or a DUMP payload holds. It needs no engine, and so no lock.
+pub fn load(
+    key: &[u8],
+    value: rdb::Value,
+    deadline: Option<Millis>,
+    _packing: &Packing,
+) -> Result<Entry, InvalidValue> {
+    Ok(match value {
+        rdb::Value::String(bytes) => Entry::new(key, string::Text::new(bytes), deadline),
+
+        rdb::Value::List(_) => return Err(InvalidValue("no lists yet")),
+
+        rdb::Value::Set(_) => return Err(InvalidValue("no sets yet")),
+
+        rdb::Value::SortedSet(_) => return Err(InvalidValue("no sorted sets yet")),
+
+        rdb::Value::Hash(_) => return Err(InvalidValue("no hashes yet")),
+
+        rdb::Value::Stream(_) => return Err(InvalidValue("no streams yet")),
+
+        rdb::Value::Bloom(_) => return Err(InvalidValue("no filters yet")),
+    })
+}
