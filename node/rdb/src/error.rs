@@ -40,6 +40,13 @@ impl fmt::Display for Error {
     }
 }
 
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = if let Fault::Io(cause) = &error.fault { cause.kind() } else { io::ErrorKind::InvalidData };
+        Self::new(kind, error)
+    }
+}
+
 pub(crate) fn ensure(holds: bool, damage: &'static str) -> Result<(), Fault> {
     if holds { Ok(()) } else { Err(Fault::Damaged(damage)) }
 }

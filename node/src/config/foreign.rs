@@ -10,37 +10,32 @@ const WITHOUT_EFFECT: &str = "
     aof-rewrite-cpulist aof-rewrite-incremental-fsync aof-timestamp-enabled aof-use-rdb-preamble aof_rewrite_cpulist
     array-slice-size array-sparse-kmax array-sparse-kmin bgsave-cpulist bgsave_cpulist bio-cpulist bio_cpulist
     cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down cluster-allow-replica-migration
-    cluster-announce-bus-port cluster-announce-human-nodename cluster-blacklist-ttl
-    cluster-compatibility-sample-ratio cluster-config-file cluster-config-save-behavior cluster-link-sendbuf-limit
-    cluster-manual-failover-timeout cluster-migration-barrier cluster-node-timeout cluster-port
-    cluster-replica-validity-factor cluster-slave-validity-factor cluster-slot-migration-handoff-max-lag-bytes
-    cluster-slot-migration-log-max-len cluster-slot-migration-write-pause-timeout cluster-slot-stats-enabled
-    commandlog-large-reply-max-len commandlog-large-request-max-len commandlog-reply-larger-than
-    commandlog-request-larger-than crash-log-enabled crash-memcheck-enabled daemonize disable-thp
-    dual-channel-replication-enabled dynamic-hz enable-module-command enable-protected-configs events-per-io-thread
-    extended-redis-compatibility hash-max-listpack-entries hash-max-listpack-value hash-max-ziplist-entries
-    hash-max-ziplist-value hash-seed hide-user-data-from-log hll-sparse-max-bytes hz ignore-warnings
-    io-threads-do-reads jemalloc-bg-thread key-memory-histograms latency-tracking latency-tracking-info-percentiles
-    lazyfree-lazy-eviction lazyfree-lazy-expire lazyfree-lazy-server-del lazyfree-lazy-user-del
-    lazyfree-lazy-user-flush lfu-decay-time lfu-log-factor list-compress-depth list-max-listpack-size
-    list-max-ziplist-entries list-max-ziplist-size list-max-ziplist-value locale-collate log-timestamp-format
-    lookahead lua-replicate-commands max-new-connections-per-cycle max-new-tls-connections-per-cycle
-    maxmemory-clients maxmemory-eviction-tenacity mptcp no-appendfsync-on-rewrite oom-score-adj oom-score-adj-values
-    pidfile prefetch-batch-max-size proc-title-template propagation-error-behavior rdb-del-sync-files
-    rdb-save-incremental-fsync rdb-version-check rdbchecksum rdbcompression rdma-bind rdma-completion-vector
-    rdma-rx-size repl-backlog-ttl repl-disable-tcp-nodelay repl-diskless-load repl-diskless-sync
-    repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-mptcp repl-ping-replica-period
-    repl-ping-slave-period replica-full-sync-buffer-limit replica-ignore-disk-write-errors replica-ignore-maxmemory
-    replica-lazy-flush sanitize-dump-payload server-cpulist server_cpulist set-max-intset-entries
-    set-max-listpack-entries set-max-listpack-value set-proc-title slave-ignore-maxmemory slave-lazy-flush
-    slot-migration-max-failover-repl-bytes slowlog-entry-max-argc slowlog-entry-max-string-len stream-idmp-duration
-    stream-idmp-maxsize stream-node-max-bytes stream-node-max-entries supervised syslog-enabled syslog-facility
+    cluster-announce-bus-port cluster-announce-human-nodename cluster-blacklist-ttl cluster-compatibility-sample-ratio
+    cluster-config-file cluster-config-save-behavior cluster-link-sendbuf-limit cluster-manual-failover-timeout
+    cluster-migration-barrier cluster-node-timeout cluster-port cluster-replica-validity-factor
+    cluster-slave-validity-factor cluster-slot-migration-handoff-max-lag-bytes cluster-slot-migration-log-max-len
+    cluster-slot-migration-write-pause-timeout cluster-slot-stats-enabled commandlog-large-reply-max-len
+    commandlog-large-request-max-len commandlog-reply-larger-than commandlog-request-larger-than crash-log-enabled
+    crash-memcheck-enabled daemonize disable-thp dual-channel-replication-enabled dynamic-hz enable-module-command
+    enable-protected-configs events-per-io-thread extended-redis-compatibility hash-seed hide-user-data-from-log hz
+    ignore-warnings io-threads-do-reads jemalloc-bg-thread key-memory-histograms latency-tracking
+    latency-tracking-info-percentiles lazyfree-lazy-eviction lazyfree-lazy-expire lazyfree-lazy-server-del
+    lazyfree-lazy-user-del lazyfree-lazy-user-flush list-compress-depth list-max-ziplist-entries
+    list-max-ziplist-value locale-collate log-timestamp-format lookahead lua-replicate-commands
+    max-new-connections-per-cycle max-new-tls-connections-per-cycle maxmemory-clients maxmemory-eviction-tenacity
+    mptcp no-appendfsync-on-rewrite oom-score-adj oom-score-adj-values pidfile prefetch-batch-max-size
+    proc-title-template propagation-error-behavior rdb-del-sync-files rdb-save-incremental-fsync rdb-version-check
+    rdbchecksum rdbcompression rdma-bind rdma-completion-vector rdma-rx-size repl-backlog-ttl repl-disable-tcp-nodelay
+    repl-diskless-load repl-diskless-sync repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-mptcp
+    repl-ping-replica-period repl-ping-slave-period replica-full-sync-buffer-limit replica-ignore-disk-write-errors
+    replica-ignore-maxmemory replica-lazy-flush sanitize-dump-payload server-cpulist server_cpulist set-proc-title
+    slave-ignore-maxmemory slave-lazy-flush slot-migration-max-failover-repl-bytes slowlog-entry-max-argc
+    slowlog-entry-max-string-len stream-idmp-duration stream-idmp-maxsize supervised syslog-enabled syslog-facility
     syslog-ident tcp-backlog tls-auth-clients tls-auth-clients-user tls-auto-reload-interval tls-ca-cert-dir
     tls-ca-cert-file tls-cert-file tls-ciphers tls-ciphersuites tls-client-cert-file tls-client-key-file
-    tls-client-key-file-pass tls-dh-params-file tls-key-file tls-key-file-pass tls-prefer-server-ciphers
-    tls-protocols tls-session-cache-size tls-session-cache-timeout tls-session-caching tracking-table-max-keys
-    unixsocketgroup unixsocketperm vset-force-single-threaded-execution zset-max-listpack-entries
-    zset-max-listpack-value zset-max-ziplist-entries zset-max-ziplist-value
+    tls-client-key-file-pass tls-dh-params-file tls-key-file tls-key-file-pass tls-prefer-server-ciphers tls-protocols
+    tls-session-cache-size tls-session-cache-timeout tls-session-caching tracking-table-max-keys unixsocketgroup
+    unixsocketperm vset-force-single-threaded-execution
 ";
 
 /// Names, the value with which they ask for nothing, and what to do instead of any other.

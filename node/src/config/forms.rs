@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::{Bound, RangeBounds};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use picket_protocol::link::Secret;
@@ -45,6 +46,23 @@ impl<T: Copy + PartialEq> Form<T> for Choice<T> {
 
     fn syntax(&self) -> String {
         self.names().join("|")
+    }
+}
+
+/// A type that reads and shows itself, with what stands for it in the help.
+pub(super) struct Parsed(pub &'static str);
+
+impl<T: FromStr<Err: Display> + Display> Form<T> for Parsed {
+    fn parse(&self, text: &str, _: Option<&T>) -> Result<T, String> {
+        text.parse().map_err(|error: T::Err| error.to_string())
+    }
+
+    fn show(&self, value: &T) -> String {
+        value.to_string()
+    }
+
+    fn syntax(&self) -> String {
+        self.0.into()
     }
 }
 

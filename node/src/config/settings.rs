@@ -7,11 +7,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use picket_engine::keyspace::{EventFilter, EvictionPolicy};
+use picket_engine::settings::{self as engine, Packing};
 use picket_protocol::link::Secret;
 use picket_protocol::logging;
 
 use super::declaration::declare_settings;
-use super::forms::{Bytes, Choice, FileName, Flag, Millis, Number, Optional, Password, Path, Seconds, Text};
+use super::forms::{Bytes, Choice, FileName, Flag, Millis, Number, Optional, Parsed, Password, Path, Seconds, Text};
 use super::lists::{AddressList, BindAddress, BindList, HostAndPort, OutputLimits, PerClass, SaveRule, SaveRules};
 
 const MB: usize = 1 << 20;
@@ -126,10 +128,42 @@ declare_settings! {
         databases: usize = "16", Number(1..=65536), Fixed;
         /// Evict keys or refuse writes past this much memory; 0 is no limit.
         maxmemory: usize = "0", Bytes(0), Live;
+        /// Which keys are evicted: `noeviction`, `allkeys-` or `volatile-` with `lru`, `lfu` or `random`, or `volatile-ttl`.
+        maxmemory_policy: EvictionPolicy = "noeviction", Parsed("POLICY"), Live;
         /// How many keys are compared for each eviction.
         maxmemory_samples: usize = "5", Number(1..=64), Live;
+        /// The higher it is, the more uses it takes to raise a key's LFU count.
+        lfu_log_factor: u32 = "10", Number(0..), Live;
+        /// An unused key's LFU count falls by one in this many minutes; 0 never lowers it.
+        lfu_decay_time: u32 = "1", Number(0..), Live;
+        /// Which keyspace events are published, in Redis's letters.
+        notify_keyspace_events: EventFilter = "", Parsed("LETTERS"), Live;
         /// After this long a script makes other clients get `BUSY`, and can be killed.
         busy_reply_threshold | "lua-time-limit": Duration = "5000", Millis(0), Live;
+    }
+    "Packing of small values" {
+        /// The most fields of a packed hash.
+        hash_max_listpack_entries | "hash-max-ziplist-entries": usize = "128", Number(0..), Live;
+        /// The longest field or value of a packed hash.
+        hash_max_listpack_value | "hash-max-ziplist-value": usize = "64", Bytes(0), Live;
+        /// The most elements of a packed run of a list or, from -1 to -5, its size: 4 KB to 64 KB.
+        list_max_listpack_size | "list-max-ziplist-size": i64 = "-2", Number(-0x8000_0000..=0x7FFF_FFFF), Live;
+        /// The most members of a packed set of integers.
+        set_max_intset_entries: usize = "512", Number(0..), Live;
+        /// The most members of any other packed set.
+        set_max_listpack_entries: usize = "128", Number(0..), Live;
+        /// The longest member of a packed set.
+        set_max_listpack_value: usize = "64", Bytes(0), Live;
+        /// The most members of a packed sorted set.
+        zset_max_listpack_entries | "zset-max-ziplist-entries": usize = "128", Number(0..), Live;
+        /// The longest member of a packed sorted set.
+        zset_max_listpack_value | "zset-max-ziplist-value": usize = "64", Bytes(0), Live;
+        /// The most entries of a packed run of a stream; 0 is no limit.
+        stream_node_max_entries: usize = "100", Number(0..), Live;
+        /// The largest packed run of a stream; 0 is no limit.
+        stream_node_max_bytes: usize = "4096", Bytes(0), Live;
+        /// The largest HyperLogLog in sparse form.
+        hll_sparse_max_bytes: usize = "3000", Bytes(0), Live;
     }
     "Monitoring" {
         /// How much is logged.
@@ -144,6 +178,36 @@ declare_settings! {
         slowlog_max_len | "commandlog-slow-execution-max-len": usize = "128", Number(0..), Live;
         /// Events that take at least this long go in `LATENCY`; 0 turns it off.
         latency_monitor_threshold: Duration = "0", Millis(0), Live;
+    }
+}
+
+impl Settings {
+    /// The part that the engine acts on.
+    pub fn for_engine(&self) -> engine::Settings {
+        engine::Settings {
+            maxmemory: self.maxmemory,
+            maxmemory_policy: self.maxmemory_policy,
+            maxmemory_samples: self.maxmemory_samples,
+            lfu_log_factor: self.lfu_log_factor,
+            lfu_decay_time: self.lfu_decay_time,
+            notify_keyspace_events: self.notify_keyspace_events,
+            proto_max_bulk_len: self.proto_max_bulk_len,
+            busy_reply_threshold_ms: self.busy_reply_threshold.as_millis() as u64,
+            requirepass: self.requirepass.as_ref().map_or("", Secret::expose).into(),
+            packing: Packing {
+                hash_max_entries: self.hash_max_listpack_entries,
+                hash_max_value: self.hash_max_listpack_value,
+                set_max_intset_entries: self.set_max_intset_entries,
+                set_max_entries: self.set_max_listpack_entries,
+                set_max_value: self.set_max_listpack_value,
+                zset_max_entries: self.zset_max_listpack_entries,
+                zset_max_value: self.zset_max_listpack_value,
+                list_max_size: self.list_max_listpack_size,
+                stream_node_max_entries: self.stream_node_max_entries,
+                stream_node_max_bytes: self.stream_node_max_bytes,
+                hll_sparse_max_bytes: self.hll_sparse_max_bytes,
+            },
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use picket_protocol::glob;
 use picket_protocol::resp::split_words;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -114,7 +115,7 @@ fn matching_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().into_encoded_bytes();
-        if !name.starts_with(b".") && name.ends_with(&pattern[1..]) {
+        if !name.starts_with(b".") && glob::matches(pattern, &name) {
             files.push(entry.path());
         }
     }

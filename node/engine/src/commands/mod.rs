@@ -1,6 +1,7 @@
 //! The commands, a family to a file. Each file opens with its declarations.
 
 mod counter;
+mod dump;
 mod introspection;
 pub(crate) mod scan;
 mod string;
@@ -14,6 +15,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     crate::transaction::FAMILY,
     introspection::FAMILY,
     scan::FAMILY,
+    dump::FAMILY,
     // Strings and what is kept in them.
     string::FAMILY,
     counter::FAMILY,

@@ -145,6 +145,15 @@ impl Entry {
         for_kind!(self.kind(), T => T::save(self.own_value(), out));
     }
 
+    /// The value as DUMP gives it, marked with the oldest version that can read it.
+    pub fn dump(&self) -> Vec<u8> {
+        let value_type = self.rdb_type();
+        let mut payload = vec![value_type as u8];
+        self.save_value(&mut Output::new(&mut payload));
+        write::seal_payload(&mut payload, 0, value_type.oldest_version());
+        payload
+    }
+
     /// Writes the key's whole record.
     #[inline]
     pub fn save(&self, out: &mut Output) {

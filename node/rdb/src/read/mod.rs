@@ -11,14 +11,14 @@ mod module;
 mod packed;
 mod stream;
 
-use std::io::BufRead;
+use std::io::{BufRead, Cursor, Read};
 
 pub use decoder::Decoder;
 use input::Input;
 
 use crate::error::ensure;
 use crate::format::opcode;
-use crate::write::HEADER_LEN;
+use crate::write::{self, HEADER_LEN};
 use crate::{Checksum, Error, Fault, Value, Version};
 
 #[derive(Debug)]
@@ -62,6 +62,14 @@ pub struct Reader<R> {
     db: u64,
     key: Vec<u8>,
     decoder: Decoder,
+}
+
+/// Reads records that have no header before them and no end after them.
+pub fn read_fragment(records: &[u8]) -> Result<Reader<impl BufRead>, Error> {
+    const UNCHECKED_END: &[u8] = &[opcode::END, 0, 0, 0, 0, 0, 0, 0, 0];
+    let mut header = Vec::new();
+    write::header(&mut header, Version::REDIS_7_4);
+    Reader::new(Cursor::new(header).chain(records).chain(UNCHECKED_END))
 }
 
 impl<R: BufRead> Reader<R> {

@@ -1,0 +1,131 @@
+//! A key's value as bytes that Redis and Valkey understand too, and back.
+
+use picket_protocol::resp::{Args, Reply};
+use picket_rdb::{Decoder, Fault};
+
+use crate::command::parse::{self, TimeUnit, keyword};
+use crate::command::{Command, Error, Family, Flags, Group, Outcome};
+use crate::keyspace::{Db, Entry, Event};
+use crate::types;
+
+pub const FAMILY: Family = Family {
+    group: Group::Generic,
+    commands: &[
+        Command::read("dump", 2, dump, "Returns a key's value in RDB format."),
+        Command::write("restore", -4, restore, "Creates a key from what DUMP gave.").with(Flags::DANGEROUS),
+    ],
+};
+
+const BAD_FORMAT: Error = Error::new("ERR Bad data format");
+
+fn dump(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    reply.bulk_or_null(db.entry(&args[0]).map(Entry::dump));
+    Ok(())
+}
+
+#[derive(Default)]
+struct Options {
+    replace: bool,
+    is_absolute: bool,
+    idle_seconds: Option<u64>,
+    frequency: Option<u8>,
+}
+
+impl Options {
+    fn parse(mut args: Args) -> Outcome<Self> {
+        const BAD_IDLE_TIME: Error = Error::new("ERR Invalid IDLETIME value, must be >= 0");
+        const BAD_FREQUENCY: Error = Error::new("ERR Invalid FREQ value, must be >= 0 and <= 255");
+        let mut options = Self::default();
+        while let Some(word) = args.next() {
+            let mut number = || parse::integer(parse::value(&mut args)?);
+            match &*keyword(word) {
+                b"REPLACE" => options.replace = true,
+                b"ABSTTL" => options.is_absolute = true,
+                b"IDLETIME" if options.frequency.is_none() => {
+                    options.idle_seconds = Some(number()?.try_into().map_err(|_| BAD_IDLE_TIME)?);
+                }
+                b"FREQ" if options.idle_seconds.is_none() => {
+                    options.frequency = Some(number()?.try_into().map_err(|_| BAD_FREQUENCY)?);
+                }
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        Ok(options)
+    }
+}
+
+fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let (key, options) = (&args[0], Options::parse(args.from(3))?);
+    if !options.replace && db.existing(key).is_some() {
+        return Err(Error::new("BUSYKEY Target key name already exists."));
+    }
+    let unit = if options.is_absolute { TimeUnit::UnixMillis } else { TimeUnit::Millis };
+    let deadline = match parse::integer(&args[1])? {
+        ..0 => return Err(Error::new("ERR Invalid TTL value, must be >= 0")),
+        0 => None,
+        ttl => Some(unit.deadline(ttl, db.now())?),
+    };
+    let mut decoder = Decoder::default();
+    let value = decoder.payload(&args[2]).map_err(refusal)?;
+    let entry = types::load(key, value, deadline, &db.settings.packing).map_err(|_| BAD_FORMAT)?;
+
+    if deadline.is_some_and(|deadline| db.is_past(deadline)) {
+        db.remove_as_past(key);
+    } else {
+        db.put_entry(entry, Event::generic("restore"));
+        let idle = options.idle_seconds.and_then(|seconds| db.access().with_idle_seconds(seconds));
+        if let Some(access) = idle.or_else(|| db.access().with_frequency(options.frequency?)) {
+            db.set_access(key, access);
+        }
+    }
+    reply.ok();
+    Ok(())
+}
+
+fn refusal(fault: Fault) -> Error {
+    match fault {
+        Fault::Version(_) | Fault::Checksum => Error::new("ERR DUMP payload version or checksum are wrong"),
+        Fault::Unsupported(_) => format!("ERR Bad data format: {fault}").into(),
+        _ => BAD_FORMAT,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::check;
+
+    /// Valkey 9.1's dump of the string `b`.
+    const PAYLOAD: &str = r#""\x00\x01bP\x00\xd9\x0eq\x008\xb1uw""#;
+
+    #[test]
+    fn a_value_is_restored_with_its_options() {
+        let transcript = r#"
+            DUMP k => nil
+            RESTORE k 0 PAYLOAD => OK
+            GET k => "b"
+            DUMP k => "\x00\x01b\t\x00...
+            RESTORE k 0 PAYLOAD => -BUSYKEY Target key name already exists.
+            RESTORE k 5000 PAYLOAD REPLACE IDLETIME 9 => OK
+            +5001ms
+            GET k => nil
+            RESTORE k 1800000000000 PAYLOAD ABSTTL => OK
+            RESTORE k 1 PAYLOAD ABSTTL REPLACE => OK
+            GET k => nil
+        "#;
+        check(&transcript.replace("PAYLOAD", PAYLOAD));
+    }
+
+    #[test]
+    fn a_refused_restore_keeps_the_old_value() {
+        let transcript = r#"
+            SET k old
+            RESTORE k -1 PAYLOAD REPLACE => -ERR Invalid TTL value, must be >= 0
+            RESTORE k 9223372036854775807 PAYLOAD REPLACE => -ERR invalid expire time in 'restore' command
+            RESTORE k 0 PAYLOAD REPLACE FREQ 256 => -ERR Invalid FREQ value, must be >= 0 and <= 255
+            RESTORE k 0 PAYLOAD REPLACE FREQ 1 IDLETIME 1 => -ERR syntax error
+            RESTORE k 0 nonsense REPLACE => -ERR DUMP payload version or checksum are wrong
+            GET k => "old"
+        "#;
+        check(&transcript.replace("PAYLOAD", PAYLOAD));
+    }
+}
