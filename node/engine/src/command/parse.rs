@@ -142,3 +142,25 @@ pub fn index_range(start: i64, stop: i64, len: usize) -> std::ops::Range<usize> 
     let end = clamp(absolute(stop).saturating_add(1));
     clamp(absolute(start)).min(end)..end
 }
+
+/// The words of LMPOP and ZMPOP, and those after the timeout of their blocking forms.
+pub struct MultiPop<'a, End> {
+    pub keys: Args<'a>,
+    pub end: End,
+    pub count: usize,
+}
+
+impl<'a, End> MultiPop<'a, End> {
+    pub fn parse(args: Args<'a>, parse_end: fn(&[u8]) -> Outcome<End>) -> Outcome<Self> {
+        let key_count = at_least(&args[0], 1, "ERR numkeys should be greater than 0")?;
+        let end = parse_end(args.get(key_count + 1).ok_or(Error::SYNTAX)?)?;
+        let (mut options, mut count) = (args.from(key_count + 2), None);
+        while let Some(option) = options.next() {
+            if count.is_some() || !option.eq_ignore_ascii_case(b"COUNT") {
+                return Err(Error::SYNTAX);
+            }
+            count = Some(at_least(value(&mut options)?, 1, "ERR count should be greater than 0")?);
+        }
+        Ok(Self { keys: args.slice(1..key_count + 1), end, count: count.unwrap_or(1) })
+    }
+}

@@ -70,6 +70,15 @@ impl Db {
         self.entry_at(spot)
     }
 
+    /// The first of `keys` that exists, for a pop that may choose among them. It must hold a `T`.
+    pub fn first_holding<'k, T: DataType>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Outcome<Option<&'k [u8]>> {
+        let mut found = keys.filter_map(|key| Some(self.existing(key)?.value::<T>().map(|_| key)));
+        found.next().map(|key| key.ok_or(Error::WRONG_TYPE)).transpose()
+    }
+
     /// A second look at a key that the command has looked up already, so that it can hold several entries at once.
     pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
         self.entry_at(self.locate(key)).filter(|entry| self.is_live(entry))

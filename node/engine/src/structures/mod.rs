@@ -2,4 +2,5 @@
 
 pub mod block;
 pub mod long_double;
+pub mod packed;
 pub mod table;

@@ -1,0 +1,144 @@
+//! Runs of byte strings laid end to end, each behind its length. Small collections and chunks are made of them.
+//!
+//! A run is only ever written by this module's callers, so reading a malformed one is a bug, and panics.
+
+use std::ops::{Deref, Range};
+
+/// A number as seven bits a byte, the lowest first. All bytes but the last have their top bit set.
+#[derive(Clone, Copy)]
+pub struct Varint {
+    bytes: [u8; 10],
+    len: u8,
+}
+
+impl Varint {
+    #[inline]
+    pub fn new(mut number: u64) -> Self {
+        let (mut bytes, mut last) = ([0; 10], 0);
+        while number >= 0x80 {
+            bytes[last] = number as u8 | 0x80;
+            (number, last) = (number >> 7, last + 1);
+        }
+        bytes[last] = number as u8;
+        Self { bytes, len: last as u8 + 1 }
+    }
+
+    /// Reads one from `bytes`, which may be a run's from either end.
+    #[inline]
+    pub fn read<'a>(bytes: &mut impl Iterator<Item = &'a u8>) -> u64 {
+        let (mut number, mut shift) = (0, 0);
+        loop {
+            let byte = *bytes.next().expect("a run holds whole numbers");
+            number |= u64::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return number;
+            }
+            shift += 7;
+        }
+    }
+}
+
+impl Deref for Varint {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
+
+/// What stands in front of `string`: `edit.splice(at..at, &[&prefix(member), member])`.
+#[inline]
+pub fn prefix(string: &[u8]) -> Varint {
+    Varint::new(string.len() as u64)
+}
+
+#[inline]
+pub fn push_number(run: &mut Vec<u8>, number: u64) {
+    if number < 0x80 { run.push(number as u8) } else { run.extend_from_slice(&Varint::new(number)) }
+}
+
+#[inline]
+pub fn push(run: &mut Vec<u8>, string: &[u8]) {
+    push_number(run, string.len() as u64);
+    run.extend_from_slice(string);
+}
+
+/// Takes a number off the front.
+#[inline]
+pub fn take_number(run: &mut &[u8]) -> u64 {
+    if let [short @ ..0x80, rest @ ..] = *run {
+        *run = rest;
+        return u64::from(*short);
+    }
+    let mut bytes = run.iter();
+    let number = Varint::read(&mut bytes);
+    *run = bytes.as_slice();
+    number
+}
+
+/// Takes a string off the front.
+#[inline]
+pub fn take<'a>(run: &mut &'a [u8]) -> &'a [u8] {
+    let len = take_number(run) as usize;
+    let string;
+    (string, *run) = run.split_at(len);
+    string
+}
+
+/// The strings of a run that holds nothing else.
+#[inline]
+pub fn strings(mut run: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    std::iter::from_fn(move || (!run.is_empty()).then(|| take(&mut run)))
+}
+
+/// Where the record that starts with the string `name` stands. `skip_rest` takes whatever follows the name in a
+/// record, such as a value or a score, off the front.
+#[inline]
+pub fn find(run: &[u8], name: &[u8], skip_rest: impl Fn(&mut &[u8])) -> Option<Range<usize>> {
+    let mut rest = run;
+    while !rest.is_empty() {
+        let start = run.len() - rest.len();
+        let candidate = take(&mut rest);
+        skip_rest(&mut rest);
+        if same(candidate, name) {
+            return Some(start..run.len() - rest.len());
+        }
+    }
+    None
+}
+
+/// Equality for strings that mostly differ. Names tend to share their start, so it looks at the end first.
+#[inline]
+pub fn same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.last_chunk::<2>() == other.last_chunk::<2>() && one == other
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_run_gives_back_and_finds_what_was_pushed(
+            records in prop::collection::btree_map(prop::collection::vec(0..3_u8, 0..200), any::<(u64, u8)>(), 0..12),
+        ) {
+            let number = |&(bits, shift): &(u64, u8)| bits >> (shift % 64);
+            let (mut names, mut run) = (Vec::new(), Vec::new());
+            for (name, bits) in &records {
+                names.extend([&prefix(name), &name[..]].concat());
+                push(&mut run, name);
+                push_number(&mut run, number(bits));
+            }
+            prop_assert!(strings(&names).eq(records.keys()));
+            let find = |name: &[u8]| find(&run, name, |rest| _ = take_number(rest));
+            for (name, bits) in &records {
+                let mut record = &run[find(name).unwrap()];
+                prop_assert_eq!((take(&mut record), take_number(&mut record), record), (&name[..], number(bits), &[][..]));
+            }
+            prop_assert_eq!(find(b"absent"), None);
+        }
+    }
+}
