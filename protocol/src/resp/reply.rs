@@ -131,6 +131,19 @@ impl Reply {
         if self.is_resp3() { put_header(&mut self.bytes, b'%', pairs) } else { self.array(2 * pairs) }
     }
 
+    /// An array of names, or of names with their values: those are flat in RESP2, and pairs in RESP3.
+    pub fn items(&mut self, len: usize, with_values: bool) {
+        self.array(if with_values && !self.is_resp3() { 2 * len } else { len });
+    }
+
+    /// To be called before each of the [`items`](Self::items).
+    #[inline]
+    pub fn open_item(&mut self, with_value: bool) {
+        if with_value && self.is_resp3() {
+            self.array(2);
+        }
+    }
+
     pub fn set(&mut self, len: usize) {
         let kind = if self.is_resp3() { b'~' } else { b'*' };
         put_header(&mut self.bytes, kind, len);

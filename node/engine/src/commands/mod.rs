@@ -3,6 +3,7 @@
 mod counter;
 mod dump;
 mod introspection;
+pub(crate) mod random;
 pub(crate) mod scan;
 mod string;
 

@@ -62,7 +62,7 @@ macro_rules! block_item {
 pub(crate) use block_item;
 
 /// Where an item stands, until the next insertion or removal.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     segment: u32,
     slot: u32,
