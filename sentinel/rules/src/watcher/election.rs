@@ -40,7 +40,7 @@ pub(super) fn elect(topology: &Topology, shard: &Shard, health: &Health) -> Resu
     let ballot = |id| Ballot {
         node: &topology.nodes[id],
         fenced: health.live_report(*id).and_then(|report| report.standing.fenced).filter(|f| f.epoch == shard.epoch),
-        may_answer: health.may_answer(*id),
+        may_answer: health.may_answer(*id) && !topology.nodes[id].down,
         is_seated: shard.in_sync.members.contains_key(id),
         is_in_sync: topology.is_in_sync(*id),
         is_last_primary: shard.primary == *id,

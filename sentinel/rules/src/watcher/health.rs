@@ -9,7 +9,7 @@ use picket_protocol::topology::{Address, Cause, Incarnation, NodeId, RunId, Sent
 use super::TICK;
 use crate::{Policy, millis};
 
-/// How long an opinion or a relayed report counts.
+/// How long an opinion counts.
 const FRESH_FOR: Duration = Duration::from_millis(500);
 /// A longer gap between two readings of the clock means that this sentinel was not running.
 const OWN_STALL: Duration = Duration::from_millis(250);
@@ -27,7 +27,6 @@ pub(super) struct Health {
 struct Contact {
     run: RunId,
     heard: Duration,
-    relayed: Option<Duration>,
     /// Proof, since it was last heard, that the run is over.
     ended: Option<Cause>,
     suspicion: Option<Cause>,
@@ -38,6 +37,7 @@ struct Contact {
 struct Peer {
     heard: Duration,
     down: BTreeSet<Incarnation>,
+    relays: BTreeSet<NodeId>,
 }
 
 impl Health {
@@ -73,12 +73,11 @@ impl Health {
 
     /// Returns whether this is news.
     pub fn weigh(&mut self, topology: &Topology, Opinion { from, down, relayed }: Opinion) -> bool {
-        let (now, down) = (self.now, BTreeSet::from_iter(down));
-        let mut is_news = self.peer(from).is_none_or(|peer| peer.down != down);
-        self.peers.insert(from, Peer { heard: now, down });
+        let (down, relays) = (BTreeSet::from_iter(down), relayed.iter().map(|report| report.node).collect());
+        let mut is_news = self.peer(from).is_none_or(|peer| (&peer.down, &peer.relays) != (&down, &relays));
+        self.peers.insert(from, Peer { heard: self.now, down, relays });
         for report in relayed {
             if let Some(contact) = self.contact(topology, report.node).filter(|contact| contact.run == report.run) {
-                contact.relayed = Some(now);
                 is_news |= contact.keep(report);
             }
         }
@@ -154,8 +153,8 @@ impl Health {
 
     /// Whether there is no reason yet to stop waiting for a node.
     pub fn may_answer(&self, node: NodeId) -> bool {
-        let is_relayed = |contact: &Contact| contact.relayed.is_some_and(|at| self.now < at + FRESH_FOR);
-        self.contacts.get(&node).is_none_or(|contact| contact.suspicion.is_none() || is_relayed(contact))
+        let mut peers = self.peers.keys().filter_map(|&id| self.peer(id));
+        self.suspicion(node).is_none() || peers.any(|peer| peer.relays.contains(&node))
     }
 
     pub fn status(&self, node: NodeId) -> NodeStatus {

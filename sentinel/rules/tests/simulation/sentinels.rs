@@ -1,0 +1,201 @@
+//! The sentinels: the real [`Watcher`] and [`State`], over a model of Raft that keeps only Raft's guarantees.
+//!
+//! As with openraft, a leader that is cut off goes on believing that it leads, and what it proposed last may commit
+//! under its successor.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use picket_protocol::control::{Outcome, Refusal, Request, Status};
+use picket_protocol::topology::{Address, ClusterId, Sentinel};
+use picket_rules::{Action, Command, Event, Handling, Now, State, Watcher};
+
+use crate::network::{Clock, Envelope, Message, Network, Place, host_at, ms};
+use crate::promises::Promises;
+
+const ELECTION_TIMEOUT: Duration = ms(250);
+
+pub struct Sentinels {
+    pub committed: Rc<State>,
+    pub leader: Option<usize>,
+    processes: Vec<Option<Process>>,
+    /// How long a sentinel takes to get round to what it has heard.
+    reaction: Duration,
+    leader_seen: Duration,
+    /// Proposed, and neither committed nor lost yet.
+    undecided: Vec<Command>,
+}
+
+struct Process {
+    watcher: Watcher,
+    state: Rc<State>,
+    clock: Clock,
+    leader: Option<usize>,
+}
+
+impl Sentinels {
+    pub fn new(count: usize, reaction: Duration) -> Self {
+        let (committed, leader, leader_seen, undecided) = Default::default();
+        Self { committed, leader, processes: (0..count).map(|_| None).collect(), reaction, leader_seen, undecided }
+    }
+
+    pub fn start(&mut self, index: usize, network: &mut Network) {
+        if self.processes[index].is_none() {
+            let clock = Clock::new(Place::Sentinel(index), network);
+            let watcher = Watcher::new(index as u64, ClusterId(network.random_id()), now(&clock, network));
+            self.processes[index] = Some(Process { watcher, state: self.committed.clone(), clock, leader: None });
+            self.tell_leader(index, None, network);
+        }
+    }
+
+    pub fn kill(&mut self, index: usize) {
+        self.processes[index] = None;
+        self.leader.take_if(|leader| *leader == index);
+    }
+
+    /// Raft's own business: keeps or elects a leader, and brings the followers that it reaches up to date.
+    pub fn keep_order(&mut self, paused: &[Place], network: &mut Network, promises: &mut Promises) {
+        let all = 0..self.processes.len();
+        if self.leader.is_some_and(|leader| self.has_quorum(leader, paused, network)) {
+            self.leader_seen = network.now;
+        } else if network.now >= self.leader_seen + ELECTION_TIMEOUT {
+            let candidates: Vec<_> = all.clone().filter(|&index| self.has_quorum(index, paused, network)).collect();
+            self.leader = network.rng.choice(candidates);
+        }
+        let leader = self.leader.filter(|&leader| self.has_quorum(leader, paused, network));
+        if let Some(leader) = leader {
+            let survivors = network.rng.usize(..=self.undecided.len());
+            for command in std::mem::take(&mut self.undecided).into_iter().take(survivors) {
+                let _ = self.commit(leader, command, network, promises);
+            }
+        }
+        for index in all.filter(|&index| !paused.contains(&Place::Sentinel(index))) {
+            let Some(process) = &self.processes[index] else { continue };
+            let heard = leader.filter(|&leader| network.is_open(Place::Sentinel(leader), Place::Sentinel(index)));
+            if let Some(leader) = heard.filter(|_| !Rc::ptr_eq(&process.state, &self.committed)) {
+                network.send(
+                    Place::Sentinel(leader),
+                    Place::Sentinel(index),
+                    Message::Committed(self.committed.clone()),
+                );
+            }
+            if heard != process.leader && (heard.is_some() || process.leader != Some(index)) {
+                self.tell_leader(index, heard, network);
+            }
+        }
+    }
+
+    pub fn receive(
+        &mut self,
+        index: usize,
+        message: Message,
+        paused: &[Place],
+        network: &mut Network,
+        promises: &mut Promises,
+    ) {
+        let Some(process) = &mut self.processes[index] else { return };
+        let now = now(&process.clock, network);
+        match message {
+            Message::Wake if process.clock.rings(network) => return self.poll(index, network),
+            Message::Watch(event) => process.watcher.handle(now, &process.state, event),
+            Message::Committed(state) if state.topology.version >= process.state.topology.version => {
+                process.state = state
+            }
+            Message::Request(request) => match process.leader {
+                Some(leader) if leader != index => {
+                    return network.send(Place::Sentinel(index), Place::Sentinel(leader), Message::Request(request));
+                }
+                _ => {
+                    if let Handling::Commit(command) = process.watcher.request(now, &process.state, *request) {
+                        propose(index, command, network);
+                    }
+                    return;
+                }
+            },
+            Message::Replicated(command) if self.leader == Some(index) => {
+                return match self.has_quorum(index, paused, network) {
+                    true => drop(self.commit(index, *command, network, promises)),
+                    false => self.undecided.push(*command),
+                };
+            }
+            _ => return,
+        }
+        process.clock.wake_by(now.uptime + self.reaction, network);
+    }
+
+    /// An operator's request, with no delay on the way.
+    pub fn ask(&mut self, request: Request, network: &mut Network, promises: &mut Promises) -> Outcome {
+        let leader = self.leader.ok_or(Refusal::NoLeader)?;
+        let Process { watcher, state, clock, .. } = self.processes[leader].as_ref().expect("a leader runs");
+        match watcher.request(now(clock, network), state, request) {
+            Handling::Answer(outcome) => outcome,
+            Handling::Commit(command) => self.commit(leader, command, network, promises),
+            Handling::Enrol(..) => unreachable!("every node knows the sentinels"),
+        }
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.processes[self.leader?].as_ref().map(|process| process.watcher.status(&process.state))
+    }
+
+    fn commit(&mut self, leader: usize, command: Command, network: &mut Network, promises: &mut Promises) -> Outcome {
+        let mut state = (*self.committed).clone();
+        let outcome = state.apply(command);
+        if outcome.is_err() {
+            assert_eq!(state, *self.committed, "a refused command changed the state");
+            return outcome;
+        }
+        promises.committed(&self.committed, &state);
+        self.committed = Rc::new(state);
+        for index in 0..self.processes.len() {
+            network.send(Place::Sentinel(leader), Place::Sentinel(index), Message::Committed(self.committed.clone()));
+        }
+        outcome
+    }
+
+    fn poll(&mut self, index: usize, network: &mut Network) {
+        let (count, me) = (self.processes.len(), Place::Sentinel(index));
+        let Some(Process { watcher, state, clock, .. }) = &mut self.processes[index] else { return };
+        for action in watcher.poll(now(clock, network), state) {
+            match action {
+                Action::Send(link, message) => {
+                    let node = Place::Node(host_at(&state.topology.nodes[&link].profile.address));
+                    network.send(me, node, Message::Control { link, message });
+                }
+                Action::Broadcast(opinion) => (0..count).filter(|&other| other != index).for_each(|other| {
+                    network.send(me, Place::Sentinel(other), Message::Watch(Event::Opinion(opinion.clone())));
+                }),
+                Action::Propose(command) => propose(index, command, network),
+            }
+        }
+        clock.wake_by(watcher.next_poll(), network);
+    }
+
+    fn tell_leader(&mut self, index: usize, leader: Option<usize>, network: &mut Network) {
+        let member = |id| Sentinel { id, address: Address::new("sentinel", id as u16), voter: true };
+        let members = (0..self.processes.len() as u64).map(member).collect();
+        let Some(process) = &mut self.processes[index] else { return };
+        let now = now(&process.clock, network);
+        process.leader = leader;
+        process.watcher.handle(now, &process.state, Event::Raft { leader: leader.map(|index| index as u64), members });
+        process.clock.wake_by(now.uptime, network);
+    }
+
+    fn has_quorum(&self, index: usize, paused: &[Place], network: &Network) -> bool {
+        let runs = |index: usize| self.processes[index].is_some() && !paused.contains(&Place::Sentinel(index));
+        let follows = |&other: &usize| runs(other) && network.is_open(Place::Sentinel(index), Place::Sentinel(other));
+        runs(index) && 2 * (0..self.processes.len()).filter(follows).count() > self.processes.len()
+    }
+}
+
+/// Proposals may overtake each other, which is more than Raft allows itself.
+fn propose(index: usize, command: Command, network: &mut Network) {
+    let me = Place::Sentinel(index);
+    let slowness = network.slow.get(&me).copied().unwrap_or_default();
+    let at = network.now + ms(1) + network.up_to(ms(4) + 4 * slowness);
+    network.schedule(at, Envelope { from: me, to: me, message: Message::Replicated(Box::new(command)) });
+}
+
+fn now(clock: &Clock, network: &Network) -> Now {
+    Now { uptime: clock.read(network), unix_ms: network.now.as_millis() as u64 }
+}
