@@ -59,6 +59,8 @@ pub struct Profile {
     /// Stays the same across a restart only if the log came through it complete.
     pub lineage: u64,
     pub address: Address,
+    /// A name that clients are told beside the address.
+    pub hostname: Option<String>,
     pub zone: Option<String>,
     pub cluster_enabled: bool,
     /// Whether it keeps its log on disk.

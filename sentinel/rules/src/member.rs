@@ -276,6 +276,12 @@ impl Member {
         (!is_on_record || now > self.pinged + FORGOTTEN_AFTER).then(request)
     }
 
+    /// Whether this is a primary whose resignation would lead to a handover.
+    pub fn can_be_relieved(&self, now: Duration) -> bool {
+        let led = self.shard().filter(|shard| shard.is_led_by(self.profile.id));
+        now < self.quorum_until && led.is_some_and(|shard| shard.replicas().any(|id| self.topology.is_in_sync(id)))
+    }
+
     pub fn topology(&self) -> &Arc<Topology> {
         &self.topology
     }

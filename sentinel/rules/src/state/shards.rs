@@ -87,12 +87,14 @@ impl State {
         }
         require!(shard.primary != id, "{address} is the primary of {shard}; fail it over first, or use remove-node");
         let is_troubled = shard.election.is_some() || self.topology.primary_of(shard).down;
+        let is_seated = shard.in_sync.members.contains_key(&id);
         require!(
-            !(is_troubled && shard.in_sync.members.contains_key(&id)),
+            !(is_troubled && is_seated),
             "{address} may hold the last good copy of {shard}, which has no working primary"
         );
-        if shard.handover.as_ref().is_some_and(|handover| handover.to == id) {
-            return Err(Refusal::NotYet(format!("{address} is about to become the primary of {shard}")));
+        // Until a successor has written what it was handed, its predecessor's is the only copy on disk.
+        if is_seated && (shard.handover.is_some() || shard.in_sync.lineage.is_none()) {
+            return Err(Refusal::NotYet(format!("{shard} is in the middle of a handover")));
         }
         Ok(())
     }

@@ -169,7 +169,10 @@ impl<'a> Reconciler<'a> {
             match job.remove.and_then(led) {
                 Some(shard) if shard.election.is_some() || shard.handover.is_some() => {}
                 Some(shard) => self.relieve(shard, Cause::Removal),
-                None => self.propose(Matter::Job(job.id, 0), Change::FinishJob { job: job.id }),
+                None => {
+                    let version = job.remove.and_then(|node| topology.shard_of(node)).map_or(0, |shard| shard.version);
+                    self.propose(Matter::Job(job.id, version), Change::FinishJob { job: job.id });
+                }
             }
             return;
         }

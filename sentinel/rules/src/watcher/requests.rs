@@ -113,7 +113,7 @@ impl Watcher {
             let keys = report.vitals.keys;
             require!(
                 may_hold_data || keys == 0,
-                "{address} holds {keys} keys; empty it with FLUSHALL, or use another node"
+                "{address} holds {keys} keys; start it on an empty data folder, or use another node"
             );
         }
         Ok(())

@@ -76,10 +76,10 @@ impl Host {
             run: RunId(network.random_id()),
             lineage: self.lineage,
             address: address_of(self.index),
-            zone: None,
             cluster_enabled: true,
             persistent: self.setup.is_persistent,
             priority: 100,
+            ..Profile::default()
         };
         let mut clock = Clock::new(place, network);
         let now = clock.read(network);
