@@ -17,7 +17,6 @@ pub(crate) struct Blocked {
     pub wait: Wait,
     resolved: Resolved,
     request: OwnedArgs,
-    timeout_reply: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -54,14 +53,14 @@ impl Engine {
     }
 
     /// For a command that has asked to wait.
-    pub(crate) fn start_waiting(&mut self, key: ClientKey, resolved: Resolved, request: Args, timeout_reply: Vec<u8>) {
+    pub(crate) fn start_waiting(&mut self, key: ClientKey, resolved: Resolved, request: Args) {
         let client = &mut self.clients[key];
         let Some(mut wait) = self.db.wait.take().filter(|_| client.origin == Origin::User) else { return };
         wait.keys.sort_unstable();
         wait.keys.dedup();
         wait.keys.iter().for_each(|waited| self.blocking.waiters.add(client.db, waited, key));
         let request = wait.retry_as.take().unwrap_or_else(|| OwnedArgs::new(request));
-        client.blocked = Some(Box::new(Blocked { wait, resolved, request, timeout_reply }));
+        client.blocked = Some(Box::new(Blocked { wait, resolved, request }));
         self.note_observers();
     }
 
@@ -78,7 +77,7 @@ impl Engine {
         let Some(blocked) = self.stop_waiting(client) else { return false };
         self.clients[client].send(|mail| match error {
             Some(error) => self.stats.reply_error(mail, &error.text(blocked.resolved.command.name)),
-            None => mail.raw(&blocked.timeout_reply),
+            None => mail.null_array(),
         });
         true
     }

@@ -132,7 +132,8 @@ impl Engine {
                 self.clients[client].last_command = Some(resolved.id);
                 self.invoke(client, resolved, request, reply);
                 if self.db.wait.is_some() {
-                    self.start_waiting(client, resolved, request, reply.bytes.split_off(start));
+                    reply.bytes.truncate(start);
+                    self.start_waiting(client, resolved, request);
                 }
             }
             Err(Refusal::Hold) => {

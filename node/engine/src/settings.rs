@@ -57,7 +57,7 @@ impl Default for Settings {
 impl Default for Packing {
     fn default() -> Self {
         Self {
-            hash_max_entries: 128,
+            hash_max_entries: 512,
             hash_max_value: 64,
             set_max_intset_entries: 512,
             set_max_entries: 128,

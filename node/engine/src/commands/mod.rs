@@ -2,7 +2,9 @@
 
 mod counter;
 mod dump;
+mod hash;
 mod introspection;
+mod list;
 pub(crate) mod random;
 pub(crate) mod scan;
 mod string;
@@ -21,7 +23,9 @@ pub(crate) const FAMILIES: &[Family] = &[
     string::FAMILY,
     counter::FAMILY,
     // Hashes, lists and streams.
-
+    hash::FAMILY,
+    hash::deadlines::FAMILY,
+    list::FAMILY,
     // Sets and sorted sets.
 
     // Scripts and messages.

@@ -90,6 +90,12 @@ impl<'a, T: DataType> Edit<'a, T> {
         self.db.now()
     }
 
+    /// See [`Db::horizon`].
+    #[inline]
+    pub fn horizon(&self) -> Millis {
+        self.db.horizon()
+    }
+
     /// Replaces a range of a packed value.
     #[inline]
     pub fn splice(&mut self, range: Range<usize>, parts: &[&[u8]]) {
@@ -134,6 +140,11 @@ impl<'a, T: DataType> Edit<'a, T> {
         self.event = event;
     }
 
+    /// Counts as a change, for an event that has no work of its own.
+    pub fn mark_changed(&mut self) {
+        self.change();
+    }
+
     /// Has the changes so far logged and snapshotted but hidden from WATCH and notifications, as Redis treats a
     /// stream's bookkeeping.
     pub fn keep_quiet(&mut self) {
@@ -141,6 +152,17 @@ impl<'a, T: DataType> Edit<'a, T> {
             self.db.changes.changed_quietly(self.spot.hash);
             self.state = State::Announced;
         }
+    }
+
+    /// Before any other change: makes one on the engine's own account, which `work` logs. If that deletes the key,
+    /// the edit goes on as that of a new one.
+    #[cold]
+    pub fn aside(&mut self, event: &'static str, work: impl FnOnce(&mut Edit<T>)) {
+        let command = self.db.changes.command;
+        work(&mut Edit::new(self.db, self.key, self.spot, self.position, event));
+        self.db.changes.command = command;
+        self.spot = self.db.locate(self.key);
+        self.position = self.spot.position.unwrap_or_else(|| self.db.insert_empty::<T>(self.key, self.spot));
     }
 
     /// See [`Db::log_as`].

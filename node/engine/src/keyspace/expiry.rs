@@ -4,6 +4,9 @@ use super::lookup::Spot;
 use super::{Db, Edit, Entry, Event, Millis};
 use crate::types::{DataType, for_kind};
 
+/// The most parts of one value that a lookup or a step of the sweep removes.
+pub const PARTS_AT_ONCE: usize = 128;
+
 /// What a lookup does with a key whose deadline has passed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expiry {
@@ -35,7 +38,13 @@ impl Db {
     /// Whether what has this deadline is gone, to the running command.
     #[inline]
     pub fn has_expired(&self, deadline: Millis) -> bool {
-        deadline < self.now() && self.changes.expiry != Expiry::Ignore
+        deadline < self.horizon()
+    }
+
+    /// What has an earlier deadline than this is gone, to the running command.
+    #[inline]
+    pub fn horizon(&self) -> Millis {
+        if self.changes.expiry == Expiry::Ignore { 0 } else { self.now() }
     }
 
     /// Whether giving something this deadline deletes it at once.
@@ -92,8 +101,12 @@ impl Db {
             self.in_database(self.database_of(index), |db| {
                 for key in ends.windows(2).map(|ends| &keys[ends[0]..ends[1]]) {
                     db.expire(key, db.locate(key));
-                    if let Spot { partition, position: Some(position), .. } = db.locate(key) {
+                    if let spot @ Spot { partition, position: Some(position), .. } = db.locate(key) {
                         db.partitions[partition].watch_deadline(position);
+                        sweep.examined += PARTS_AT_ONCE;
+                        if db.entry_at(spot).and_then(Entry::next_deadline).is_some_and(|next| db.has_expired(next)) {
+                            db.sweeper.segment = segment;
+                        }
                     }
                 }
             });

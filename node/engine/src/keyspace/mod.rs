@@ -28,7 +28,7 @@ pub use edit::{Edit, Effect};
 pub use entry::Entry;
 pub use event::{Event, EventClass, EventFilter};
 pub use eviction::EvictionPolicy;
-pub use expiry::{Expiry, Sweep};
+pub use expiry::{Expiry, PARTS_AT_ONCE, Sweep};
 pub use listing::KeyCount;
 pub(crate) use lookup::Place;
 use partition::Partition;
@@ -152,7 +152,7 @@ impl Db {
         result
     }
 
-    /// Makes the client wait, where it can. The command still writes the reply that a timeout should get.
+    /// Makes the client wait, where it can. The command still writes the reply for where it cannot.
     pub fn block(&mut self, wait: Wait) {
         self.wait = Some(wait);
     }

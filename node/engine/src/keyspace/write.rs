@@ -40,9 +40,14 @@ impl Db {
                 self.access.touch(entry, &mut self.rng);
                 position
             }
-            None => self.insert_at(spot, Entry::new::<T>(key, NewValue::Packed(b"".into()), None)),
+            None => self.insert_empty::<T>(key, spot),
         };
         Ok(Edit::new(self, key, spot, position, event))
+    }
+
+    #[inline]
+    pub(super) fn insert_empty<T: DataType>(&mut self, key: &[u8], spot: Spot) -> Position {
+        self.insert_at(spot, Entry::new::<T>(key, NewValue::Packed(b"".into()), None))
     }
 
     /// Stores a value, whatever the key held. A collection must not be empty.

@@ -1,6 +1,7 @@
 //! Containers that know nothing of commands or keys.
 
 pub mod block;
+pub mod deque;
 pub mod long_double;
 pub mod packed;
 pub mod table;

@@ -23,6 +23,13 @@ impl Varint {
         Self { bytes, len: last as u8 + 1 }
     }
 
+    /// As it stands behind what it measures, to be read backwards.
+    #[inline]
+    pub fn reversed(mut self) -> Self {
+        self.bytes[..self.len.into()].reverse();
+        self
+    }
+
     /// Reads one from `bytes`, which may be a run's from either end.
     #[inline]
     pub fn read<'a>(bytes: &mut impl Iterator<Item = &'a u8>) -> u64 {

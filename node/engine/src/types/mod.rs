@@ -3,12 +3,15 @@
 //! A value is either **packed** into its key's own allocation, in a layout that its type chooses, or **large**: a
 //! structure of its own, which a snapshot can share.
 
+pub mod hash;
+pub mod list;
 pub mod string;
 
 use picket_rdb::{self as rdb, ValueType};
 
 use crate::keyspace::{Entry, EventClass, Millis};
 use crate::settings::Packing;
+use crate::structures::packed::same;
 use crate::structures::table::Fetch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,13 +33,19 @@ macro_rules! for_kind {
                 type $type = $crate::types::string::Text;
                 $body
             }
-            $crate::types::Kind::List => unreachable!("no lists yet"),
+            $crate::types::Kind::List => {
+                type $type = $crate::types::list::List;
+                $body
+            }
 
             $crate::types::Kind::Set => unreachable!("no sets yet"),
 
             $crate::types::Kind::SortedSet => unreachable!("no sorted sets yet"),
 
-            $crate::types::Kind::Hash => unreachable!("no hashes yet"),
+            $crate::types::Kind::Hash => {
+                type $type = $crate::types::hash::Hash;
+                $body
+            }
 
             $crate::types::Kind::Stream => unreachable!("no streams yet"),
 
@@ -82,6 +91,11 @@ pub enum Value<'a, T> {
     Large(&'a T),
 }
 
+impl<T> Value<'_, T> {
+    /// What a new key starts with, and so what a missing collection reads as.
+    pub const EMPTY: Self = Self::Packed(&[]);
+}
+
 impl<T> Clone for Value<'_, T> {
     fn clone(&self) -> Self {
         *self
@@ -122,7 +136,7 @@ pub trait DataType: Clone + Send + Sync + 'static {
     /// Starts loading what a command that names `member` will need.
     fn prefetch(&self, _member: &[u8], _fetch: Fetch) {}
 
-    /// Removes the parts whose deadline has passed, and logs that. See [`Db::expire_parts`](crate::keyspace::Db).
+    /// Removes and logs up to [`PARTS_AT_ONCE`](crate::keyspace::PARTS_AT_ONCE) of the parts that have expired.
     fn expire_parts(_edit: &mut crate::keyspace::Edit<Self>) {}
 }
 
@@ -172,23 +186,27 @@ impl<'a> Output<'a> {
 #[error("{0}")]
 pub struct InvalidValue(pub &'static str);
 
+/// Whether a name comes twice, among the few of a packed value.
+fn repeats<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> bool {
+    if names.len() > 16 {
+        let mut seen = ahash::AHashSet::with_capacity(names.len());
+        return !names.all(|name| seen.insert(name));
+    }
+    std::iter::from_fn(|| names.next().map(|name| names.clone().any(|later| same(later, name)))).any(|repeats| repeats)
+}
+
 /// Builds an entry from what an RDB file or a DUMP payload holds. It needs no engine, and so no lock.
-pub fn load(
-    key: &[u8],
-    value: rdb::Value,
-    deadline: Option<Millis>,
-    _packing: &Packing,
-) -> Result<Entry, InvalidValue> {
+pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &Packing) -> Result<Entry, InvalidValue> {
     Ok(match value {
         rdb::Value::String(bytes) => Entry::new(key, string::Text::new(bytes), deadline),
 
-        rdb::Value::List(_) => return Err(InvalidValue("no lists yet")),
+        rdb::Value::List(elements) => Entry::new(key, list::List::load(elements, packing), deadline),
 
         rdb::Value::Set(_) => return Err(InvalidValue("no sets yet")),
 
         rdb::Value::SortedSet(_) => return Err(InvalidValue("no sorted sets yet")),
 
-        rdb::Value::Hash(_) => return Err(InvalidValue("no hashes yet")),
+        rdb::Value::Hash(fields) => Entry::new(key, hash::Hash::load(fields, packing)?, deadline),
 
         rdb::Value::Stream(_) => return Err(InvalidValue("no streams yet")),
 

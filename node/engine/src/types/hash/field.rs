@@ -1,0 +1,100 @@
+//! A field of a hash, laid out the same in a packed hash and in a block of a large one:
+//!
+//! ```text
+//! name length | value length * 2 + has a deadline | name | value | deadline (8, if any)
+//! ```
+//!
+//! The lengths stand together so that a search waits for memory once a field, not twice.
+
+use std::ops::Range;
+
+use picket_rdb::Field;
+
+use crate::keyspace::Millis;
+use crate::structures::block::Block;
+use crate::structures::packed::{self, Varint};
+use crate::structures::table::block_item;
+
+/// Calls `write` with the parts of the field's layout.
+#[inline]
+pub fn encode<R>(field: Field, write: impl FnOnce(&[&[u8]]) -> R) -> R {
+    let value_length = Varint::new((field.value.len() as u64) << 1 | u64::from(field.deadline.is_some()));
+    let deadline = field.deadline.map(Millis::to_le_bytes);
+    write(&[&packed::prefix(field.name), &value_length, field.name, field.value, bytes_of(&deadline)])
+}
+
+#[inline]
+fn bytes_of(deadline: &Option<[u8; size_of::<Millis>()]>) -> &[u8] {
+    deadline.as_ref().map_or(&[], |bytes| bytes)
+}
+
+/// Takes a field off the front.
+#[inline]
+pub fn take<'a>(run: &mut &'a [u8]) -> Field<'a> {
+    let (name_length, value_length) = (packed::take_number(run) as usize, packed::take_number(run) as usize);
+    let mut next = |size| run.split_off(..size).expect("a field is whole");
+    let (name, value) = (next(name_length), next(value_length >> 1));
+    let deadline = (value_length & 1 == 1).then(|| next(size_of::<Millis>()).try_into().expect("eight bytes"));
+    Field { name, value, deadline: deadline.map(Millis::from_le_bytes) }
+}
+
+#[inline]
+pub fn all(mut run: &[u8]) -> impl Iterator<Item = Field<'_>> + Clone {
+    std::iter::from_fn(move || (!run.is_empty()).then(|| take(&mut run)))
+}
+
+/// The field of that name, and where it stands.
+#[inline]
+pub fn find<'a>(run: &'a [u8], name: &[u8]) -> Option<(Field<'a>, Range<usize>)> {
+    let mut rest = run;
+    while !rest.is_empty() {
+        let start = run.len() - rest.len();
+        let field = take(&mut rest);
+        if packed::same(field.name, name) {
+            return Some((field, start..run.len() - rest.len()));
+        }
+    }
+    None
+}
+
+/// A field in an allocation of its own.
+#[derive(Clone)]
+pub struct Record(Block);
+
+impl Record {
+    #[inline]
+    pub fn new(field: Field) -> Self {
+        Self(encode(field, Block::concat))
+    }
+
+    #[inline]
+    pub fn field(&self) -> Field<'_> {
+        take(&mut &self.0[..])
+    }
+
+    /// `field` has the same name.
+    #[inline]
+    pub fn overwrite(&mut self, field: Field) {
+        encode(field, |parts| self.0.splice(0..self.0.len(), parts));
+    }
+
+    pub fn replace_deadline(&mut self, deadline: Option<Millis>) -> Option<Millis> {
+        let (old, end) = (self.field().deadline, self.0.len());
+        let flag_at = packed::prefix(self.key()).len();
+        self.0
+            .splice(end - old.map_or(0, |old| size_of_val(&old))..end, &[bytes_of(&deadline.map(Millis::to_le_bytes))]);
+        self.0[flag_at] = self.0[flag_at] & !1 | u8::from(deadline.is_some());
+        old
+    }
+
+    pub fn memory(&self) -> usize {
+        self.0.memory()
+    }
+
+    #[inline]
+    fn key(&self) -> &[u8] {
+        self.field().name
+    }
+}
+
+block_item!(Record);
