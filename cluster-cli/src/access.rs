@@ -1,0 +1,155 @@
+//! Where the cluster is, how to be let in, and client connections to its nodes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use picket_protocol::link::Secret;
+use picket_protocol::resp::{Client, ClientError, Value};
+use picket_protocol::topology::Address;
+use tokio::time::timeout;
+
+use crate::local;
+
+/// The variable from which the servers, too, take the default user's password.
+pub const PASSWORD_VARIABLE: &str = "PICKET_REQUIREPASS";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Options {
+    /// Any sentinel or node, or several [default: the local cluster]
+    #[arg(short, long, global = true, value_name = "H:P", env = "PICKET_SENTINEL", value_delimiter = ',')]
+    sentinel: Vec<Address>,
+
+    /// The secret that the cluster's processes share
+    #[arg(long, global = true, value_name = "SECRET", env = Secret::VARIABLE, hide_env_values = true)]
+    cluster_secret: Option<String>,
+
+    /// A file that holds the cluster secret
+    #[arg(long, global = true, value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
+
+    /// The user to log in as at nodes
+    #[arg(long, global = true, value_name = "NAME", env = "PICKET_USER", default_value = "default")]
+    user: String,
+
+    /// That user's password
+    #[arg(long, global = true, env = PASSWORD_VARIABLE, hide_env_values = true)]
+    password: Option<String>,
+
+    /// A file that holds the password
+    #[arg(long, global = true, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// How long to wait for a sentinel or node that does not answer, or is still starting
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 10)]
+    timeout: u32,
+}
+
+#[derive(Clone)]
+pub struct Access {
+    /// Sentinels or nodes. Never empty.
+    pub seeds: Vec<Address>,
+    pub secret: Option<Secret>,
+    pub password: Option<Secret>,
+    pub patience: Duration,
+    user: String,
+}
+
+impl Access {
+    pub fn new(options: Options) -> Result<Self> {
+        Ok(Self {
+            secret: secret(options.cluster_secret.as_deref(), options.cluster_secret_file.as_deref())?,
+            password: secret(options.password.as_deref(), options.password_file.as_deref())?,
+            seeds: if options.sentinel.is_empty() { local::default_sentinels() } else { options.sentinel },
+            patience: Duration::from_secs(options.timeout.max(1).into()),
+            user: options.user,
+        })
+    }
+
+    /// Connects to a node as a client, and logs in.
+    pub async fn connect(&self, address: &Address) -> Result<Connection> {
+        let client = timeout(CONNECT_TIMEOUT, Client::connect(address.endpoint())).await;
+        let client = client.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let client = client.with_context(|| format!("cannot reach {address}"))?;
+        let mut connection = Connection { client, address: address.clone(), patience: self.patience };
+        if let Some(password) = &self.password {
+            connection.call(&["AUTH", &self.user, password.expose()]).await?;
+        }
+        Ok(connection)
+    }
+}
+
+fn secret(text: Option<&str>, file: Option<&Path>) -> Result<Option<Secret>> {
+    let read = |file: &Path| Secret::from_file(file).with_context(|| format!("cannot read {}", file.display()));
+    Ok(file.map(read).transpose()?.or_else(|| Secret::new(text?)))
+}
+
+/// A client's connection to one node. Its errors name the node, and have a [`ClientError`] as their source.
+pub struct Connection {
+    pub client: Client,
+    pub address: Address,
+    patience: Duration,
+}
+
+impl Connection {
+    /// One request and its reply. An error reply is an error.
+    pub async fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
+        self.client.queue(words);
+        match self.reply().await? {
+            Value::Error(text) if text.starts_with("NOAUTH") => {
+                let remedy = format!("{} wants a password; give --password or set {PASSWORD_VARIABLE}", self.address);
+                Err(anyhow!(ClientError::Refused(text)).context(remedy))
+            }
+            Value::Error(text) => Err(anyhow!(ClientError::Refused(text)).context(self.address.clone())),
+            value => Ok(value),
+        }
+    }
+
+    /// Sends what is queued on the client, and returns the next reply, which may be a [`Value::Error`].
+    pub async fn reply(&mut self) -> Result<Value> {
+        let Ok(reply) = timeout(self.patience, self.client.reply()).await else {
+            bail!("{} did not answer within {} s; see --timeout", self.address, self.patience.as_secs());
+        };
+        reply.with_context(|| self.address.clone())
+    }
+
+    pub async fn info(&mut self, sections: &[&str]) -> Result<Info> {
+        let reply = self.call(&[&["INFO"], sections].concat()).await?;
+        let text = String::from_utf8_lossy(reply.as_bytes().unwrap_or_default());
+        let fields = text.lines().filter_map(|line| line.split_once(':'));
+        Ok(Info(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
+    }
+
+    /// The sentinels that the node takes its role from. A standalone node has none.
+    pub async fn sentinels(&mut self) -> Result<Vec<Address>> {
+        let reply = self.call(&["PICKET.SENTINELS"]).await?;
+        Ok(reply.as_array().unwrap_or_default().iter().filter_map(|each| each.as_str()?.parse().ok()).collect())
+    }
+}
+
+/// Whether a node answered with an error, as opposed to not answering.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(ClientError::Refused(_)))
+}
+
+/// The fields of an `INFO` reply.
+#[derive(Default)]
+pub struct Info(BTreeMap<String, String>);
+
+impl Info {
+    /// Empty if there is no such field.
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// Adds up one part of all the fields that look like `PREFIX...:part=1,other=2`.
+    pub fn total(&self, prefix: &str, part: &str) -> u64 {
+        let values = self.0.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, value)| value);
+        let parts = values.flat_map(|value| value.split(',')).filter_map(|each| each.split_once('='));
+        parts.filter(|(name, _)| *name == part).filter_map(|(_, number)| number.parse::<u64>().ok()).sum()
+    }
+}

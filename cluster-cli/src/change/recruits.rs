@@ -1,0 +1,147 @@
+//! Nodes that are about to be given a role. One that has no sentinels is enrolled, but only once the user has agreed.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use picket_protocol::control::{Request, Status};
+use picket_protocol::topology::{Address, Node, NodeId};
+use tokio::time::{Instant, sleep};
+
+use super::Consent;
+use crate::access::{Access, is_refusal};
+use crate::admin::{Admin, POLL_PERIOD};
+use crate::lookup;
+use crate::output::{listed, units};
+use crate::plan::placement::Site;
+
+pub struct Recruit {
+    pub address: Address,
+    pub site: Site,
+    /// None until it is enrolled.
+    id: Option<NodeId>,
+}
+
+/// What a node must be like.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub cluster_enabled: bool,
+    pub empty: bool,
+}
+
+enum Sighting {
+    Found(Recruit),
+    /// It may still be starting.
+    NotYet(anyhow::Error),
+}
+
+/// Finds the nodes, in the order given, and waits for those that are still starting.
+pub async fn find(admin: &mut Admin, addresses: &[Address], needs: Needs) -> Result<Vec<Recruit>> {
+    let deadline = Instant::now() + admin.access.patience;
+    let (mut status, mut recruits, mut seen) = (admin.status().await?, Vec::new(), BTreeSet::new());
+    while let Some(address) = addresses.get(recruits.len()) {
+        match look_for(&admin.access, &status, address, needs).await? {
+            Sighting::Found(recruit) => {
+                ensure!(seen.insert(recruit.address.clone()), "{} is named twice", recruit.address);
+                recruits.push(recruit);
+            }
+            Sighting::NotYet(reason) if Instant::now() > deadline => {
+                // Sentinels without a leader can register nobody, and know best why they have none.
+                admin.request(Request::DryRun(Box::new(Request::Status))).await?;
+                return Err(reason);
+            }
+            Sighting::NotYet(_) => {
+                sleep(POLL_PERIOD).await;
+                status = admin.status().await?;
+            }
+        }
+    }
+    Ok(recruits)
+}
+
+/// Like [`Consent::submit`], for a request that needs the recruits' ids, which it returns.
+pub async fn submit(
+    admin: &mut Admin,
+    consent: Consent,
+    recruits: &[Recruit],
+    plan: impl Display,
+    request: impl Fn(&[NodeId]) -> Request,
+) -> Result<Option<Vec<NodeId>>> {
+    if let Some(ids) = ids(recruits) {
+        return Ok(consent.submit(admin, request(&ids), plan).await?.map(|_| ids));
+    }
+    if !consent.approves(plan)? {
+        return Ok(None);
+    }
+    let ids = enrol(admin, recruits).await?;
+    admin.request(request(&ids)).await?;
+    Ok(Some(ids))
+}
+
+/// Makes spares of those that the sentinels do not know yet.
+pub async fn enrol(admin: &mut Admin, recruits: &[Recruit]) -> Result<Vec<NodeId>> {
+    let mut ids = Vec::new();
+    for Recruit { address, id, .. } in recruits {
+        if let Some(id) = id {
+            ids.push(*id);
+            continue;
+        }
+        let info = admin.access.connect(address).await?.info(&["server"]).await?;
+        admin.request(Request::Meet { address: address.clone() }).await?;
+        let id_in = |status: &Status| registered(status, lookup::node_behind(status, &info))?.id;
+        ids.extend(id_in(&admin.until(&format!("{address} has registered"), |status| id_in(status).is_some()).await?));
+    }
+    Ok(ids)
+}
+
+fn ids(recruits: &[Recruit]) -> Option<Vec<NodeId>> {
+    recruits.iter().map(|recruit| recruit.id).collect()
+}
+
+fn registered(status: &Status, node: Option<&Node>) -> Option<Recruit> {
+    let profile = &node.filter(|node| !node.retired)?.profile;
+    lookup::vitals(status, profile.id)?;
+    Some(Recruit { address: profile.address.clone(), site: Site::of(profile), id: Some(profile.id) })
+}
+
+async fn look_for(access: &Access, status: &Status, address: &Address, needs: Needs) -> Result<Sighting> {
+    if let Some(recruit) = registered(status, status.topology.node_at(address)) {
+        return Ok(Sighting::Found(recruit));
+    }
+    let mut connection = match access.connect(address).await {
+        Ok(connection) => connection,
+        Err(error) if is_refusal(&error) => return Err(error),
+        Err(error) => return Ok(Sighting::NotYet(anyhow!("{error:#}; start picket-node there, or check the address"))),
+    };
+    let info = connection.info(&[]).await?;
+    if info.text("picket_version").is_empty() || info.text("redis_mode") == "sentinel" {
+        bail!("{address} is not a picket-node; check the address");
+    }
+    let known = lookup::node_behind(status, &info);
+    if let Some(recruit) = registered(status, known) {
+        return Ok(Sighting::Found(recruit));
+    }
+    if info.text("loading") == "1" {
+        return Ok(Sighting::NotYet(anyhow!("{address} is still loading its data; try again when it is done")));
+    }
+    let sentinels = connection.sentinels().await?;
+    if !sentinels.is_empty() && !known.is_some_and(|node| node.retired) {
+        let remedy = format!("its sentinels are {}, and its log says what is in the way", listed(sentinels));
+        return Ok(Sighting::NotYet(anyhow!("{address} is not in touch with these sentinels; {remedy}")));
+    }
+
+    let (keys, flag) = (info.total("db", "keys"), if needs.cluster_enabled { "yes" } else { "no" });
+    ensure!(
+        keys == 0 || !needs.empty,
+        "{address} holds {}; empty it with FLUSHALL, or use another node",
+        units::counted(keys, "key")
+    );
+    ensure!(
+        (info.text("cluster_enabled") == "1") == needs.cluster_enabled,
+        "{address} is of the wrong kind; start it with --cluster-enabled {flag}"
+    );
+    let zone = connection.call(&["CONFIG", "GET", "availability-zone"]).await?;
+    let zone = zone.as_array().and_then(|pair| pair.get(1)?.as_str()).filter(|zone| !zone.is_empty());
+    let site = Site { host: address.host.clone(), zone: zone.map(str::to_owned) };
+    Ok(Sighting::Found(Recruit { address: address.clone(), site, id: None }))
+}

@@ -1,0 +1,215 @@
+//! `status`: the whole cluster at a glance.
+
+use std::fmt;
+
+use console::{StyledObject, style};
+use picket_protocol::control::Status;
+use picket_protocol::slot::SlotSet;
+use picket_protocol::topology::{Address, Epoch, Node, NodeId, Sentinel, Shard, ShardId};
+use serde::Serialize;
+
+use crate::lookup;
+use crate::output::{Table, listed, printable, units};
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub shards: Vec<ShardView>,
+    pub spares: Vec<NodeView>,
+    pub sentinels: Vec<SentinelView>,
+}
+
+#[derive(Serialize)]
+pub struct ShardView {
+    pub id: ShardId,
+    pub name: Option<String>,
+    pub epoch: Epoch,
+    pub slots: SlotSet,
+    pub slot_count: usize,
+    pub serving: bool,
+    /// Why it has no working primary.
+    pub waiting: Option<String>,
+    /// The primary first.
+    pub members: Vec<NodeView>,
+}
+
+/// The figures are None for a node that cannot be reached.
+#[derive(Serialize)]
+pub struct NodeView {
+    pub id: NodeId,
+    pub address: Address,
+    pub zone: Option<String>,
+    pub role: &'static str,
+    pub state: State,
+    pub keys: Option<u64>,
+    pub used_memory: Option<u64>,
+    pub max_memory: Option<u64>,
+    pub lag_ms: Option<u64>,
+    pub lag_bytes: Option<u64>,
+    pub clock_skew_ms: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Serving,
+    InSync,
+    /// A replica of priority 0, which is never in the in-sync set.
+    Following,
+    Idle,
+    Syncing,
+    /// A primary that has not begun to serve, or has stopped.
+    Waiting,
+    /// The sentinel that answered cannot reach it.
+    Suspected,
+    Down,
+}
+
+#[derive(Serialize)]
+pub struct SentinelView {
+    pub address: Address,
+    pub role: &'static str,
+    pub up: bool,
+}
+
+impl Overview {
+    pub fn of(status: &Status) -> Self {
+        let topology = &status.topology;
+        let spares = topology.nodes.values().filter(|node| node.shard.is_none() && !node.retired);
+        let mut overview = Self {
+            shards: topology.shards.values().map(|shard| ShardView::of(status, shard)).collect(),
+            spares: spares.map(|node| NodeView::of(status, node)).collect(),
+            sentinels: topology.sentinels.iter().map(|sentinel| SentinelView::of(status, sentinel)).collect(),
+        };
+        overview.spares.sort_by(|a, b| a.address.cmp(&b.address));
+        overview.sentinels.sort_by(|a, b| a.address.cmp(&b.address));
+        overview
+    }
+
+    fn table(&self) -> Table {
+        let mut table = Table::new(&["SHARD", "SLOTS", "NODE", "ZONE", "ROLE", "STATE", ">KEYS", ">MEMORY", ">LAG"]);
+        let mut add = |shard: &dyn fmt::Display, slots: &str, node: &NodeView| {
+            let figure = |value: Option<u64>, unit: fn(u64) -> String| value.map(unit).unwrap_or_default();
+            let (keys, memory) = (figure(node.keys, units::count), figure(node.used_memory, units::bytes));
+            let (zone, lag) = (printable(node.zone.as_deref().unwrap_or("")), figure(node.lag_ms, units::millis));
+            table.add(&[shard, &slots, &node.address, &zone, &node.role, &node.state.styled(), &keys, &memory, &lag]);
+        };
+        for shard in &self.shards {
+            let slots = if shard.name.is_none() { units::slots(&shard.slots) } else { String::new() };
+            add(&shard.label(), &slots, &shard.members[0]);
+            shard.members[1..].iter().for_each(|replica| add(&"", "", replica));
+        }
+        self.spares.iter().for_each(|spare| add(&"", "", spare));
+        table
+    }
+}
+
+impl fmt::Display for Overview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.shards.is_empty() && self.spares.is_empty() {
+            writeln!(f, "No node has registered.\n")?;
+        } else {
+            writeln!(f, "{}\n", self.table())?;
+        }
+        writeln!(f, "Sentinels: {}", listed(&self.sentinels))
+    }
+}
+
+impl ShardView {
+    fn of(status: &Status, shard: &Shard) -> Self {
+        Self {
+            id: shard.id,
+            name: shard.name.clone(),
+            epoch: shard.epoch,
+            slots: shard.slots.clone(),
+            slot_count: shard.slots.len(),
+            serving: status.is_serving(shard.id),
+            waiting: status.waiting.get(&shard.id).map(ToString::to_string),
+            members: lookup::members(status, shard).into_iter().map(|node| NodeView::of(status, node)).collect(),
+        }
+    }
+
+    /// Its group's name, or its number.
+    pub fn label(&self) -> String {
+        self.name.as_deref().map_or_else(|| self.id.to_string(), printable)
+    }
+}
+
+impl NodeView {
+    fn of(status: &Status, node: &Node) -> Self {
+        let id = node.profile.id;
+        let (shard, vitals) = (status.topology.shard_of(id), lookup::vitals(status, id));
+        let (role, state) = match shard {
+            None => ("spare", State::Idle),
+            Some(shard) if shard.primary == id && status.is_serving(shard.id) => ("primary", State::Serving),
+            Some(shard) if shard.primary == id => ("primary", State::Waiting),
+            Some(_) if status.topology.is_in_sync(id) => ("replica", State::InSync),
+            Some(_) if lookup::is_caught_up(status, node) => ("replica", State::Following),
+            Some(_) => ("replica", State::Syncing),
+        };
+        let upstream = shard.and_then(|shard| lookup::vitals(status, shard.primary));
+        let lag = upstream.and_then(|upstream| upstream.replicas.iter().find(|lag| lag.node == id));
+        Self {
+            id,
+            address: node.profile.address.clone(),
+            zone: node.profile.zone.clone(),
+            role,
+            state: match status.is_reachable(id) {
+                _ if node.down => State::Down,
+                true => state,
+                false => State::Suspected,
+            },
+            keys: vitals.map(|vitals| vitals.keys),
+            used_memory: vitals.map(|vitals| vitals.used_memory),
+            max_memory: vitals.map(|vitals| vitals.max_memory),
+            lag_ms: lag.map(|lag| lag.ms),
+            lag_bytes: lag.map(|lag| lag.bytes),
+            clock_skew_ms: status.nodes.get(&id).map_or(0, |node| node.clock_skew_ms),
+        }
+    }
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Serving => "serving",
+            Self::InSync => "in sync",
+            Self::Following => "following",
+            Self::Idle => "idle",
+            Self::Syncing => "syncing",
+            Self::Waiting => "waiting",
+            Self::Suspected => "suspected",
+            Self::Down => "down",
+        }
+    }
+
+    fn styled(self) -> StyledObject<&'static str> {
+        match self {
+            Self::Serving | Self::InSync | Self::Following => style(self.name()).green(),
+            Self::Idle => style(self.name()),
+            Self::Syncing | Self::Waiting | Self::Suspected => style(self.name()).yellow(),
+            Self::Down => style(self.name()).red().bold(),
+        }
+    }
+}
+
+impl SentinelView {
+    fn of(status: &Status, sentinel: &Sentinel) -> Self {
+        let role = match sentinel.voter {
+            true if status.leader == Some(sentinel.id) => "leader",
+            true => "follower",
+            false => "learner",
+        };
+        let up = status.sentinels.get(&sentinel.id).is_some_and(|health| !health.down);
+        Self { address: sentinel.address.clone(), role, up }
+    }
+}
+
+impl fmt::Display for SentinelView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { address, up: false, .. } => write!(f, "{address} ({})", State::Down.styled()),
+            Self { address, role: "follower", .. } => write!(f, "{address}"),
+            Self { address, role, .. } => write!(f, "{address} ({role})"),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! `local`: a whole cluster on this machine, each sentinel and node a detached process with a folder of its own.
+
+mod layout;
+mod process;
+
+use std::fs;
+use std::path::{self, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use picket_protocol::control::Status;
+use picket_protocol::startup::FolderLock;
+use picket_protocol::topology::Address;
+
+use self::layout::{Layout, Shape};
+use self::process::Process;
+use crate::access::Access;
+use crate::admin::Admin;
+use crate::change::create;
+use crate::inspect::overview::Overview;
+use crate::lookup;
+use crate::output::{Format, printable, units};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a cluster, or whatever is missing of one that was started before
+    Up {
+        #[command(flatten)]
+        folder: Folder,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// Stop every process. The data stays, for the next `local up`
+    Down {
+        #[command(flatten)]
+        folder: Folder,
+        /// Also delete the data
+        #[arg(long)]
+        wipe: bool,
+    },
+    /// Show the cluster in the folder, as `status` does
+    Status {
+        #[command(flatten)]
+        folder: Folder,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Folder {
+    /// The folder for data and logs [default: ~/.local/state/picket]
+    #[arg(long, value_name = "D", env = FOLDER_VARIABLE)]
+    dir: Option<PathBuf>,
+}
+
+const FOLDER_VARIABLE: &str = "PICKET_LOCAL_DIR";
+
+impl Folder {
+    fn path(self) -> Result<PathBuf> {
+        let state = std::env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let default = || Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("picket"));
+        Ok(path::absolute(self.dir.or_else(default).context("there is no home folder; name a folder with --dir")?)?)
+    }
+
+    fn layout(self) -> Result<Layout> {
+        let path = self.path()?;
+        Layout::load(&path)?.with_context(|| format!("{} holds no cluster; run `cluster-cli local up`", path.display()))
+    }
+}
+
+/// Where to look when the user names no sentinel.
+pub fn default_sentinels() -> Vec<Address> {
+    let layout = Folder { dir: std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from) }.layout();
+    layout.map_or_else(|_| vec![layout::local(layout::SENTINEL_PORT)], |layout| layout.sentinel_addresses())
+}
+
+impl Command {
+    pub async fn run(self, access: Access) -> Result<()> {
+        match self {
+            Self::Up { folder, shape } => up(Layout::for_shape(&folder.path()?, shape)?, access).await,
+            Self::Down { folder, wipe } => match Layout::load(&folder.path()?)? {
+                Some(layout) => down(&layout, wipe).await,
+                None => {
+                    say!("There is no local cluster to stop.");
+                    Ok(())
+                }
+            },
+            Self::Status { folder, format } => {
+                format.print(&Overview::of(&admin_of_running(&folder.layout()?, access)?.status().await?))
+            }
+        }
+    }
+}
+
+fn admin_of(layout: &Layout, mut access: Access) -> Admin {
+    access.seeds = layout.sentinel_addresses();
+    Admin::new(access)
+}
+
+/// Whatever listens on the ports of a stopped cluster is somebody else's.
+fn admin_of_running(layout: &Layout, access: Access) -> Result<Admin> {
+    ensure!(
+        layout.sentinels().iter().any(Process::is_running),
+        "the local cluster is down; run `cluster-cli local up`"
+    );
+    Ok(admin_of(layout, access))
+}
+
+async fn up(layout: Layout, access: Access) -> Result<()> {
+    let missing = || layout.processes().into_iter().filter(|process| !process.is_running()).collect::<Vec<_>>();
+    missing().iter().try_for_each(Process::check_can_start)?;
+    let _lock = FolderLock::acquire(&layout.folder)?;
+    let (missing, is_new) = (missing(), Layout::load(&layout.folder)?.is_none());
+    layout.save()?;
+    if let Err(error) = process::start(&missing, &access).await {
+        if is_new {
+            process::stop(&missing).await?;
+            wipe_folder(&layout)?;
+        }
+        return Err(error);
+    }
+
+    let mut admin = admin_of(&layout, access);
+    let status = admin.until("the sentinels have a leader", |status| status.topology.cluster.is_some()).await?;
+    if status.topology.shards.is_empty() {
+        create::quietly(&mut admin, &layout.founders(), layout.shards.into(), layout.name.as_deref()).await?;
+    }
+    let status = until_settled(&mut admin, &layout.nodes()).await?;
+    match missing.len() {
+        0 => say!("Everything is running already.\n"),
+        started => say!("Started {} in {}.\n", processes(started), layout.folder.display()),
+    }
+    say!("{}\n{}", Overview::of(&status), how_to_connect(&layout, &status));
+    Ok(())
+}
+
+/// Waits until the sentinels know these nodes in their present runs, and each has its place.
+async fn until_settled(admin: &mut Admin, nodes: &[Process]) -> Result<Status> {
+    let has_place = |status: &Status, address: &Address| {
+        status.topology.node_at(address).is_some_and(|node| match status.topology.shard_of(node.profile.id) {
+            Some(shard) => status.is_serving(shard.id) && lookup::is_caught_up(status, node),
+            None => node.retired || status.is_reachable(node.profile.id),
+        })
+    };
+    for node in nodes {
+        let (address, info) = (node.address(), admin.access.connect(&node.address()).await?.info(&["server"]).await?);
+        let is_settled = |status: &Status| lookup::node_behind(status, &info).is_some() && has_place(status, &address);
+        admin.until(&format!("{address} has its role"), is_settled).await?;
+    }
+    admin.until("every sentinel is up", |status| status.sentinels.values().all(|sentinel| !sentinel.down)).await?;
+    admin.until_spread().await
+}
+
+fn how_to_connect(layout: &Layout, status: &Status) -> String {
+    let primaries = status.topology.shards.values().map(|shard| lookup::address(status, shard.primary).port);
+    let (port, sentinel) = (primaries.min().unwrap_or(layout.port), layout.sentinel_port);
+    let connect = match &layout.name {
+        None => format!("redis-cli -c -p {port}"),
+        Some(name) => format!("redis-cli -p {port}, or ask the sentinel on port {sentinel} for {}", printable(name)),
+    };
+    let is_default = default_sentinels() == layout.sentinel_addresses();
+    let option = if is_default { String::new() } else { format!(" --sentinel {}", layout::local(sentinel)) };
+    format!("Connect: {connect}\nInspect: cluster-cli{option} status")
+}
+
+async fn down(layout: &Layout, wipe: bool) -> Result<()> {
+    let _lock = FolderLock::acquire(&layout.folder)?;
+    // With the sentinels gone first, no primary hands over to a replica that is about to stop as well.
+    let stopped = process::stop(&layout.sentinels()).await? + process::stop(&layout.nodes()).await?;
+    if wipe {
+        wipe_folder(layout)?;
+    }
+    let data = if wipe { "is deleted from" } else { "stays in" };
+    say!("Stopped {}. The data {data} {}.", processes(stopped), layout.folder.display());
+    Ok(())
+}
+
+/// Deletes only what `local up` made, since the folder may hold other things.
+fn wipe_folder(layout: &Layout) -> Result<()> {
+    for folder in layout.processes().iter().map(Process::folder).filter(|folder| folder.exists()) {
+        fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))?;
+    }
+    layout.forget()
+}
+
+fn processes(count: usize) -> String {
+    format!("{} {}", units::count(count as u64), if count == 1 { "process" } else { "processes" })
+}

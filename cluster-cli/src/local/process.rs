@@ -1,0 +1,178 @@
+//! Starting and stopping the processes of a local cluster.
+//!
+//! A process id alone proves nothing, since ids are used again. So each process is given its own locked `pid` file as
+//! standard input. The lock lasts exactly as long as the process does, and only the id in a locked file is signalled.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use picket_protocol::link::Secret;
+use picket_protocol::topology::Address;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+
+use crate::access::{Access, PASSWORD_VARIABLE};
+
+const CHECK_PERIOD: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// After this a process that was asked to stop is killed, which loses no acknowledged write either.
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Program {
+    Node,
+    Sentinel,
+}
+
+impl Program {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Sentinel => "sentinel",
+        }
+    }
+
+    fn path(self) -> Result<PathBuf> {
+        let path = std::env::current_exe()?.canonicalize()?.with_file_name(format!("picket-{}", self.name()));
+        ensure!(path.is_file(), "{} is missing; install the three programs in one folder", path.display());
+        Ok(path)
+    }
+}
+
+pub struct Process {
+    program: Program,
+    address: Address,
+    folder: PathBuf,
+    flags: Vec<String>,
+}
+
+impl Process {
+    pub fn new(program: Program, address: Address, root: &Path, flags: Vec<String>) -> Self {
+        Self { folder: root.join(format!("{}-{}", program.name(), address.port)), program, address, flags }
+    }
+
+    pub fn address(&self) -> Address {
+        self.address.clone()
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn is_running(&self) -> bool {
+        File::open(self.pid_file()).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    pub fn check_can_start(&self) -> Result<()> {
+        self.program.path()?;
+        let (port, flag) = match self.program {
+            Program::Node => (self.address.port, "--port"),
+            Program::Sentinel => (self.address.port, "--sentinel-port"),
+        };
+        match TcpListener::bind(self.address.endpoint()) {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                bail!("port {port} is already in use; stop the process that has it, or choose another {flag}")
+            }
+            Err(error) => bail!("cannot listen on port {port}: {error}; choose another {flag}"),
+        }
+    }
+
+    fn spawn(&self, access: &Access) -> Result<Child> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let mut pid_file = File::create(self.pid_file())?;
+        pid_file.lock()?;
+        let log = File::options().create(true).append(true).open(self.log_file())?;
+        let mut command = Command::new(self.program.path()?);
+        command.args(&self.flags).args(["--bind", &self.address.host, "--port", &self.address.port.to_string()]);
+        command.arg("--dir").arg(&self.folder).current_dir(&self.folder).process_group(0);
+        command.stdin(pid_file.try_clone()?).stdout(log.try_clone()?).stderr(log);
+        for (variable, secret) in [(Secret::VARIABLE, &access.secret), (PASSWORD_VARIABLE, &access.password)] {
+            command.envs(secret.iter().map(|secret| (variable, secret.expose())));
+        }
+        let child = command.spawn()?;
+        writeln!(pid_file, "{}", child.id())?;
+        Ok(child)
+    }
+
+    async fn until_listening(&self, child: &mut Child) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let is_listening = TcpStream::connect(self.address.endpoint()).await.is_ok();
+            if let Some(exit) = child.try_wait()? {
+                let log = fs::read_to_string(self.log_file()).unwrap_or_default();
+                bail!("{}", log.lines().next_back().map_or(exit.to_string(), str::to_owned));
+            }
+            if is_listening {
+                return Ok(());
+            }
+            ensure!(began.elapsed() < START_TIMEOUT, "it does not listen; see {}", self.log_file().display());
+            sleep(CHECK_PERIOD).await;
+        }
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = fs::read_to_string(self.pid_file()).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let pid = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+        if !self.is_running() {
+            return Ok(());
+        }
+        let pid = pid.with_context(|| format!("{} holds no process id", self.pid_file().display()))?;
+        match kill_process(pid, signal) {
+            Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
+            Err(error) => bail!("cannot stop {self}: {error}"),
+        }
+    }
+
+    fn pid_file(&self) -> PathBuf {
+        self.folder.join("pid")
+    }
+
+    fn log_file(&self) -> PathBuf {
+        self.folder.join("output.log")
+    }
+}
+
+impl std::fmt::Display for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the {} on port {}", self.program.name(), self.address.port)
+    }
+}
+
+/// Starts the processes together, and returns once each of them listens.
+pub async fn start(processes: &[Process], access: &Access) -> Result<()> {
+    let failed = |process: &Process| format!("cannot start {process}");
+    let children = processes.iter().map(|process| process.spawn(access).with_context(|| failed(process)));
+    for (process, mut child) in processes.iter().zip(children.collect::<Result<Vec<_>>>()?) {
+        process.until_listening(&mut child).await.with_context(|| failed(process))?;
+    }
+    Ok(())
+}
+
+/// Stops the processes together, and returns how many of them were running.
+pub async fn stop(processes: &[Process]) -> Result<usize> {
+    let running = || processes.iter().filter(|process| process.is_running());
+    let count = running().count();
+    for signal in [Signal::TERM, Signal::KILL] {
+        running().try_for_each(|process| process.signal(signal))?;
+        // One that was frozen has to run in order to stop.
+        running().try_for_each(|process| process.signal(Signal::CONT))?;
+        let began = Instant::now();
+        while running().next().is_some() && began.elapsed() < STOP_TIMEOUT {
+            sleep(CHECK_PERIOD).await;
+        }
+    }
+    match running().next() {
+        Some(process) => bail!("{process} does not stop"),
+        None => Ok(count),
+    }
+}

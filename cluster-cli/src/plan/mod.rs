@@ -1,0 +1,3 @@
+//! Planning, as pure functions: which node goes in which shard, and which slots go where.
+
+pub mod placement;
