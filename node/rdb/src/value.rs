@@ -117,6 +117,30 @@ pub struct StreamId {
     pub seq: u64,
 }
 
+impl StreamId {
+    pub const MIN: Self = Self { ms: 0, seq: 0 };
+    pub const MAX: Self = Self { ms: u64::MAX, seq: u64::MAX };
+
+    #[inline]
+    pub fn next(self) -> Option<Self> {
+        self.to_bits().checked_add(1).map(Self::from_bits)
+    }
+
+    pub fn previous(self) -> Option<Self> {
+        self.to_bits().checked_sub(1).map(Self::from_bits)
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u128) -> Self {
+        Self { ms: (bits >> 64) as u64, seq: bits as u64 }
+    }
+
+    #[inline]
+    fn to_bits(self) -> u128 {
+        u128::from(self.ms) << 64 | u128::from(self.seq)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Stream<'a> {
     /// In rising order of id, none past `summary.last_id`. There may be none.

@@ -173,6 +173,21 @@ impl Reply {
         self.bytes[open.0..].rotate_right(header_len);
     }
 
+    /// An array of however many items there turn out to be. Returns their number.
+    #[inline]
+    pub fn array_of<T>(&mut self, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Self, T)) -> usize {
+        let open = self.open();
+        let len = items.into_iter().map(|item| write(self, item)).count();
+        self.close(open, Self::array, len);
+        len
+    }
+
+    /// A map's key, for its value to follow: `reply.key("length").count(3)`.
+    pub fn key(&mut self, name: &str) -> &mut Self {
+        self.bulk(name);
+        self
+    }
+
     /// Line breaks become blanks, so that a user's text cannot pass for another reply.
     fn line(&mut self, kind: u8, text: &[u8]) {
         self.bytes.push(kind);

@@ -7,6 +7,7 @@ mod introspection;
 mod list;
 pub(crate) mod random;
 pub(crate) mod scan;
+mod stream;
 mod string;
 
 pub(crate) use introspection::help;
@@ -26,6 +27,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     hash::FAMILY,
     hash::deadlines::FAMILY,
     list::FAMILY,
+    stream::FAMILY,
     // Sets and sorted sets.
 
     // Scripts and messages.

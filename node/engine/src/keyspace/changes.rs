@@ -110,7 +110,7 @@ impl Changes {
         }
     }
 
-    pub(super) fn log_instead(&mut self, words: &[&[u8]]) {
+    pub(super) fn log_instead(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>) {
         self.command = CommandRecord { wrote: true, logged: true };
         self.journal.append_words(self.db, words);
     }

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use picket_protocol::resp::Args;
+
 use super::lookup::Spot;
 use super::{Db, Entry, Event, Millis};
 use crate::settings::Settings;
@@ -168,6 +170,12 @@ impl<'a, T: DataType> Edit<'a, T> {
     /// See [`Db::log_as`].
     pub fn log_as(&mut self, words: &[&[u8]]) {
         self.db.log_as(words);
+    }
+
+    /// The same for a command that ends in some of the client's words.
+    pub fn log_with(&mut self, words: &[&[u8]], rest: Args) {
+        let word = |index| words.get(index).copied().unwrap_or_else(|| rest.at(index - words.len()));
+        self.db.changes.log_instead((0..words.len() + rest.len()).map(word));
     }
 
     #[inline]

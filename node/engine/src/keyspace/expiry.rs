@@ -44,7 +44,13 @@ impl Db {
     /// What has an earlier deadline than this is gone, to the running command.
     #[inline]
     pub fn horizon(&self) -> Millis {
-        if self.changes.expiry == Expiry::Ignore { 0 } else { self.now() }
+        if self.is_replaying() { 0 } else { self.now() }
+    }
+
+    /// Whether the running command comes from a log, or from a Redis that this node follows.
+    #[inline]
+    pub fn is_replaying(&self) -> bool {
+        self.changes.expiry == Expiry::Ignore
     }
 
     /// Whether giving something this deadline deletes it at once.

@@ -23,7 +23,11 @@ impl Journal {
         }
     }
 
-    pub fn append_words(&mut self, db: usize, words: &[&[u8]]) {
+    pub fn append_words(
+        &mut self,
+        db: usize,
+        words: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>,
+    ) {
         if self.is_on {
             self.select(db);
             encode_command(&mut self.bytes, words);

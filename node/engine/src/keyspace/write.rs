@@ -237,7 +237,7 @@ impl Db {
             self.changes.discard(entry);
             self.changes.aside(|changes| {
                 changes.changed(key, spot.hash, event);
-                changes.log_instead(&[b"DEL", key]);
+                changes.log_instead([b"DEL", key]);
             });
         }
     }

@@ -5,6 +5,7 @@
 
 pub mod hash;
 pub mod list;
+pub mod stream;
 pub mod string;
 
 use picket_rdb::{self as rdb, ValueType};
@@ -47,7 +48,10 @@ macro_rules! for_kind {
                 $body
             }
 
-            $crate::types::Kind::Stream => unreachable!("no streams yet"),
+            $crate::types::Kind::Stream => {
+                type $type = $crate::types::stream::Stream;
+                $body
+            }
 
             $crate::types::Kind::Bloom => unreachable!("no filters yet"),
         }
@@ -208,7 +212,7 @@ pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &P
 
         rdb::Value::Hash(fields) => Entry::new(key, hash::Hash::load(fields, packing)?, deadline),
 
-        rdb::Value::Stream(_) => return Err(InvalidValue("no streams yet")),
+        rdb::Value::Stream(saved) => Entry::new(key, stream::Stream::load(saved, packing), deadline),
 
         rdb::Value::Bloom(_) => return Err(InvalidValue("no filters yet")),
     })

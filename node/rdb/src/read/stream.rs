@@ -175,6 +175,5 @@ fn raw_ids(input: &mut Input<impl BufRead>) -> Result<Vec<StreamId>, Fault> {
 }
 
 fn raw_id(bytes: [u8; 16]) -> StreamId {
-    let both = u128::from_be_bytes(bytes);
-    StreamId { ms: (both >> 64) as u64, seq: both as u64 }
+    StreamId::from_bits(u128::from_be_bytes(bytes))
 }

@@ -119,9 +119,7 @@ fn lpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut indexes =
         copies.skip(rank - 1).map(|(steps, _)| if end == Left { steps } else { list.count() - 1 - steps });
     if let Some(count) = count {
-        let open = reply.open();
-        let found = indexes.take(zero_for_all(count)).map(|index| reply.count(index)).count();
-        reply.close(open, Reply::array, found);
+        reply.array_of(indexes.take(zero_for_all(count)), Reply::count);
     } else if let Some(index) = indexes.next() {
         reply.count(index);
     } else {

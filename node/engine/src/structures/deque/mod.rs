@@ -7,7 +7,7 @@ mod run;
 use std::collections::{VecDeque, vec_deque};
 use std::ops::Range;
 
-pub use run::{End, Framed, Run};
+pub use run::{End, Framed, Run, append};
 
 const SMALLEST_CHUNK: usize = 512;
 

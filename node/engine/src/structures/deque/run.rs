@@ -62,6 +62,22 @@ impl<'a> Framed<'a> {
     }
 }
 
+/// Adds the element that `write` appends to the bytes of a run.
+#[inline]
+pub fn append(run: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = run.len();
+    run.push(0);
+    write(run);
+    let length = packed::prefix(&run[start + 1..]);
+    if let [short] = *length {
+        run[start] = short;
+        run.push(short);
+    } else {
+        run.splice(start..=start, length.iter().copied());
+        run.extend_from_slice(&length.reversed());
+    }
+}
+
 /// As an iterator it gives up its elements.
 #[derive(Clone, Default)]
 pub struct Run<'a> {
@@ -92,7 +108,14 @@ impl Run<'_> {
 
     #[inline]
     pub fn starting_at(&self, index: usize) -> Self {
-        Self { len: self.len - index, bytes: &self.bytes[self.offset(index)..] }
+        self.split_at(index, self.offset(index)).1
+    }
+
+    /// The element at `index` starts at `offset`.
+    #[inline]
+    pub fn split_at(&self, index: usize, offset: usize) -> (Self, Self) {
+        let (before, after) = self.bytes.split_at(offset);
+        (Self { len: index, bytes: before }, Self { len: self.len - index, bytes: after })
     }
 
     /// Leaves out up to `most` copies of `element`, those nearest to `end`. If there are any, it says how many, and
@@ -127,7 +150,14 @@ impl<'a> Iterator for Run<'a> {
         self.bytes = &self.bytes[before - self.bytes.len() - element.len()..];
         Some(element)
     }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.len, Some(self.len))
+    }
 }
+
+impl ExactSizeIterator for Run<'_> {}
 
 impl<'a> DoubleEndedIterator for Run<'a> {
     #[inline]

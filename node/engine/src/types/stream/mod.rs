@@ -1,0 +1,198 @@
+//! Streams, which have no packed form and outlive their last entry.
+
+mod entries;
+mod group;
+
+use std::collections::BTreeMap;
+
+pub use entries::{Entries, Entry, MAX_ENTRY_SIZE, Threshold};
+pub use group::{Consumer, Delivery, Group};
+pub use picket_rdb::StreamId;
+use picket_rdb::write::{self, StreamWriter};
+use picket_rdb::{self as rdb, PendingEntry, StreamSummary, ValueType};
+
+use super::{DataType, Kind, NewValue, Output, Value};
+use crate::keyspace::Edit;
+use crate::settings::Packing;
+
+/// Entries in a node of a saved stream. Readers distrust one whose names are shared by many more.
+const SAVED_NODE_LEN: usize = 100;
+
+#[derive(Clone)]
+pub struct Stream {
+    pub entries: Entries,
+    /// The highest id that was ever given.
+    pub last_id: StreamId,
+    /// The highest that XDEL has removed, or zero.
+    pub max_deleted_id: StreamId,
+    pub entries_added: u64,
+    pub groups: BTreeMap<Box<[u8]>, Group>,
+}
+
+impl Stream {
+    const fn new() -> Self {
+        Self {
+            entries: Entries::new(),
+            last_id: StreamId::MIN,
+            max_deleted_id: StreamId::MIN,
+            entries_added: 0,
+            groups: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn load(saved: rdb::Stream, packing: &Packing) -> NewValue<'static, Self> {
+        let mut entries = Entries::new();
+        saved.entries.for_each(|(id, fields)| entries.push(id, fields, packing));
+        let groups = saved.groups.iter().map(|group| (group.name[..].into(), Group::load(group))).collect();
+        let StreamSummary { last_id, max_deleted_id, entries_added, .. } = saved.summary;
+        NewValue::Large(Self { entries, last_id, max_deleted_id, entries_added, groups })
+    }
+
+    /// `id` is past `last_id`, and there is at least one field.
+    #[inline]
+    pub fn add<'f>(
+        &mut self,
+        id: StreamId,
+        fields: impl ExactSizeIterator<Item = (&'f [u8], &'f [u8])> + Clone,
+        packing: &Packing,
+    ) {
+        self.entries.push(id, fields, packing);
+        self.last_id = id;
+        self.entries_added = one_more(self.entries_added);
+    }
+
+    pub fn remove(&mut self, id: StreamId) -> bool {
+        let was_there = self.entries.remove(id);
+        if was_there {
+            self.max_deleted_id = self.max_deleted_id.max(id);
+        }
+        was_there
+    }
+
+    pub fn summary(&self) -> StreamSummary {
+        let Self { last_id, max_deleted_id, entries_added, .. } = *self;
+        let first_id = self.entries.first().map_or(StreamId::MIN, |entry| entry.id);
+        StreamSummary { length: self.entries.len() as u64, first_id, last_id, max_deleted_id, entries_added }
+    }
+}
+
+impl Group {
+    /// Moves on to the next entry of a stream.
+    pub fn advance(&mut self, id: StreamId, stream: &StreamSummary) {
+        let counted = self.entries_read.filter(|_| self.last_delivered >= stream.first_id && !self.meets_gap(stream));
+        self.entries_read = counted.map(one_more).or_else(|| position(id, stream));
+        self.last_delivered = id;
+    }
+
+    /// How many entries it has yet to read, unless deletions have made that unknown.
+    pub fn lag(&self, stream: &StreamSummary) -> Option<i64> {
+        if stream.length == 0 || self.last_delivered.max(stream.max_deleted_id) < stream.first_id {
+            return Some(stream.length as i64);
+        }
+        let read =
+            self.entries_read.filter(|_| !self.meets_gap(stream)).or_else(|| position(self.last_delivered, stream));
+        read.map(|read| stream.entries_added as i64 - read as i64)
+    }
+
+    fn meets_gap(&self, stream: &StreamSummary) -> bool {
+        stream.max_deleted_id != StreamId::MIN && self.last_delivered <= stream.max_deleted_id
+    }
+}
+
+/// How many of all the entries ever added lie up to `id`, where that can be told without counting.
+fn position(id: StreamId, stream: &StreamSummary) -> Option<u64> {
+    if id != StreamId::MIN && id < stream.max_deleted_id {
+        return None;
+    }
+    if id == stream.last_id {
+        return Some(stream.entries_added);
+    }
+    let is_at_whole_start = stream.max_deleted_id < stream.first_id && id <= stream.first_id;
+    is_at_whole_start.then(|| stream.entries_added - stream.length + u64::from(id == stream.first_id))
+}
+
+/// Counts of entries are signed in replies and in files.
+#[inline]
+fn one_more(count: u64) -> u64 {
+    (count + 1).min(i64::MAX as u64)
+}
+
+impl<'a> Value<'a, Stream> {
+    #[inline]
+    pub fn stream(self) -> &'a Stream {
+        static NEW: Stream = Stream::new();
+        if let Self::Large(stream) = self { stream } else { &NEW }
+    }
+}
+
+impl Edit<'_, Stream> {
+    #[inline]
+    pub fn stream(&self) -> &Stream {
+        self.value().stream()
+    }
+
+    /// The stream, which is taken to change.
+    #[inline]
+    pub fn stream_mut(&mut self) -> &mut Stream {
+        if let Value::Packed(_) = self.value() {
+            self.set(NewValue::Large(Stream::new()));
+        }
+        self.large_mut()
+    }
+}
+
+impl DataType for Stream {
+    const KIND: Kind = Kind::Stream;
+
+    #[inline]
+    fn is_empty(_: Value<Self>) -> bool {
+        false
+    }
+
+    fn encoding(_: Value<Self>) -> &'static str {
+        "stream"
+    }
+
+    fn memory(&self) -> usize {
+        const SAMPLES: usize = 8;
+        let weigh = |group: &Group| 128 * (1 + group.pending().len() + group.consumers().len());
+        let sampled: usize = self.groups.values().take(SAMPLES).map(weigh).sum();
+        size_of::<Self>() + self.entries.memory() + sampled * self.groups.len().div_ceil(SAMPLES)
+    }
+
+    fn rdb_type(value: Value<Self>) -> ValueType {
+        let stream = value.stream();
+        let mut consumers = stream.groups.values().flat_map(|group| group.consumers().values());
+        let has_active_times = consumers.any(|consumer| consumer.active_at != Some(consumer.seen_at));
+        StreamWriter::value_type(&stream.summary(), stream.groups.len(), has_active_times)
+    }
+
+    fn save(value: Value<Self>, out: &mut Output) {
+        let stream = value.stream();
+        let node_count = stream.entries.nodes().map(|node| node.entries().len().div_ceil(SAVED_NODE_LEN)).sum();
+        let writer = StreamWriter::begin(out.bytes, Self::rdb_type(value), node_count);
+        for mut entries in stream.entries.nodes().map(entries::Node::entries) {
+            while entries.len() > 0 {
+                writer.node(out.bytes, entries.clone().take(SAVED_NODE_LEN).map(|entry| (entry.id, entry.fields())));
+                entries.nth(SAVED_NODE_LEN - 1);
+                out.element_done();
+            }
+        }
+        writer.summary(out.bytes, &stream.summary(), stream.groups.len());
+        for (name, group) in &stream.groups {
+            writer.group(out.bytes, name, group.last_delivered, group.entries_read, group.pending().len());
+            for (&id, delivery) in group.pending() {
+                writer.pending_entry(
+                    out.bytes,
+                    PendingEntry { id, delivered_at: delivery.at, deliveries: delivery.count },
+                );
+                out.element_done();
+            }
+            write::length(out.bytes, group.consumers().len());
+            for Consumer { name, seen_at, active_at, pending } in group.consumers().values() {
+                writer.consumer(out.bytes, name, *seen_at, *active_at, pending.iter().copied());
+                out.element_done();
+            }
+        }
+    }
+}
