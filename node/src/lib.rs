@@ -1,8 +1,20 @@
 //! A Picket data node.
+//!
+//! A request goes from `connection` through [`node::Node::batch`] into the engine. What it changed goes to the `log`,
+//! and its reply waits at the `gate`.
 
 pub mod clock;
+pub mod commands;
 pub mod config;
+pub mod connection;
 pub mod gate;
+pub mod info;
+pub mod links;
 pub mod log;
+pub mod memory;
+pub mod node;
 pub mod platform;
 pub mod replication;
+pub mod server;
+pub mod shutdown;
+pub mod upkeep;

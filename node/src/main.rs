@@ -1,1 +1,34 @@
-fn main() {}
+use std::process::ExitCode;
+
+use picket_node::config::Invocation;
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+// SAFETY: jemalloc declares this symbol weakly, as a pointer to a C string, for a program to define.
+#[allow(unsafe_code)]
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &u8 = &picket_node::platform::ALLOCATOR_OPTIONS.to_bytes()[0];
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("picket-node: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<(), Box<dyn std::error::Error>> {
+    match Invocation::parse(&arguments()?)? {
+        Invocation::Print(text) => print!("{text}"),
+        Invocation::Run(config) => picket_node::server::run(*config)?,
+    }
+    Ok(())
+}
+
+fn arguments() -> Result<Vec<String>, String> {
+    let arguments = std::env::args_os().skip(1).map(std::ffi::OsString::into_string);
+    arguments.collect::<Result<_, _>>().map_err(|argument| format!("the argument {argument:?} is not UTF-8"))
+}

@@ -4,11 +4,27 @@ pub use system::*;
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::{fs, fs::File, io};
+    use std::{ffi::CStr, fs, fs::File, io};
 
     use rustix::{fs::FallocateFlags, io::Errno, time::ClockId};
 
     pub const UPTIME_CLOCK: ClockId = ClockId::Boottime;
+
+    /// Freed pages go back to the system within a second, also while the node is idle. Huge pages spare a large
+    /// keyspace most of its TLB misses.
+    pub const ALLOCATOR_OPTIONS: &CStr = c"background_thread:true,dirty_decay_ms:1000,narenas:1,thp:always";
+
+    pub fn resident_memory() -> Option<usize> {
+        let pages: usize = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+        Some(pages * rustix::param::page_size())
+    }
+
+    /// In user mode and in the kernel.
+    pub fn cpu_seconds() -> Option<[f64; 2]> {
+        let stat = fs::read_to_string("/proc/self/stat").ok()?;
+        let mut ticks = stat.rsplit_once(')')?.1.split(' ').skip(12).map(|ticks| ticks.parse::<f64>().ok());
+        Some([ticks.next()??, ticks.next()??].map(|ticks| ticks / rustix::param::clock_ticks_per_second() as f64))
+    }
 
     /// Differs after every start of the kernel, and so after every loss of the page cache.
     pub fn boot_id() -> Option<String> {
@@ -26,11 +42,21 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use std::{fs::File, io};
+    use std::{ffi::CStr, fs::File, io};
 
     use rustix::time::ClockId;
 
     pub const UPTIME_CLOCK: ClockId = ClockId::Monotonic;
+
+    pub const ALLOCATOR_OPTIONS: &CStr = c"dirty_decay_ms:1000,narenas:1";
+
+    pub fn resident_memory() -> Option<usize> {
+        None
+    }
+
+    pub fn cpu_seconds() -> Option<[f64; 2]> {
+        None
+    }
 
     pub fn boot_id() -> Option<String> {
         None

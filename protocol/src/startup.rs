@@ -38,6 +38,10 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
     let attempt = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        if address.is_ipv6() {
+            // Else `::` would claim the IPv4 port too, which `*` beside it has.
+            rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
+        }
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };

@@ -35,6 +35,8 @@ pub struct Pause {
 pub(crate) enum Refusal {
     /// Not now. The client hears nothing, and the request is tried again.
     Hold,
+    /// The same, because the data is changing hands. If that takes long, the client is told.
+    Unavailable,
     Error(Error),
 }
 
@@ -63,7 +65,12 @@ impl Engine {
 
     /// Has every held client try again.
     pub fn wake_held(&mut self) {
-        self.held.drain(..).for_each(|client| self.clients[client].wake());
+        self.held.drain().for_each(|client| self.clients[client].wake());
+    }
+
+    #[inline]
+    pub fn needs_login(&self, client: ClientKey) -> bool {
+        !self.clients[client].is_authenticated && !self.db.settings.requirepass.is_empty()
     }
 
     /// Whether the engine may expire and evict.
@@ -85,7 +92,7 @@ impl Engine {
         if flags.contains(Flags::INTERNAL) {
             return Err(self.commands.unknown(request).into());
         }
-        if !client.is_authenticated && !flags.contains(Flags::NO_AUTH) && !self.db.settings.requirepass.is_empty() {
+        if self.needs_login(key) && !flags.contains(Flags::NO_AUTH) {
             return Err(Error::new("NOAUTH Authentication required.").into());
         }
         if client.transaction.is_some() {
@@ -131,7 +138,7 @@ impl Engine {
                 return Err(refusal.clone().into());
             }
             if self.conditions.holds_data || self.lease_has_lapsed && self.role == Role::Primary {
-                return Err(Refusal::Hold);
+                return Err(Refusal::Unavailable);
             }
         }
         if flags.contains(Flags::WRITE) {

@@ -63,6 +63,10 @@ pub struct Client {
     pub buffered: [usize; 2],
     /// The connection sends what it has, and closes.
     pub is_closing: bool,
+    /// Its last batch ended in a hold or a deferred reply.
+    pub(crate) is_suspended: bool,
+    /// Since when its next command has waited for a failover or a move.
+    pub(crate) held_since: Option<Millis>,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: Watched,
     pub(crate) blocked: Option<Box<Blocked>>,
@@ -75,6 +79,19 @@ impl Client {
     #[inline]
     pub fn protocol(&self) -> Protocol {
         self.mailbox.protocol
+    }
+
+    pub fn is_subscriber(&self) -> bool {
+        false
+    }
+
+    pub fn is_watching(&self) -> bool {
+        !self.watched.keys.is_empty()
+    }
+
+    /// Whether it waits for anything: a key, a reply that takes time, or the end of a hold.
+    pub fn is_stalled(&self) -> bool {
+        self.is_blocked() || self.is_suspended
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -7,6 +7,7 @@ use picket_protocol::resp::{Args, Reply, Requests};
 
 use crate::admission::Refusal;
 use crate::clients::{ClientKey, Origin, ReplyMode};
+use crate::command::parse::keyword;
 use crate::command::{Call, Error, Flags, Handler, Resolved};
 use crate::commands;
 use crate::engine::Engine;
@@ -17,6 +18,10 @@ use crate::structures::table::Fetch;
 const GROUP: usize = 16;
 /// A batch ends once its replies are this long, so that they are sent before more are made.
 const ENOUGH_OUTPUT: usize = 256 * 1024;
+/// Clients time out after a few seconds. An error before that lets them look for the data elsewhere.
+const LONGEST_HOLD: Millis = 2500;
+const CLUSTER_DOWN: Error = Error::new("CLUSTERDOWN The shard has no serving primary at the moment");
+const PRIMARY_DOWN: Error = Error::new("MASTERDOWN The group has no serving primary at the moment");
 
 pub type Deferred = Pin<Box<dyn Future<Output = Reply> + Send>>;
 
@@ -68,7 +73,7 @@ impl Engine {
             self.look_ahead(client, plans, |index| requests.at(first + index));
             for plan in plans {
                 if !self.run(client, plan, requests.at(progress.consumed), reply) {
-                    self.held.extend(Some(client).filter(|client| !self.held.contains(client)));
+                    self.held.insert(client);
                     progress.next = Next::Held;
                     break 'groups;
                 }
@@ -81,6 +86,10 @@ impl Engine {
                     break 'groups;
                 }
             }
+        }
+        self.clients[client].is_suspended = matches!(progress.next, Next::Held | Next::Await(_));
+        if !matches!(progress.next, Next::Held) {
+            self.clients[client].held_since = None;
         }
         self.act_for(Origin::User);
         self.db.freeze_access(false);
@@ -136,7 +145,11 @@ impl Engine {
                     self.start_waiting(client, resolved, request);
                 }
             }
-            Err(Refusal::Hold) => {
+            Err(Refusal::Unavailable) if self.has_waited_long(client) => {
+                let error = if self.db.is_cluster() { CLUSTER_DOWN } else { PRIMARY_DOWN };
+                self.refuse(client, request, &error, reply);
+            }
+            Err(Refusal::Hold | Refusal::Unavailable) => {
                 self.db.know(None);
                 return false;
             }
@@ -198,12 +211,22 @@ impl Engine {
     }
 
     #[cold]
+    fn has_waited_long(&mut self, client: ClientKey) -> bool {
+        let now = self.db.now();
+        now.abs_diff(*self.clients[client].held_since.get_or_insert(now)) > LONGEST_HOLD
+    }
+
+    #[cold]
     fn unresolved(&self, request: Args) -> Error {
         self.commands.resolve_checked(request).err().unwrap_or(Error::SYNTAX)
     }
 
     #[cold]
     fn refuse(&mut self, client: ClientKey, request: Args, error: &Error, reply: &mut Reply) {
+        // A web page can make a browser send a request here, whose body would be run as commands.
+        if matches!(&*keyword(&request[0]), b"POST" | b"HOST:") {
+            return self.clients[client].close();
+        }
         let resolved = self.commands.resolve(request);
         if let Some(resolved) = resolved {
             self.stats.commands[resolved.id.index()].rejected += 1;

@@ -58,6 +58,8 @@ pub struct BatchEnd<'a> {
     pub claim: u64,
     /// To be dropped on another thread.
     pub garbage: Vec<Box<dyn Send>>,
+    /// About how much memory that will free.
+    pub garbage_bytes: usize,
 }
 
 pub struct Engine {
@@ -72,7 +74,7 @@ pub struct Engine {
     pub(crate) routes: Option<Routes>,
     pub(crate) lease_has_lapsed: bool,
     /// The clients to wake when a reason for holding them may have ended.
-    pub(crate) held: Vec<ClientKey>,
+    pub(crate) held: ahash::AHashSet<ClientKey>,
     pub(crate) watchers: KeyIndex,
     pub(crate) blocking: Blocking,
     pub(crate) replayer: Replayer,
@@ -102,7 +104,7 @@ impl Engine {
             pause: None,
             routes: (layout == Layout::Slots).then(Routes::default),
             lease_has_lapsed: false,
-            held: Vec::new(),
+            held: Default::default(),
             watchers: KeyIndex::default(),
             blocking: Blocking::default(),
             depth: 0,
@@ -135,12 +137,12 @@ impl Engine {
     pub fn end_batch(&mut self) -> BatchEnd<'_> {
         self.settle();
         let changes = &mut self.db.changes;
-        changes.garbage_bytes = 0;
         BatchEnd {
             journal: changes.journal.bytes(),
             touched_data: self.touched_data,
             claim: changes.claims.needed(),
             garbage: std::mem::take(&mut changes.garbage),
+            garbage_bytes: std::mem::take(&mut changes.garbage_bytes),
         }
     }
 
@@ -159,7 +161,7 @@ impl Engine {
 
     pub fn disconnect(&mut self, client: ClientKey) {
         self.reset_client(client);
-        self.held.retain(|held| *held != client);
+        self.held.remove(&client);
         self.clients.remove(client);
     }
 

@@ -74,7 +74,11 @@ impl Engine {
         let mut slots = keys.map(|key| self.db.known_place(key).slot);
         let Some(slot) = slots.next() else {
             // It may touch any slot.
-            return if routes.holds_any && flags.intersects(Flags::TOUCHES_DATA) { Err(Refusal::Hold) } else { Ok(()) };
+            return if routes.holds_any && flags.intersects(Flags::TOUCHES_DATA) {
+                Err(Refusal::Unavailable)
+            } else {
+                Ok(())
+            };
         };
         if slots.any(|other| other != slot) {
             return Err(Error::new("CROSSSLOT Keys in request don't hash to the same slot").into());
@@ -85,7 +89,7 @@ impl Engine {
             Route::Unassigned => Err(Error::new("CLUSTERDOWN Hash slot not served").into()),
             _ if routes.is_down && !is_channel => Err(Error::new("CLUSTERDOWN The cluster is down").into()),
             Route::Serve => Ok(()),
-            Route::Hold => Err(Refusal::Hold),
+            Route::Hold => Err(Refusal::Unavailable),
             Route::Replica(_) if replica_will_do() => Ok(()),
             Route::Replica(owner) | Route::Moved(owner) => Err(Error::from(format!("MOVED {slot} {owner}")).into()),
         }

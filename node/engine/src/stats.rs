@@ -24,6 +24,7 @@ pub struct CommandStats {
     /// Refused before they ran.
     pub rejected: u64,
     pub failed: u64,
+    pub micros: u64,
 }
 
 impl Stats {

@@ -64,7 +64,7 @@ fn multi(call: &mut Call) -> Outcome {
 
 fn exec(call: &mut Call) -> Outcome {
     let transaction = call.client().transaction.take().ok_or(Error::new("ERR EXEC without MULTI"))?;
-    let is_watching = !call.client().watched.keys.is_empty();
+    let is_watching = call.client().is_watching();
     call.engine.check_watches_of(call.caller, None);
     let has_changed = call.client().watched.has_changed;
     call.engine.discard_transaction(call.caller);
@@ -169,7 +169,7 @@ impl Engine {
 
     /// After a change to many keys at once.
     pub(crate) fn check_watches(&mut self, swapped: Option<[usize; 2]>) {
-        let watching = self.clients.iter().filter(|(_, client)| !client.watched.keys.is_empty());
+        let watching = self.clients.iter().filter(|(_, client)| client.is_watching());
         for client in watching.map(|(key, _)| key).collect::<Vec<_>>() {
             self.check_watches_of(client, swapped);
         }

@@ -126,6 +126,12 @@ impl Log {
         Position { epoch: history.epoch(), offset: history.end }
     }
 
+    /// The bytes that the backlog holds.
+    pub fn memory(&self) -> usize {
+        let held = self.fanout.span();
+        (held.end - held.start) as usize
+    }
+
     pub fn history(&self) -> History {
         self.head.lock().history.clone()
     }

@@ -1,9 +1,14 @@
 //! The commands, a family to a file. Each file opens with its declarations.
 
+mod client;
+mod connection;
 mod counter;
+mod database;
 mod dump;
+mod expire;
 mod hash;
 mod introspection;
+mod keys;
 mod list;
 pub(crate) mod random;
 pub(crate) mod scan;
@@ -19,6 +24,11 @@ pub(crate) const FAMILIES: &[Family] = &[
     crate::transaction::FAMILY,
     introspection::FAMILY,
     scan::FAMILY,
+    keys::FAMILY,
+    expire::FAMILY,
+    database::FAMILY,
+    connection::FAMILY,
+    client::FAMILY,
     dump::FAMILY,
     // Strings and what is kept in them.
     string::FAMILY,

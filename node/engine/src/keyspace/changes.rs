@@ -26,7 +26,7 @@ pub(crate) struct Changes {
     pub(super) snapshot: Option<Snapshot>,
     /// What is too big to free under the lock.
     pub garbage: Vec<Box<dyn Send>>,
-    /// About how many bytes the entries among it hold.
+    /// About how many bytes it holds.
     pub garbage_bytes: usize,
 }
 

@@ -22,6 +22,20 @@ impl Db {
         })
     }
 
+    /// In all databases.
+    pub fn total_keys(&self) -> usize {
+        self.visible().map(|(_, partition)| partition.table.len()).sum()
+    }
+
+    /// In milliseconds, among the first keys of the selected database that have a deadline.
+    pub fn average_ttl(&self) -> u64 {
+        let volatile = self.selected_partitions().filter(|(_, partition)| partition.volatile > 0);
+        let deadlines =
+            volatile.flat_map(|(_, partition)| partition.table.iter()).take(256).filter_map(Entry::deadline);
+        let left: Vec<_> = deadlines.filter_map(|deadline| deadline.checked_sub(self.now())).collect();
+        left.iter().map(|ttl| ttl / left.len() as u64).sum()
+    }
+
     /// The live keys of the selected database.
     pub fn entries(&mut self) -> impl Iterator<Item = &Entry> {
         self.changes.claims.see_all();

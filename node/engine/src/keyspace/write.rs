@@ -165,6 +165,10 @@ impl Db {
     fn clear(&mut self, partitions: impl Iterator<Item = usize>) {
         for index in partitions {
             if !self.partitions[index].table.is_empty() {
+                // Only a memory limit needs to know what is about to be free.
+                if self.settings.maxmemory != 0 {
+                    self.changes.garbage_bytes += self.partitions[index].table.memory(Entry::memory);
+                }
                 self.changes.discard_partition(self.partitions[index].take());
             }
         }

@@ -1,0 +1,162 @@
+//! The handshake, and other commands about the connection itself.
+
+use picket_protocol::REDIS_VERSION;
+use picket_protocol::resp::{Protocol, parse_integer};
+use subtle::ConstantTimeEq;
+
+use super::client::checked_name;
+use super::database::select;
+use crate::clients::ReplyMode;
+use crate::command::parse::keyword;
+use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
+use crate::engine::Role;
+
+const HANDSHAKE: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::FAST);
+const ANY_TIME: Flags = HANDSHAKE.union(Flags::UNQUEUED).union(Flags::WHILE_SUBSCRIBED);
+
+pub const FAMILY: Family = Family {
+    group: Group::Connection,
+    commands: &[
+        Command::server("ping", -1, ping, "Answers PONG, or its argument.").with(Flags::WHILE_SUBSCRIBED).fast(),
+        Command::server("echo", 2, echo, "Returns its argument.").fast(),
+        Command::server("select", 2, select, "Chooses the database.").fast(),
+        Command::server("hello", -1, hello, "Chooses the protocol, and can log in and set a name.").with(HANDSHAKE),
+        Command::server("auth", -2, auth, "Logs in.").with(HANDSHAKE),
+        Command::server("reset", 1, reset, "Makes the connection as new.").with(ANY_TIME),
+        Command::server("quit", -1, quit, "Closes the connection.").with(ANY_TIME),
+    ],
+};
+
+fn ping(call: &mut Call) -> Outcome {
+    match call.args.len() {
+        0 => call.reply.raw(b"+PONG\r\n"),
+        1 => return echo(call),
+        _ => return Err(Error::ARITY),
+    }
+    Ok(())
+}
+
+fn echo(call: &mut Call) -> Outcome {
+    call.reply.bulk(&call.args[0]);
+    Ok(())
+}
+
+fn hello(call: &mut Call) -> Outcome {
+    let mut args = call.args;
+    let protocol = match args.next().map(parse_integer) {
+        None => call.reply.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Error::new("NOPROTO unsupported protocol version")),
+        Some(None) => return Err(Error::new("ERR Protocol version is not an integer or out of range")),
+    };
+    let (mut login, mut name) = (None, None);
+    while let Some(option) = args.next() {
+        match &*keyword(option) {
+            b"AUTH" if args.len() >= 2 => login = args.next().zip(args.next()),
+            b"SETNAME" if let Some(word) = args.next() => name = Some(checked_name(word, "Client names")?),
+            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", printable(option)).into()),
+        }
+    }
+    if let Some((user, password)) = login {
+        log_in(call, user, password)?;
+    }
+    if call.engine.needs_login(call.caller) {
+        return Err(Error::new(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
+             <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the \
+             same time",
+        ));
+    }
+    if let Some(name) = name {
+        call.client().name = name;
+    }
+    set_protocol(call, protocol);
+
+    let id = call.client().id;
+    let mode = if call.engine.db.is_cluster() { "cluster" } else { "standalone" };
+    let role = if call.engine.role() == Role::Primary { "master" } else { "replica" };
+    let reply = &mut *call.reply;
+    reply.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
+    reply.count(if reply.is_resp3() { 3 } else { 2 });
+    reply.bulk("id");
+    reply.integer(id as i64);
+    ["mode", mode, "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
+    reply.array(0);
+    Ok(())
+}
+
+fn set_protocol(call: &mut Call, protocol: Protocol) {
+    call.reply.protocol = protocol;
+    call.client().mailbox.protocol = protocol;
+}
+
+fn auth(call: &mut Call) -> Outcome {
+    let args = call.args;
+    match args.len() {
+        1 if call.engine.db.settings.requirepass.is_empty() => {
+            return Err(Error::new(
+                "ERR AUTH <password> called without any password configured for the default user. Are you sure your \
+                 configuration is correct?",
+            ));
+        }
+        1 => log_in(call, b"default", &args[0])?,
+        2 => log_in(call, &args[0], &args[1])?,
+        _ => return Err(Error::SYNTAX),
+    }
+    call.reply.ok();
+    Ok(())
+}
+
+fn log_in(call: &mut Call, user: &[u8], password: &[u8]) -> Outcome {
+    let required = &call.engine.db.settings.requirepass;
+    if user != b"default" || !required.is_empty() && !bool::from(required.ct_eq(password)) {
+        return Err(Error::new("WRONGPASS invalid username-password pair or user is disabled."));
+    }
+    call.client().is_authenticated = true;
+    Ok(())
+}
+
+fn reset(call: &mut Call) -> Outcome {
+    call.engine.reset_client(call.caller);
+    set_protocol(call, Protocol::Resp2);
+    let is_open = call.engine.db.settings.requirepass.is_empty();
+    let client = call.client();
+    client.name.clear();
+    (client.db, client.reply_mode, client.is_authenticated) = (0, ReplyMode::On, is_open);
+    (client.reads_replicas, client.no_touch, client.no_evict) = (false, false, false);
+    call.reply.status("RESET");
+    Ok(())
+}
+
+fn quit(call: &mut Call) -> Outcome {
+    call.client().close();
+    call.reply.ok();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{Bench, check};
+
+    #[test]
+    fn a_password_guards_everything_but_the_handshake() {
+        let mut bench = Bench::new();
+        bench.configure(|settings| settings.requirepass = b"secret".to_vec());
+        bench.check(
+            r#"GET k => -NOAUTH Authentication required.
+            AUTH secre => -WRONGPASS...
+            HELLO 3 => -NOAUTH HELLO must be called...
+            HELLO 3 AUTH default secret SETNAME app => {"server": "redis", "version": "7.4.0", "proto": 3...
+            CLIENT GETNAME => "app"
+            RESET => RESET
+            PING => -NOAUTH Authentication required."#,
+        );
+    }
+
+    #[test]
+    fn a_web_request_is_hung_up_on() {
+        check("POST / HTTP/1.1 => (closed) \n b> Host: localhost => (closed)");
+    }
+}

@@ -1,0 +1,27 @@
+//! The commands that need the node, and not only its engine. Most are declared beside the part that they drive.
+
+mod debug;
+mod time;
+
+use std::sync::Arc;
+
+use picket_engine::command::{Call, Family};
+
+use crate::node::{EngineHost, Node};
+
+pub const FAMILIES: &[Family] = &[
+    // The process.
+    crate::info::FAMILY,
+    crate::shutdown::FAMILY,
+    debug::FAMILY,
+    time::FAMILY,
+    // Settings and snapshots.
+
+    // The log and replication.
+
+    // The cluster.
+];
+
+pub fn node(call: &Call) -> Arc<Node> {
+    call.host::<EngineHost>().node()
+}

@@ -1,0 +1,132 @@
+//! Accepts connections, and tells links from clients by their first request.
+//!
+//! This runs on the control runtime, so a sentinel or a replica gets in however busy or full the node is.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
+use picket_protocol::resp::{Limits, Parser, Reply};
+use picket_protocol::startup::{make_room_for_clients, next_connection};
+use rustix::net::sockopt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+use crate::links;
+use crate::node::Node;
+
+/// The request that opens a link is shorter than this.
+const LONGEST_OPENING: usize = 1024;
+/// How long one who could only be let in as a link has to say so.
+const OPENING_TIME: Duration = Duration::from_millis(500);
+
+/// A place among `maxclients`, given back when dropped.
+struct Seat(Arc<Node>);
+
+impl Seat {
+    fn take(node: &Arc<Node>, seats: usize) -> Option<Self> {
+        let take = |taken| (taken < seats).then_some(taken + 1);
+        node.traffic.connected.fetch_update(Relaxed, Relaxed, take).ok().map(|_| Self(node.clone()))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.traffic.connected.fetch_sub(1, Relaxed);
+    }
+}
+
+pub async fn accept(node: Arc<Node>, listener: TcpListener) {
+    let (mut wanted, mut seats) = (0, 0);
+    loop {
+        let (socket, address) = next_connection(&listener).await;
+        if std::mem::replace(&mut wanted, node.config.get().maxclients) != wanted {
+            seats = make_room_for_clients(wanted as u64) as usize;
+        }
+        let seat = if node.guard().denies_client(address.ip()) {
+            Err(PROTECTED_MODE_ERROR)
+        } else {
+            Seat::take(&node, seats).ok_or("ERR max number of clients reached")
+        };
+        tokio::spawn(greet(node.clone(), socket, address.ip(), seat));
+    }
+}
+
+async fn greet(node: Arc<Node>, mut socket: TcpStream, peer: IpAddr, seat: Result<Seat, &str>) -> io::Result<()> {
+    let settings = node.config.get();
+    socket.set_nodelay(true)?;
+    keep_alive(&socket, settings.tcp_keepalive)?;
+
+    let (mut parser, mut bytes) = (Parser::default(), Vec::new());
+    let idle_time = Some(settings.timeout).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
+    let time = if seat.is_ok() { idle_time } else { OPENING_TIME };
+    let opening = timeout(time, read_opening(&mut socket, &mut parser, &mut bytes)).await;
+
+    let request = parser.requests(&bytes).iter().next();
+    if let Some(request) = request.filter(|request| request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes())) {
+        drop(seat);
+        return match node.guard().admit(&request.from(1).collect::<Vec<_>>(), peer, links::SERVED) {
+            Ok(kind) => {
+                link::accept(&mut socket).await?;
+                links::serve(node, kind, socket).await;
+                Ok(())
+            }
+            Err(refusal) => refuse(socket, &refusal.to_string()).await,
+        };
+    }
+    match seat {
+        Ok(seat) => {
+            opening??;
+            let socket = socket.into_std()?;
+            node.workers.clone().spawn(async move {
+                super::serve(node, TcpStream::from_std(socket)?, bytes).await;
+                drop(seat);
+                io::Result::Ok(())
+            });
+            Ok(())
+        }
+        Err(reason) => {
+            node.traffic.rejected.fetch_add(1, Relaxed);
+            refuse(socket, reason).await
+        }
+    }
+}
+
+/// Reads until the first request is whole, or is clearly not the opening of a link.
+async fn read_opening(socket: &mut TcpStream, parser: &mut Parser, bytes: &mut Vec<u8>) -> io::Result<()> {
+    while bytes.len() < LONGEST_OPENING {
+        socket.readable().await?;
+        bytes.reserve(LONGEST_OPENING);
+        if socket.read_buf(bytes).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let limits = Limits { max_bulk_len: LONGEST_OPENING, authenticated: false };
+        if parser.parse(bytes, limits, 1).is_err() || parser.waiting() > 0 {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn refuse(mut socket: TcpStream, reason: &str) -> io::Result<()> {
+    let mut reply = Reply::default();
+    reply.error(reason);
+    socket.write_all(&reply.bytes).await?;
+    super::hang_up(&mut socket).await
+}
+
+fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
+    /// The kernel takes no more.
+    const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
+    if !idle.is_zero() {
+        sockopt::set_socket_keepalive(socket, true)?;
+        sockopt::set_tcp_keepidle(socket, idle.min(LONGEST))?;
+        sockopt::set_tcp_keepintvl(socket, (idle / 3).clamp(Duration::from_secs(1), LONGEST))?;
+        sockopt::set_tcp_keepcnt(socket, 3)?;
+    }
+    Ok(())
+}

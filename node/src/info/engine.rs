@@ -1,0 +1,65 @@
+//! The figures of INFO that the engine keeps.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use picket_engine::Engine;
+use picket_engine::stats::CommandStats;
+
+use super::Fields;
+use crate::node::Node;
+
+pub fn clients(node: &Node, engine: &mut Engine, fields: &mut Fields) {
+    let clients = || engine.clients.iter().map(|(_, client)| client);
+    fields
+        .add("connected_clients", node.traffic.connected.load(Relaxed))
+        .add("maxclients", node.config.get().maxclients)
+        .add("client_recent_max_input_buffer", clients().map(|client| client.buffered[0]).max().unwrap_or(0))
+        .add("client_recent_max_output_buffer", clients().map(|client| client.buffered[1]).max().unwrap_or(0))
+        .add("blocked_clients", clients().filter(|client| client.is_stalled()).count())
+        .add("pubsub_clients", clients().filter(|client| client.is_subscriber()).count())
+        .add("watching_clients", clients().filter(|client| client.is_watching()).count())
+        .add("total_watched_keys", engine.watched_key_count())
+        .add("total_blocking_keys", engine.blocking_key_count());
+}
+
+pub fn stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    let keyspace = engine.db.stats;
+    fields
+        .add("total_connections_received", engine.stats.connections)
+        .add("total_commands_processed", engine.stats.total_calls())
+        .add("total_error_replies", engine.stats.error_replies)
+        .add("expired_keys", keyspace.expired_keys)
+        .add("evicted_keys", keyspace.evicted_keys)
+        .add("keyspace_hits", keyspace.hits)
+        .add("keyspace_misses", keyspace.misses);
+}
+
+pub fn command_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    for listing in engine.commands.iter() {
+        let stats @ CommandStats { calls, rejected, failed, micros } =
+            engine.stats.commands[listing.resolved.id.index()];
+        if stats != CommandStats::default() {
+            let each = micros as f64 / calls.max(1) as f64;
+            fields.add(
+                format_args!("cmdstat_{}", listing.full_name),
+                format_args!("calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"),
+            );
+        }
+    }
+}
+
+pub fn error_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    for (code, count) in &engine.stats.errors_by_code {
+        fields.add(format_args!("errorstat_{}", code.replace([':', '#'], "_")), format_args!("count={count}"));
+    }
+}
+
+pub fn keyspace(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    for index in 0..engine.db.database_count() {
+        let (count, ttl) = engine.db.in_database(index, |db| (db.count(), db.average_ttl()));
+        if count.keys > 0 {
+            let (keys, expires) = (count.keys, count.with_deadline);
+            fields.add(format_args!("db{index}"), format_args!("keys={keys},expires={expires},avg_ttl={ttl}"));
+        }
+    }
+}

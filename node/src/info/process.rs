@@ -1,0 +1,87 @@
+//! The figures of INFO about the process and its connections.
+
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use picket_engine::Engine;
+use picket_protocol::REDIS_VERSION;
+
+use super::Fields;
+use crate::node::Node;
+use crate::{clock, platform, server};
+
+static RUN_ID: LazyLock<String> = LazyLock::new(|| (0..40).map(|_| fastrand::digit(16)).collect());
+
+pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
+    let (settings, system) = (node.config.get(), rustix::system::uname());
+    let system = [system.sysname(), system.release(), system.machine()].map(|part| part.to_string_lossy()).join(" ");
+    let uptime = (clock::uptime() - node.started_at).as_secs();
+    fields
+        .add("redis_version", REDIS_VERSION)
+        .add("server_name", "picket")
+        .add("picket_version", env!("CARGO_PKG_VERSION"))
+        .add("redis_mode", if settings.cluster_enabled { "cluster" } else { "standalone" })
+        .add("os", system)
+        .add("arch_bits", usize::BITS)
+        .add("process_id", std::process::id())
+        .add("run_id", &*RUN_ID)
+        .add("tcp_port", settings.port)
+        .add("server_time_usec", engine.db.now() * 1000)
+        .add("uptime_in_seconds", uptime)
+        .add("uptime_in_days", uptime / 86_400)
+        .add("executable", std::env::current_exe().unwrap_or_default().display())
+        .add("config_file", node.config.file().unwrap_or("".as_ref()).display())
+        .add("io_threads", server::worker_count(&settings));
+}
+
+pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
+    let (usage, settings) = (node.memory.usage(), &engine.db.settings);
+    let resident = platform::resident_memory().unwrap_or(usage.resident);
+    for (name, bytes) in [
+        ("used_memory", usage.allocated),
+        ("used_memory_rss", resident),
+        ("used_memory_peak", usage.peak),
+        ("maxmemory", settings.maxmemory),
+    ] {
+        fields.add(name, bytes).add(format_args!("{name}_human"), human(bytes));
+    }
+    fields
+        .add("maxmemory_policy", settings.maxmemory_policy)
+        .add("allocator_allocated", usage.allocated)
+        .add("allocator_active", usage.active)
+        .add("allocator_resident", usage.resident)
+        .add("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / usage.allocated as f64))
+        .add("mem_not_counted_for_evict", node.log.memory() + node.memory.being_freed())
+        .add("mem_allocator", "jemalloc");
+}
+
+fn human(bytes: usize) -> String {
+    match (bytes.max(1).ilog2() / 10).min(5) {
+        0 => format!("{bytes}B"),
+        power => format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), char::from(b"BKMGTP"[power as usize])),
+    }
+}
+
+pub fn traffic(node: &Node, _: &mut Engine, fields: &mut Fields) {
+    let traffic = &node.traffic;
+    let ([_, input, output], [requests, input_rate, output_rate]) = (traffic.totals(), traffic.rates());
+    fields
+        .add("instantaneous_ops_per_sec", requests.round())
+        .add("total_net_input_bytes", input)
+        .add("total_net_output_bytes", output)
+        .add("instantaneous_input_kbps", format_args!("{:.2}", input_rate / 1024.0))
+        .add("instantaneous_output_kbps", format_args!("{:.2}", output_rate / 1024.0))
+        .add("rejected_connections", traffic.rejected.load(Relaxed))
+        .add("client_query_buffer_limit_disconnections", traffic.input_limit_closes.load(Relaxed))
+        .add("client_output_buffer_limit_disconnections", traffic.output_limit_closes.load(Relaxed));
+}
+
+pub fn cpu(_: &Node, _: &mut Engine, fields: &mut Fields) {
+    if let Some([user, system]) = platform::cpu_seconds() {
+        fields.add("used_cpu_sys", format_args!("{system:.6}")).add("used_cpu_user", format_args!("{user:.6}"));
+    }
+}
+
+pub fn cluster(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    fields.flag("cluster_enabled", engine.db.is_cluster());
+}

@@ -1,0 +1,122 @@
+//! The allocator: how much it holds, and the thread that frees big values.
+//!
+//! Its true total is too slow to read for each write. So that is read now and then, and in between the engine's own
+//! allocations are added, from the counters of whichever thread runs the batch.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, mpsc};
+
+use tikv_jemalloc_ctl::thread::{ThreadLocal, allocatedp, deallocatedp};
+use tikv_jemalloc_ctl::{epoch, stats};
+
+/// The estimate is renewed once the engine has allocated this share of the limit, which bounds its error.
+const RENEWALS_PER_LIMIT: usize = 256;
+const LEAST_BETWEEN_RENEWALS: usize = 64 * 1024;
+
+type Garbage = Vec<Box<dyn Send>>;
+
+thread_local! {
+    static COUNTERS: [ThreadLocal<u64>; 2] = [allocatedp::read(), deallocatedp::read()].map(|counter| counter.expect(HAS_STATS));
+}
+const HAS_STATS: &str = "the allocator is built with statistics";
+
+pub struct Memory {
+    /// Between batches the estimate; within one, the estimate less the thread's net allocation. It wraps.
+    estimate: AtomicU64,
+    /// Likewise for how much more may be allocated before a renewal, plus the thread's gross allocation.
+    allowance: AtomicU64,
+    limit: AtomicUsize,
+    is_stale: AtomicBool,
+    /// Handed to the freeing thread and not yet freed.
+    being_freed: AtomicUsize,
+    peak: AtomicUsize,
+    garbage: mpsc::Sender<(Garbage, usize)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub allocated: usize,
+    /// In pages that hold some allocation.
+    pub active: usize,
+    pub resident: usize,
+    pub peak: usize,
+}
+
+impl Memory {
+    pub fn start() -> Arc<Self> {
+        let (garbage, incoming) = mpsc::channel::<(Garbage, usize)>();
+        let (estimate, allowance, limit, being_freed, peak) = Default::default();
+        let memory = Arc::new(Self { estimate, allowance, limit, is_stale: true.into(), being_freed, peak, garbage });
+        let weak = Arc::downgrade(&memory);
+        let free = move || {
+            for (garbage, bytes) in incoming {
+                drop(garbage);
+                if let Some(memory) = weak.upgrade() {
+                    memory.being_freed.fetch_sub(bytes, Relaxed);
+                    memory.invalidate();
+                }
+            }
+        };
+        std::thread::Builder::new().name("free".into()).spawn(free).expect("a node can start its threads");
+        memory
+    }
+
+    pub fn usage(&self) -> Usage {
+        epoch::advance().expect(HAS_STATS);
+        let [allocated, active, resident] = [stats::allocated::read(), stats::active::read(), stats::resident::read()]
+            .map(|total| total.expect(HAS_STATS));
+        Usage { allocated, active, resident, peak: self.peak.fetch_max(allocated, Relaxed).max(allocated) }
+    }
+
+    /// Has the next estimate start from the true total.
+    pub fn invalidate(&self) {
+        self.is_stale.store(true, Relaxed);
+    }
+
+    pub fn being_freed(&self) -> usize {
+        self.being_freed.load(Relaxed)
+    }
+
+    /// What counts against `maxmemory`: all but the `buffers` of the log, and what is being freed. Only within a batch.
+    pub fn counted(&self, buffers: impl FnOnce() -> usize) -> usize {
+        let (gross, net) = thread_totals();
+        if self.is_stale.load(Relaxed) || (self.allowance.load(Relaxed).wrapping_sub(gross) as i64) < 0 {
+            self.is_stale.store(false, Relaxed);
+            let counted = self.usage().allocated.saturating_sub(buffers() + self.being_freed());
+            let allowance = (self.limit.load(Relaxed) / RENEWALS_PER_LIMIT).max(LEAST_BETWEEN_RENEWALS);
+            self.estimate.store((counted as u64).wrapping_sub(net), Relaxed);
+            self.allowance.store(gross + allowance as u64, Relaxed);
+        }
+        (self.estimate.load(Relaxed).wrapping_add(net) as i64).max(0) as usize
+    }
+
+    pub fn begin_batch(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
+        let (gross, net) = thread_totals();
+        self.shift(net.wrapping_neg(), gross);
+    }
+
+    pub fn end_batch(&self, garbage: Garbage, garbage_bytes: usize) {
+        let (gross, net) = thread_totals();
+        self.shift(net.wrapping_sub(garbage_bytes as u64), gross.wrapping_neg());
+        if !garbage.is_empty() {
+            self.being_freed.fetch_add(garbage_bytes, Relaxed);
+            _ = self.garbage.send((garbage, garbage_bytes));
+        }
+    }
+
+    /// The engine's lock orders these, so they need not be atomic as a whole.
+    fn shift(&self, estimate: u64, allowance: u64) {
+        self.estimate.store(self.estimate.load(Relaxed).wrapping_add(estimate), Relaxed);
+        self.allowance.store(self.allowance.load(Relaxed).wrapping_add(allowance), Relaxed);
+    }
+}
+
+/// All that this thread has allocated, and that less what it has freed.
+#[allow(unsafe_code)]
+fn thread_totals() -> (u64, u64) {
+    // SAFETY: the counters are this thread's own, and the allocator keeps them for as long as the thread runs.
+    let [allocated, freed] = COUNTERS.with(|counters| counters.each_ref().map(|counter| unsafe { counter.get() }));
+    (allocated, allocated.wrapping_sub(freed))
+}

@@ -1,0 +1,154 @@
+//! A running node's parts, and the one door to its engine.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use picket_engine::keyspace::Layout;
+use picket_engine::{Batch, Engine, Host};
+use picket_protocol::link::Guard;
+use tokio::runtime::Handle;
+
+use crate::config::Config;
+use crate::connection::Traffic;
+use crate::gate::{Gate, Ticket};
+use crate::log::Log;
+use crate::memory::Memory;
+use crate::shutdown::Shutdown;
+use crate::{clock, commands};
+
+/// How long a worker blocks for the engine before it lets its other connections have the thread.
+const PATIENCE: Duration = Duration::from_millis(2);
+
+pub struct Node {
+    pub config: Config,
+    pub log: Arc<Log>,
+    pub gate: Gate,
+    pub memory: Arc<Memory>,
+    pub traffic: Traffic,
+    pub shutdown: Shutdown,
+    /// Runs accepting, links and heartbeats. Its tasks never wait for the engine or the disk.
+    pub control: Handle,
+    /// Runs client connections.
+    pub workers: Handle,
+    /// By [`clock::uptime`].
+    pub started_at: Duration,
+    /// As of the last upkeep, for those who may not wait for the engine.
+    pub key_count: AtomicU64,
+    engine: Mutex<Engine>,
+    /// When the running batch began, in microseconds of uptime. Zero between batches.
+    busy_since: AtomicU64,
+}
+
+impl Node {
+    pub fn new(config: Config, control: Handle, workers: Handle) -> Arc<Self> {
+        let (settings, log) = (config.get(), Log::new());
+        let memory = Memory::start();
+        let layout = if settings.cluster_enabled { Layout::Slots } else { Layout::Databases(settings.databases) };
+        Arc::new_cyclic(|node| {
+            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone() });
+            Self {
+                engine: Mutex::new(Engine::new(layout, settings.for_engine(), host, commands::FAMILIES)),
+                gate: Gate::new(log.clone()),
+                traffic: Traffic::default(),
+                shutdown: Shutdown::default(),
+                started_at: clock::uptime(),
+                key_count: AtomicU64::new(0),
+                busy_since: AtomicU64::new(0),
+                config,
+                log,
+                memory,
+                control,
+                workers,
+            }
+        })
+    }
+
+    /// Runs one batch, blocking this thread until the engine is free.
+    pub fn with_engine<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let mut engine = self.engine.lock();
+        let (result, _) = self.run_batch(&mut engine, work);
+        // A background thread that comes straight back must not starve the clients.
+        MutexGuard::unlock_fair(engine);
+        result
+    }
+
+    /// Runs one batch from a worker's task. Replies that it made may be sent once the ticket has passed the gate.
+    pub async fn batch<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
+        loop {
+            if let Some(mut engine) = self.engine.try_lock_for(PATIENCE) {
+                return self.run_batch(&mut engine, work);
+            }
+            tokio::time::sleep(PATIENCE).await;
+        }
+    }
+
+    fn run_batch<R>(&self, engine: &mut Engine, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
+        let now = clock::unix_ms();
+        self.busy_since.store(clock::uptime().as_micros() as u64, Relaxed);
+        self.memory.begin_batch(engine.db.settings.maxmemory);
+        engine.begin_batch(Batch {
+            now,
+            log_end: self.log.is_recording().then(|| self.log.end()),
+            confirmed: self.gate.confirmed(),
+            lease_has_lapsed: !self.gate.has_lease(),
+        });
+        let result = work(engine);
+        let end = engine.end_batch();
+        self.memory.end_batch(end.garbage, end.garbage_bytes);
+        if !end.journal.is_empty() {
+            self.log.append(now, end.journal);
+        }
+        let ticket = if end.touched_data { self.gate.ticket(end.claim) } else { Ticket::default() };
+        self.busy_since.store(0, Relaxed);
+        (result, ticket)
+    }
+
+    /// For how long the engine has been in one batch.
+    pub fn engine_stall(&self) -> Duration {
+        match self.busy_since.load(Relaxed) {
+            0 => Duration::ZERO,
+            since => clock::uptime().saturating_sub(Duration::from_micros(since)),
+        }
+    }
+
+    /// Who may connect, as the settings stand.
+    pub fn guard(&self) -> Guard {
+        let settings = self.config.get();
+        Guard {
+            secret: settings.cluster_secret.clone(),
+            protected_mode: settings.protected_mode,
+            has_password: settings.requirepass.is_some(),
+        }
+    }
+}
+
+/// The node as its engine sees it.
+pub struct EngineHost {
+    node: Weak<Node>,
+    memory: Arc<Memory>,
+}
+
+impl EngineHost {
+    pub fn node(&self) -> Arc<Node> {
+        self.node.upgrade().expect("a node outlives its engine's calls")
+    }
+}
+
+impl Host for EngineHost {
+    fn used_memory(&self) -> usize {
+        self.memory.counted(|| self.node().log.memory())
+    }
+
+    fn micros(&self) -> u64 {
+        clock::uptime().as_micros() as u64
+    }
+
+    /// Hands this worker's other connections to a new thread, and waits until that thread runs.
+    fn script_is_slow(&self) {
+        let (taken_over, wait) = std::sync::mpsc::channel();
+        self.node().workers.spawn(async move { taken_over.send(()) });
+        tokio::task::block_in_place(|| _ = wait.recv_timeout(Duration::from_millis(100)));
+    }
+}

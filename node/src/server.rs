@@ -1,0 +1,81 @@
+//! A node's life, from claiming its port to its exit.
+
+use std::io;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use picket_protocol::logging::Logging;
+use picket_protocol::startup::{self, FolderLock, StartError};
+use tokio::net::TcpListener;
+use tokio::runtime::Builder;
+
+use crate::config::{Config, Settings};
+use crate::node::Node;
+use crate::{connection, shutdown, upkeep};
+
+const MOST_DEFAULT_WORKERS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// Returns once the node has been shut down.
+pub fn run(config: Config) -> Result<(), ServerError> {
+    let settings = config.get();
+    let control = Builder::new_multi_thread().worker_threads(1).thread_name("control").enable_all().build()?;
+    let workers = Builder::new_multi_thread()
+        .worker_threads(worker_count(&settings))
+        .thread_name("worker")
+        .enable_all()
+        .build()?;
+    let _context = control.enter();
+
+    let listeners = listen(&settings)?;
+    let _folder = FolderLock::acquire(&settings.dir)?;
+    let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
+    config.log_surprises();
+
+    let node = Node::new(config, control.handle().clone(), workers.handle().clone());
+    control.spawn(shutdown::on_signals(node.clone())?);
+    control.spawn(follow_log_level(node.clone(), logging));
+    for listener in listeners {
+        control.spawn(connection::accept(node.clone(), listener));
+    }
+    workers.spawn(upkeep::run(node.clone()));
+    tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
+
+    shutdown::wait(&node);
+    // Freeing the data key by key would only delay the exit.
+    std::mem::forget((node, workers));
+    drop(_context);
+    control.shutdown_background();
+    Ok(())
+}
+
+pub fn worker_count(settings: &Settings) -> usize {
+    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+    NonZero::new(settings.io_threads).map_or_else(|| (cores() / 2).clamp(1, MOST_DEFAULT_WORKERS), NonZero::get)
+}
+
+fn listen(settings: &Settings) -> Result<Vec<TcpListener>, StartError> {
+    let mut listeners = Vec::new();
+    for address in &settings.bind {
+        match startup::listen((address.ip, settings.port).into()) {
+            Ok(listener) => listeners.push(listener),
+            Err(StartError::Listen { .. }) if address.optional => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(listeners)
+}
+
+async fn follow_log_level(node: Arc<Node>, logging: Logging) {
+    let mut settings = node.config.subscribe();
+    while settings.changed().await.is_ok() {
+        logging.set_level(settings.borrow().loglevel);
+    }
+}
