@@ -1,5 +1,7 @@
 //! The commands, a family to a file. Each file opens with its declarations.
 
+mod bitmap;
+mod bloom;
 mod client;
 mod connection;
 mod counter;
@@ -9,6 +11,7 @@ mod expire;
 mod hash;
 mod introspection;
 mod keys;
+mod lcs;
 mod list;
 pub(crate) mod random;
 pub(crate) mod scan;
@@ -33,11 +36,14 @@ pub(crate) const FAMILIES: &[Family] = &[
     // Strings and what is kept in them.
     string::FAMILY,
     counter::FAMILY,
+    bitmap::FAMILY,
+    lcs::FAMILY,
     // Hashes, lists and streams.
     hash::FAMILY,
     hash::deadlines::FAMILY,
     list::FAMILY,
     stream::FAMILY,
+    bloom::FAMILY,
     // Sets and sorted sets.
 
     // Scripts and messages.

@@ -92,10 +92,9 @@ impl<'a, T: DataType> Edit<'a, T> {
         self.db.now()
     }
 
-    /// See [`Db::horizon`].
     #[inline]
-    pub fn horizon(&self) -> Millis {
-        self.db.horizon()
+    pub fn db(&self) -> &Db {
+        self.db
     }
 
     /// Replaces a range of a packed value.

@@ -135,6 +135,12 @@ impl Db {
         self.layout == Layout::Slots
     }
 
+    /// The longest string that a command may build. A replay repeats what was allowed then, whatever the setting now.
+    #[inline]
+    pub fn longest_string(&self) -> usize {
+        if self.is_replaying() { usize::MAX } else { self.settings.proto_max_bulk_len }
+    }
+
     pub fn database_count(&self) -> usize {
         if self.is_cluster() { 1 } else { self.partitions.len() }
     }

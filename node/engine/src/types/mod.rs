@@ -3,6 +3,7 @@
 //! A value is either **packed** into its key's own allocation, in a layout that its type chooses, or **large**: a
 //! structure of its own, which a snapshot can share.
 
+pub mod bloom;
 pub mod hash;
 pub mod list;
 pub mod stream;
@@ -53,7 +54,10 @@ macro_rules! for_kind {
                 $body
             }
 
-            $crate::types::Kind::Bloom => unreachable!("no filters yet"),
+            $crate::types::Kind::Bloom => {
+                type $type = $crate::types::bloom::Bloom;
+                $body
+            }
         }
     };
 }
@@ -214,6 +218,6 @@ pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &P
 
         rdb::Value::Stream(saved) => Entry::new(key, stream::Stream::load(saved, packing), deadline),
 
-        rdb::Value::Bloom(_) => return Err(InvalidValue("no filters yet")),
+        rdb::Value::Bloom(saved) => Entry::new(key, bloom::Bloom::load(saved)?, deadline),
     })
 }

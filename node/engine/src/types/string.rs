@@ -41,7 +41,7 @@ impl Edit<'_, Text> {
 
     /// Overwrites or extends the string, and returns its length.
     pub fn write_at(&mut self, offset: usize, bytes: &[u8]) -> Outcome<usize> {
-        let end = offset.checked_add(bytes.len()).filter(|&end| end <= self.settings().proto_max_bulk_len);
+        let end = offset.checked_add(bytes.len()).filter(|&end| end <= self.db().longest_string());
         let text = self.bytes_mut(end.ok_or(Error::STRING_TOO_LONG)?);
         text[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(text.len())

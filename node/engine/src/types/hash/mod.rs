@@ -170,7 +170,7 @@ impl Edit<'_, Hash> {
     /// Removes those of the named fields that have expired. A replay sees them until the log says that they went.
     #[inline]
     pub fn reap<'n>(&mut self, names: impl Iterator<Item = &'n [u8]>) {
-        let horizon = self.horizon();
+        let horizon = self.db().horizon();
         if is_due(Hash::next_deadline(self.value()), horizon) {
             let is_expired = |name: &&[u8]| self.value().get(name).is_some_and(|field| is_due(field.deadline, horizon));
             let expired: Vec<_> = names.filter(is_expired).collect();
@@ -303,7 +303,7 @@ impl DataType for Hash {
 
     fn expire_parts(hash: &mut Edit<Self>) {
         let mut names = Vec::new();
-        hash.value().due(hash.horizon()).take(PARTS_AT_ONCE).for_each(|name| packed::push(&mut names, name));
+        hash.value().due(hash.db().horizon()).take(PARTS_AT_ONCE).for_each(|name| packed::push(&mut names, name));
         hash.remove_as_past(&packed::strings(&names).collect::<Vec<_>>());
     }
 }

@@ -1,0 +1,316 @@
+//! Strings as rows of bits.
+
+use std::ops::Range;
+
+use picket_protocol::resp::{Args, Reply, parse_integer};
+
+use crate::command::parse::{self, keyword};
+use crate::command::{Command, Error, Family, Group, Keys, Outcome};
+use crate::keyspace::{Db, Deadline};
+use crate::structures::bits;
+use crate::types::Value;
+use crate::types::string::Text;
+
+pub const FAMILY: Family = Family {
+    group: Group::Bitmap,
+    commands: &[
+        Command::read("getbit", 3, getbit, "Returns a bit.").fast(),
+        Command::read("bitcount", -2, bitcount, "Counts the bits that are one."),
+        Command::read("bitpos", -3, bitpos, "Finds the first bit that is one, or zero."),
+        Command::read("bitfield_ro", -2, bitfield_ro, "Reads integers of any width.").fast(),
+        Command::write("setbit", 4, setbit, "Sets a bit and returns what it was."),
+        Command::write("bitfield", -2, bitfield, "Reads, sets and steps integers of any width."),
+        Command::write("bitop", -4, bitop, "Stores the AND, OR, XOR or NOT of strings.").keys(Keys::Range {
+            first: 2,
+            last: -1,
+            step: 1,
+        }),
+    ],
+};
+
+fn read<'a>(db: &'a mut Db, key: &[u8]) -> Outcome<&'a [u8]> {
+    Ok(db.read::<Text>(key)?.unwrap_or(Value::EMPTY).bytes())
+}
+
+/// An offset in so many `units` of bits.
+fn parse_offset(word: &[u8], unit: usize, db: &Db) -> Outcome<usize> {
+    let offset = parse_integer(word).and_then(|offset| usize::try_from(offset.checked_mul(unit as i64)?).ok());
+    let offset = offset.filter(|offset| offset / 8 < db.longest_string());
+    offset.ok_or(Error::new("ERR bit offset is not an integer or out of range"))
+}
+
+fn getbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let offset = parse_offset(&args[1], 1, db)?;
+    reply.flag(bits::get(read(db, &args[0])?, offset, 1) == 1);
+    Ok(())
+}
+
+fn setbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let offset = parse_offset(&args[1], 1, db)?;
+    let &[digit @ (b'0' | b'1')] = &args[2] else {
+        return Err(Error::new("ERR bit is not an integer or out of range"));
+    };
+    let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
+    let (old, new) = (bits::get(text.bytes(), offset, 1), u64::from(digit - b'0'));
+    if old != new || offset / 8 >= text.bytes().len() {
+        bits::set(text.bytes_mut(offset / 8 + 1), offset, 1, new);
+    }
+    reply.flag(old == 1);
+    Ok(())
+}
+
+/// How many bits the indexes of a range count at a time.
+fn parse_unit(word: Option<&[u8]>) -> Outcome<usize> {
+    match word.map(keyword).as_deref() {
+        None | Some(b"BYTE") => Ok(8),
+        Some(b"BIT") => Ok(1),
+        Some(_) => Err(Error::SYNTAX),
+    }
+}
+
+/// As in GETRANGE, an end before the first byte stands for the first.
+fn bit_range(bytes: &[u8], start: i64, end: i64, unit: usize) -> Range<usize> {
+    let len = bytes.len() * 8 / unit;
+    let range = parse::index_range(start, end.max(-(len as i64)), len);
+    range.start * unit..range.end * unit
+}
+
+fn bitcount(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let (start, end, unit) = match args.len() {
+        1 => (0, -1, 8),
+        3 | 4 => (parse::integer(&args[1])?, parse::integer(&args[2])?, parse_unit(args.get(3))?),
+        _ => return Err(Error::SYNTAX),
+    };
+    let bytes = read(db, &args[0])?;
+    reply.count(if start < 0 && start > end { 0 } else { bits::count(bytes, bit_range(bytes, start, end, unit)) });
+    Ok(())
+}
+
+fn bitpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let wanted = match parse::integer(&args[1])? {
+        bit @ (0 | 1) => bit == 1,
+        _ => return Err(Error::new("ERR The bit argument must be 1 or 0.")),
+    };
+    if args.len() > 5 {
+        return Err(Error::SYNTAX);
+    }
+    let number = |index| args.get(index).map(parse::integer).transpose();
+    let (start, unit, end) = (number(2)?, parse_unit(args.get(4))?, number(3)?);
+    let found = db.read::<Text>(&args[0])?.map(Value::bytes).map_or((!wanted).then_some(0), |bytes| {
+        let range = bit_range(bytes, start.unwrap_or(0), end.unwrap_or(-1), unit);
+        // Without an end, zeros are taken to follow the string.
+        let beyond = (!wanted && end.is_none() && !range.is_empty()).then_some(range.end);
+        bits::find(bytes, range, wanted).or(beyond)
+    });
+    reply.integer(found.map_or(-1, |bit| bit as i64));
+    Ok(())
+}
+
+fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    fn merge(result: &mut [u8], source: &[u8], operator: impl Fn(u8, u8) -> u8) {
+        let (common, rest) = result.split_at_mut(source.len());
+        common.iter_mut().zip(source).for_each(|(byte, other)| *byte = operator(*byte, *other));
+        rest.iter_mut().for_each(|byte| *byte = operator(*byte, 0));
+    }
+    let (operator, destination, keys) = (keyword(&args[0]), args.at(1), args.from(2));
+    let apply: fn(&mut [u8], &[u8]) = match &*operator {
+        b"AND" => |result, source| merge(result, source, |one, other| one & other),
+        b"OR" => |result, source| merge(result, source, |one, other| one | other),
+        b"XOR" => |result, source| merge(result, source, |one, other| one ^ other),
+        b"NOT" if keys.len() == 1 => |result, source| merge(result, source, |_, other| !other),
+        b"NOT" => return Err(Error::new("ERR BITOP NOT must be called with a single source key.")),
+        _ => return Err(Error::SYNTAX),
+    };
+    let values = db.read_all::<Text>(keys)?;
+    let sources = values.iter().map(|value| value.unwrap_or(Value::EMPTY).bytes());
+    let len = sources.clone().map(<[u8]>::len).max().unwrap_or(0);
+    let mut result = vec![if &*operator == b"AND" { u8::MAX } else { 0 }; len];
+    sources.for_each(|source| apply(&mut result, source));
+    if len == 0 {
+        db.remove(destination);
+    } else {
+        db.put(destination, Text::new(result), Deadline::Clear, "set");
+    }
+    reply.count(len);
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Overflow {
+    Wrap,
+    Saturate,
+    Fail,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Get,
+    Set(i64),
+    Add(i64),
+}
+
+/// One step of a BITFIELD.
+#[derive(Clone, Copy)]
+struct Operation {
+    action: Action,
+    offset: usize,
+    width: usize,
+    is_signed: bool,
+    overflow: Overflow,
+}
+
+impl Operation {
+    fn parse_all(mut args: Args, db: &Db) -> Outcome<Vec<Self>> {
+        let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
+        while let Some(name) = args.next() {
+            let action: fn(&mut Args) -> Outcome<Action> = match (&*keyword(name), args.len()) {
+                (b"GET", 2..) => |_| Ok(Action::Get),
+                (b"SET", 3..) => |args| parse::integer(parse::value(args)?).map(Action::Set),
+                (b"INCRBY", 3..) => |args| parse::integer(parse::value(args)?).map(Action::Add),
+                (b"OVERFLOW", _) => {
+                    overflow = match &*keyword(parse::value(&mut args)?) {
+                        b"WRAP" => Overflow::Wrap,
+                        b"SAT" => Overflow::Saturate,
+                        b"FAIL" => Overflow::Fail,
+                        _ => return Err(Error::new("ERR Invalid OVERFLOW type specified")),
+                    };
+                    continue;
+                }
+                _ => return Err(Error::SYNTAX),
+            };
+            let (is_signed, width) = Self::parse_type(parse::value(&mut args)?)?;
+            let offset = match parse::value(&mut args)? {
+                [b'#', index @ ..] => parse_offset(index, width, db),
+                word => parse_offset(word, 1, db),
+            }?;
+            operations.push(Self { action: action(&mut args)?, offset, width, is_signed, overflow });
+        }
+        Ok(operations)
+    }
+
+    fn parse_type(word: &[u8]) -> Outcome<(bool, usize)> {
+        match word.split_first().map(|(letter, width)| (*letter, parse_integer(width))) {
+            Some((b'i', Some(width @ 1..=64))) => Ok((true, width as usize)),
+            Some((b'u', Some(width @ 1..=63))) => Ok((false, width as usize)),
+            _ => Err(Error::new(
+                "ERR Invalid bitfield type. Use something like i16 u8. Note that u64 is not supported but i64 is.",
+            )),
+        }
+    }
+
+    fn get(self, bytes: &[u8]) -> i64 {
+        self.wrap(bits::get(bytes, self.offset, self.width).into())
+    }
+
+    /// What the field becomes if it held `old`, unless that fails.
+    fn result(self, old: i64) -> Option<i64> {
+        let exact = match self.action {
+            Action::Get => old.into(),
+            Action::Set(number) if self.is_signed => number.into(),
+            Action::Set(number) => number.cast_unsigned().into(),
+            Action::Add(step) => i128::from(old) + i128::from(step),
+        };
+        let least = if self.is_signed { -1 << (self.width - 1) } else { 0 };
+        let nearest = exact.clamp(least, least + (1 << self.width) - 1);
+        match self.overflow {
+            Overflow::Wrap => Some(self.wrap(exact)),
+            Overflow::Saturate => Some(nearest as i64),
+            Overflow::Fail => (nearest == exact).then_some(nearest as i64),
+        }
+    }
+
+    fn wrap(self, number: i128) -> i64 {
+        let (spare, top) = (64 - self.width, (number as i64) << (64 - self.width));
+        if self.is_signed { top >> spare } else { (top.cast_unsigned() >> spare) as i64 }
+    }
+}
+
+fn bitfield_ro(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let operations = Operation::parse_all(args.from(1), db)?;
+    if operations.iter().any(|operation| operation.action != Action::Get) {
+        return Err(Error::new("ERR BITFIELD_RO only supports the GET subcommand"));
+    }
+    get_fields(read(db, &args[0])?, &operations, reply);
+    Ok(())
+}
+
+fn get_fields(bytes: &[u8], operations: &[Operation], reply: &mut Reply) {
+    reply.array(operations.len());
+    operations.iter().for_each(|operation| reply.integer(operation.get(bytes)));
+}
+
+fn bitfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let operations = Operation::parse_all(args.from(1), db)?;
+    let writes = operations.iter().filter(|operation| operation.action != Action::Get);
+    let Some(len) = writes.clone().map(|write| (write.offset + write.width).div_ceil(8)).max() else {
+        get_fields(read(db, &args[0])?, &operations, reply);
+        return Ok(());
+    };
+    if { writes }.any(|write| matches!(write.action, Action::Add(_))) {
+        db.claim();
+    }
+    let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
+    if len > text.bytes().len() {
+        text.bytes_mut(len);
+    }
+    reply.array(operations.len());
+    for operation in operations {
+        let old = operation.get(text.bytes());
+        let Some(new) = operation.result(old) else {
+            reply.null();
+            continue;
+        };
+        if new != old {
+            bits::set(text.bytes_mut(len), operation.offset, operation.width, new.cast_unsigned());
+        }
+        reply.integer(if let Action::Set(_) = operation.action { old } else { new });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{Bench, check};
+
+    #[test]
+    fn bits_are_set_counted_found_and_combined() {
+        check(
+            r#"SETBIT a 9 1 => 0
+            SETBIT a 4294967296 1 => -ERR bit offset is not an integer or out of range
+            SET b "\xff"
+            BITOP XOR c a b none => 2
+            GET c => "\xff@"
+            BITCOUNT c => 9
+            BITCOUNT c 6 -7 BIT => 3
+            BITPOS b 0 => 8
+            BITPOS b 0 0 -1 => -1
+            BITPOS c 1 1 => 9
+            BITOP AND c a b => 2
+            BITCOUNT c => 0
+            BITOP NOT c none => 0
+            GET c => nil"#,
+        );
+    }
+
+    #[test]
+    fn fields_overflow_as_they_are_told() {
+        check(
+            r#"BITFIELD k SET i8 #1 127 INCRBY i8 8 1 GET u4 8 => [0, -128, 8]
+            BITFIELD k OVERFLOW SAT INCRBY i8 8 -1 SET u2 0 -1 OVERFLOW FAIL INCRBY u2 0 1 => [-128, 0, nil]
+            BITFIELD k SET i64 3 -9223372036854775808 INCRBY i64 3 -1 => [288230376151711744, 9223372036854775807]
+            BITFIELD_RO k GET u64 0 => -ERR Invalid bitfield type...
+            BITFIELD none GET i5 100 => [0]
+            DBSIZE => 1"#,
+        );
+    }
+
+    #[test]
+    fn the_log_replays_under_a_lower_limit_than_it_was_written_with() {
+        let mut bench = Bench::new();
+        bench.check("SETBIT k 800 1 \n APPEND k x");
+        let mut replica = bench.fresh_engine();
+        replica.db.settings.proto_max_bulk_len = 10;
+        bench.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
+        assert_eq!(replica.db.digest(), bench.engine.db.digest());
+    }
+}

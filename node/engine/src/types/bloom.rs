@@ -1,0 +1,211 @@
+//! Scalable Bloom filters: when a layer is full, a larger one with half its error rate goes on top.
+//!
+//! The bits are stored and replicated, so the way from an item to its bits must never change.
+
+use std::f64::consts::LN_2;
+
+use picket_rdb::{self as rdb, BloomLayer, ValueType, write};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{DataType, InvalidValue, Kind, NewValue, Output, Value};
+use crate::structures::block::prefetch;
+use crate::structures::table::Fetch;
+
+/// In bytes. It is no setting, since a replay must refuse what the primary refused.
+const LARGEST_LAYER: usize = 512 << 20;
+/// As many as the least positive error rate asks for.
+const MOST_HASHES: u64 = 1074;
+
+#[derive(Clone)]
+pub struct Bloom {
+    /// At least one.
+    layers: Vec<Layer>,
+    /// How many times larger each layer is than the one before; zero if there is only ever one.
+    pub expansion: u64,
+}
+
+#[derive(Clone)]
+struct Layer {
+    capacity: u64,
+    items: u64,
+    hashes: u64,
+    error_rate: f64,
+    bits: Box<[u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoRoom {
+    DoesNotScale,
+    TooLarge,
+}
+
+impl Layer {
+    fn new(capacity: u64, error_rate: f64) -> Result<Self, NoRoom> {
+        let hashes = -error_rate.log2();
+        let size = (capacity as f64 * hashes / LN_2 / 64.0).ceil() * 8.0;
+        if size > LARGEST_LAYER as f64 {
+            return Err(NoRoom::TooLarge);
+        }
+        Ok(Self { capacity, items: 0, hashes: hashes.ceil() as u64, error_rate, bits: vec![0; size as usize].into() })
+    }
+
+    /// The byte and the mask of each of an item's bits.
+    #[inline]
+    fn places(&self, hash: u128) -> impl Iterator<Item = (usize, u8)> + use<> {
+        const MULTIPLIER: u64 = 0xD134_2543_DE82_EF95;
+        let (mut state, step, bit_count) = (hash as u64, (hash >> 64) as u64, 8 * self.bits.len() as u128);
+        (0..self.hashes).map(move |_| {
+            state = state.wrapping_mul(MULTIPLIER).wrapping_add(step);
+            let bit = ((u128::from(state) * bit_count) >> 64) as usize;
+            (bit / 8, 1 << (bit % 8))
+        })
+    }
+}
+
+impl Bloom {
+    pub const LARGEST_CAPACITY: u64 = 1 << 30;
+    pub const LARGEST_EXPANSION: u64 = 1 << 15;
+
+    /// The capacity is positive, and the error rate between 0 and 1.
+    pub fn new(capacity: u64, error_rate: f64, expansion: u64) -> Result<Self, NoRoom> {
+        // The rates of all the layers that may follow add up to that of the first.
+        let first_rate = error_rate.min(0.25) / if expansion == 0 { 1.0 } else { 2.0 };
+        Ok(Self { layers: vec![Layer::new(capacity, first_rate)?], expansion })
+    }
+
+    pub(super) fn load(saved: rdb::Bloom) -> Result<NewValue<'static, Self>, InvalidValue> {
+        let is_sound = |layer: &BloomLayer| {
+            (1..=8 * layer.bits.len() as u64).contains(&layer.capacity)
+                && layer.items <= layer.capacity
+                && (1..=MOST_HASHES).contains(&layer.hashes)
+                && layer.error_rate > 0.0
+                && layer.error_rate < 1.0
+        };
+        if saved.expansion > Self::LARGEST_EXPANSION || !saved.layers.iter().all(is_sound) {
+            return Err(InvalidValue("a Bloom filter's numbers are out of range"));
+        }
+        let layers = saved.layers.iter().map(|&BloomLayer { capacity, items, hashes, error_rate, bits }| Layer {
+            capacity,
+            items,
+            hashes,
+            error_rate,
+            bits: bits.into(),
+        });
+        Ok(NewValue::Large(Self { layers: layers.collect(), expansion: saved.expansion }))
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.capacity).sum()
+    }
+
+    pub fn items(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.items).sum()
+    }
+
+    pub fn layer_count(&self) -> usize {
+        self.layers.len()
+    }
+
+    #[inline]
+    pub fn may_hold(&self, item: &[u8]) -> bool {
+        self.has_bits(xxh3_128(item))
+    }
+
+    /// Says whether the item is surely new.
+    #[inline]
+    pub fn add(&mut self, item: &[u8]) -> Result<bool, NoRoom> {
+        let hash = xxh3_128(item);
+        if self.has_bits(hash) {
+            return Ok(false);
+        }
+        let Layer { capacity, items, error_rate, .. } = *self.top();
+        if items == capacity {
+            if self.expansion == 0 {
+                return Err(NoRoom::DoesNotScale);
+            }
+            self.layers.push(Layer::new(capacity * self.expansion, error_rate / 2.0)?);
+        }
+        let top = self.layers.last_mut().expect("a filter has a layer");
+        top.places(hash).for_each(|(byte, mask)| top.bits[byte] |= mask);
+        top.items += 1;
+        Ok(true)
+    }
+
+    #[inline]
+    fn has_bits(&self, hash: u128) -> bool {
+        self.layers.iter().rev().any(|layer| layer.places(hash).all(|(byte, mask)| layer.bits[byte] & mask != 0))
+    }
+
+    #[inline]
+    fn top(&self) -> &Layer {
+        self.layers.last().expect("a filter has a layer")
+    }
+}
+
+impl<'a> Value<'a, Bloom> {
+    #[inline]
+    pub fn filter(self) -> &'a Bloom {
+        let Self::Large(filter) = self else { unreachable!("a filter is stored only once it is made") };
+        filter
+    }
+}
+
+impl DataType for Bloom {
+    const KIND: Kind = Kind::Bloom;
+
+    #[inline]
+    fn is_empty(_: Value<Self>) -> bool {
+        false
+    }
+
+    fn encoding(_: Value<Self>) -> &'static str {
+        "raw"
+    }
+
+    fn memory(&self) -> usize {
+        size_of::<Self>() + self.layers.iter().map(|layer| size_of::<Layer>() + layer.bits.len()).sum::<usize>()
+    }
+
+    fn rdb_type(_: Value<Self>) -> ValueType {
+        ValueType::Bloom
+    }
+
+    fn save(value: Value<Self>, out: &mut Output) {
+        let filter = value.filter();
+        write::bloom_header(out.bytes, filter.expansion, filter.layers.len());
+        for &Layer { capacity, items, hashes, error_rate, ref bits } in &filter.layers {
+            write::bloom_layer(out.bytes, &BloomLayer { capacity, items, hashes, error_rate, bits });
+            out.extend(bits);
+        }
+        write::bloom_end(out.bytes);
+    }
+
+    #[inline]
+    fn prefetch(&self, item: &[u8], fetch: Fetch) {
+        if fetch == Fetch::Item {
+            self.top().places(xxh3_128(item)).take(8).for_each(|(byte, _)| prefetch(&self.top().bits[byte]));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_growing_filter_forgets_nothing_and_keeps_its_error_rate() {
+        let mut filter = Bloom::new(100, 0.01, 2).unwrap();
+        let items = |numbers: std::ops::Range<u32>| numbers.map(u32::to_le_bytes);
+        items(0..10_000).for_each(|item| _ = filter.add(&item).unwrap());
+        assert_eq!(filter.layer_count(), 7);
+        assert!(items(0..10_000).all(|item| filter.may_hold(&item)));
+        assert!(items(10_000..30_000).filter(|item| filter.may_hold(item)).count() < 240);
+    }
+
+    #[test]
+    fn the_bits_of_an_item_are_the_same_in_every_version() {
+        let mut filter = Bloom::new(4, 0.01, 0).unwrap();
+        filter.add(b"picket").unwrap();
+        assert_eq!(*filter.top().bits, [16, 66, 16, 4, 2, 0, 0, 0]);
+    }
+}
