@@ -56,7 +56,7 @@ pub struct Access {
     pub secret: Option<Secret>,
     pub password: Option<Secret>,
     pub patience: Duration,
-    user: String,
+    pub user: String,
 }
 
 impl Access {

@@ -13,6 +13,7 @@ mod inspect;
 mod local;
 mod lookup;
 mod plan;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,8 @@ enum Command {
     Inspect(inspect::Command),
     #[command(flatten)]
     Change(change::Command),
+    #[command(flatten)]
+    Transfer(transfer::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -64,6 +67,7 @@ async fn run(Invocation { command, access }: Invocation) -> Result<()> {
         Command::Local(command) => command.run(access).await,
         Command::Inspect(command) => command.run(&mut Admin::new(access)).await,
         Command::Change(command) => command.run(&mut Admin::new(access)).await,
+        Command::Transfer(command) => command.run(&mut Admin::new(access)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Invocation::command(), "cluster-cli", &mut script);

@@ -16,6 +16,7 @@ use crate::gate::{Gate, Ticket};
 use crate::log::Log;
 use crate::memory::Memory;
 use crate::shutdown::Shutdown;
+use crate::snapshot::Snapshots;
 use crate::{clock, commands};
 
 /// How long a worker blocks for the engine before it lets its other connections have the thread.
@@ -28,6 +29,7 @@ pub struct Node {
     pub memory: Arc<Memory>,
     pub traffic: Traffic,
     pub shutdown: Shutdown,
+    pub snapshots: Snapshots,
     /// Runs accepting, links and heartbeats. Its tasks never wait for the engine or the disk.
     pub control: Handle,
     /// Runs client connections.
@@ -53,6 +55,7 @@ impl Node {
                 gate: Gate::new(log.clone()),
                 traffic: Traffic::default(),
                 shutdown: Shutdown::default(),
+                snapshots: Snapshots::default(),
                 started_at: clock::uptime(),
                 key_count: AtomicU64::new(0),
                 busy_since: AtomicU64::new(0),

@@ -30,6 +30,11 @@ impl Consent {
         admin.request(request).await.map(Some)
     }
 
+    /// Asks only about a plan that destroys something.
+    pub fn only_if(self, is_destructive: bool) -> Self {
+        Self { yes: self.yes || !is_destructive, ..self }
+    }
+
     /// Shows a plan. False for a dry run, and an error if the user declines.
     pub fn approves(self, plan: impl Display) -> Result<bool> {
         say!("{plan}");

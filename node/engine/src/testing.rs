@@ -165,7 +165,7 @@ impl Bench {
         write::header(&mut file, Version::REDIS_7_4);
         for piece in pieces {
             match piece {
-                Piece::Records(records) => file.extend(records),
+                Piece::Records { bytes: records, .. } => file.extend(records),
                 Piece::Heavy { db, entry } => {
                     write::select_db(&mut file, db);
                     entry.save(&mut Output::new(&mut file));

@@ -16,7 +16,8 @@ pub const FAMILIES: &[Family] = &[
     debug::FAMILY,
     time::FAMILY,
     // Settings and snapshots.
-
+    crate::config::command::FAMILY,
+    crate::snapshot::migrate::FAMILY,
     // The log and replication.
 
     // The cluster.

@@ -2,6 +2,7 @@
 //!
 //! Components read typed fields of [`Config::get`], and learn of changes from [`Config::subscribe`].
 
+pub mod command;
 mod declaration;
 mod foreign;
 mod forms;

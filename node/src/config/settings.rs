@@ -143,7 +143,7 @@ declare_settings! {
     }
     "Packing of small values" {
         /// The most fields of a packed hash.
-        hash_max_listpack_entries | "hash-max-ziplist-entries": usize = "128", Number(0..), Live;
+        hash_max_listpack_entries | "hash-max-ziplist-entries": usize = "512", Number(0..), Live;
         /// The longest field or value of a packed hash.
         hash_max_listpack_value | "hash-max-ziplist-value": usize = "64", Bytes(0), Live;
         /// The most elements of a packed run of a list or, from -1 to -5, its size: 4 KB to 64 KB.

@@ -1,6 +1,7 @@
 //! RESP, the wire format of Redis: requests in, replies out, and a small client.
 
 mod args;
+mod blocking;
 mod client;
 mod inline;
 mod number;
@@ -9,6 +10,7 @@ mod reply;
 mod value;
 
 pub use args::{Args, OwnedArgs};
+pub use blocking::BlockingClient;
 pub use client::{Client, ClientError};
 pub use inline::{UnbalancedQuotes, split_words};
 pub use number::{Double, parse_integer};

@@ -236,6 +236,10 @@ impl<'a> Requests<'a> {
         }
     }
 
+    pub fn first(self, count: usize) -> Self {
+        Self { requests: &self.requests[..count], ..self }
+    }
+
     pub fn iter(self) -> impl ExactSizeIterator<Item = Args<'a>> {
         (0..self.len()).map(move |index| self.at(index))
     }

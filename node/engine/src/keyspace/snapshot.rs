@@ -18,7 +18,7 @@ const MAX_BACKLOG: usize = 4 << 20;
 
 pub enum Piece {
     /// RDB records of whole entries. They begin by selecting their database.
-    Records(Vec<u8>),
+    Records { bytes: Vec<u8>, keys: u64 },
     /// To be saved with [`Entry::save`] outside the engine's lock, and dropped as soon as that is done.
     Heavy { db: usize, entry: Entry },
 }
@@ -40,6 +40,7 @@ pub(super) struct Snapshot {
     next_partition: usize,
     flushed: Vec<Partition>,
     records: Vec<u8>,
+    record_count: u64,
     /// The database that `records` ends in.
     records_db: Option<usize>,
     heavy: Vec<Piece>,
@@ -74,6 +75,7 @@ impl Snapshot {
                 write::select_db(&mut self.records, db);
             }
             entry.save(&mut Output::new(&mut self.records));
+            self.record_count += 1;
         }
     }
 
@@ -116,6 +118,7 @@ impl Db {
             next_partition: 0,
             flushed: Vec::new(),
             records: Vec::new(),
+            record_count: 0,
             records_db: None,
             heavy: Vec::new(),
             version: Version::REDIS_5,
@@ -147,7 +150,8 @@ impl Db {
             }
         }
         if snapshot.records_db.take().is_some() {
-            pieces.push(Piece::Records(std::mem::take(&mut snapshot.records)));
+            let keys = std::mem::take(&mut snapshot.record_count);
+            pieces.push(Piece::Records { bytes: std::mem::take(&mut snapshot.records), keys });
         }
         pieces.append(&mut snapshot.heavy);
         has_more

@@ -8,7 +8,7 @@ mod value;
 
 pub use file::FileWriter;
 pub use stream::StreamWriter;
-pub use value::{body, payload};
+pub use value::{Dialect, payload, record};
 
 use crate::format::{module, opcode, prefix};
 use crate::{BloomLayer, Checksum, ValueType, Version};
@@ -17,8 +17,11 @@ use crate::{BloomLayer, Checksum, ValueType, Version};
 pub const HEADER_LEN: usize = 9;
 
 pub fn header(out: &mut Vec<u8>, version: Version) {
-    out.extend_from_slice(b"REDIS");
-    out.extend([1000, 100, 10, 1].map(|place| b'0' + (version.0 / place % 10) as u8));
+    let header = match version {
+        Version::VALKEY_9 => format!("VALKEY{:03}", version.0),
+        _ => format!("REDIS{:04}", version.0),
+    };
+    out.extend_from_slice(header.as_bytes());
 }
 
 /// A named fact about the file. Readers skip those that they do not know.
@@ -57,11 +60,16 @@ pub fn end(out: &mut Vec<u8>, mut checksum: Checksum) {
 /// Opens a key's record, with its deadline in Unix milliseconds. The value's body follows.
 #[inline]
 pub fn key(out: &mut Vec<u8>, key: &[u8], deadline: Option<u64>, value_type: ValueType) {
+    key_in_encoding(out, key, deadline, value_type as u8);
+}
+
+#[inline]
+fn key_in_encoding(out: &mut Vec<u8>, key: &[u8], deadline: Option<u64>, encoding: u8) {
     if let Some(deadline) = deadline {
         out.push(opcode::DEADLINE_MS);
         time(out, deadline);
     }
-    out.push(value_type as u8);
+    out.push(encoding);
     string(out, key);
 }
 

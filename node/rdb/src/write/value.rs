@@ -1,15 +1,16 @@
 //! Writes a neutral value again, in the oldest encoding that holds it.
 
 use super::{
-    ExpiringHashWriter, StreamWriter, bloom_end, bloom_header, bloom_layer, length, score, seal_payload, string,
+    ExpiringHashWriter, StreamWriter, bloom_end, bloom_header, bloom_layer, key_in_encoding, length, score,
+    seal_payload, string, time,
 };
-use crate::{Stream, Value, ValueType};
+use crate::format::encoding::VALKEY_HASH_WITH_DEADLINES;
+use crate::{Key, Stream, Value, ValueType, Version};
 
 const ENTRIES_PER_STREAM_NODE: usize = 100;
 
 impl Value<'_> {
-    /// The encoding in which [`body`] writes this value.
-    pub fn value_type(&self) -> ValueType {
+    fn value_type(&self) -> ValueType {
         match self {
             Self::String(_) => ValueType::String,
             Self::List(_) => ValueType::List,
@@ -27,6 +28,34 @@ impl Value<'_> {
     }
 }
 
+/// Whose encoding to use where the two differ: for the deadlines of hash fields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Redis,
+    Valkey,
+}
+
+/// Writes a key's whole record, and returns the oldest version that holds it.
+pub fn record(out: &mut Vec<u8>, key: &Key<'_>, dialect: Dialect) -> Version {
+    match (&key.value, key.value.value_type()) {
+        (Value::Hash(fields), ValueType::HashWithDeadlines) if dialect == Dialect::Valkey => {
+            key_in_encoding(out, key.name, key.deadline, VALKEY_HASH_WITH_DEADLINES);
+            length(out, fields.len());
+            for field in fields.clone() {
+                string(out, field.name);
+                string(out, field.value);
+                time(out, field.deadline.unwrap_or(u64::MAX));
+            }
+            Version::VALKEY_9
+        }
+        (value, value_type) => {
+            super::key(out, key.name, key.deadline, value_type);
+            body(out, value);
+            value_type.oldest_version()
+        }
+    }
+}
+
 /// Writes `value` as `DUMP` would give it.
 pub fn payload(out: &mut Vec<u8>, value: &Value<'_>) {
     let (start, value_type) = (out.len(), value.value_type());
@@ -35,7 +64,7 @@ pub fn payload(out: &mut Vec<u8>, value: &Value<'_>) {
     seal_payload(out, start, value_type.oldest_version());
 }
 
-pub fn body(out: &mut Vec<u8>, value: &Value<'_>) {
+fn body(out: &mut Vec<u8>, value: &Value<'_>) {
     match value.clone() {
         Value::String(bytes) => string(out, bytes),
         Value::List(elements) | Value::Set(elements) => {

@@ -1,0 +1,57 @@
+//! `CONFIG`: the settings by name.
+
+use std::io::Write;
+
+use picket_engine::command::{Call, Command, Error, Family, Group, Outcome};
+use picket_engine::keyspace::KeyspaceStats;
+use picket_engine::stats::Stats;
+use picket_protocol::glob;
+
+use crate::{commands, durable};
+
+pub const FAMILY: Family =
+    Family { group: Group::Server, commands: &[Command::container("config", CONFIG, "Reads and changes settings.")] };
+
+const CONFIG: &[Command] = &[
+    Command::server("get", -3, get, "Returns the settings whose names match patterns.").admin(),
+    Command::server("set", -4, set, "Changes settings, all or none.").admin(),
+    Command::server("rewrite", 2, rewrite, "Stores the changed settings in the data folder.").admin(),
+    Command::server("resetstat", 2, reset_statistics, "Sets the counters of INFO to zero.").admin(),
+    Command::HELP,
+];
+
+fn get(call: &mut Call) -> Outcome {
+    let patterns: Vec<_> = call.args.map(<[u8]>::to_ascii_lowercase).collect();
+    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes()));
+    let values = commands::node(call).config.values(is_wanted);
+    call.reply.map(values.len());
+    values.iter().flat_map(|(name, value)| [name, value]).for_each(|text| call.reply.bulk(text));
+    Ok(())
+}
+
+fn set(call: &mut Call) -> Outcome {
+    let words: Result<Vec<_>, _> = call.args.map(str::from_utf8).collect();
+    let words = words.map_err(|_| Error::new("ERR CONFIG SET failed - a setting must be UTF-8 text"))?;
+    let (pairs, []) = words.as_chunks() else { return Err(Error::SYNTAX) };
+    let config = &commands::node(call).config;
+    config.set(pairs.iter().map(|&[name, text]| (name, text))).map_err(|error| format!("ERR {error}"))?;
+    call.engine.set_settings(config.get().for_engine());
+    call.reply.ok();
+    Ok(())
+}
+
+fn rewrite(call: &mut Call) -> Outcome {
+    let (path, text) = commands::node(call).config.rewritten();
+    let written = durable::replace(&path, |mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| format!("ERR Rewriting config file: {error}"))?;
+    call.reply.ok();
+    Ok(())
+}
+
+fn reset_statistics(call: &mut Call) -> Outcome {
+    call.engine.stats = Stats::new(&call.engine.commands);
+    call.engine.db.stats = KeyspaceStats::default();
+    commands::node(call).traffic.reset();
+    call.reply.ok();
+    Ok(())
+}

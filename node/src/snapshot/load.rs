@@ -1,0 +1,94 @@
+//! Puts the contents of an RDB file into the engine: decoded outside its lock, inserted in short holds.
+
+use std::io::{self, BufRead};
+
+use picket_engine::Engine;
+use picket_engine::keyspace::Entry;
+use picket_engine::settings::Packing;
+use picket_engine::types;
+use picket_protocol::resp::encode_command;
+use picket_rdb::{Key, Reader, Record};
+
+use crate::node::Node;
+
+/// Few enough for their memory to be in the processor's cache still when they are inserted.
+const KEYS_PER_HOLD: usize = 1024;
+
+/// Adds a file's keys and function libraries, unlogged, and returns the number of keys.
+///
+/// Keys that have expired are kept, since a log that follows may still touch them. It reads nothing past the file.
+pub fn load(node: &Node, source: impl BufRead) -> io::Result<u64> {
+    let (mut reader, mut entries, mut keys) = (Reader::new(source)?, Entries::new(node), 0);
+    while let Some(record) = reader.next_record()? {
+        match record {
+            Record::Key(key) => {
+                entries.push(key)?;
+                keys += 1;
+                if entries.list.len() == KEYS_PER_HOLD {
+                    node.with_engine(|engine| entries.insert(engine));
+                }
+            }
+            Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
+            Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
+            Record::Aux { .. } | Record::ResizeDb { .. } => {}
+        }
+    }
+    node.with_engine(|engine| entries.insert(engine));
+    Ok(keys)
+}
+
+fn load_library(engine: &mut Engine, code: &[u8]) -> io::Result<()> {
+    let mut journal = Vec::new();
+    encode_command(&mut journal, [b"FUNCTION", &b"LOAD"[..], b"REPLACE", code]);
+    let loaded = engine.replay(engine.db.now(), &journal);
+    loaded.map_err(|error| invalid(format!("a function library does not load: {error}")))
+}
+
+/// Keys that are ready to go into the engine, each with its database.
+pub struct Entries {
+    list: Vec<(usize, Entry)>,
+    databases: usize,
+    packing: Packing,
+}
+
+impl Entries {
+    fn new(node: &Node) -> Self {
+        let settings = node.config.get();
+        let databases = if settings.cluster_enabled { 1 } else { settings.databases };
+        Self { list: Vec::new(), databases, packing: settings.for_engine().packing }
+    }
+
+    /// Reads what [`Snapshot::entries`](super::Snapshot::entries) handed out. It needs no lock.
+    pub fn decode(node: &Node, records: &[u8]) -> io::Result<Self> {
+        let (mut reader, mut entries) = (picket_rdb::read_fragment(records)?, Self::new(node));
+        while let Some(record) = reader.next_record()? {
+            if let Record::Key(key) = record {
+                entries.push(key)?;
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Moves them into the engine, unlogged.
+    pub fn insert(&mut self, engine: &mut Engine) {
+        let mut list = self.list.drain(..).peekable();
+        while let Some(&(db, _)) = list.peek() {
+            engine.db.load(db, std::iter::from_fn(|| list.next_if(|next| next.0 == db)).map(|(_, entry)| entry));
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, Key { db, name, deadline, value }: Key<'_>) -> io::Result<()> {
+        let refusal = |reason: String| invalid(format!("the key \"{}\" {reason}", name.escape_ascii()));
+        if db >= self.databases as u64 {
+            return Err(refusal(format!("is in database {db}, and this node has only {}", self.databases)));
+        }
+        let entry = types::load(name, value, deadline, &self.packing);
+        self.list.push((db as usize, entry.map_err(|error| refusal(format!("is damaged: {error}")))?));
+        Ok(())
+    }
+}
+
+fn invalid(reason: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason)
+}
