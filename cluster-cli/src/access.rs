@@ -70,6 +70,11 @@ impl Access {
         })
     }
 
+    /// The same credentials, with another first sentinel to ask.
+    pub fn by_way_of(&self, sentinel: Address) -> Self {
+        Self { seeds: vec![sentinel], ..self.clone() }
+    }
+
     /// Connects to a node as a client, and logs in.
     pub async fn connect(&self, address: &Address) -> Result<Connection> {
         let client = timeout(CONNECT_TIMEOUT, Client::connect(address.endpoint())).await;
@@ -124,6 +129,11 @@ impl Connection {
         Ok(Info(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
     }
 
+    /// The error for a reply of the wrong shape.
+    pub fn garbled(&self) -> anyhow::Error {
+        anyhow!("the reply of {} makes no sense; use a cluster-cli of the same release", self.address)
+    }
+
     /// The sentinels that the node takes its role from. A standalone node has none.
     pub async fn sentinels(&mut self) -> Result<Vec<Address>> {
         let reply = self.call(&["PICKET.SENTINELS"]).await?;
@@ -144,6 +154,16 @@ impl Info {
     /// Empty if there is no such field.
     pub fn text(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// Zero if there is no such field.
+    pub fn number(&self, name: &str) -> u64 {
+        self.text(name).parse().unwrap_or(0)
+    }
+
+    /// The numbers of the databases that hold keys.
+    pub fn databases(&self) -> Vec<u32> {
+        self.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok()).collect()
     }
 
     /// Adds up one part of all the fields that look like `PREFIX...:part=1,other=2`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request, Status};
 use picket_protocol::link::{self, Channel, DialError, Kind};
-use picket_protocol::topology::Address;
+use picket_protocol::topology::{Address, Decision};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::access::{Access, is_refusal};
@@ -41,6 +41,10 @@ impl Admin {
 
     /// Asks until the request is answered or refused for good, or patience runs out.
     pub async fn request(&mut self, request: Request) -> Result<Answer> {
+        if !is_question(&request) {
+            // The link may have died while the user thought, and a change cannot be sent twice.
+            self.link = None;
+        }
         let deadline = Instant::now() + self.access.patience;
         loop {
             match self.attempt(&request).await {
@@ -65,6 +69,14 @@ impl Admin {
                 return Ok(*status);
             }
             sleep(POLL_PERIOD).await;
+        }
+    }
+
+    /// The newest `limit` decisions with a number above `after`, oldest first.
+    pub async fn events(&mut self, after: u64, limit: usize) -> Result<Vec<Decision>> {
+        match self.request(Request::Events { after, limit }).await? {
+            Answer::Events(decisions) => Ok(decisions),
+            _ => Err(unexpected()),
         }
     }
 
@@ -100,7 +112,7 @@ impl Admin {
             Some(link) => link,
             None => self.dial().await?,
         };
-        let is_question = matches!(request, Request::Status | Request::Events { .. } | Request::DryRun(_));
+        let is_question = is_question(request);
         let limit = if is_question { QUESTION_TIMEOUT } else { CHANGE_TIMEOUT };
         let outcome = timeout(limit, link.call(request.clone())).await.ok().and_then(Result::ok);
         let outcome = outcome.unwrap_or(Err(Refusal::Unknown));
@@ -155,6 +167,10 @@ impl Admin {
             }
         }
     }
+}
+
+fn is_question(request: &Request) -> bool {
+    matches!(request, Request::Status | Request::Events { .. } | Request::DryRun(_))
 }
 
 /// The error for an answer of the wrong kind.

@@ -5,9 +5,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use picket_protocol::control::{Status, Vitals};
+use picket_protocol::resp::Value;
+use picket_protocol::slot::{SLOT_COUNT, Slot};
 use picket_protocol::topology::{Address, Node, NodeId, Shard, ShardId};
 
 use crate::access::{Access, Info};
+use crate::output::printable;
 
 /// A shard, by its number, its group's name, or the address of any member.
 #[derive(Clone, Debug)]
@@ -89,6 +92,21 @@ pub fn members<'a>(status: &'a Status, shard: &Shard) -> Vec<&'a Node> {
     let mut members: Vec<_> = members.filter(|node| !node.retired || node.profile.id == shard.primary).collect();
     members.sort_by_key(|node| (node.profile.id != shard.primary, &node.profile.address));
     members
+}
+
+/// A slot in a node's reply.
+pub fn slot(value: &Value) -> Option<Slot> {
+    Slot::try_from(value.as_integer()?).ok().filter(|&slot| usize::from(slot) < SLOT_COUNT)
+}
+
+/// Every member of every shard, with its shard.
+pub fn all_members(status: &Status) -> impl Iterator<Item = (&Shard, &Node)> {
+    status.topology.shards.values().flat_map(|shard| members(status, shard).into_iter().map(move |node| (shard, node)))
+}
+
+/// A group's name, or a shard's number.
+pub fn label(shard: &Shard) -> String {
+    shard.name.as_deref().map_or_else(|| shard.id.to_string(), printable)
 }
 
 /// Whether a replica has caught up, as far as it ever will: one of priority 0 never enters the in-sync set.

@@ -13,6 +13,7 @@ mod inspect;
 mod local;
 mod lookup;
 mod plan;
+mod top;
 mod transfer;
 
 use std::process::ExitCode;

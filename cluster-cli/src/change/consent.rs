@@ -25,8 +25,6 @@ impl Consent {
         if !self.approves(plan)? {
             return Ok(None);
         }
-        // The user may have thought for long enough that the link has died, and a change cannot be sent twice.
-        admin.status().await?;
         admin.request(request).await.map(Some)
     }
 

@@ -37,7 +37,7 @@ impl Create {
 
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let plan = Self::plan(admin, &self.nodes, self.shard_count()?, self.name.as_deref()).await?;
-        let request = |ids: &[NodeId]| plan.request(ids);
+        let request = |ids: &[NodeId]| vec![plan.request(ids)];
         if let Some(ids) = recruits::submit(admin, self.consent, &plan.recruits, plan.describe(), request).await? {
             until_whole(admin, &ids).await?;
             say!("The {} is up.", if self.name.is_some() { "group" } else { "cluster" });

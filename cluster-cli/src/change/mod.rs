@@ -1,12 +1,16 @@
 //! The commands that change a cluster. Each is checked by the sentinels, shown as a plan, agreed to, submitted, and
 //! watched until its result is live.
 
+mod config;
 mod consent;
 pub mod create;
-mod failover;
-mod progress;
+pub mod failover;
+mod jobs;
+mod nodes;
+pub mod progress;
 mod recruits;
 mod reshard;
+mod sentinels;
 
 use anyhow::Result;
 
@@ -17,18 +21,41 @@ use crate::admin::Admin;
 pub enum Command {
     /// Make a cluster, or a sentinel group, out of empty nodes
     Create(create::Create),
+    /// Add nodes, as a new shard or as replicas
+    AddNode(nodes::AddNode),
+    /// Take a node out, after it has handed over its role or its slots
+    RemoveNode(nodes::RemoveNode),
+    /// Make a spare, or another shard's replica, a replica of a shard
+    Replicate(nodes::Replicate),
     /// Make a replica the primary of its shard, losing nothing
     Failover(failover::Failover),
     /// Move slots, with their keys, to another shard
     Reshard(reshard::Reshard),
+    /// Even out the shards, moving as little as possible
+    Rebalance(reshard::Rebalance),
+    /// List, watch or cancel the jobs that move slots and remove nodes
+    Jobs(jobs::Jobs),
+    /// Add, remove or replace a sentinel
+    #[command(subcommand)]
+    Sentinel(sentinels::Command),
+    /// Show or change the settings that all nodes share
+    #[command(subcommand)]
+    Config(config::Command),
 }
 
 impl Command {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         match self {
             Self::Create(command) => command.run(admin).await,
+            Self::AddNode(command) => command.run(admin).await,
+            Self::RemoveNode(command) => command.run(admin).await,
+            Self::Replicate(command) => command.run(admin).await,
             Self::Failover(command) => command.run(admin).await,
             Self::Reshard(command) => command.run(admin).await,
+            Self::Rebalance(command) => command.run(admin).await,
+            Self::Jobs(command) => command.run(admin).await,
+            Self::Sentinel(command) => command.run(admin).await,
+            Self::Config(command) => command.run(admin).await,
         }
     }
 }

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use picket_protocol::control::{Answer, ExportProgress, Request, Status};
 use picket_protocol::topology::{Job, JobId, JobState, MoveId, Transfer};
+use serde::Serialize;
 
 use super::Consent;
 use crate::admin::{Admin, unexpected};
-use crate::output::units;
+use crate::output::{printable, units};
 
 const BAR_STEPS: u64 = 1000;
 
@@ -64,8 +65,37 @@ pub async fn follow(admin: &mut Admin, id: JobId) -> Result<()> {
     Ok(())
 }
 
+/// A job, as reports show it.
+#[derive(Serialize)]
+pub struct JobView {
+    pub id: JobId,
+    pub title: String,
+    pub state: &'static str,
+    /// Why it failed.
+    pub reason: Option<String>,
+    pub percent: u8,
+    pub began_ms: u64,
+    pub ended_ms: Option<u64>,
+    pub pending: Vec<Transfer>,
+    pub done: Vec<Transfer>,
+}
+
+impl JobView {
+    pub fn of(status: &Status, job: &Job) -> Self {
+        let Job { id, title, state, pending, done, began_ms, ended_ms, .. } = job.clone();
+        let (state, reason) = match state {
+            JobState::Running => ("running", None),
+            JobState::Done => ("done", None),
+            JobState::Cancelled => ("cancelled", None),
+            JobState::Failed { reason } => ("failed", Some(reason)),
+        };
+        let (title, percent) = (printable(&title), (fraction_done(status, job) * 100.0) as u8);
+        Self { id, title, state, reason, percent, began_ms, ended_ms, pending, done }
+    }
+}
+
 /// From 0 to 1. A transfer counts for its share of the slots, and one under way by the keys that it has copied.
-pub fn fraction_done(status: &Status, job: &Job) -> f64 {
+fn fraction_done(status: &Status, job: &Job) -> f64 {
     let attempts = status.topology.moves.iter().filter(|attempt| attempt.job == job.id);
     let under_way = attempts.filter_map(|attempt| {
         let (_, ExportProgress { keys, total_keys, .. }) = status.progress(attempt)?;

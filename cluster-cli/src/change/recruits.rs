@@ -19,7 +19,7 @@ pub struct Recruit {
     pub address: Address,
     pub site: Site,
     /// None until it is enrolled.
-    id: Option<NodeId>,
+    pub id: Option<NodeId>,
 }
 
 /// What a node must be like.
@@ -59,22 +59,26 @@ pub async fn find(admin: &mut Admin, addresses: &[Address], needs: Needs) -> Res
     Ok(recruits)
 }
 
-/// Like [`Consent::submit`], for a request that needs the recruits' ids, which it returns.
+/// Like [`Consent::submit`], for requests that need the recruits' ids, which it returns.
 pub async fn submit(
     admin: &mut Admin,
     consent: Consent,
     recruits: &[Recruit],
     plan: impl Display,
-    request: impl Fn(&[NodeId]) -> Request,
+    requests: impl Fn(&[NodeId]) -> Vec<Request>,
 ) -> Result<Option<Vec<NodeId>>> {
-    if let Some(ids) = ids(recruits) {
-        return Ok(consent.submit(admin, request(&ids), plan).await?.map(|_| ids));
+    if let Some(ids) = recruits.iter().map(|recruit| recruit.id).collect::<Option<Vec<_>>>() {
+        for request in requests(&ids) {
+            admin.request(Request::DryRun(Box::new(request))).await?;
+        }
     }
     if !consent.approves(plan)? {
         return Ok(None);
     }
     let ids = enrol(admin, recruits).await?;
-    admin.request(request(&ids)).await?;
+    for request in requests(&ids) {
+        admin.request(request).await?;
+    }
     Ok(Some(ids))
 }
 
@@ -92,10 +96,6 @@ pub async fn enrol(admin: &mut Admin, recruits: &[Recruit]) -> Result<Vec<NodeId
         ids.extend(id_in(&admin.until(&format!("{address} has registered"), |status| id_in(status).is_some()).await?));
     }
     Ok(ids)
-}
-
-fn ids(recruits: &[Recruit]) -> Option<Vec<NodeId>> {
-    recruits.iter().map(|recruit| recruit.id).collect()
 }
 
 fn registered(status: &Status, node: Option<&Node>) -> Option<Recruit> {

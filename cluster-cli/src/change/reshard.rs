@@ -1,20 +1,31 @@
-//! `reshard`: moving chosen slots to one shard.
+//! `reshard` and `rebalance`: moving slots between shards.
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use clap::value_parser;
+use futures_util::future::try_join_all;
 use picket_protocol::control::{Request, Status};
-use picket_protocol::slot::SlotSet;
-use picket_protocol::topology::Transfer;
+use picket_protocol::slot::{SLOT_COUNT, SlotSet};
+use picket_protocol::topology::{ShardId, Transfer};
 
-use super::progress::JobOptions;
+use super::progress::{JobOptions, slot_count};
+use crate::access::Access;
 use crate::admin::Admin;
+use crate::inspect::survey::Survey;
 use crate::lookup::{self, ShardName};
 use crate::output::{Table, units};
+use crate::plan::balance::{self, Holdings, Weights};
 
 #[derive(clap::Args)]
 pub struct Reshard {
     /// The slots to move, such as 0-4095,8000
-    #[arg(long, value_name = "RANGES")]
-    slots: SlotSet,
+    #[arg(long, value_name = "RANGES", required_unless_present = "count", conflicts_with_all = ["count", "from"])]
+    slots: Option<SlotSet>,
+    /// Move this many slots instead
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=SLOT_COUNT as i64))]
+    count: Option<u16>,
+    /// The shards to take that many from [default: all the others]
+    #[arg(long, value_name = "SHARD,...", value_delimiter = ',')]
+    from: Vec<ShardName>,
     /// The shard that takes them: its number, or a member's address
     #[arg(long, value_name = "SHARD")]
     to: ShardName,
@@ -25,14 +36,23 @@ pub struct Reshard {
 impl Reshard {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let status = admin.status().await?;
-        let shards = lookup::cluster_shards(&status)?;
-        let target = self.to.find(&admin.access, &status).await?;
-        let sources = shards.iter().filter(|shard| shard.id != target.id);
-        let transfers =
-            sources.map(|from| Transfer { slots: from.slots.intersection(&self.slots), from: from.id, to: target.id });
-        let transfers: Vec<_> = transfers.filter(|transfer| !transfer.slots.is_empty()).collect();
+        let (mut sources, to) = (holdings(&status)?, find_all(&admin.access, &status, &[self.to]).await?[0]);
+        let named = find_all(&admin.access, &status, &self.from).await?;
+        ensure!(!named.contains(&to), "shard {to} cannot take slots from itself; leave it out of --from");
+        sources.retain(|shard, _| *shard != to && (named.is_empty() || named.contains(shard)));
+
+        let transfers = if let Some(wanted) = &self.slots {
+            ensure!(!wanted.is_empty(), "--slots names no slot; write ranges such as 0-4095");
+            let transfer = |(from, slots): (_, SlotSet)| Transfer { slots: slots.intersection(wanted), from, to };
+            sources.into_iter().map(transfer).filter(|transfer| !transfer.slots.is_empty()).collect()
+        } else {
+            let count = usize::from(self.count.expect("it is required without --slots"));
+            let held: usize = sources.values().map(SlotSet::len).sum();
+            ensure!(count <= held, "those shards have only {}; lower --count", units::counted(held, "slot"));
+            balance::take(&sources, count, to)
+        };
         if transfers.is_empty() {
-            say!("There is nothing to move: {target} has those slots already.");
+            say!("There is nothing to move: shard {to} has those slots already.");
             return Ok(());
         }
         let plan = describe(&status, &transfers);
@@ -40,12 +60,99 @@ impl Reshard {
     }
 }
 
+#[derive(clap::Args)]
+pub struct Rebalance {
+    /// What to even out
+    #[arg(long, value_enum, default_value = "slots")]
+    by: Measure,
+    /// Take every slot away from these shards, so that they can be removed
+    #[arg(long, value_name = "SHARD,...", value_delimiter = ',')]
+    drain: Vec<ShardName>,
+    /// Leave alone a difference of up to this share of the mean [default: 0 by slots, else 2]
+    #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u8).range(..=100))]
+    threshold: Option<u8>,
+    #[command(flatten)]
+    job: JobOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Measure {
+    Slots,
+    Keys,
+    Memory,
+}
+
+impl Rebalance {
+    pub async fn run(self, admin: &mut Admin) -> Result<()> {
+        let status = admin.status().await?;
+        let (before, leaving) = (holdings(&status)?, find_all(&admin.access, &status, &self.drain).await?);
+        ensure!(before.keys().any(|shard| !leaving.contains(shard)), "some shard has to keep the slots; drain fewer");
+        if let Some(job) = status.jobs.iter().find(|job| job.is_running() && !job.pending.is_empty()) {
+            bail!("job {} is moving slots; let it end, or cancel it", job.id);
+        }
+        let (measure, weights) = match self.by.weigh(&admin.access, &status).await? {
+            weights if weights.total(&SlotSet::all()) == 0 => (Measure::Slots, Weights::all(1)),
+            weights => (self.by, weights),
+        };
+        let threshold = self.threshold.unwrap_or(if measure == Measure::Slots { 0 } else { 2 });
+        let transfers = balance::rebalance(&before, &weights, &leaving, f64::from(threshold) / 100.0);
+        if transfers.is_empty() {
+            say!("There is nothing to move: the shards are as even as they can be.");
+            return Ok(());
+        }
+
+        let mut effect = Table::new(&["SHARD", ">NOW", ">AFTER"]);
+        for (shard, slots) in balance::after(&before, &transfers) {
+            effect.add(&[&shard, &measure.show(weights.total(&before[&shard])), &measure.show(weights.total(&slots))]);
+        }
+        let plan = format!("{}\n\n{effect}", describe(&status, &transfers));
+        self.job.run(admin, Request::Reshard { transfers }, plan).await
+    }
+}
+
+impl Measure {
+    async fn weigh(self, access: &Access, status: &Status) -> Result<Weights> {
+        if self == Self::Slots {
+            return Ok(Weights::all(1));
+        }
+        let primaries = status.topology.cluster_shards().map(|shard| lookup::address(status, shard.primary));
+        let mut weights = Weights::all(0);
+        for survey in try_join_all(primaries.map(|primary| Survey::take(access, primary, 0))).await? {
+            for (slot, size) in survey.slots {
+                weights.0[usize::from(slot)] += if self == Self::Keys { size.keys } else { size.bytes };
+            }
+        }
+        Ok(weights)
+    }
+
+    fn show(self, weight: u64) -> String {
+        match self {
+            Self::Slots => units::counted(weight, "slot"),
+            Self::Keys => units::counted(weight, "key"),
+            Self::Memory => units::bytes(weight),
+        }
+    }
+}
+
+pub fn holdings(status: &Status) -> Result<Holdings> {
+    Ok(lookup::cluster_shards(status)?.into_iter().map(|shard| (shard.id, shard.slots.clone())).collect())
+}
+
+async fn find_all(access: &Access, status: &Status, names: &[ShardName]) -> Result<Vec<ShardId>> {
+    let mut ids = Vec::new();
+    for name in names {
+        let shard = name.find(access, status).await?;
+        ensure!(shard.name.is_none(), "{shard} is not part of the cluster, and has no slots");
+        ids.push(shard.id);
+    }
+    Ok(ids)
+}
+
 pub fn describe(status: &Status, transfers: &[Transfer]) -> String {
     let named = |id| format!("shard {id} ({})", lookup::address(status, status.topology.shards[&id].primary));
-    let mut table = Table::new(&["FROM", "TO", "SLOTS"]);
+    let mut table = Table::new(&["FROM", "TO", ">COUNT", "SLOTS"]);
     for Transfer { slots, from, to } in transfers {
-        table.add(&[&named(*from), &named(*to), &units::slots(slots)]);
+        table.add(&[&named(*from), &named(*to), &slots.len(), &units::slots(slots)]);
     }
-    let total: usize = transfers.iter().map(|transfer| transfer.slots.len()).sum();
-    format!("Move {}:\n{table}", units::counted(total, "slot"))
+    format!("Move {}:\n{table}", units::counted(slot_count(transfers), "slot"))
 }

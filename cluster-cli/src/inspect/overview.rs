@@ -8,6 +8,9 @@ use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, Epoch, Node, NodeId, Sentinel, Shard, ShardId};
 use serde::Serialize;
 
+use super::findings::{self, Finding, Severity};
+use super::slot_map;
+use crate::change::progress::JobView;
 use crate::lookup;
 use crate::output::{Table, listed, printable, units};
 
@@ -16,12 +19,17 @@ pub struct Overview {
     pub shards: Vec<ShardView>,
     pub spares: Vec<NodeView>,
     pub sentinels: Vec<SentinelView>,
+    /// Those that are running.
+    pub jobs: Vec<JobView>,
+    pub problems: Vec<Finding>,
 }
 
 #[derive(Serialize)]
 pub struct ShardView {
     pub id: ShardId,
     pub name: Option<String>,
+    #[serde(skip)]
+    pub label: String,
     pub epoch: Epoch,
     pub slots: SlotSet,
     pub slot_count: usize,
@@ -79,6 +87,8 @@ impl Overview {
             shards: topology.shards.values().map(|shard| ShardView::of(status, shard)).collect(),
             spares: spares.map(|node| NodeView::of(status, node)).collect(),
             sentinels: topology.sentinels.iter().map(|sentinel| SentinelView::of(status, sentinel)).collect(),
+            jobs: status.jobs.iter().filter(|job| job.is_running()).map(|job| JobView::of(status, job)).collect(),
+            problems: findings::of(status).into_iter().filter(|found| found.severity == Severity::Problem).collect(),
         };
         overview.spares.sort_by(|a, b| a.address.cmp(&b.address));
         overview.sentinels.sort_by(|a, b| a.address.cmp(&b.address));
@@ -93,9 +103,9 @@ impl Overview {
             let (zone, lag) = (printable(node.zone.as_deref().unwrap_or("")), figure(node.lag_ms, units::millis));
             table.add(&[shard, &slots, &node.address, &zone, &node.role, &node.state.styled(), &keys, &memory, &lag]);
         };
-        for shard in &self.shards {
+        for (at, shard) in self.shards.iter().enumerate() {
             let slots = if shard.name.is_none() { units::slots(&shard.slots) } else { String::new() };
-            add(&shard.label(), &slots, &shard.members[0]);
+            add(&slot_map::colour(at).apply_to(&shard.label), &slots, &shard.members[0]);
             shard.members[1..].iter().for_each(|replica| add(&"", "", replica));
         }
         self.spares.iter().for_each(|spare| add(&"", "", spare));
@@ -110,7 +120,14 @@ impl fmt::Display for Overview {
         } else {
             writeln!(f, "{}\n", self.table())?;
         }
-        writeln!(f, "Sentinels: {}", listed(&self.sentinels))
+        if self.shards.iter().any(|shard| shard.slot_count > 0) {
+            writeln!(f, "Slots:     {}", slot_map::draw(&self.shards))?;
+        }
+        writeln!(f, "Sentinels: {}", listed(&self.sentinels))?;
+        for job in &self.jobs {
+            writeln!(f, "{:<10} {}, {}% done", format!("Job {}:", job.id), job.title, job.percent)?;
+        }
+        self.problems.iter().try_for_each(|problem| write!(f, "\n{problem}"))
     }
 }
 
@@ -119,6 +136,7 @@ impl ShardView {
         Self {
             id: shard.id,
             name: shard.name.clone(),
+            label: lookup::label(shard),
             epoch: shard.epoch,
             slots: shard.slots.clone(),
             slot_count: shard.slots.len(),
@@ -126,11 +144,6 @@ impl ShardView {
             waiting: status.waiting.get(&shard.id).map(ToString::to_string),
             members: lookup::members(status, shard).into_iter().map(|node| NodeView::of(status, node)).collect(),
         }
-    }
-
-    /// Its group's name, or its number.
-    pub fn label(&self) -> String {
-        self.name.as_deref().map_or_else(|| self.id.to_string(), printable)
     }
 }
 

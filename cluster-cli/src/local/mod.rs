@@ -2,6 +2,7 @@
 
 mod layout;
 mod process;
+mod restart;
 
 use std::fs;
 use std::path::{self, PathBuf};
@@ -36,6 +37,19 @@ pub enum Command {
         /// Also delete the data
         #[arg(long)]
         wipe: bool,
+    },
+    /// Start more nodes, as spares for `add-node`
+    Add {
+        #[command(flatten)]
+        folder: Folder,
+        /// How many
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+        count: u8,
+    },
+    /// Restart one process after the other, as for an upgrade, while the cluster goes on serving
+    Restart {
+        #[command(flatten)]
+        folder: Folder,
     },
     /// Show the cluster in the folder, as `status` does
     Status {
@@ -85,6 +99,8 @@ impl Command {
                     Ok(())
                 }
             },
+            Self::Add { folder, count } => add(folder.layout()?, count, access).await,
+            Self::Restart { folder } => restart::roll(&folder.layout()?, access).await,
             Self::Status { folder, format } => {
                 format.print(&Overview::of(&admin_of_running(&folder.layout()?, access)?.status().await?))
             }
@@ -125,6 +141,7 @@ async fn up(layout: Layout, access: Access) -> Result<()> {
     if status.topology.shards.is_empty() {
         create::quietly(&mut admin, &layout.founders(), layout.shards.into(), layout.name.as_deref()).await?;
     }
+    until_sentinels_are_up(&mut admin).await?;
     let status = until_settled(&mut admin, &layout.nodes()).await?;
     match missing.len() {
         0 => say!("Everything is running already.\n"),
@@ -147,8 +164,12 @@ async fn until_settled(admin: &mut Admin, nodes: &[Process]) -> Result<Status> {
         let is_settled = |status: &Status| lookup::node_behind(status, &info).is_some() && has_place(status, &address);
         admin.until(&format!("{address} has its role"), is_settled).await?;
     }
-    admin.until("every sentinel is up", |status| status.sentinels.values().all(|sentinel| !sentinel.down)).await?;
     admin.until_spread().await
+}
+
+async fn until_sentinels_are_up(admin: &mut Admin) -> Result<Status> {
+    let are_up = |status: &Status| status.leader.is_some() && status.sentinels.values().all(|sentinel| !sentinel.down);
+    admin.until("every sentinel is up", are_up).await
 }
 
 fn how_to_connect(layout: &Layout, status: &Status) -> String {
@@ -158,9 +179,38 @@ fn how_to_connect(layout: &Layout, status: &Status) -> String {
         None => format!("redis-cli -c -p {port}"),
         Some(name) => format!("redis-cli -p {port}, or ask the sentinel on port {sentinel} for {}", printable(name)),
     };
+    format!("Connect: {connect}\nInspect: {} status", command_for(layout))
+}
+
+/// How to run `cluster-cli` against this cluster.
+fn command_for(layout: &Layout) -> String {
     let is_default = default_sentinels() == layout.sentinel_addresses();
-    let option = if is_default { String::new() } else { format!(" --sentinel {}", layout::local(sentinel)) };
-    format!("Connect: {connect}\nInspect: cluster-cli{option} status")
+    if is_default {
+        "cluster-cli".to_owned()
+    } else {
+        format!("cluster-cli -s {}", layout::local(layout.sentinel_port))
+    }
+}
+
+async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
+    let _lock = FolderLock::acquire(&layout.folder)?;
+    let (mut admin, known) = (admin_of_running(&layout, access)?, layout.nodes().len());
+    layout.added += u16::from(count);
+    layout.check()?;
+    let new = layout.nodes().split_off(known);
+    new.iter().try_for_each(Process::check_can_start)?;
+    layout.save()?;
+    process::start(&new, &admin.access).await?;
+    until_settled(&mut admin, &new).await?;
+
+    let (cli, nodes) = (command_for(&layout), new.iter().map(|node| node.address().to_string()).collect::<Vec<_>>());
+    let nodes = nodes.join(" ");
+    say!("Started {nodes}. Next:");
+    if layout.name.is_none() {
+        say!("  {cli} add-node {nodes} && {cli} rebalance\nor");
+    }
+    say!("  {cli} add-node --replica {nodes}");
+    Ok(())
 }
 
 async fn down(layout: &Layout, wipe: bool) -> Result<()> {

@@ -51,10 +51,24 @@ impl Format {
 
 /// Text from elsewhere, as one line that cannot steer a terminal.
 pub fn printable(text: &str) -> String {
-    let is_safe = |letter: char| matches!(letter, '\\' | '\'' | '"') || letter.escape_debug().len() == 1;
     text.chars()
-        .map(|letter| if is_safe(letter) { letter.to_string() } else { letter.escape_debug().to_string() })
+        .map(|letter| if is_printable(letter) { letter.to_string() } else { letter.escape_debug().to_string() })
         .collect()
+}
+
+/// A key or a value as text. What is not printable is written `\xNN`, which `redis-cli` reads back within quotes.
+pub fn escaped(bytes: &[u8]) -> String {
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
+    let letter = |letter: char| match letter {
+        '\\' | '"' => format!("\\{letter}"),
+        _ if is_printable(letter) => letter.to_string(),
+        _ => hex(letter.to_string().as_bytes()),
+    };
+    bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars().map(letter).chain([hex(chunk.invalid())])).collect()
+}
+
+fn is_printable(letter: char) -> bool {
+    matches!(letter, '\\' | '\'' | '"') || letter.escape_debug().len() == 1
 }
 
 /// `a, b, c`.
@@ -70,5 +84,11 @@ mod tests {
     fn only_what_could_steer_a_terminal_is_escaped() {
         assert_eq!(printable("Zürich's \"zone\""), "Zürich's \"zone\"");
         assert_eq!(printable("a\x1b[2J\r\n\u{9b}\u{202e}"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn keys_are_written_as_redis_cli_reads_them() {
+        assert_eq!(escaped("café:{1}".as_bytes()), "café:{1}");
+        assert_eq!(escaped(b"\x1b[2J\xff\n\"\\\xc2\x9b"), r#"\x1b[2J\xff\x0a\"\\\xc2\x9b"#);
     }
 }

@@ -1,0 +1,170 @@
+//! `add-node`, `replicate` and `remove-node`: changing who is in a shard.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::ProgressBar;
+use picket_protocol::control::{Request, Status};
+use picket_protocol::topology::{Address, NodeId, Shard};
+
+use super::progress::JobOptions;
+use super::recruits::{self, Needs, Recruit};
+use super::{Consent, create, reshard};
+use crate::admin::Admin;
+use crate::lookup::{self, ShardName};
+use crate::output::{listed, units};
+use crate::plan::balance;
+use crate::plan::placement::{Site, neediest};
+
+#[derive(clap::Args)]
+pub struct AddNode {
+    /// Add them as replicas, each to the shard that has fewest and none on its host
+    #[arg(long)]
+    replica: bool,
+    /// Add them as replicas of this shard: its number, its group's name, or a member
+    #[arg(long, value_name = "SHARD", conflicts_with = "replica")]
+    replica_of: Option<ShardName>,
+    #[command(flatten)]
+    consent: Consent,
+    /// Empty nodes. By default they make one new shard, with the first as its primary
+    #[arg(required = true, value_name = "H:P")]
+    nodes: Vec<Address>,
+}
+
+impl AddNode {
+    pub async fn run(self, admin: &mut Admin) -> Result<()> {
+        let status = admin.status().await?;
+        let shards = match &self.replica_of {
+            Some(name) => vec![name.find(&admin.access, &status).await?],
+            None if self.replica && status.topology.shards.len() == 1 => status.topology.shards.values().collect(),
+            None => lookup::cluster_shards(&status)?,
+        };
+        let needs = Needs { cluster_enabled: shards[0].name.is_none(), empty: true };
+        let recruits = recruits::find(admin, &self.nodes, needs).await?;
+        for recruit in &recruits {
+            if let Some(shard) = recruit.id.and_then(|id| status.topology.shard_of(id)) {
+                bail!("{} is a member of {shard} already; `replicate` moves a replica", recruit.address);
+            }
+        }
+        if self.replica || self.replica_of.is_some() {
+            let homes = find_homes(&status, &shards, &recruits);
+            return join(admin, self.consent, &recruits, &homes, false).await;
+        }
+
+        let replicas = listed(recruits[1..].iter().map(|recruit| &recruit.address));
+        let replicas = if replicas.is_empty() { "no replica".to_owned() } else { replicas };
+        let plan = format!("Add a shard without slots, led by {} and followed by {replicas}.", recruits[0].address);
+        let request = |ids: &[NodeId]| vec![Request::AddShard { primary: ids[0], replicas: ids[1..].to_vec() }];
+        if let Some(ids) = recruits::submit(admin, self.consent, &recruits, plan, request).await? {
+            create::until_whole(admin, &ids).await?;
+            say!("The shard is up. Give it slots with `cluster-cli rebalance`.");
+        }
+        Ok(())
+    }
+}
+
+fn find_homes<'a>(status: &Status, shards: &[&'a Shard], recruits: &[Recruit]) -> Vec<&'a Shard> {
+    let living = |shard| lookup::members(status, shard).into_iter().filter(|node| !node.down);
+    let mut sites: Vec<Vec<_>> =
+        shards.iter().map(|shard| living(shard).map(|it| Site::of(&it.profile)).collect()).collect();
+    let place = |recruit: &Recruit| {
+        let at = neediest(&sites, &recruit.site).expect("there is a shard");
+        sites[at].push(recruit.site.clone());
+        shards[at]
+    };
+    recruits.iter().map(place).collect()
+}
+
+#[derive(clap::Args)]
+pub struct Replicate {
+    #[arg(value_name = "H:P")]
+    node: Address,
+    /// Its number, its group's name, or a member
+    shard: ShardName,
+    /// Let a node that is in no shard give up the keys that it holds
+    #[arg(long)]
+    discard_data: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Replicate {
+    pub async fn run(self, admin: &mut Admin) -> Result<()> {
+        let status = admin.status().await?;
+        let shard = self.shard.find(&admin.access, &status).await?;
+        let needs = Needs { cluster_enabled: shard.name.is_none(), empty: !self.discard_data };
+        let recruits = recruits::find(admin, &[self.node], needs).await?;
+        join(admin, self.consent, &recruits, &[shard], self.discard_data).await
+    }
+}
+
+/// Makes each recruit a replica of its home, and waits for the copies, however long they take.
+async fn join(
+    admin: &mut Admin,
+    consent: Consent,
+    recruits: &[Recruit],
+    homes: &[&Shard],
+    discard_data: bool,
+) -> Result<()> {
+    let steps = recruits.iter().zip(homes).map(|(it, home)| format!("Make {} a replica of {home}.", it.address));
+    let plan = steps.collect::<Vec<_>>().join("\n");
+    let request = |(&node, home): (&NodeId, &&Shard)| Request::Replicate { node, shard: home.id, discard_data };
+    let requests = |ids: &[NodeId]| ids.iter().zip(homes).map(request).collect();
+    let Some(ids) = recruits::submit(admin, consent, recruits, plan, requests).await? else { return Ok(()) };
+
+    let spinner = ProgressBar::new_spinner();
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    for ((id, Recruit { address, .. }), home) in ids.into_iter().zip(recruits).zip(homes) {
+        let copied = admin.watch(|status| {
+            let node = status.topology.nodes.get(&id).filter(|node| node.shard == Some(home.id));
+            let node = node.with_context(|| format!("{address} has left {home}; `cluster-cli events` says why"))?;
+            ensure!(!node.down, "{address} went down; it goes on copying {home} once it is back");
+            let keys = units::counted(lookup::vitals(status, id).map_or(0, |vitals| vitals.keys), "key");
+            spinner.set_message(format!("{address} is copying {home}, and goes on if you leave: {keys}"));
+            Ok(lookup::is_caught_up(status, node))
+        });
+        copied.await.inspect_err(|_| spinner.finish_and_clear())?;
+        spinner.suspend(|| say!("{address} has caught up with {home}."));
+    }
+    spinner.finish_and_clear();
+    admin.until_spread().await.map(drop)
+}
+
+#[derive(clap::Args)]
+pub struct RemoveNode {
+    #[arg(value_name = "H:P")]
+    node: Address,
+    #[command(flatten)]
+    job: JobOptions,
+}
+
+impl RemoveNode {
+    pub async fn run(self, admin: &mut Admin) -> Result<()> {
+        let status = admin.status().await?;
+        let profile = &lookup::node(&admin.access, &status, &self.node).await?.profile;
+        let (node, address, mut transfers) = (profile.id, &profile.address, Vec::new());
+        let plan = match status.topology.shard_of(node) {
+            None => format!("Remove the spare {address}."),
+            Some(shard) if shard.members.len() > 1 => {
+                let first = if shard.primary == node { "Hand over, then remove" } else { "Remove" };
+                let left = units::counted(shard.members.len() - 2, "replica");
+                format!("{first} {address}. That leaves {shard} with {left}.")
+            }
+            Some(shard) if shard.slots.is_empty() => format!("Remove {address}, and with it {shard}."),
+            Some(shard) => {
+                let mut holdings = reshard::holdings(&status)?;
+                holdings.retain(|&other, _| {
+                    other == shard.id || !is_being_removed(&status, &status.topology.shards[&other])
+                });
+                ensure!(holdings.len() > 1, "{address} holds the last copy of the cluster's data; add a node first");
+                transfers = balance::drain(&holdings, shard.id);
+                format!("{}\nThen remove {address}, and with it {shard}.", reshard::describe(&status, &transfers))
+            }
+        };
+        self.job.run(admin, Request::RemoveNode { node, transfers }, plan).await
+    }
+}
+
+fn is_being_removed(status: &Status, shard: &Shard) -> bool {
+    shard.members.len() == 1 && status.jobs.iter().any(|job| job.is_running() && job.remove == Some(shard.primary))
+}

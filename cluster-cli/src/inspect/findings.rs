@@ -1,0 +1,211 @@
+//! What is wrong with a cluster, as far as the sentinels' status shows it, and what to do about it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use console::style;
+use picket_protocol::control::{Status, Wait};
+use picket_protocol::topology::{Address, Node, Shard};
+use serde::Serialize;
+
+use crate::lookup;
+use crate::output::{listed, printable, units};
+
+/// Keys expire by the clock of whichever node leads, so a skew shifts their deadlines at a failover.
+const MOST_SKEW_MS: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Problem,
+    Warning,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A name for scripts to match.
+    pub kind: &'static str,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub fn problem(kind: &'static str, cause: String, remedy: impl Into<String>) -> Self {
+        Self { severity: Severity::Problem, kind, cause, remedy: remedy.into() }
+    }
+
+    fn warning(kind: &'static str, cause: String, remedy: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::problem(kind, cause, remedy) }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = match self.severity {
+            Severity::Problem => style("problem").red().bold(),
+            Severity::Warning => style("warning").yellow().bold(),
+        };
+        write!(f, "{mark}: {}; {}", printable(&self.cause), printable(&self.remedy))
+    }
+}
+
+pub fn of(status: &Status) -> Vec<Finding> {
+    let mut found = of_sentinels(status);
+    let uncovered = status.topology.assigned_slots().complement();
+    if status.topology.shards.is_empty() {
+        found.push(Finding::problem("no-shard", "there is no shard".into(), "make some with `cluster-cli create`"));
+    } else if status.topology.cluster_shards().next().is_some() && !uncovered.is_empty() {
+        let cause = format!("slots {uncovered} have no owner");
+        found.push(Finding::problem("uncovered", cause, "back up the data, and create the cluster anew"));
+    }
+    for shard in status.topology.shards.values() {
+        found.extend(of_copies(status, shard));
+        found.extend(of_placement(status, shard));
+    }
+    found.extend(lookup::all_members(status).flat_map(|(_, node)| of_node(status, node)));
+    if is_local(status) {
+        let cause = "everything runs on one machine".into();
+        found.push(Finding::warning("local", cause, "for production, spread it over three hosts"));
+    }
+    found
+}
+
+fn of_sentinels(status: &Status) -> Vec<Finding> {
+    let (sentinels, mut found) = (&status.topology.sentinels, Vec::new());
+    if status.leader.is_none() {
+        let cause = "the sentinels have no leader, so nothing can fail over".into();
+        found.push(Finding::problem("no-leader", cause, "bring a majority of them back"));
+    }
+    for sentinel in sentinels.iter().filter(|it| status.sentinels.get(&it.id).is_some_and(|health| health.down)) {
+        let cause = format!("the sentinel {} is down", sentinel.address);
+        found.push(Finding::problem("sentinel-down", cause, "start it, or use `cluster-cli sentinel replace`"));
+    }
+    let voters: Vec<_> = sentinels.iter().filter(|it| it.voter).map(|it| &it.address).collect();
+    if voters.len() < 3 {
+        let cause = format!("with {}, the loss of one stops all failovers", units::counted(voters.len(), "sentinel"));
+        found.push(Finding::warning("few-sentinels", cause, "make it three with `cluster-cli sentinel add`"));
+    } else if let Some(together) = by_host(&voters).find(|it| it.len() * 2 >= voters.len() && !is_local(status)) {
+        let cause = format!("the sentinels {} share a host, and its loss stops all failovers", listed(together));
+        found.push(Finding::problem("shared-host", cause, "move one with `cluster-cli sentinel replace`"));
+    }
+    found
+}
+
+fn of_copies(status: &Status, shard: &Shard) -> Option<Finding> {
+    if let Some(wait) = status.waiting.get(&shard.id) {
+        let cause = match shard.slots.is_empty() {
+            true => format!("{shard} has no working primary"),
+            false => format!("slots {} are not served, as {shard} has no working primary", shard.slots),
+        };
+        let kind = if *wait == Wait::Fencing { "failing-over" } else { "uncovered" };
+        return Some(Finding::problem(kind, cause, wait.to_string()));
+    }
+    if shard.name.is_none() && shard.slots.is_empty() {
+        let remedy = "give it some with `cluster-cli rebalance`, or remove its nodes";
+        return Some(Finding::warning("no-slots", format!("{shard} has no slots"), remedy));
+    }
+    if shard.replicas().any(|replica| status.topology.is_in_sync(replica) && status.is_reachable(replica)) {
+        return None;
+    }
+    let add = format!("add one with `cluster-cli add-node --replica-of {} HOST:PORT`", lookup::label(shard));
+    let remedy = if shard.members.len() == 1 { add } else { format!("wait for one that is syncing, or {add}") };
+    Some(Finding::problem("no-replica", format!("{shard} has no in-sync replica, so it cannot fail over"), remedy))
+}
+
+fn of_placement(status: &Status, shard: &Shard) -> Option<Finding> {
+    const REMEDY: &str = "swap replicas between shards with `cluster-cli replicate`, or add a node elsewhere";
+    let members = lookup::members(status, shard);
+    let addresses: Vec<_> = members.iter().map(|node| &node.profile.address).collect();
+    if let Some(together) = by_host(&addresses).find(|together| together.len() > 1 && !is_local(status)) {
+        return Some(Finding::problem("shared-host", format!("{} of {shard} share a host", listed(together)), REMEDY));
+    }
+    let zone = members[0].profile.zone.as_ref().filter(|_| members.len() > 1)?;
+    let is_elsewhere = |node: &Node| node.profile.zone.as_ref() != Some(zone);
+    let could_spread = lookup::all_members(status).any(|(_, node)| is_elsewhere(node));
+    (could_spread && !members.iter().copied().any(is_elsewhere))
+        .then(|| Finding::warning("shared-zone", format!("all of {shard} is in the zone {zone}"), REMEDY))
+}
+
+fn of_node(status: &Status, node: &Node) -> Vec<Finding> {
+    let (id, address, mut found) = (node.profile.id, &node.profile.address, Vec::new());
+    let Some(vitals) = lookup::vitals(status, id) else {
+        let cause = format!("{address} {}", if node.down { "is down" } else { "does not answer the leading sentinel" });
+        return vec![Finding::problem("node-down", cause, "start it again, or use `cluster-cli remove-node`")];
+    };
+    let skew = status.nodes[&id].clock_skew_ms;
+    if skew.unsigned_abs() > MOST_SKEW_MS {
+        let (by, side) = (units::millis(skew.unsigned_abs()), if skew > 0 { "ahead of" } else { "behind" });
+        let cause = format!("the clock of {address} is {by} {side} the sentinel's");
+        found.push(Finding::problem("clock-skew", cause, "run NTP on every host"));
+    }
+    if vitals.max_memory > 0 && vitals.used_memory > vitals.max_memory / 10 * 9 {
+        let cause =
+            format!("{address} uses {} of {}", units::bytes(vitals.used_memory), units::bytes(vitals.max_memory));
+        found.push(Finding::warning("memory", cause, "unless it is a cache, raise maxmemory or add a shard"));
+    }
+    found
+}
+
+fn by_host<'a>(addresses: &[&'a Address]) -> impl Iterator<Item = Vec<&'a Address>> {
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    addresses.iter().for_each(|&address| hosts.entry(&address.host).or_default().push(address));
+    hosts.into_values()
+}
+
+/// A cluster on one loopback address is for trying things out, and is not told off for each shard.
+fn is_local(status: &Status) -> bool {
+    let nodes = status.topology.nodes.values().map(|node| &node.profile.address);
+    let mut addresses = nodes.chain(status.topology.sentinels.iter().map(|sentinel| &sentinel.address));
+    addresses.all(|address| matches!(address.host.as_str(), "127.0.0.1" | "::1" | "localhost"))
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_protocol::control::{NodeStatus, Report};
+    use picket_protocol::slot::SlotSet;
+    use picket_protocol::topology::{NodeId, Profile, Sentinel, ShardId};
+
+    use super::*;
+
+    const PRIMARY: NodeId = NodeId([1; 20]);
+    const REPLICA: NodeId = NodeId([2; 20]);
+    const SHARD: ShardId = ShardId(1);
+
+    /// The kinds of finding once `spoil` has been at a healthy shard of two nodes.
+    fn kinds(spoil: impl FnOnce(&mut Status)) -> Vec<&'static str> {
+        let mut status = Status { leader: Some(1), ..Status::default() };
+        let mut shard = Shard { id: SHARD, primary: PRIMARY, slots: SlotSet::all(), ..Shard::default() };
+        for (id, host) in [(PRIMARY, "a"), (REPLICA, "b")] {
+            let profile = Profile { id, address: Address::new(host, 7000), ..Profile::default() };
+            shard.members.insert(id);
+            shard.in_sync.members.insert(id, profile.run);
+            status.topology.nodes.insert(id, Node { profile, shard: Some(SHARD), ..Node::default() });
+            status.nodes.insert(id, NodeStatus { report: Some(Report::default()), ..NodeStatus::default() });
+        }
+        status.topology.shards.insert(SHARD, shard);
+        let sentinel = |(id, host)| Sentinel { id, address: Address::new(host, 26379), voter: true };
+        status.topology.sentinels = (1..).zip(["a", "b", "c"]).map(sentinel).collect();
+        spoil(&mut status);
+        of(&status).into_iter().map(|finding| finding.kind).collect()
+    }
+
+    fn shard(status: &mut Status) -> &mut Shard {
+        status.topology.shards.get_mut(&SHARD).unwrap()
+    }
+
+    #[test]
+    fn each_fault_is_found_and_nothing_else() {
+        assert_eq!(kinds(|_| {}), [""; 0]);
+        assert_eq!(kinds(|status| status.leader = None), ["no-leader"]);
+        assert_eq!(kinds(|status| shard(status).slots = "0-99".parse().unwrap()), ["uncovered"]);
+        assert_eq!(kinds(|status| _ = status.waiting.insert(SHARD, Wait::Stale)), ["uncovered"]);
+        assert_eq!(kinds(|status| _ = shard(status).in_sync.members.remove(&REPLICA)), ["no-replica"]);
+        assert_eq!(kinds(|status| _ = status.nodes.remove(&REPLICA)), ["no-replica", "node-down"]);
+        assert_eq!(kinds(|status| status.nodes.get_mut(&REPLICA).unwrap().clock_skew_ms = -5000), ["clock-skew"]);
+        assert_eq!(kinds(|status| status.topology.sentinels[2].address.host = "a".into()), ["shared-host"]);
+        let move_replica =
+            |status: &mut Status| status.topology.nodes.get_mut(&REPLICA).unwrap().profile.address.host = "a".into();
+        assert_eq!(kinds(move_replica), ["shared-host"]);
+    }
+}
