@@ -9,9 +9,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
 use parking_lot::Mutex;
+use picket_rules::lease::Lease;
 
 use crate::clock;
 use crate::log::Log;
@@ -47,14 +47,6 @@ impl Ticket {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the node lost its role or its disk before the reply was safe to send")]
 pub struct Withheld;
-
-/// For how long the node may answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lease {
-    /// By [`clock::uptime`].
-    Until(Duration),
-    Unlimited,
-}
 
 /// The settings that the gate obeys.
 #[derive(Clone, Copy)]
@@ -184,6 +176,12 @@ impl Gate {
         self.log.marks.announce();
     }
 
+    /// Lets every ticket issued so far pass, before offsets start afresh. Call it under the engine lock.
+    pub fn forgive(&self) {
+        *self.honoured.lock() = Some(self.void_through.load(SeqCst) + 1..=self.last.0.load(Relaxed));
+        self.void();
+    }
+
     fn confirms_on_disk(&self) -> bool {
         self.syncs_claims.load(SeqCst) && self.log.writer.is_persistent()
     }
@@ -223,7 +221,7 @@ impl Gate {
 
 #[cfg(test)]
 mod tests {
-    use std::pin::pin;
+    use std::{pin::pin, time::Duration};
 
     use futures_util::FutureExt;
     use picket_protocol::topology::{Address, Incarnation};
@@ -264,7 +262,7 @@ mod tests {
         socket.writable().await.unwrap();
         let member = Incarnation { node: Default::default(), run: Default::default() };
         let replica = Replica::new(Some(member), Address::default());
-        assert!(gate.log.fanout.attach(Feed::new(FEED, replica, Outlet::new(socket), 0)).is_ok());
+        assert!(gate.log.fanout.attach(Feed::new(FEED, replica, Outlet::new(socket), 0)));
         gate.log.fanout.count(&[member]);
         acknowledge(gate, 0);
         listener.accept().await.unwrap().0

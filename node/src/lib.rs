@@ -5,6 +5,7 @@
 
 pub mod clock;
 pub mod commands;
+pub mod conditions;
 pub mod config;
 pub mod connection;
 pub mod durable;
@@ -13,6 +14,7 @@ pub mod info;
 pub mod links;
 pub mod log;
 pub mod memory;
+pub mod moves;
 pub mod node;
 pub mod platform;
 pub mod replication;
@@ -20,3 +22,5 @@ pub mod server;
 pub mod shutdown;
 pub mod snapshot;
 pub mod upkeep;
+
+pub use node::Node;

@@ -6,10 +6,19 @@ use picket_protocol::link::Kind;
 use tokio::net::TcpStream;
 
 use crate::node::Node;
+use crate::{moves, replication};
 
-pub const SERVED: &[Kind] = &[];
+pub const SERVED: &[Kind] = &[Kind::Replication, Kind::Acks, Kind::Move];
 
 /// Runs on the control runtime. The link has been accepted.
-pub async fn serve(_node: Arc<Node>, kind: Kind, _socket: TcpStream) {
-    unreachable!("{kind} links are not admitted")
+pub async fn serve(node: Arc<Node>, kind: Kind, socket: TcpStream) {
+    let ending = match kind {
+        Kind::Replication => replication::serve_data(node, socket).await,
+        Kind::Acks => replication::serve_acks(node, socket).await,
+        Kind::Move => moves::serve(node, socket).await,
+        _ => unreachable!("{kind} links are not admitted"),
+    };
+    if let Err(error) = ending {
+        tracing::debug!("a {kind} link has ended: {error}");
+    }
 }

@@ -10,11 +10,14 @@ use picket_engine::{Batch, Engine, Host};
 use picket_protocol::link::Guard;
 use tokio::runtime::Handle;
 
+use crate::conditions::{self, Conditions};
 use crate::config::Config;
 use crate::connection::Traffic;
 use crate::gate::{Gate, Ticket};
-use crate::log::Log;
+use crate::log::{Log, keeper::Keeper, store::Store};
 use crate::memory::Memory;
+use crate::moves::Imports;
+use crate::replication::Replication;
 use crate::shutdown::Shutdown;
 use crate::snapshot::Snapshots;
 use crate::{clock, commands};
@@ -26,6 +29,11 @@ pub struct Node {
     pub config: Config,
     pub log: Arc<Log>,
     pub gate: Gate,
+    pub store: Store,
+    pub keeper: Keeper,
+    pub replication: Replication,
+    pub imports: Imports,
+    pub conditions: Conditions,
     pub memory: Arc<Memory>,
     pub traffic: Traffic,
     pub shutdown: Shutdown,
@@ -53,6 +61,11 @@ impl Node {
             Self {
                 engine: Mutex::new(Engine::new(layout, settings.for_engine(), host, commands::FAMILIES)),
                 gate: Gate::new(log.clone()),
+                store: Store::new(&settings.dir, log.clone()),
+                keeper: Keeper::default(),
+                replication: Replication::new(&settings),
+                imports: Imports::default(),
+                conditions: Conditions::new(&config),
                 traffic: Traffic::default(),
                 shutdown: Shutdown::default(),
                 snapshots: Snapshots::default(),
@@ -77,6 +90,22 @@ impl Node {
         result
     }
 
+    /// Runs work that may wait for the engine or the disk, from a task that may not.
+    pub fn off_thread<R, W>(self: &Arc<Self>, work: W) -> impl Future<Output = R> + use<R, W>
+    where
+        R: Send + 'static,
+        W: FnOnce(&Self) -> R + Send + 'static,
+    {
+        let node = self.clone();
+        let task = self.control.spawn_blocking(move || work(&node));
+        async { task.await.expect("work on a node does not panic") }
+    }
+
+    /// Whether the node's role is the sentinels' to give.
+    pub fn is_watched(&self) -> bool {
+        !self.config.get().sentinels.is_empty()
+    }
+
     /// Runs one batch from a worker's task. Replies that it made may be sent once the ticket has passed the gate.
     pub async fn batch<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
         loop {
@@ -97,6 +126,7 @@ impl Node {
             confirmed: self.gate.confirmed(),
             lease_has_lapsed: !self.gate.has_lease(),
         });
+        conditions::enforce(self, engine);
         let result = work(engine);
         let end = engine.end_batch();
         self.memory.end_batch(end.garbage, end.garbage_bytes);

@@ -10,8 +10,9 @@ use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 
 use crate::config::{Config, Settings};
+use crate::log::{folder::LogError, keeper, recovery};
 use crate::node::Node;
-use crate::{connection, shutdown, upkeep};
+use crate::{connection, replication, shutdown, upkeep};
 
 const MOST_DEFAULT_WORKERS: usize = 8;
 
@@ -19,6 +20,8 @@ const MOST_DEFAULT_WORKERS: usize = 8;
 pub enum ServerError {
     #[error(transparent)]
     Start(#[from] StartError),
+    #[error(transparent)]
+    Log(#[from] LogError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -42,10 +45,15 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     let node = Node::new(config, control.handle().clone(), workers.handle().clone());
     control.spawn(shutdown::on_signals(node.clone())?);
     control.spawn(follow_log_level(node.clone(), logging));
+    let loading = node.conditions.begin_loading();
     for listener in listeners {
         control.spawn(connection::accept(node.clone(), listener));
     }
     workers.spawn(upkeep::run(node.clone()));
+    load(&node)?;
+    control.block_on(replication::start(&node));
+    drop(loading);
+    keeper::start(&node)?;
     tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
 
     shutdown::wait(&node);
@@ -53,6 +61,23 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     std::mem::forget((node, workers));
     drop(_context);
     control.shutdown_background();
+    Ok(())
+}
+
+/// Loads the data. With `appendonly`, the log holds it afterwards.
+fn load(node: &Node) -> Result<(), ServerError> {
+    if node.is_watched() {
+        node.log.share();
+    }
+    let (mut files, keeps_log) = (node.store.files(), node.config.get().appendonly);
+    if keeps_log && recovery::load(node, &mut files, true)? {
+        return Ok(());
+    }
+    if keeps_log {
+        keeper::rewrite(node, &mut files).unwrap_or_else(|error| node.log.writer.fail(&error));
+    } else {
+        node.store.abandon();
+    }
     Ok(())
 }
 

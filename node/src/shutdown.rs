@@ -9,8 +9,8 @@ use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::commands;
 use crate::node::Node;
+use crate::{commands, replication};
 
 pub const FAMILY: Family = Family {
     group: Group::Server,
@@ -68,10 +68,13 @@ pub fn wait(node: &Arc<Node>) {
     }
 }
 
-fn prepare(node: &Arc<Node>, _options: Options) -> io::Result<()> {
+fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
     node.with_engine(|engine| engine.change_conditions(|conditions| conditions.holds_data = true));
     node.log.flush();
-    Ok(())
+    if !options.now {
+        node.control.block_on(replication::let_replicas_catch_up(node));
+    }
+    node.store.close().or_else(|error| if options.force { Ok(()) } else { Err(error) })
 }
 
 /// The handlers are in place when this returns, before the future is first polled.

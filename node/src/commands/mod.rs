@@ -19,7 +19,7 @@ pub const FAMILIES: &[Family] = &[
     crate::config::command::FAMILY,
     crate::snapshot::migrate::FAMILY,
     // The log and replication.
-
+    crate::replication::FAMILY,
     // The cluster.
 ];
 

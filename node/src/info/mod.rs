@@ -1,6 +1,7 @@
 //! INFO: named figures in sections, under Redis's names.
 
 mod engine;
+mod log;
 mod process;
 
 use std::fmt::{Display, Write};
@@ -24,9 +25,9 @@ const SECTIONS: &[(&str, &[Source])] = &[
     ("Server", &[process::server]),
     ("Clients", &[engine::clients]),
     ("Memory", &[process::memory]),
-    ("Persistence", &[]),
-    ("Stats", &[process::traffic, engine::stats]),
-    ("Replication", &[]),
+    ("Persistence", &[log::loading, log::disk]),
+    ("Stats", &[process::traffic, engine::stats, log::syncs]),
+    ("Replication", &[log::role, log::replicas]),
     ("CPU", &[process::cpu]),
     ("Commandstats", &[engine::command_stats]),
     ("Errorstats", &[engine::error_stats]),

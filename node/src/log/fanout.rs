@@ -3,7 +3,7 @@
 //! Nothing here waits for a socket, the disk or the engine, so heartbeats can always get through.
 //!
 //! A reader that falls behind is dealt with in one of three ways. A counted replica holds every reply back. One that
-//! is still in its full sync, and a slot move, hold them back only past some slack: they pace the writers, and so
+//! is still in its full sync, and a slot move, hold them back only past a limit: they pace the writers, and so
 //! finish at the first attempt. Any other replica is dropped at the limit.
 
 use std::{io, sync::Arc, time::Duration};
@@ -18,10 +18,10 @@ use crate::clock;
 use crate::replication::frame::{Ack, Frame, LONGEST_PAYLOAD};
 
 /// How long a reader that paces the writers may stand still before it is dropped.
-pub const LONGEST_STALL: Duration = Duration::from_millis(400);
+const LONGEST_STALL: Duration = Duration::from_millis(400);
 
-/// How far a slot move may trail the log before it paces the writers.
-const TAP_SLACK: u64 = 32 << 20;
+/// Kept before any replica has come: enough for one that returns after this node's restart.
+const RETAINED_ALONE: u64 = 256 << 10;
 const QUEUED_SNAPSHOT_LIMIT: usize = 4 * LONGEST_PAYLOAD;
 const PUBLISH_STEP: usize = 1 << 20;
 
@@ -30,7 +30,7 @@ const PUBLISH_STEP: usize = 1 << 20;
 pub struct Limits {
     /// Kept for replicas that may come back.
     pub retained: u64,
-    /// Kept for a connected replica.
+    /// Kept for a connected replica, besides one flush.
     pub lag: u64,
 }
 
@@ -47,19 +47,23 @@ struct State {
     taps: Vec<Cursor>,
     counted: Vec<Incarnation>,
     limits: Limits,
+    is_retaining: bool,
 }
 
 /// Where a slot move reads.
 struct Cursor {
     id: u64,
     offset: u64,
+    /// How far it may trail the log before it paces the writers.
+    slack: u64,
     moved_at: Duration,
 }
 
 impl Fanout {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
-        let (backlog, feeds, taps, counted) = Default::default();
-        let state = State { backlog, feeds, taps, counted, limits: Limits { retained: 0, lag: Mark::UNBOUNDED } };
+        let (backlog, feeds, taps, counted, is_retaining) = Default::default();
+        let limits = Limits { retained: 0, lag: Mark::UNBOUNDED };
+        let state = State { backlog, feeds, taps, counted, limits, is_retaining };
         let fanout = Self { state: Mutex::new(state), room: Condvar::new(), marks };
         fanout.change(|_| ());
         fanout
@@ -86,6 +90,11 @@ impl Fanout {
         });
     }
 
+    /// Starts keeping as much as [`Limits::retained`] says.
+    pub(super) fn retain(&self) {
+        self.change(|state| state.is_retaining = true);
+    }
+
     pub fn set_limits(&self, limits: Limits) {
         self.change(|state| state.limits = limits);
     }
@@ -95,22 +104,27 @@ impl Fanout {
         self.change(|state| state.counted = members.to_vec());
     }
 
-    /// Starts a feed in place of any other to the same member. Gives it back if the backlog does not reach that far.
-    pub fn attach(&self, feed: Feed) -> Result<(), Box<Feed>> {
+    /// Starts a feed in place of any other to the same member. Returns whether the backlog reaches that far.
+    pub fn attach(&self, feed: Feed) -> bool {
         self.change(|state| {
             if feed.sent < state.backlog.start() {
-                return Err(Box::new(feed));
+                return false;
             }
             let (id, member) = (feed.id, feed.replica.member);
             state.feeds.retain(|old| member.is_none() || old.replica.member != member);
             state.feeds.push(feed);
             state.pump(|feed| feed.id == id);
-            Ok(())
+            true
         })
+    }
+
+    pub fn ensure_attached(&self, id: u64) -> io::Result<()> {
+        self.state.lock().feed(id).map(drop)
     }
 
     pub fn detach(&self, id: u64) {
         self.change(|state| state.feeds.retain(|feed| feed.id != id));
+        self.marks.announce();
     }
 
     /// Ends every feed and slot move.
@@ -139,29 +153,21 @@ impl Fanout {
         });
     }
 
-    /// Blocks until the feed can take more of a snapshot, or until `is_hopeless` says so of the time it stood still.
-    pub fn wait_for_room(&self, id: u64, is_hopeless: impl Fn(Duration) -> bool) -> io::Result<()> {
-        loop {
-            let mut state = self.state.lock();
-            let feed = state.feed(id)?;
-            if feed.queued_len() < QUEUED_SNAPSHOT_LIMIT {
-                return Ok(());
-            }
-            let stalled = clock::uptime().saturating_sub(feed.moved_at);
-            self.room.wait_for(&mut state, LONGEST_STALL / 8);
-            drop(state);
-            if is_hopeless(stalled) {
-                return Err(io::Error::new(io::ErrorKind::TimedOut, "the replica stopped reading"));
-            }
-        }
+    /// Whether the feed can take more of a snapshot, now or after waiting up to `patience`.
+    pub fn has_room(&self, id: u64, patience: Duration) -> io::Result<bool> {
+        let has_room = |state: &mut State| state.feed(id).map(|feed| feed.queued_len() < QUEUED_SNAPSHOT_LIMIT);
+        let mut state = self.state.lock();
+        self.room.wait_while_for(&mut state, |state| matches!(has_room(state), Ok(false)), patience);
+        has_room(&mut state)
     }
 
-    pub fn acknowledge(&self, id: u64, ack: Ack) -> io::Result<()> {
+    /// Returns which member it came from.
+    pub fn acknowledge(&self, id: u64, ack: Ack) -> io::Result<Option<Incarnation>> {
         let now = clock::uptime();
         let outcome = self.change(|state| {
             let replica = &mut state.feed(id)?.replica;
             (replica.ack, replica.acked_at) = (ack, now);
-            Ok(())
+            Ok(replica.member)
         });
         self.marks.announce();
         outcome
@@ -188,22 +194,24 @@ impl Fanout {
         state.backlog.start()..state.backlog.end()
     }
 
-    /// Starts reading the log at `offset`, if the backlog reaches that far.
+    /// Starts reading the log at `offset`, if the backlog reaches that far. It may trail as far as a replica.
     pub fn tap(self: &Arc<Self>, offset: u64) -> Option<Tap> {
         let id = fastrand::u64(..);
         self.change(|state| {
-            (offset >= state.backlog.start()).then(|| state.taps.push(Cursor { id, offset, moved_at: clock::uptime() }))
+            (offset >= state.backlog.start())
+                .then(|| state.taps.push(Cursor { id, offset, slack: state.limits.lag, moved_at: clock::uptime() }))
         })?;
         Some(Tap { fanout: self.clone(), id, offset })
     }
 
-    /// Drops the readers that pace the writers and have stopped.
-    pub fn drop_stalled(&self) {
+    /// Drops the readers that pace the writers and have stopped, and replicas that have been silent for `timeout`.
+    pub fn drop_stalled(&self, timeout: Duration) {
         let now = clock::uptime();
         let has_stopped = |moved_at| now.saturating_sub(moved_at) > LONGEST_STALL;
         self.change(|state| {
-            let (end, slack) = (state.backlog.end(), state.sync_slack());
-            state.taps.retain(|tap| !(end.saturating_sub(tap.offset) > TAP_SLACK && has_stopped(tap.moved_at)));
+            let (end, slack) = (state.backlog.end(), state.limits.lag);
+            state.taps.retain(|tap| !(end.saturating_sub(tap.offset) > tap.slack && has_stopped(tap.moved_at)));
+            state.drop_feeds("it timed out", |feed| now.saturating_sub(feed.replica.acked_at) > timeout);
             state.drop_feeds("it stopped reading during its full sync", |feed| {
                 !feed.replica.ack.is_live && end.saturating_sub(feed.sent) > slack && has_stopped(feed.moved_at)
             });
@@ -248,15 +256,11 @@ impl State {
         self.counted.iter().map(of).min().unwrap_or(Mark::UNBOUNDED)
     }
 
-    fn sync_slack(&self) -> u64 {
-        self.limits.lag / 4
-    }
-
     /// The offset past which replies wait for the readers that pace the writers.
     fn pace(&self) -> u64 {
         let syncing = self.feeds.iter().filter(|feed| !feed.replica.ack.is_live);
-        let syncing = syncing.map(|feed| feed.sent.saturating_add(self.sync_slack()));
-        syncing.chain(self.taps.iter().map(|tap| tap.offset + TAP_SLACK)).min().unwrap_or(Mark::UNBOUNDED)
+        let syncing = syncing.map(|feed| feed.sent.saturating_add(self.limits.lag));
+        syncing.chain(self.taps.iter().map(|tap| tap.offset.saturating_add(tap.slack))).min().unwrap_or(Mark::UNBOUNDED)
     }
 
     fn enforce_limits(&mut self) {
@@ -269,7 +273,8 @@ impl State {
         });
         self.counted = counted;
         let readers = self.feeds.iter().map(|feed| feed.sent).chain(self.taps.iter().map(|tap| tap.offset));
-        self.backlog.discard_before(readers.fold(end.saturating_sub(self.limits.retained), u64::min));
+        let retained = if self.is_retaining { self.limits.retained } else { RETAINED_ALONE };
+        self.backlog.discard_before(readers.fold(end.saturating_sub(retained), u64::min));
     }
 
     fn drop_feeds(&mut self, reason: &str, is_doomed: impl Fn(&Feed) -> bool) {
@@ -290,6 +295,12 @@ impl Tap {
     /// The offset of the next byte to be read.
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// Paces the writers whenever more than `slack` bytes are unread.
+    pub fn set_slack(&self, slack: u64) {
+        self.fanout
+            .change(|state| state.taps.iter_mut().filter(|tap| tap.id == self.id).for_each(|tap| tap.slack = slack));
     }
 }
 

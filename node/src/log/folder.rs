@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::History;
 use super::tail::FORMAT;
+use crate::durable;
 
 const NAME: &str = "log";
 const MANIFEST: &str = "manifest.json";
@@ -127,12 +128,7 @@ impl Folder {
 
     /// Replaces a small JSON file in one durable step.
     pub fn replace(&self, name: &str, content: &impl Serialize) -> io::Result<()> {
-        let draft = self.0.join(format!("{name}.new"));
-        let mut file = create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(content)?)?;
-        file.sync_data()?;
-        fs::rename(draft, self.0.join(name))?;
-        sync_names(&self.0)
+        durable::replace(&self.0.join(name), |mut file| file.write_all(&serde_json::to_vec_pretty(content)?))
     }
 
     /// A number that no file here has.
@@ -148,11 +144,6 @@ impl Folder {
                 tracing::warn!("cannot delete {path:?}: {error}");
             }
         }
-    }
-
-    /// The total size of the files that `manifest` names.
-    pub fn size_of(&self, manifest: &Manifest) -> u64 {
-        self.files_of(manifest).iter().filter_map(|path| fs::metadata(path).ok()).map(|file| file.len()).sum()
     }
 
     fn files_of(&self, manifest: &Manifest) -> Vec<PathBuf> {

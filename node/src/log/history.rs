@@ -1,6 +1,6 @@
 //! Who wrote which stretch of a log, which tells whether one log is a prefix of another.
 
-use picket_protocol::topology::Epoch;
+use picket_protocol::topology::{Epoch, Position};
 use serde::{Deserialize, Serialize};
 
 /// A node that has missed more changes of primary than this needs a full sync.
@@ -43,8 +43,10 @@ impl History {
         self.eras.push(era);
     }
 
-    pub fn epoch(&self) -> Epoch {
-        self.eras.last().map(|era| era.epoch).unwrap_or_default()
+    /// The position of the log when it ended at `offset`.
+    pub fn position_at(&self, offset: u64) -> Position {
+        let era = self.eras.iter().rfind(|era| era.start < offset);
+        Position { epoch: era.map(|era| era.epoch).unwrap_or_default(), offset }
     }
 
     /// The offset up to which both logs hold the same records, or `None` if they are unrelated.

@@ -21,9 +21,8 @@ impl Mark {
         self.get() != offset && self.0.swap(offset, SeqCst) != offset
     }
 
-    /// Returns whether that changed it.
-    pub fn raise(&self, offset: u64) -> bool {
-        self.get() < offset && self.0.fetch_max(offset, SeqCst) < offset
+    pub fn raise(&self, offset: u64) {
+        self.0.fetch_max(offset, SeqCst);
     }
 }
 

@@ -9,9 +9,14 @@ pub mod fanout;
 pub mod feed;
 pub mod folder;
 mod history;
+pub mod keeper;
+mod lineage;
+pub mod listing;
 pub mod marks;
 pub mod reader;
 pub mod record;
+pub mod recovery;
+pub mod store;
 pub mod tail;
 mod writer;
 
@@ -25,7 +30,7 @@ use crate::clock;
 use fanout::Fanout;
 pub use history::{Era, History};
 use marks::Marks;
-use record::{Kind, Record, Run};
+use record::{Kind, Record};
 pub use writer::Writer;
 
 /// A buffer that one burst made larger than this is given back.
@@ -45,6 +50,8 @@ pub struct Log {
 struct Head {
     unflushed: Vec<u8>,
     history: History,
+    /// Whether another node may hold a copy of the log.
+    is_shared: bool,
 }
 
 impl Log {
@@ -66,12 +73,24 @@ impl Log {
         self.is_recording.store(true, SeqCst);
     }
 
-    /// Call it under the engine lock. The past is forgotten, since no copy can follow from it any more.
+    /// Records from now on and for good, and keeps a full backlog, since other nodes may hold a copy.
+    pub fn share(&self) {
+        self.head.lock().is_shared = true;
+        self.start_recording();
+        self.fanout.retain();
+    }
+
+    /// Stops unless the log is shared, and forgets the past that no copy can follow from any more.
+    /// Call it under the engine lock.
     pub fn stop_recording(&self) {
+        let mut head = self.head.lock();
+        if head.is_shared {
+            return;
+        }
         self.is_recording.store(false, SeqCst);
-        let epoch = self.position().epoch;
-        self.head.lock().history.eras.clear();
-        self.begin_era(epoch);
+        head.history.eras.clear();
+        drop(head);
+        self.begin_era(Epoch::default());
     }
 
     /// Logs what a batch changed, and returns the log's end. Call it under the engine lock.
@@ -86,17 +105,15 @@ impl Log {
     pub fn append_record(&self, record: Record<'_>) -> u64 {
         let mut head = self.head.lock();
         record.encode(&mut head.unflushed);
-        head.note(record);
-        self.marks.end.set(head.history.end);
-        head.history.end
-    }
-
-    /// Appends records of another copy of this log, as they are. Call it under the engine lock.
-    pub fn append_run(&self, run: Run<'_>) {
-        let mut head = self.head.lock();
-        head.unflushed.extend_from_slice(run.bytes());
-        run.for_each(|record| head.note(record));
-        self.marks.end.set(head.history.end);
+        let history = &mut head.history;
+        if record.kind == Kind::EraStart
+            && let Some(era) = Era::decode(record.body, history.end)
+        {
+            history.begin(era);
+        }
+        history.end += record.encoded_len() as u64;
+        self.marks.end.set(history.end);
+        history.end
     }
 
     /// Logs that this node leads from here on. Call it under the engine lock.
@@ -113,7 +130,7 @@ impl Log {
         self.marks.synced.set(0);
         self.marks.end.set(history.end);
         self.marks.flushed.set(history.end);
-        *head = Head { unflushed: Vec::new(), history };
+        (head.unflushed, head.history) = (Vec::new(), history);
         self.marks.announce();
     }
 
@@ -123,13 +140,21 @@ impl Log {
 
     pub fn position(&self) -> Position {
         let history = &self.head.lock().history;
-        Position { epoch: history.epoch(), offset: history.end }
+        history.position_at(history.end)
     }
 
-    /// The bytes that the backlog holds.
+    /// What a power cut would leave. With no log on disk it is the end.
+    pub fn durable(&self) -> Position {
+        if !self.writer.is_persistent() {
+            return self.position();
+        }
+        self.head.lock().history.position_at(self.marks.synced.get())
+    }
+
+    /// The bytes that its buffers hold. The two that take turns in a flush are about alike.
     pub fn memory(&self) -> usize {
         let held = self.fanout.span();
-        (held.end - held.start) as usize
+        (held.end - held.start) as usize + 2 * self.head.lock().unflushed.capacity()
     }
 
     pub fn history(&self) -> History {
@@ -178,16 +203,5 @@ impl Log {
             buffer.shrink_to(LARGEST_IDLE_BUFFER);
         }
         end
-    }
-}
-
-impl Head {
-    fn note(&mut self, record: Record<'_>) {
-        if record.kind == Kind::EraStart
-            && let Some(era) = Era::decode(record.body, self.history.end)
-        {
-            self.history.begin(era);
-        }
-        self.history.end += record.encoded_len() as u64;
     }
 }

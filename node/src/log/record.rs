@@ -21,13 +21,11 @@ pub enum Kind {
     EraStart = 2,
     /// Keys that arrived from another shard, as RDB entries.
     Entries = 3,
-    /// Slots whose keys were all removed, as text such as `0-99,200`.
-    DropSlots = 4,
 }
 
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Journal, Self::EraStart, Self::Entries, Self::DropSlots].into_iter().find(|&kind| kind as u8 == byte)
+        [Self::Journal, Self::EraStart, Self::Entries].into_iter().find(|&kind| kind as u8 == byte)
     }
 }
 
@@ -130,6 +128,40 @@ impl<'a> Iterator for Run<'a> {
     }
 }
 
+/// Follows a stream of records to tell where the last whole one ends, without keeping or checking them.
+pub struct Boundary {
+    offset: u64,
+    header: [u8; HEADER_LEN],
+    /// How much of the next record has passed.
+    seen: usize,
+}
+
+impl Boundary {
+    pub fn at(offset: u64) -> Self {
+        Self { offset, header: [0; HEADER_LEN], seen: 0 }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn advance(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            if let Some(missing) = self.header.get_mut(self.seen..) {
+                let known = missing.len().min(bytes.len());
+                missing[..known].copy_from_slice(&bytes[..known]);
+            }
+            // While the header is incomplete this is wrong, but still more than there is.
+            let length = HEADER_LEN + Header(&self.header).body_len();
+            let step = bytes.len().min(length - self.seen);
+            (self.seen, bytes) = (self.seen + step, &bytes[step..]);
+            if self.seen == length {
+                (self.offset, self.seen) = (self.offset + length as u64, 0);
+            }
+        }
+    }
+}
+
 /// Puts records back together from bytes that arrive in arbitrary pieces.
 #[derive(Default)]
 pub struct Assembler {
@@ -213,6 +245,16 @@ mod tests {
         #[test]
         fn records_survive_any_fragmentation(bodies in bodies(), piece in 1..100usize) {
             prop_assert_eq!(assemble(&encode(&bodies), piece), (bodies, false));
+        }
+
+        #[test]
+        fn the_boundary_is_the_end_of_the_last_whole_record(bodies in bodies(), piece in 1..100usize) {
+            let (bytes, mut boundary, mut passed) = (encode(&bodies), Boundary::at(0), 0);
+            for piece in bytes.chunks(piece) {
+                boundary.advance(piece);
+                passed += piece.len();
+                prop_assert_eq!(boundary.offset(), encode(&assemble(&bytes[..passed], passed).0).len() as u64);
+            }
         }
 
         #[test]

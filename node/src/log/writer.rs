@@ -13,6 +13,8 @@ pub struct Writer {
     state: Mutex<State>,
     /// Held during an fsync, and wherever the file is replaced, so that none is credited to the wrong file.
     syncing: Mutex<()>,
+    /// Apart from `state`, which is held while the disk is written.
+    fault: Mutex<Option<String>>,
     is_persistent: AtomicBool,
     is_faulty: AtomicBool,
     is_broken: AtomicBool,
@@ -28,15 +30,14 @@ struct State {
     retired: Option<Arc<File>>,
     /// The offset at which the tail ends.
     end: u64,
-    fault: Option<String>,
     /// Runs when the files stop being a complete copy of the log.
     on_break: Option<Box<dyn Fn() + Send>>,
 }
 
 impl Writer {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
-        let (state, syncing, is_persistent, is_faulty, is_broken, sync_wanted, bell) = Default::default();
-        Self { state, syncing, is_persistent, is_faulty, is_broken, sync_wanted, bell, marks }
+        let (state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, bell) = Default::default();
+        Self { state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, bell, marks }
     }
 
     /// Whether a restart would find everything that was flushed.
@@ -49,8 +50,17 @@ impl Writer {
         self.is_broken.load(SeqCst)
     }
 
+    pub fn is_attached(&self) -> bool {
+        self.state.lock().tail.is_some()
+    }
+
+    /// Whether the disk is full or failing.
+    pub fn is_faulty(&self) -> bool {
+        self.is_faulty.load(SeqCst)
+    }
+
     pub fn fault(&self) -> Option<String> {
-        self.is_faulty.load(SeqCst).then(|| self.state.lock().fault.clone()).flatten()
+        self.is_faulty().then(|| self.fault.lock().clone()).flatten()
     }
 
     /// Writes to `tail` from now on. Call it from [`Log::flush_then`](super::Log::flush_then), with that offset.
@@ -69,7 +79,7 @@ impl Writer {
         let mut state = self.state.lock();
         if state.tail.is_none() {
             on_break();
-            return Err(io::Error::other(state.fault.clone().unwrap_or_default()));
+            return Err(io::Error::other(self.fault().unwrap_or_default()));
         }
         state.on_break = Some(Box::new(on_break));
         self.is_persistent.store(true, SeqCst);
@@ -82,6 +92,7 @@ impl Writer {
     pub fn detach(&self) {
         let _syncing = self.syncing.lock();
         *self.state.lock() = State::default();
+        *self.fault.lock() = None;
         self.sync_wanted.set(0);
         [&self.is_persistent, &self.is_broken, &self.is_faulty].iter().for_each(|flag| flag.store(false, SeqCst));
         self.marks.announce();
@@ -92,7 +103,7 @@ impl Writer {
         match state.tail.as_mut().map(|tail| tail.append(bytes)) {
             Some(Ok(())) => {
                 state.end = end;
-                if !self.is_faulty.load(SeqCst) {
+                if !self.is_faulty() {
                     self.renew_reserve(&mut state);
                 }
             }
@@ -103,7 +114,7 @@ impl Writer {
 
     /// Lets writes in again if the disk was only short of space and has some now.
     pub fn retry_reserve(&self) {
-        if self.is_faulty.load(SeqCst) && !self.is_broken() {
+        if self.is_faulty() && !self.is_broken() {
             self.renew_reserve(&mut self.state.lock());
         }
     }
@@ -116,9 +127,8 @@ impl Writer {
 
     /// Asks for an fsync as soon as the log is flushed up to `offset`.
     pub fn want_sync(&self, offset: u64) {
-        if self.sync_wanted.raise(offset) || self.marks.synced.get() < offset {
-            self.ring();
-        }
+        self.sync_wanted.raise(offset);
+        self.remind();
     }
 
     /// Blocks until an fsync is due for somebody, or for `timeout`. Returns whether one is.
@@ -131,10 +141,11 @@ impl Writer {
         self.is_sync_wanted()
     }
 
-    /// Wakes [`Writer::await_wish`] if a wish that came early can be granted now.
+    /// Wakes [`Writer::await_wish`] if an fsync is due.
     pub fn remind(&self) {
         if self.is_sync_wanted() {
-            self.ring();
+            *self.bell.0.lock() = true;
+            self.bell.1.notify_one();
         }
     }
 
@@ -153,36 +164,33 @@ impl Writer {
     }
 
     fn is_sync_wanted(&self) -> bool {
-        self.marks.synced.get() < self.sync_wanted.get()
-    }
-
-    fn ring(&self) {
-        *self.bell.0.lock() = true;
-        self.bell.1.notify_one();
+        self.marks.synced.get() < self.sync_wanted.get().min(self.marks.flushed.get())
     }
 
     fn renew_reserve(&self, state: &mut State) {
         if let Some(outcome) = state.tail.as_mut().map(Tail::reserve) {
-            self.set_fault(state, outcome.err().as_ref());
+            self.set_fault(outcome.err().as_ref());
         }
     }
 
     fn give_up(&self, state: &mut State, error: &io::Error) {
         (state.tail, state.retired) = (None, None);
         state.on_break.take().inspect(|on_break| on_break());
-        self.set_fault(state, Some(error));
+        self.set_fault(Some(error));
         self.is_broken.store(true, SeqCst);
         self.is_persistent.store(false, SeqCst);
     }
 
-    fn set_fault(&self, state: &mut State, error: Option<&io::Error>) {
-        match (&state.fault, error) {
-            (None, None) => return,
+    fn set_fault(&self, error: Option<&io::Error>) {
+        if error.is_none() && !self.is_faulty() {
+            return;
+        }
+        let before = std::mem::replace(&mut *self.fault.lock(), error.map(io::Error::to_string));
+        match (before, error) {
             (None, Some(error)) => tracing::error!("cannot write the log, so writes are refused: {error}"),
             (Some(_), None) => tracing::info!("the log can be written again"),
-            (Some(_), Some(_)) => {}
+            _ => {}
         }
-        state.fault = error.map(io::Error::to_string);
         self.is_faulty.store(error.is_some(), SeqCst);
     }
 }

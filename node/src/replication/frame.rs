@@ -45,11 +45,12 @@ pub struct Heartbeat {
 /// Where a replica stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ack {
+    /// The end of the last record that has arrived whole.
     pub received: u64,
     /// `None` if it keeps no log on disk.
     pub synced: Option<u64>,
-    /// When the newest heartbeat that it has received was sent.
-    pub heartbeat_sent: Duration,
+    /// The newest that it has received.
+    pub heartbeat: Heartbeat,
     /// False until a full sync is loaded.
     pub is_live: bool,
 }
@@ -69,8 +70,8 @@ impl<'a> Frame<'a> {
                 put(tag::HEARTBEAT, [micros(sent), micros(lease)].map(u64::to_le_bytes).as_flattened());
             }
             Self::SyncWanted(offset) => put(tag::SYNC_WANTED, &offset.to_le_bytes()),
-            Self::Ack(Ack { received, synced, heartbeat_sent, is_live }) => {
-                let words = [received, synced.unwrap_or(NO_DISK), micros(heartbeat_sent), is_live.into()];
+            Self::Ack(Ack { received, synced, heartbeat: Heartbeat { sent, lease }, is_live }) => {
+                let words = [micros(sent), micros(lease), received, synced.unwrap_or(NO_DISK), is_live.into()];
                 put(tag::ACK, words.map(u64::to_le_bytes).as_flattened());
             }
         }
@@ -85,17 +86,18 @@ impl<'a> Frame<'a> {
     fn decode(tag: u8, payload: &'a [u8]) -> Option<Self> {
         let word = |index: usize| payload.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
         let time = |index| word(index).map(Duration::from_micros);
+        let heartbeat = || Some(Heartbeat { sent: time(0)?, lease: time(1)? });
         Some(match tag {
             tag::MESSAGE => Self::Message(payload),
             tag::LOG => Self::Log(payload),
             tag::SNAPSHOT => Self::Snapshot(payload),
-            tag::HEARTBEAT => Self::Heartbeat(Heartbeat { sent: time(0)?, lease: time(1)? }),
+            tag::HEARTBEAT => Self::Heartbeat(heartbeat()?),
             tag::SYNC_WANTED => Self::SyncWanted(word(0)?),
             tag::ACK => Self::Ack(Ack {
-                received: word(0)?,
-                synced: Some(word(1)?).filter(|&synced| synced != NO_DISK),
-                heartbeat_sent: time(2)?,
-                is_live: word(3)? != 0,
+                received: word(2)?,
+                synced: Some(word(3)?).filter(|&synced| synced != NO_DISK),
+                heartbeat: heartbeat()?,
+                is_live: word(4)? != 0,
             }),
             _ => return None,
         })
@@ -132,6 +134,10 @@ pub struct FrameReader<R> {
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub fn new(source: R) -> Self {
         Self { source, buffer: Vec::with_capacity(4096), taken: 0 }
+    }
+
+    pub fn source(&self) -> &R {
+        &self.source
     }
 
     /// The socket. Bytes that were read ahead are lost.
@@ -195,14 +201,15 @@ mod tests {
 
     #[tokio::test]
     async fn every_frame_reads_back() {
-        let (time, piece) = (Duration::from_micros(123_456), vec![7; LONGEST_PAYLOAD]);
+        let heartbeat = Heartbeat { sent: Duration::from_micros(123_456), lease: Duration::from_millis(100) };
+        let piece = vec![7; LONGEST_PAYLOAD];
         let frames = [
             Frame::Message(b"{}"),
             Frame::Log(&piece),
             Frame::Snapshot(b""),
-            Frame::Heartbeat(Heartbeat { sent: time, lease: 2 * time }),
+            Frame::Heartbeat(heartbeat),
             Frame::SyncWanted(9),
-            Frame::Ack(Ack { received: 5, synced: Some(4), heartbeat_sent: time, is_live: true }),
+            Frame::Ack(Ack { received: 5, synced: Some(4), heartbeat, is_live: true }),
             Frame::Ack(Ack::default()),
         ];
         let bytes = frames.map(Frame::to_vec).concat();

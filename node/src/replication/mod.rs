@@ -1,3 +1,191 @@
-//! Keeps a replica's log equal to its primary's.
+//! Keeps a replica's log equal to its primary's, and carries out changes of role.
+//!
+//! These are mechanisms only. Who leads, who counts and how long a lease lasts is decided by the sentinels' rules, or
+//! by `REPLICAOF`.
 
+mod applier;
+mod commands;
+mod divergence;
 pub mod frame;
+mod handshake;
+mod inbox;
+mod primary;
+mod replica;
+mod roles;
+mod spill;
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::{path::PathBuf, time::Duration};
+
+use parking_lot::Mutex;
+use picket_protocol::topology::{Address, Epoch, Incarnation};
+use tokio::sync::{mpsc, watch};
+
+use crate::clock;
+use crate::config::Settings;
+pub use commands::FAMILY;
+pub use handshake::Mandate;
+pub use primary::{serve_acks, serve_data};
+use replica::Follower;
+pub use roles::{Fenced, count, drain, fence, follow, lead, let_replicas_catch_up, release, start};
+pub(crate) use spill::Spill;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// In this epoch, or with `None` on its own authority.
+    Primary(Option<Epoch>),
+    Replica(Upstream),
+    /// It takes no writes from anyone.
+    Fenced,
+}
+
+impl Role {
+    fn led_epoch(&self) -> Option<Epoch> {
+        if let Self::Primary(epoch) = self { *epoch } else { None }
+    }
+}
+
+/// A primary to follow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upstream {
+    pub address: Address,
+    /// `None` after a plain `REPLICAOF`.
+    pub mandate: Option<Mandate>,
+}
+
+/// How a replica stands with its primary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkState {
+    Down,
+    Syncing,
+    Up,
+}
+
+/// What the sentinels' rules need to hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A replica that is past its full sync has received the log up to `offset`, and another heartbeat.
+    Acked {
+        replica: Incarnation,
+        epoch: Epoch,
+        offset: u64,
+        heartbeat_sent: Duration,
+        lease_length: Duration,
+    },
+    LinkClosed {
+        replica: Incarnation,
+    },
+    /// This node had writes that its shard never got, and has put them in `file`.
+    Diverged {
+        commands: u64,
+        file: PathBuf,
+    },
+}
+
+struct State {
+    role: Role,
+    link: LinkState,
+    /// Whose replica the node tells clients it is. It stays as it was during a change of role.
+    shown_primary: Option<Address>,
+}
+
+#[derive(Default)]
+pub struct Stats {
+    pub full_syncs: AtomicU64,
+    pub partial_syncs: AtomicU64,
+    pub refused_partial_syncs: AtomicU64,
+    /// When the primary was last heard, in milliseconds of uptime, and how much of its log had come by then.
+    pub heard_at_ms: AtomicU64,
+    pub received: AtomicU64,
+}
+
+pub struct Replication {
+    state: watch::Sender<State>,
+    /// Held for the length of a change of role.
+    follower: tokio::sync::Mutex<Option<Follower>>,
+    events: Mutex<Option<mpsc::UnboundedSender<Event>>>,
+    promised_until: Mutex<Option<Duration>>,
+    is_whole: AtomicBool,
+    pub stats: Stats,
+}
+
+impl Replication {
+    /// Fenced, until [`start`].
+    pub fn new(settings: &Settings) -> Self {
+        let (follower, events, promised_until, stats) = Default::default();
+        let shown_primary = configured_primary(settings).or_else(|| (!settings.sentinels.is_empty()).then(nobody));
+        let state = watch::Sender::new(State { role: Role::Fenced, link: LinkState::Down, shown_primary });
+        Self { state, follower, events, promised_until, is_whole: true.into(), stats }
+    }
+
+    /// The events from now on. An earlier subscriber gets no more.
+    pub fn subscribe(&self) -> mpsc::UnboundedReceiver<Event> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        *self.events.lock() = Some(sender);
+        receiver
+    }
+
+    pub fn role(&self) -> Role {
+        self.state.borrow().role.clone()
+    }
+
+    /// `None` for a primary. A fenced node shows as a replica, so that no client takes it for a primary.
+    pub fn shown_primary(&self) -> Option<Address> {
+        self.state.borrow().shown_primary.clone()
+    }
+
+    pub fn link(&self) -> LinkState {
+        self.state.borrow().link
+    }
+
+    pub fn is_link_up(&self) -> bool {
+        self.link() == LinkState::Up
+    }
+
+    /// When the last lease that this node's acknowledgements have granted to any primary has certainly ended.
+    pub fn promised_until(&self) -> Option<Duration> {
+        *self.promised_until.lock()
+    }
+
+    /// False while the node lacks data that it once had, because a full sync is unfinished or a record was unusable.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole.load(SeqCst)
+    }
+
+    /// Returns what it was.
+    fn set_whole(&self, is_whole: bool) -> bool {
+        self.is_whole.swap(is_whole, SeqCst)
+    }
+
+    /// Returns what it was.
+    pub(crate) fn set_link(&self, mut link: LinkState) -> LinkState {
+        self.state.send_modify(|state| std::mem::swap(&mut state.link, &mut link));
+        link
+    }
+
+    fn promise(&self, until: Duration) {
+        let mut promised = self.promised_until.lock();
+        *promised = Some(until).max(*promised);
+    }
+
+    fn note_traffic(&self, received: u64) {
+        self.stats.heard_at_ms.store(clock::uptime().as_millis() as u64, Relaxed);
+        self.stats.received.store(received, Relaxed);
+    }
+
+    fn emit(&self, event: Event) {
+        if let Some(subscriber) = &*self.events.lock() {
+            let _ = subscriber.send(event);
+        }
+    }
+}
+
+fn configured_primary(settings: &Settings) -> Option<Address> {
+    settings.replicaof.clone().map(|(host, port)| Address::new(host, port))
+}
+
+/// The primary of a node that has none.
+fn nobody() -> Address {
+    Address::new("?", 0)
+}

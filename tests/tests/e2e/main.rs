@@ -1,1 +1,2 @@
 //! End-to-end tests against real processes, one module a subject.
+mod log;

@@ -1,0 +1,70 @@
+//! Records as text for people: a comment with the offset and time, then commands as `redis-cli` takes them.
+
+use std::io::{self, Write};
+
+use picket_protocol::resp::{Args, Limits, Parser};
+
+use super::Era;
+use super::record::{Kind, Record};
+
+/// Calls `visit` with each command of a journal.
+pub fn for_each_command(journal: &[u8], mut visit: impl FnMut(Args<'_>) -> io::Result<()>) -> io::Result<()> {
+    let mut parser = Parser::default();
+    parser.parse(journal, Limits::NONE, usize::MAX).map_err(io::Error::other)?;
+    parser.requests(journal).iter().try_for_each(&mut visit)
+}
+
+/// Writes the record that starts at `offset`, and returns how many commands it holds.
+pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io::Result<u64> {
+    write!(out, "# offset {offset}, unix time {}.{:03}", record.time_ms / 1000, record.time_ms % 1000)?;
+    let mut commands = 0;
+    match record.kind {
+        Kind::Journal => {
+            writeln!(out)?;
+            for_each_command(record.body, |command| {
+                commands += 1;
+                write_command(out, command)
+            })?;
+        }
+        Kind::EraStart => {
+            let epoch = Era::decode(record.body, offset).map(|era| era.epoch).unwrap_or_default();
+            writeln!(out, ": a primary took over, in epoch {epoch}")?;
+        }
+        Kind::Entries => writeln!(out, ": {} bytes of keys arrived from another shard", record.body.len())?,
+    }
+    Ok(commands)
+}
+
+fn write_command(out: &mut impl Write, command: Args<'_>) -> io::Result<()> {
+    for (index, word) in command.enumerate() {
+        let space = if index == 0 { "" } else { " " };
+        let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"'\\".contains(byte);
+        if !word.is_empty() && word.iter().all(is_plain) {
+            write!(out, "{space}{}", word.escape_ascii())?;
+        } else {
+            write!(out, "{space}\"{}\"", word.escape_ascii())?;
+        }
+    }
+    writeln!(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_protocol::resp::{encode_command, split_words};
+
+    use super::*;
+
+    #[test]
+    fn any_bytes_are_listed_as_one_harmless_line_that_parses_back() {
+        let words = [b"SET".to_vec(), Vec::new(), (0..=255).collect()];
+        let (mut body, mut out) = (Vec::new(), Vec::new());
+        encode_command(&mut body, &words);
+        assert_eq!(write_record(&mut out, 40, Record { kind: Kind::Journal, time_ms: 5007, body: &body }).unwrap(), 1);
+
+        let text = String::from_utf8(out).unwrap();
+        let (comment, command) = text.trim_end().split_once('\n').unwrap();
+        assert_eq!(comment, "# offset 40, unix time 5.007");
+        assert!(!command.contains(char::is_control));
+        assert_eq!(split_words(command.as_bytes()).unwrap(), words);
+    }
+}

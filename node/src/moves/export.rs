@@ -1,0 +1,263 @@
+//! The source's side of a slot move.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::{Duration, Instant};
+
+use picket_protocol::link::{self, Kind as LinkKind};
+use picket_protocol::slot::SlotSet;
+use picket_protocol::topology::{Address, MoveId};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
+
+use super::tail::{Filter, Tail};
+use super::{CHECKPOINT, into_blocking};
+use crate::log::record::{Kind, Record};
+use crate::replication::frame::{self, FrameReader};
+use crate::snapshot::Snapshot;
+use crate::{Node, clock};
+
+/// How long the target may take to hear of the move.
+const DIAL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A socket that takes nothing for this long no longer slows the writers down.
+const SEND_PATIENCE: Duration = Duration::from_millis(20);
+/// How far the writers may run ahead of the reading of the log, once the snapshot is sent.
+const TAIL_SLACK: u64 = 1 << 20;
+const POLL: Duration = Duration::from_millis(2);
+const PIECE_LEN: usize = 256 << 10;
+
+/// A tail this short, or this many rounds of shortening it, make the move ready for its hold.
+const SHORT_TAIL: u64 = 256 << 10;
+const MOST_ROUNDS: usize = 8;
+
+/// Slots to send, and the primary that expects them.
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub id: MoveId,
+    pub slots: SlotSet,
+    pub target: Address,
+}
+
+/// What has been sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub keys: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Default)]
+struct Status {
+    progress: Progress,
+    is_caught_up: bool,
+    outcome: Option<Result<(), String>>,
+}
+
+/// A move in progress. Dropping the last clone aborts it.
+#[derive(Clone)]
+pub struct Exporter {
+    status: watch::Receiver<Status>,
+    finish: mpsc::Sender<()>,
+}
+
+impl Exporter {
+    pub fn progress(&self) -> Progress {
+        self.status.borrow().progress
+    }
+
+    /// Waits until the bulk is durable on the target, and what is left to send is short.
+    pub async fn caught_up(&self) -> Result<(), String> {
+        self.wait_for(|status| status.is_caught_up).await
+    }
+
+    /// Once the slots' commands are held: waits until everything is durable on the target and its counted replicas.
+    pub async fn finish(&self) -> Result<(), String> {
+        let _ = self.finish.send(());
+        self.wait_for(|_| false).await
+    }
+
+    async fn wait_for(&self, is_enough: impl Fn(&Status) -> bool) -> Result<(), String> {
+        let mut status = self.status.clone();
+        let status = status.wait_for(|status| status.outcome.is_some() || is_enough(status)).await;
+        status.map_err(|_| "the node is shutting down")?.outcome.clone().unwrap_or(Ok(()))
+    }
+}
+
+/// Starts to send.
+pub fn export(node: &Arc<Node>, export: Export) -> Exporter {
+    let ((report, status), (finish, orders)) = (watch::channel(Status::default()), mpsc::channel());
+    let node = node.clone();
+    node.control.clone().spawn(async move {
+        let outcome = match open(&node, &export).await {
+            Ok(socket) => {
+                let report = report.clone();
+                node.off_thread(move |node| send(node, socket, export.slots, report, orders)).await
+            }
+            Err(error) => Err(error),
+        };
+        report.send_modify(|status| status.outcome = Some(outcome.map_err(|error| error.to_string())));
+    });
+    Exporter { status, finish }
+}
+
+async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<TcpStream> {
+    let secret = node.config.get().cluster_secret.clone();
+    let opening = async {
+        let mut socket =
+            link::dial(target.endpoint(), LinkKind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
+        socket.write_all(&frame::message(id)).await?;
+        let mut frames = FrameReader::new(socket);
+        frames.message::<MoveId>().await?;
+        into_blocking(frames.into_inner())
+    };
+    let socket = tokio::time::timeout(DIAL_PATIENCE, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let socket =
+        socket.map_err(|error| io::Error::other(format!("the target {target} does not take the slots: {error}")))?;
+    socket.set_write_timeout(Some(SEND_PATIENCE))?;
+    socket.set_read_timeout(Some(POLL))?;
+    Ok(socket)
+}
+
+fn send(
+    node: &Node,
+    socket: TcpStream,
+    slots: SlotSet,
+    report: watch::Sender<Status>,
+    orders: mpsc::Receiver<()>,
+) -> io::Result<()> {
+    let (commands, mut tap) = (node.with_engine(|engine| engine.commands.clone()), None);
+    let snapshot = Snapshot::begin(node, Some(&slots), || tap = node.log.fanout.tap(node.log.end()));
+    let tap = tap.expect("the backlog reaches the log's end");
+    let tail = Tail::new(tap, Filter { slots, commands }, &node.config.get().dir);
+    let mut sender = Sender { node, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
+
+    let mut encoded = Vec::new();
+    snapshot.entries(|body, keys| {
+        encoded.clear();
+        Record { kind: Kind::Entries, time_ms: clock::unix_ms(), body }.encode(&mut encoded);
+        sender.report.send_modify(|status| status.progress.keys += keys);
+        sender.write(&encoded, |_| u64::MAX)
+    })?;
+    drop(encoded);
+    sender.catch_up()?;
+    sender.finish()
+}
+
+struct Sender<'a> {
+    node: &'a Node,
+    socket: TcpStream,
+    tail: Tail,
+    report: watch::Sender<Status>,
+    orders: mpsc::Receiver<()>,
+    is_finishing: bool,
+    /// When the target last took bytes or answered.
+    heard_at: Instant,
+}
+
+impl Sender<'_> {
+    /// Sends the tail in rounds. Each lets the writers add half as much as it sends, so they get shorter.
+    fn catch_up(&mut self) -> io::Result<()> {
+        self.gather(u64::MAX)?;
+        self.tail.tap.set_slack(TAIL_SLACK);
+        for _ in 0..MOST_ROUNDS {
+            self.send_tail()?;
+            self.checkpoint()?;
+            if self.tail.queued() < SHORT_TAIL {
+                break;
+            }
+        }
+        self.report.send_modify(|status| status.is_caught_up = true);
+        Ok(())
+    }
+
+    /// Keeps up until the slots are held, and then sends the rest.
+    fn finish(&mut self) -> io::Result<()> {
+        while !self.is_finishing {
+            self.send_tail()?;
+            self.is_finishing |= self.orders.recv_timeout(POLL).is_ok();
+            self.heard_at = Instant::now();
+            self.gather(u64::MAX)?;
+        }
+        // A batch that began before the hold has ended once the lock is free.
+        self.node.with_engine(|_| ());
+        self.node.log.flush();
+        self.gather(u64::MAX)?;
+        self.send_tail()?;
+        self.checkpoint()
+    }
+
+    /// Sends what is queued now.
+    fn send_tail(&mut self) -> io::Result<()> {
+        let (mut left, mut piece) = (self.tail.queued() as usize, Vec::new());
+        while left > 0 {
+            piece.resize(left.min(PIECE_LEN), 0);
+            self.tail.read_exact(&mut piece)?;
+            left -= piece.len();
+            self.write(&piece, |sent| sent / 2)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until all that was sent is durable on the target.
+    fn checkpoint(&mut self) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        CHECKPOINT.encode(&mut bytes);
+        self.write(&bytes, |_| u64::MAX)?;
+        let mut answer = [0; 512];
+        loop {
+            match self.socket.read(&mut answer) {
+                Ok(1) if answer[0] == b'\n' => return Ok(()),
+                Ok(length) => return Err(gave_up(&answer[..length])),
+                Err(error) if is_timeout(&error) => self.gather(u64::MAX)?,
+                Err(error) => return Err(error),
+            };
+        }
+    }
+
+    /// Sends `bytes`, and gathers as much of the tail as `earned` allows for the bytes sent.
+    fn write(&mut self, mut bytes: &[u8], earned: impl Fn(u64) -> u64) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let budget = match self.socket.write(&bytes[..bytes.len().min(PIECE_LEN)]) {
+                Ok(count) => {
+                    (bytes, self.heard_at) = (&bytes[count..], Instant::now());
+                    self.report.send_modify(|status| status.progress.bytes += count as u64);
+                    earned(count as u64)
+                }
+                Err(error) if is_timeout(&error) => u64::MAX,
+                Err(_) => {
+                    let mut reason = [0; 512];
+                    let length = self.socket.read(&mut reason).unwrap_or(0);
+                    return Err(gave_up(&reason[..length]));
+                }
+            };
+            self.gather(budget)?;
+        }
+        Ok(())
+    }
+
+    /// Reads on in the log. It runs all the time, so it is also where an abort or a dead target is noticed.
+    fn gather(&mut self, budget: u64) -> io::Result<()> {
+        match self.orders.try_recv() {
+            Ok(()) => self.is_finishing = true,
+            Err(TryRecvError::Empty) => {}
+            Err(TryRecvError::Disconnected) => return Err(io::Error::other("the move was aborted")),
+        }
+        if self.heard_at.elapsed() > self.node.config.get().repl_timeout {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "the target has gone silent"));
+        }
+        self.tail.gather(self.node.log.marks.flushed.get(), budget)
+    }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+fn gave_up(reason: &[u8]) -> io::Error {
+    io::Error::other(match reason.trim_ascii() {
+        [] => "the target closed the link".to_owned(),
+        reason => format!("the target gave up: {}", reason.escape_ascii()),
+    })
+}

@@ -1,0 +1,46 @@
+//! The data path of slot moves. When a move starts, flips or aborts is decided by the sentinels.
+//!
+//! The source sends log records: the slots' keys at one instant, then every later change to them. The target applies
+//! and logs them like any others, so its replicas get them too. An empty journal asks the target to make all before
+//! it durable, and to answer with an empty line; any other line is the reason why it gives up.
+
+mod export;
+mod import;
+mod tail;
+
+use std::{io, sync::Arc};
+
+use picket_protocol::resp::OwnedArgs;
+use picket_protocol::slot::SlotSet;
+use tokio::net::TcpStream;
+
+use crate::log::record::{Kind, Record};
+use crate::log::recovery;
+use crate::{Node, clock};
+pub use export::{Export, Exporter, Progress, export};
+pub use import::{Imports, end_import, expect_import, serve};
+
+const DROP_SLOTS: &str = "picket.dropslots";
+const CHECKPOINT: Record<'static> = Record { kind: Kind::Journal, time_ms: 0, body: b"" };
+
+/// Removes the keys of `slots`, here and on the replicas. Does nothing unless the node is a primary.
+pub async fn drop_slots(node: &Arc<Node>, slots: SlotSet) {
+    node.off_thread(move |node| {
+        let _ = log_drop(node, &slots);
+        node.log.flush();
+    })
+    .await;
+}
+
+fn log_drop(node: &Node, slots: &SlotSet) -> io::Result<()> {
+    let command = OwnedArgs::new([DROP_SLOTS, &slots.to_string()]);
+    let record = Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body: command.args().encoded() };
+    recovery::adopt(node, [record])
+}
+
+/// Both ends work on threads of their own.
+fn into_blocking(socket: TcpStream) -> io::Result<std::net::TcpStream> {
+    let socket = socket.into_std()?;
+    socket.set_nonblocking(false)?;
+    Ok(socket)
+}

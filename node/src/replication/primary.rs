@@ -1,0 +1,217 @@
+//! A primary's side of a replica's two links. It runs on the control runtime.
+
+use std::io::{self, Read, Write};
+use std::{sync::Arc, sync::atomic::Ordering::Relaxed, time::Duration};
+
+use picket_protocol::topology::Address;
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::frame::{self, Frame, FrameReader, Heartbeat, LONGEST_PAYLOAD};
+use super::handshake::{Hello, Mandate, Welcome};
+use super::spill::Spill;
+use super::{Event, LinkState, Role, State};
+use crate::log::fanout::Fanout;
+use crate::log::feed::{Feed, Outlet, Replica};
+use crate::{Node, clock, snapshot};
+
+const HEARTBEATS_PER_LEASE: u32 = 5;
+
+/// How long a replica that has heard of a promotion first is kept waiting for its primary to hear of it too.
+const LONGEST_PARKING: Duration = Duration::from_secs(1);
+
+/// Serves a data link until it ends.
+pub async fn serve_data(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
+    let peer = Address::from(socket.peer_addr()?);
+    let mut frames = FrameReader::new(socket);
+    let Hello { mandate, host, port, history } = timeout(node.config.get().repl_timeout, frames.message()).await??;
+    let address = host.and_then(|host| format!("{host}:{port}").parse().ok()).unwrap_or(Address { port, ..peer });
+    let replica = Replica::new(mandate.map(|mandate| mandate.replica), address);
+    let link =
+        Arc::new(Link { id: fastrand::u64(..), mandate, replica, outlet: Outlet::new(frames.into_inner()), node });
+
+    let Link { node, replica, .. } = &*link;
+    let mut state = node.replication.state.subscribe();
+    let _ = timeout(LONGEST_PARKING, state.wait_for(|state| link.refusal(state).is_none())).await;
+    let refusal = link.refusal(&state.borrow());
+    if let Some(reason) = refusal {
+        link.outlet.socket.writable().await?;
+        return link.outlet.socket.try_write(&frame::message(&Welcome::Refused { reason: reason.into() })).map(drop);
+    }
+
+    node.log.share();
+    let stats = &node.replication.stats;
+    if link.attach(|| {
+        history.is_prefix_of(&node.log.history()).then_some((history.end, Welcome::Partial { token: link.id }))
+    }) {
+        stats.partial_syncs.fetch_add(1, Relaxed);
+        tracing::info!("the replica {} continues from offset {}", replica.address, history.end);
+    } else {
+        stats.full_syncs.fetch_add(1, Relaxed);
+        stats.refused_partial_syncs.fetch_add((!history.eras.is_empty()).into(), Relaxed);
+        tracing::info!("the replica {} gets a full sync", replica.address);
+        let (attached, on_attached) = oneshot::channel();
+        let link = link.clone();
+        tokio::task::spawn_blocking(move || link.send_snapshot(attached));
+        on_attached.await.map_err(io::Error::other)?;
+    }
+
+    let ending = link.tend().await;
+    node.log.fanout.detach(link.id);
+    tracing::info!("the link to the replica {} has ended", replica.address);
+    replica.member.inspect(|&replica| node.replication.emit(Event::LinkClosed { replica }));
+    ending
+}
+
+/// Serves a link of acknowledgements until it ends, and then ends its data link.
+pub async fn serve_acks(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
+    let mut frames = FrameReader::new(socket);
+    let id = timeout(node.config.get().repl_timeout, frames.message()).await??;
+    let ending = read_acks(&node, id, &mut frames).await;
+    node.log.fanout.detach(id);
+    ending
+}
+
+async fn read_acks(node: &Node, id: u64, frames: &mut FrameReader<TcpStream>) -> io::Result<()> {
+    // A change of role ends every feed, so whatever is acknowledged below belongs to this epoch.
+    let (epoch, patience) = (node.replication.state.borrow().role.led_epoch(), node.config.get().repl_timeout);
+    let mut reported = Duration::ZERO;
+    loop {
+        let Frame::Ack(ack) = timeout(patience, frames.next()).await?? else { return Err(frame::unexpected()) };
+        if let (Some(replica), Some(epoch)) = (node.log.fanout.acknowledge(id, ack)?, epoch)
+            && ack.is_live
+            && ack.heartbeat.sent > reported
+        {
+            let Heartbeat { sent: heartbeat_sent, lease: lease_length } = ack.heartbeat;
+            node.replication.emit(Event::Acked { replica, epoch, offset: ack.received, heartbeat_sent, lease_length });
+            reported = heartbeat_sent;
+        }
+    }
+}
+
+struct Link {
+    node: Arc<Node>,
+    id: u64,
+    mandate: Option<Mandate>,
+    replica: Replica,
+    outlet: Arc<Outlet>,
+}
+
+impl Link {
+    fn refusal(&self, state: &State) -> Option<&'static str> {
+        match (self.mandate, &state.role) {
+            (Some(mandate), role) if role.led_epoch() != Some(mandate.epoch) => Some("it does not lead in that epoch"),
+            (_, Role::Primary(_)) => None,
+            _ if state.link == LinkState::Up => None,
+            _ => Some("it is neither a primary nor in sync with one"),
+        }
+    }
+
+    /// Starts the feed at the offset that `plan` names, with no change of role in between. Returns whether it could.
+    fn attach(&self, plan: impl FnOnce() -> Option<(u64, Welcome)>) -> bool {
+        let state = self.node.replication.state.borrow();
+        let Some((from, welcome)) = plan().filter(|_| self.refusal(&state).is_none()) else { return false };
+        let mut feed = Feed::new(
+            self.id,
+            Replica { acked_at: clock::uptime(), ..self.replica.clone() },
+            self.outlet.clone(),
+            from,
+        );
+        feed.queue(frame::message(&welcome));
+        self.node.log.fanout.attach(feed)
+    }
+
+    /// Sends heartbeats, and whatever the socket did not take at once, until the feed ends.
+    async fn tend(&self) -> io::Result<()> {
+        let fanout = &self.node.log.fanout;
+        let mut next_beat = std::pin::pin!(sleep(Duration::ZERO));
+        let mut is_behind = false;
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut next_beat => {
+                    let settings = self.node.config.get();
+                    let lease = settings.replica_max_lag_ms;
+                    next_beat.as_mut().reset(Instant::now() + lease / HEARTBEATS_PER_LEASE);
+                    fanout.drop_stalled(settings.repl_timeout);
+                    fanout.send(self.id, Some(Frame::Heartbeat(Heartbeat { sent: clock::uptime(), lease })))?;
+                }
+                () = self.outlet.attention.notified() => {
+                    fanout.ensure_attached(self.id)?;
+                    is_behind = true;
+                }
+                ready = self.outlet.socket.writable(), if is_behind => {
+                    ready?;
+                    is_behind = false;
+                    fanout.send(self.id, None)?;
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+
+    fn send_snapshot(&self, attached: oneshot::Sender<()>) {
+        let Self { node, id, replica, .. } = self;
+        let at_cut = || {
+            let history = node.log.history();
+            if self.attach(|| Some((history.end, Welcome::Full { token: *id, history }))) {
+                let _ = attached.send(());
+            }
+        };
+        let mut sink = SnapshotSink { fanout: &node.log.fanout, id: *id, spill: Spill::new(&node.config.get().dir) };
+        if let Err(error) = snapshot::write(node, at_cut, &mut sink).and_then(|_| sink.finish()) {
+            tracing::warn!("the full sync of the replica {} failed: {error}", replica.address);
+            node.log.fanout.detach(*id);
+        }
+    }
+}
+
+/// Takes a snapshot as fast as it is made, so that a slow replica holds up no writer.
+struct SnapshotSink<'a> {
+    fanout: &'a Fanout,
+    id: u64,
+    spill: Spill,
+}
+
+impl SnapshotSink<'_> {
+    /// Sends spilled bytes while the feed has room within `patience`. Returns whether it has room for more.
+    fn forward(&mut self, patience: Duration) -> io::Result<bool> {
+        let mut piece = Vec::new();
+        while self.fanout.has_room(self.id, patience)? {
+            if self.spill.is_empty() {
+                return Ok(true);
+            }
+            piece.resize(LONGEST_PAYLOAD, 0);
+            let length = self.spill.read(&mut piece)?;
+            self.fanout.send(self.id, Some(Frame::Snapshot(&piece[..length])))?;
+        }
+        Ok(false)
+    }
+
+    fn drain(&mut self) -> io::Result<()> {
+        while !self.forward(Duration::from_secs(1))? {}
+        Ok(())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.drain()?;
+        self.fanout.send(self.id, Some(Frame::Snapshot(&[])))
+    }
+}
+
+impl Write for SnapshotSink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let piece = &bytes[..bytes.len().min(LONGEST_PAYLOAD)];
+        if piece.is_empty() || (!self.forward(Duration::ZERO)? && self.spill.push(piece).is_ok()) {
+            return Ok(piece.len());
+        }
+        // Either there is room, or the disk has none and the snapshot goes at the replica's pace after all.
+        self.drain()?;
+        self.fanout.send(self.id, Some(Frame::Snapshot(piece))).map(|()| piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

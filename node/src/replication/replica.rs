@@ -1,0 +1,233 @@
+//! A replica's side of its two links: it dials, receives and acknowledges, on the control runtime.
+
+use std::sync::Arc;
+use std::{io, time::Duration};
+
+use picket_protocol::link::{self, DialError, Kind};
+use rustix::net::RecvFlags;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::frame::{self, Ack, Frame, FrameReader, Heartbeat};
+use super::handshake::{Hello, Welcome};
+use super::inbox::Inbox;
+use super::{LinkState, Upstream, applier};
+use crate::log::History;
+use crate::log::record::Boundary;
+use crate::{Node, clock};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+
+/// How long a fenced replica waits for bytes that its old primary's kernel may still hold.
+const SILENCE_WHEN_FENCED: Duration = Duration::from_millis(250);
+
+/// A primary that sentinels watch is redialled sooner than `repl-timeout` says, so that a healed network is used.
+const SILENCE_WHEN_WATCHED: Duration = Duration::from_secs(2);
+
+const KEEPALIVE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Follow,
+    /// Stop acknowledging, and receive all that the primary may have answered for.
+    Fence,
+    Stop,
+}
+
+/// The task that follows a primary.
+pub struct Follower {
+    order: watch::Sender<Order>,
+    task: JoinHandle<()>,
+}
+
+impl Follower {
+    pub fn start(node: Arc<Node>, upstream: Upstream) -> Self {
+        let (order, orders) = watch::channel(Order::Follow);
+        Self { order, task: tokio::spawn(follow(node, upstream, orders)) }
+    }
+
+    /// Returns once everything that was received is applied and written.
+    pub async fn end(self, order: Order) {
+        self.order.send_replace(order);
+        self.task.await.expect("the follower does not panic");
+    }
+}
+
+async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver<Order>) {
+    let (mut pause, mut last_complaint) = (FIRST_RETRY, String::new());
+    while *orders.borrow() == Order::Follow {
+        let opened = tokio::select! {
+            opened = Session::open(&node, &upstream) => opened,
+            _ = orders.changed() => break,
+        };
+        let outcome = match opened {
+            Ok(session) => session.run(&mut orders).await,
+            Err(error) => Err(io::Error::other(error)),
+        };
+        if node.replication.set_link(LinkState::Down) == LinkState::Up {
+            (pause, last_complaint) = (FIRST_RETRY, String::new());
+        }
+        let Err(complaint) = outcome.map_err(|error| error.to_string()) else { break };
+        if complaint != last_complaint {
+            tracing::warn!("no link to the primary {}: {complaint}", upstream.address);
+            last_complaint = complaint;
+        }
+        let _ = timeout(pause, orders.wait_for(|&order| order != Order::Follow)).await;
+        pause = SLOWEST_RETRY.min(2 * pause);
+    }
+}
+
+struct Session<'a> {
+    node: &'a Arc<Node>,
+    frames: FrameReader<TcpStream>,
+    /// `None` once it has failed, or the replica is fenced. The data link is read to its end all the same.
+    acks: Option<TcpStream>,
+    unsent_ack: Vec<u8>,
+    inbox: Arc<Inbox>,
+    /// The log of the snapshot that comes first, if one does.
+    snapshot: Option<History>,
+    silence_limit: Duration,
+    received: Boundary,
+    sync_wanted: Option<u64>,
+    heartbeat: Heartbeat,
+    acked_heartbeat: Heartbeat,
+}
+
+impl<'a> Session<'a> {
+    async fn open(node: &'a Arc<Node>, upstream: &Upstream) -> Result<Self, DialError> {
+        let settings = node.config.get();
+        let dial = |kind| link::dial(upstream.address.endpoint(), kind, settings.cluster_secret.as_ref());
+        let history = if node.replication.is_whole() { node.log.history() } else { History::default() };
+        let own_end = history.end;
+        let port = Some(settings.cluster_announce_port).filter(|&port| port != 0).unwrap_or(settings.port);
+        let hello = Hello { mandate: upstream.mandate, host: settings.cluster_announce_ip.clone(), port, history };
+
+        let (mut data, mut acks) = (dial(Kind::Replication).await?, dial(Kind::Acks).await?);
+        data.write_all(&frame::message(&hello)).await?;
+        let mut frames = FrameReader::new(data);
+        let (token, snapshot) =
+            match timeout(settings.repl_timeout, frames.message()).await.map_err(io::Error::from)?? {
+                Welcome::Partial { token } => (token, None),
+                Welcome::Full { token, history } => (token, Some(history)),
+                Welcome::Refused { reason } => return Err(DialError::Refused(reason.escape_debug().to_string())),
+            };
+        acks.write_all(&frame::message(&token)).await?;
+        let kind = if snapshot.is_some() { "full" } else { "partial" };
+        tracing::info!("following the primary {} after a {kind} sync", upstream.address);
+        Ok(Self {
+            node,
+            frames,
+            acks: Some(acks),
+            unsent_ack: Vec::new(),
+            inbox: Arc::default(),
+            silence_limit: if upstream.mandate.is_some() { SILENCE_WHEN_WATCHED } else { settings.repl_timeout },
+            received: Boundary::at(snapshot.as_ref().map_or(own_end, |history| history.end)),
+            snapshot,
+            sync_wanted: None,
+            heartbeat: Heartbeat::default(),
+            acked_heartbeat: Heartbeat::default(),
+        })
+    }
+
+    /// Succeeds when an order ends it.
+    async fn run(mut self, orders: &mut watch::Receiver<Order>) -> io::Result<()> {
+        self.node.replication.set_link(if self.snapshot.is_some() { LinkState::Syncing } else { LinkState::Up });
+        let (node, inbox, snapshot) = (self.node.clone(), self.inbox.clone(), self.snapshot.take());
+        let mut applier = tokio::task::spawn_blocking(move || applier::run(&node, &inbox, snapshot));
+        let received = tokio::select! {
+            received = self.receive(orders) => received,
+            applied = &mut applier => return applied?,
+        };
+        self.inbox.close();
+        drop(self);
+        let applied = applier.await?;
+        if *orders.borrow() == Order::Follow { received.and(applied) } else { Ok(()) }
+    }
+
+    async fn receive(&mut self, orders: &mut watch::Receiver<Order>) -> io::Result<()> {
+        let (marks, mut heard_at, mut is_fenced) = (&self.node.log.marks, Instant::now(), false);
+        loop {
+            self.unpack()?;
+            self.acknowledge();
+            self.inbox.ring();
+            // Every reply that the primary released precedes a heartbeat that it sent after its lease had ended.
+            if is_fenced && self.heartbeat.sent > self.acked_heartbeat.sent + self.acked_heartbeat.lease {
+                return Ok(());
+            }
+            let Self { inbox, frames, sync_wanted, .. } = self;
+            let is_synced = || sync_wanted.filter(|&wanted| marks.synced.get() >= wanted);
+            tokio::select! {
+                biased;
+                _ = orders.changed(), if !is_fenced => {
+                    if *orders.borrow() != Order::Fence || self.node.replication.link() != LinkState::Up {
+                        return Ok(());
+                    }
+                    (self.acks, self.silence_limit, is_fenced) = (None, SILENCE_WHEN_FENCED, true);
+                }
+                _ = marks.wait_for(is_synced), if sync_wanted.is_some() => self.sync_wanted = None,
+                read = async { inbox.room().await; frames.fill().await } => {
+                    read?;
+                    heard_at = Instant::now();
+                    self.node.replication.note_traffic(self.received.offset());
+                }
+                () = sleep_until((heard_at + self.silence_limit).min(Instant::now() + KEEPALIVE)) => {
+                    if self.has_unread_bytes() {
+                        heard_at = Instant::now();
+                    } else if heard_at.elapsed() >= self.silence_limit {
+                        return Err(io::Error::new(io::ErrorKind::TimedOut, "it has gone silent"));
+                    }
+                }
+            }
+        }
+    }
+
+    fn unpack(&mut self) -> io::Result<()> {
+        while let Some(frame) = self.frames.buffered()? {
+            match frame {
+                Frame::Log(bytes) => {
+                    self.received.advance(bytes);
+                    self.inbox.put(|parcel| parcel.log.extend_from_slice(bytes));
+                }
+                Frame::Snapshot([]) => self.inbox.put(|parcel| parcel.ends_snapshot = true),
+                Frame::Snapshot(bytes) => self.inbox.put(|parcel| parcel.snapshot.extend_from_slice(bytes)),
+                Frame::Heartbeat(heartbeat) => self.heartbeat = heartbeat,
+                Frame::SyncWanted(offset) => {
+                    self.sync_wanted = Some(offset);
+                    self.node.log.writer.want_sync(offset);
+                }
+                Frame::Message(_) | Frame::Ack(_) => return Err(frame::unexpected()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Never waits: while the link is clogged, acknowledgements are skipped.
+    fn acknowledge(&mut self) {
+        let Some(socket) = &self.acks else { return };
+        let Node { log, replication, .. } = &**self.node;
+        if self.unsent_ack.is_empty() {
+            if self.acked_heartbeat != self.heartbeat {
+                self.acked_heartbeat = self.heartbeat;
+                replication.promise(picket_rules::lease::outlived(clock::uptime(), self.heartbeat.lease));
+            }
+            let is_live = replication.link() == LinkState::Up;
+            let synced = log.writer.is_persistent().then(|| log.marks.synced.get());
+            let ack = Ack { received: self.received.offset(), synced, heartbeat: self.heartbeat, is_live };
+            Frame::Ack(ack).encode(&mut self.unsent_ack);
+        }
+        match socket.try_write(&self.unsent_ack) {
+            Ok(count) => drop(self.unsent_ack.drain(..count)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(_) => self.acks = None,
+        }
+    }
+
+    /// Asks the kernel, because a timer can fire first when it was this process that stood still.
+    fn has_unread_bytes(&self) -> bool {
+        rustix::net::recv(self.frames.source(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok()
+    }
+}

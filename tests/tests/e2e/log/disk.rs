@@ -1,0 +1,60 @@
+//! A node on the simulated disk of `disk.c`.
+
+use std::collections::HashMap;
+use std::fs;
+use std::process::Command;
+
+use picket_tests::{Host, Program, Server, scratch_folder};
+use tempfile::TempDir;
+
+pub struct Disk {
+    pub node: Server,
+    control: TempDir,
+}
+
+impl Disk {
+    pub fn with_node(flags: &[&str]) -> Self {
+        let control = scratch_folder();
+        let (source, library) = (control.path().join("disk.c"), control.path().join("disk.so"));
+        fs::write(&source, include_str!("disk.c")).unwrap();
+        assert!(
+            Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status().unwrap().success()
+        );
+        let wrapper = vec![
+            "env".into(),
+            format!("LD_PRELOAD={}", library.display()),
+            format!("DISK={}", control.path().display()),
+        ];
+        let node = Server::on(Host { wrapper, ..Host::default() }, Program::Node, &[&["--save", ""], flags].concat());
+        node.start();
+        Self { node, control }
+    }
+
+    /// Turns `full` or `hung` on or off.
+    pub fn set(&self, condition: &str, is_on: bool) {
+        let path = self.control.path().join(condition);
+        if is_on { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
+    }
+
+    /// Kills the node, and takes from its log all that no fsync had made durable.
+    pub fn cut_power(&self) {
+        self.node.kill();
+        let folder = self.node.dir().join("log").canonicalize().unwrap();
+        let journal = fs::read_to_string(self.control.path().join("journal")).unwrap();
+        let (mut sizes, mut names) = (HashMap::new(), Vec::new());
+        for line in journal.lines() {
+            match line.split(' ').collect::<Vec<_>>()[..] {
+                ["size", inode, size] => drop(sizes.insert(inode, size.parse().unwrap())),
+                ["names", path, ref entries @ ..] if folder == *path => names = entries.to_vec(),
+                _ => {}
+            }
+        }
+        fs::remove_dir_all(&folder).and_then(|()| fs::create_dir(&folder)).unwrap();
+        for (name, inode) in names.iter().filter_map(|entry| entry.split_once('=')) {
+            let kept = self.control.path().join(inode);
+            let file = fs::File::options().write(true).open(&kept).unwrap();
+            file.set_len(sizes.get(inode).copied().unwrap_or(0)).unwrap();
+            fs::hard_link(kept, folder.join(name)).unwrap();
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `REPLICAOF` between standalone nodes.
+
+use std::fs;
+use std::io::{self, Read};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+
+use picket_tests::{Server, until};
+
+use super::{assert_balanced, digest, fill, node, teller};
+
+fn follow(replica: &Server, port: u16) {
+    assert_eq!(replica.client().text(&format!("REPLICAOF 127.0.0.1 {port}")), "OK");
+}
+
+fn replica_of(primary: &Server, flags: &[&str]) -> Server {
+    let replica = node(&[&["--replicaof", "127.0.0.1", &primary.port().to_string()], flags].concat());
+    replica.wait_for("master_link_status", "up");
+    replica
+}
+
+#[track_caller]
+fn wait_until_equal(primary: &Server, replica: &Server) {
+    until("the replica to catch up", || {
+        replica.reports("master_link_status", "up")
+            && replica.reports("slave_repl_offset", &primary.client().info("master_repl_offset"))
+    });
+    assert_eq!(digest(replica), digest(primary));
+}
+
+fn syncs(primary: &Server) -> [String; 2] {
+    ["sync_full", "sync_partial_ok"].map(|field| primary.client().info(field))
+}
+
+/// Relays a replica's two links, passing on only the first `limit` bytes from the primary. Returns the relay's port.
+fn relay_that_stalls(primary: &Server, limit: u64) -> (u16, impl FnOnce() -> Vec<TcpStream>) {
+    let (listener, address) = (TcpListener::bind("127.0.0.1:0").unwrap(), primary.address());
+    let port = listener.local_addr().unwrap().port();
+    let accepting = thread::spawn(move || {
+        let pipe = |from: &TcpStream, to: &TcpStream, limit| {
+            let (from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from.take(limit), &mut to));
+        };
+        let link = |near: io::Result<TcpStream>| {
+            let (near, far) = (near.unwrap(), TcpStream::connect(address).unwrap());
+            pipe(&near, &far, u64::MAX);
+            pipe(&far, &near, limit);
+            [near, far]
+        };
+        listener.incoming().take(2).flat_map(link).collect()
+    });
+    (port, move || accepting.join().unwrap())
+}
+
+#[test]
+fn a_replica_copies_follows_refuses_writes_and_can_be_promoted() {
+    let primary = node(&["--appendonly", "no"]);
+    fill(&mut primary.client(), 100, 10);
+    let replica = node(&[]);
+    let (mut writer, mut reader) = (primary.client(), replica.client());
+    reader.text("SET own 1");
+    follow(&replica, primary.port());
+    replica.wait_for("master_link_status", "up");
+
+    writer.text("SET fresh 1 EX 1000");
+    assert_eq!(writer.text("WAIT 1 0"), "1");
+    assert_eq!(writer.text("WAIT 2 20"), "1");
+    assert_eq!(writer.text("WAITAOF 0 1 0"), "[0, 1]");
+    wait_until_equal(&primary, &replica);
+    assert!(reader.text("SET own 1").starts_with("READONLY"));
+    let offset = writer.info("master_repl_offset");
+    assert_eq!(writer.text("ROLE"), format!("[master, {offset}, [[127.0.0.1, {}, {offset}]]]", replica.port()));
+    assert_eq!(reader.text("ROLE"), format!("[slave, 127.0.0.1, {}, connected, {offset}]", primary.port()));
+
+    assert_eq!(reader.text("REPLICAOF NO ONE"), "OK");
+    assert_eq!(reader.text("INCR fresh"), "2");
+    primary.wait_for("connected_slaves", "0");
+    replica.restart();
+    assert_eq!(replica.client().text("MGET own fresh key:99"), "[nil, 2, vvvvvvvvvv]");
+}
+
+#[test]
+fn restarts_and_a_swap_of_roles_need_no_second_full_sync() {
+    let primary = node(&[]);
+    let replica = replica_of(&primary, &[]);
+    let teller = teller(&primary);
+    replica.restart();
+    teller.stop();
+    wait_until_equal(&primary, &replica);
+    assert_eq!(syncs(&primary), ["1", "1"]);
+
+    primary.restart();
+    primary.client().text("INCR n");
+    wait_until_equal(&primary, &replica);
+    assert_eq!(syncs(&primary), ["0", "1"]);
+
+    replica.client().text("REPLICAOF NO ONE");
+    replica.client().text("INCR n");
+    follow(&primary, replica.port());
+    wait_until_equal(&replica, &primary);
+    assert_eq!(syncs(&replica), ["0", "1"]);
+}
+
+#[test]
+fn replicas_that_come_together_under_writes_sync_at_the_first_attempt() {
+    let primary = node(&["--repl-backlog-size", "16kb"]);
+    fill(&mut primary.client(), 10_000, 200);
+    let replicas = [node(&[]), node(&["--appendonly", "no"])];
+    let teller = teller(&primary);
+    replicas.iter().for_each(|replica| follow(replica, primary.port()));
+    primary.client().call::<()>(("SET", "huge", vec![b'h'; 12 << 20]));
+    replicas.iter().for_each(|replica| replica.wait_for("master_link_status", "up"));
+    let chained = replica_of(&replicas[1], &[]);
+    teller.stop();
+    replicas.iter().chain([&chained]).for_each(|replica| wait_until_equal(&primary, replica));
+    assert_eq!(syncs(&primary), ["2", "0"]);
+}
+
+#[test]
+fn a_replica_that_stops_reading_is_dropped_at_its_limit_and_comes_back() {
+    let primary =
+        node(&["--appendonly", "no", "--repl-backlog-size", "1mb", "--client-output-buffer-limit", "replica 2mb 0 0"]);
+    let replica = replica_of(&primary, &["--appendonly", "no"]);
+    replica.freeze();
+    let mut client = primary.client();
+    until("the replica to be dropped", || {
+        (0..8).for_each(|_| fill(&mut client, 1, 100_000));
+        assert!(client.info("repl_backlog_histlen").parse::<u64>().unwrap() < 3 << 20);
+        client.info("connected_slaves") == "0"
+    });
+    replica.thaw();
+    wait_until_equal(&primary, &replica);
+}
+
+#[test]
+fn the_old_data_outlives_a_full_sync_that_is_cut_short() {
+    let (primary, replica) = (node(&[]), node(&[]));
+    fill(&mut primary.client(), 5000, 200);
+    let step = teller(&replica).stop();
+    for is_killed in [true, false] {
+        let (port, links) = relay_that_stalls(&primary, 600_000);
+        follow(&replica, port);
+        let links = links();
+        replica.wait_for("loading", "1");
+        assert!(replica.client().text("GET key:1").starts_with("LOADING"));
+        if is_killed {
+            replica.restart();
+        }
+        links.iter().for_each(|link| drop(link.shutdown(std::net::Shutdown::Both)));
+        replica.wait_for("loading", "0");
+        assert_balanced(&replica, step);
+        assert_eq!(replica.client().text("DBSIZE"), "3");
+    }
+}
+
+#[test]
+fn writes_that_only_a_deposed_primary_had_are_kept_in_a_file() {
+    let old = node(&[]);
+    let new = replica_of(&old, &[]);
+    old.client().text("SET shared 1");
+    wait_until_equal(&old, &new);
+    new.client().text("REPLICAOF NO ONE");
+    old.client().call::<()>(("SET", "orphan", "two words\n"));
+    follow(&old, new.port());
+    wait_until_equal(&new, &old);
+
+    let files = fs::read_dir(old.dir()).unwrap().map(|entry| entry.unwrap().path());
+    let kept: Vec<_> = files.filter(|path| path.to_string_lossy().contains("/unreplicated-")).collect();
+    let text = fs::read_to_string(&kept[0]).unwrap();
+    assert_eq!(text.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>(), [r#"SET orphan "two words\n""#]);
+}
+
+#[test]
+fn a_replica_hides_an_expired_key_and_leaves_its_fate_to_the_primary() {
+    let primary = node(&[]);
+    let replica = replica_of(&primary, &[]);
+    primary.client().text("DEBUG SET-ACTIVE-EXPIRE 0");
+    primary.client().text("SET brief 1 PX 20");
+    until("the key to arrive", || replica.client().text("DBSIZE") == "1");
+    until("the key to be hidden", || replica.client().text("GET brief") == "nil");
+    assert_eq!(replica.client().text("DBSIZE"), "1");
+    primary.client().text("GET brief");
+    until("the deletion to arrive", || replica.client().text("DBSIZE") == "0");
+}
+
+#[test]
+fn the_settings_that_refuse_stale_reads_and_lonely_writes_hold() {
+    let primary = node(&["--min-replicas-to-write", "1"]);
+    assert!(primary.client().text("SET a 1").starts_with("NOREPLICAS"));
+    let replica = replica_of(&primary, &["--replica-serve-stale-data", "no"]);
+    until("a write to be taken", || primary.client().text("SET a 1") == "OK");
+    until("the write to arrive", || replica.client().text("GET a") == "1");
+    primary.kill();
+    until("reads to be refused", || replica.client().text("GET a").starts_with("MASTERDOWN"));
+}
