@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use picket_protocol::resp;
 use picket_protocol::slot::Slot;
 use redis::{
     Cmd, Connection, ConnectionLike, FromRedisValue, IntoConnectionInfo, RedisConnectionInfo, RedisResult, ToRedisArgs,
@@ -145,6 +146,23 @@ impl Wire {
         let mut line = Vec::new();
         assert_ne!(self.0.read_until(b'\n', &mut line).expect("a line"), 0, "the server closed the connection");
         String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
+    }
+
+    /// The next reply, and its bytes.
+    #[track_caller]
+    pub fn reply(&mut self) -> (resp::Value, Vec<u8>) {
+        let mut bytes = Vec::new();
+        loop {
+            let (earlier, arrived) = (bytes.len(), self.0.fill_buf().expect("a reply"));
+            assert!(!arrived.is_empty(), "the server closed the connection");
+            bytes.extend_from_slice(arrived);
+            let parsed = resp::Value::parse(&bytes).expect("the server speaks RESP");
+            bytes.truncate(parsed.as_ref().map_or(usize::MAX, |(_, length)| *length));
+            self.0.consume(bytes.len() - earlier);
+            if let Some((value, _)) = parsed {
+                return (value, bytes);
+            }
+        }
     }
 
     /// Asserts that exactly these bytes come next.

@@ -24,6 +24,7 @@ mod programs;
 mod relay;
 mod server;
 mod wait;
+mod workload;
 
 pub use client::{Client, Wire, render};
 pub use deployment::{Deployment, GROUP_NAME, Plan};
@@ -34,3 +35,4 @@ pub use programs::{Outcome, Program};
 pub use relay::Relay;
 pub use server::{Host, Server};
 pub use wait::{PATIENCE, eventually, until};
+pub use workload::{Request, Workload};

@@ -1,4 +1,4 @@
-//! Finding the three programs, building them if need be, and running them to their end.
+//! Finding the programs, building them if need be, and running them to their end.
 
 use std::env;
 use std::ffi::OsStr;
@@ -18,6 +18,8 @@ pub enum Program {
     Node,
     Sentinel,
     Cli,
+    /// A real Redis, from the folder that `REDIS_BIN` names.
+    Redis,
 }
 
 impl Program {
@@ -26,14 +28,18 @@ impl Program {
             Self::Node => "picket-node",
             Self::Sentinel => "picket-sentinel",
             Self::Cli => "cluster-cli",
+            Self::Redis => "redis-server",
         }
     }
 
     /// Where the program is. The first call brings it up to date, since Cargo builds no other package's programs for
     /// a test.
     pub fn path(self) -> &'static Path {
-        static PATHS: [OnceLock<PathBuf>; 3] = [const { OnceLock::new() }; 3];
+        static PATHS: [OnceLock<PathBuf>; 4] = [const { OnceLock::new() }; 4];
         PATHS[self as usize].get_or_init(|| match env::var_os(FOLDER_VARIABLE) {
+            _ if self == Self::Redis => {
+                Path::new(&env::var_os("REDIS_BIN").expect("scripts/interop.sh sets REDIS_BIN")).join(self.name())
+            }
             Some(folder) => Path::new(&folder).join(self.name()),
             None => self.build(),
         })
