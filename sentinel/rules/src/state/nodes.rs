@@ -51,7 +51,9 @@ impl State {
         if !is_new_run {
             return Ok(());
         }
-        (node.down, node.retired) = (false, false);
+        // A member that was replaced must also be heard from: this may be an old request of a process that is gone.
+        let is_replaced = node.retired && node.shard.is_some();
+        (node.down, node.retired) = (is_replaced, is_replaced);
         let summary = match known {
             None => format!("{address} registered"),
             Some(known) if known.address == address => format!("{address} restarted"),
