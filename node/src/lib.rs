@@ -4,6 +4,7 @@
 //! and its reply waits at the `gate`.
 
 pub mod clock;
+pub mod cluster;
 pub mod commands;
 pub mod conditions;
 pub mod config;

@@ -6,13 +6,14 @@ use picket_protocol::link::Kind;
 use tokio::net::TcpStream;
 
 use crate::node::Node;
-use crate::{moves, replication};
+use crate::{cluster, moves, replication};
 
-pub const SERVED: &[Kind] = &[Kind::Replication, Kind::Acks, Kind::Move];
+pub const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move];
 
 /// Runs on the control runtime. The link has been accepted.
 pub async fn serve(node: Arc<Node>, kind: Kind, socket: TcpStream) {
     let ending = match kind {
+        Kind::Control => cluster::serve(node, socket).await,
         Kind::Replication => replication::serve_data(node, socket).await,
         Kind::Acks => replication::serve_acks(node, socket).await,
         Kind::Move => moves::serve(node, socket).await,

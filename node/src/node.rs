@@ -10,6 +10,7 @@ use picket_engine::{Batch, Engine, Host};
 use picket_protocol::link::Guard;
 use tokio::runtime::Handle;
 
+use crate::cluster::Cluster;
 use crate::conditions::{self, Conditions};
 use crate::config::Config;
 use crate::connection::Traffic;
@@ -33,6 +34,7 @@ pub struct Node {
     pub keeper: Keeper,
     pub replication: Replication,
     pub imports: Imports,
+    pub cluster: Cluster,
     pub conditions: Conditions,
     pub memory: Arc<Memory>,
     pub traffic: Traffic,
@@ -52,7 +54,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(config: Config, control: Handle, workers: Handle) -> Arc<Self> {
+    pub fn new(config: Config, cluster: Cluster, control: Handle, workers: Handle) -> Arc<Self> {
         let (settings, log) = (config.get(), Log::new());
         let memory = Memory::start();
         let layout = if settings.cluster_enabled { Layout::Slots } else { Layout::Databases(settings.databases) };
@@ -63,7 +65,7 @@ impl Node {
                 gate: Gate::new(log.clone()),
                 store: Store::new(&settings.dir, log.clone()),
                 keeper: Keeper::default(),
-                replication: Replication::new(&settings),
+                replication: Replication::new(&settings, cluster.is_watched()),
                 imports: Imports::default(),
                 conditions: Conditions::new(&config),
                 traffic: Traffic::default(),
@@ -73,6 +75,7 @@ impl Node {
                 key_count: AtomicU64::new(0),
                 busy_since: AtomicU64::new(0),
                 config,
+                cluster,
                 log,
                 memory,
                 control,
@@ -99,11 +102,6 @@ impl Node {
         let node = self.clone();
         let task = self.control.spawn_blocking(move || work(&node));
         async { task.await.expect("work on a node does not panic") }
-    }
-
-    /// Whether the node's role is the sentinels' to give.
-    pub fn is_watched(&self) -> bool {
-        !self.config.get().sentinels.is_empty()
     }
 
     /// Runs one batch from a worker's task. Replies that it made may be sent once the ticket has passed the gate.

@@ -9,6 +9,7 @@ use picket_protocol::startup::{self, FolderLock, StartError};
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 
+use crate::cluster::{self, Cluster};
 use crate::config::{Config, Settings};
 use crate::log::{folder::LogError, keeper, recovery};
 use crate::node::Node;
@@ -42,9 +43,10 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
     config.log_surprises();
 
-    let node = Node::new(config, control.handle().clone(), workers.handle().clone());
+    let node = Node::new(config, Cluster::open(&settings)?, control.handle().clone(), workers.handle().clone());
     control.spawn(shutdown::on_signals(node.clone())?);
     control.spawn(follow_log_level(node.clone(), logging));
+    cluster::prepare(&node);
     let loading = node.conditions.begin_loading();
     for listener in listeners {
         control.spawn(connection::accept(node.clone(), listener));
@@ -54,6 +56,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     control.block_on(replication::start(&node));
     drop(loading);
     keeper::start(&node)?;
+    cluster::start(&node);
     tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
 
     shutdown::wait(&node);
@@ -66,7 +69,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
 
 /// Loads the data. With `appendonly`, the log holds it afterwards.
 fn load(node: &Node) -> Result<(), ServerError> {
-    if node.is_watched() {
+    if node.cluster.is_watched() {
         node.log.share();
     }
     let (mut files, keeps_log) = (node.store.files(), node.config.get().appendonly);

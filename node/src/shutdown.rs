@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::node::Node;
-use crate::{commands, replication};
+use crate::{cluster, commands, replication};
 
 pub const FAMILY: Family = Family {
     group: Group::Server,
@@ -63,13 +63,17 @@ pub fn wait(node: &Arc<Node>) {
             Ok(()) => return,
             Err(error) => tracing::error!("not shutting down, since data would be lost: {error}"),
         }
-        node.with_engine(|engine| engine.change_conditions(|conditions| conditions.holds_data = false));
+        node.with_engine(|engine| engine.change_conditions(|conditions| conditions.is_stopping = false));
+        cluster::stay(node);
         _ = failed.send(());
     }
 }
 
 fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
-    node.with_engine(|engine| engine.change_conditions(|conditions| conditions.holds_data = true));
+    if !options.now {
+        node.control.block_on(cluster::retire(node));
+    }
+    node.with_engine(|engine| engine.change_conditions(|conditions| conditions.is_stopping = true));
     node.log.flush();
     if !options.now {
         node.control.block_on(replication::let_replicas_catch_up(node));

@@ -12,11 +12,20 @@ use crate::transaction::is_exec;
 #[derive(Clone, Debug, Default)]
 pub struct Conditions {
     /// Commands that touch data wait: the node has no role yet, or is handing it over.
-    pub holds_data: bool,
+    pub awaits_role: bool,
+    /// They also wait while it shuts down.
+    pub is_stopping: bool,
     /// The reply to commands that touch data, such as LOADING or MASTERDOWN.
     pub data_refusal: Option<Error>,
     /// The reply to writes, such as MISCONF or NOREPLICAS.
     pub write_refusal: Option<Error>,
+}
+
+impl Conditions {
+    #[inline]
+    fn holds_data(&self) -> bool {
+        self.awaits_role || self.is_stopping
+    }
 }
 
 /// What CLIENT PAUSE holds.
@@ -79,7 +88,7 @@ impl Engine {
         self.role == Role::Primary
             && self.pause.is_none()
             && !self.lease_has_lapsed
-            && !self.conditions.holds_data
+            && !self.conditions.holds_data()
             && self.conditions.data_refusal.is_none()
     }
 
@@ -137,7 +146,7 @@ impl Engine {
             if let Some(refusal) = &self.conditions.data_refusal {
                 return Err(refusal.clone().into());
             }
-            if self.conditions.holds_data || self.lease_has_lapsed && self.role == Role::Primary {
+            if self.conditions.holds_data() || self.lease_has_lapsed && self.role == Role::Primary {
                 return Err(Refusal::Unavailable);
             }
         }

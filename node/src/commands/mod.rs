@@ -21,6 +21,7 @@ pub const FAMILIES: &[Family] = &[
     // The log and replication.
     crate::replication::FAMILY,
     // The cluster.
+    crate::cluster::commands::FAMILY,
 ];
 
 pub fn node(call: &Call) -> Arc<Node> {

@@ -62,7 +62,7 @@ declare_settings! {
     "Cluster" {
         /// The sentinels that give this node its role. Without them the node stands alone.
         sentinels: Vec<String> = "", AddressList, Fixed;
-        /// Own hash slots and speak the Cluster protocol. Needs `sentinels`.
+        /// Own hash slots and speak the Cluster protocol. Needs `sentinels`, or a `CLUSTER MEET`.
         cluster_enabled: bool = "no", Flag, Fixed;
         /// Refuse all keys while some slot has no owner.
         cluster_require_full_coverage: bool = "yes", Flag, Live;

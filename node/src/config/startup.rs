@@ -81,9 +81,7 @@ fn complete(state: &mut State) -> Result<(), String> {
 
 fn check_combination(settings: &Settings) -> Result<(), &'static str> {
     let has_sentinels = !settings.sentinels.is_empty();
-    if settings.cluster_enabled && !has_sentinels {
-        Err("cluster-enabled needs --sentinels HOST:PORT,...; `cluster-cli local up` starts a whole cluster")
-    } else if settings.replicaof.is_some() && has_sentinels {
+    if settings.replicaof.is_some() && has_sentinels {
         Err("replicaof cannot go with sentinels, which give each node its role; remove one of them")
     } else if settings.aclfile.is_some() && !settings.users.is_empty() {
         Err("users come from aclfile or from user lines, not both; move the lines into the file")

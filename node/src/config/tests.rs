@@ -114,7 +114,6 @@ fn a_mistake_is_named_with_its_file_and_line() {
     assert!(refusal("requirepass two words").contains("it takes one value"));
     assert!(refusal("dbfilename ../x").contains("just a filename"));
     assert!(refusal(b"\xFF\xFEp\0o\0r\0t\0").contains("save the file as UTF-8"));
-    assert!(refusal("cluster-enabled yes").contains("needs --sentinels"));
 
     let folder = Folder::new();
     let itself = folder.write("redis.conf", "");

@@ -1,6 +1,5 @@
 //! The figures of INFO about the process and its connections.
 
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use picket_engine::Engine;
@@ -9,8 +8,6 @@ use picket_protocol::REDIS_VERSION;
 use super::Fields;
 use crate::node::Node;
 use crate::{clock, platform, server};
-
-static RUN_ID: LazyLock<String> = LazyLock::new(|| (0..40).map(|_| fastrand::digit(16)).collect());
 
 pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     let (settings, system) = (node.config.get(), rustix::system::uname());
@@ -24,7 +21,7 @@ pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("os", system)
         .add("arch_bits", usize::BITS)
         .add("process_id", std::process::id())
-        .add("run_id", &*RUN_ID)
+        .add("run_id", node.cluster.me.run)
         .add("tcp_port", settings.port)
         .add("server_time_usec", engine.db.now() * 1000)
         .add("uptime_in_seconds", uptime)

@@ -49,7 +49,7 @@ fn replicaof(call: &mut Call) -> Outcome {
     if call.engine.db.is_cluster() {
         return Err(Error::new("ERR REPLICAOF not allowed in cluster mode."));
     }
-    if node.is_watched() {
+    if node.cluster.is_watched() {
         return Err(Error::new("ERR REPLICAOF not allowed while sentinels watch this node; use SENTINEL FAILOVER"));
     }
     let primary = if &*keyword(host) == b"NO" && &*keyword(port) == b"ONE" {

@@ -112,9 +112,9 @@ pub struct Replication {
 
 impl Replication {
     /// Fenced, until [`start`].
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, is_watched: bool) -> Self {
         let (follower, events, promised_until, stats) = Default::default();
-        let shown_primary = configured_primary(settings).or_else(|| (!settings.sentinels.is_empty()).then(nobody));
+        let shown_primary = configured_primary(settings).or_else(|| is_watched.then(nobody));
         let state = watch::Sender::new(State { role: Role::Fenced, link: LinkState::Down, shown_primary });
         Self { state, follower, events, promised_until, is_whole: true.into(), stats }
     }

@@ -1,6 +1,6 @@
 //! Changes of role. They happen one at a time, on the control runtime, and finish even if the caller stops waiting.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use picket_engine::{Engine, Role as EngineRole};
 use picket_protocol::topology::{Address, Epoch, Incarnation, Position};
@@ -15,15 +15,13 @@ use crate::Node;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fenced {
     pub position: Position,
-    /// See [`Replication::promised_until`](super::Replication::promised_until).
-    pub lease_ends: Option<Duration>,
     /// See [`Replication::is_whole`](super::Replication::is_whole).
     pub whole: bool,
 }
 
 /// Takes the first role, once the data is loaded.
 pub async fn start(node: &Arc<Node>) {
-    if node.is_watched() {
+    if node.cluster.is_watched() {
         fence(node).await;
     } else {
         release(node, configured_primary(&node.config.get())).await;
@@ -52,7 +50,7 @@ pub async fn follow(node: &Arc<Node>, upstream: Upstream) {
 /// Stops writing and acknowledging, and takes in all that the old primary may have answered for.
 pub async fn fence(node: &Arc<Node>) -> Fenced {
     let position = change(node, Role::Fenced).await;
-    Fenced { position, lease_ends: node.replication.promised_until(), whole: node.replication.is_whole() }
+    Fenced { position, whole: node.replication.is_whole() }
 }
 
 /// Goes by standalone rules: as a primary that waits for nobody, or as a plain replica of `primary`.

@@ -1,0 +1,207 @@
+//! Feeds the member machine, and carries out its quick orders. Nothing here waits for the engine or the disk.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use picket_protocol::control::{ExportProgress, Report, Vitals};
+use picket_protocol::topology::{Address, Cause, Profile};
+use picket_rules::member::{Ack, Input, LogState, Member, Order};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::timeout;
+
+use super::links;
+use super::routing::Placement;
+use super::steward::{self, Task};
+use crate::replication::{self, Event};
+use crate::{Node, clock};
+
+/// How long a primary may lack its lease before it sends its clients to look for another.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+
+pub(super) struct Driver {
+    pub member: Member,
+    /// The address by which the sentinels were first reached, for a node that listens on all of its addresses.
+    own_host: Option<String>,
+    tasks: UnboundedSender<Task>,
+    /// When a primary that lacks its lease is taken to be cut off.
+    cut_off_at: Option<Duration>,
+    resigning: Option<Cause>,
+    /// When the timer will next fire.
+    alarm: Duration,
+}
+
+pub fn start(node: &Arc<Node>) {
+    let (tasks, queue) = mpsc::unbounded_channel();
+    let (now, settings, cluster) = (clock::uptime(), node.config.get(), node.cluster.identity.lock().cluster);
+    let member = Member::new(profile(node, None), cluster, settings.replica_max_lag_ms, now);
+    let (own_host, cut_off_at, resigning) = Default::default();
+    *node.cluster.driver.lock() = Some(Driver { member, own_host, tasks, cut_off_at, resigning, alarm: now });
+    let (node, control) = (node.clone(), &node.control);
+    control.spawn(async move {
+        // A standalone node pays for none of this.
+        while !node.cluster.is_watched() && !node.cluster.identity.lock().is_enrolled {
+            node.cluster.alarm.notified().await;
+        }
+        let events = node.replication.subscribe();
+        node.off_thread(|node| node.with_engine(|engine| node.key_count.store(engine.db.total_keys() as u64, Relaxed)))
+            .await;
+        tokio::join!(run(&node, events), steward::run(&node, queue), links::keep_registered(&node));
+    });
+}
+
+/// Does nothing while the node is loading.
+pub fn feed(node: &Node, input: Input) {
+    with_driver(node, |driver| driver.member.handle(clock::uptime(), input));
+}
+
+pub fn resign(node: &Node, cause: Option<Cause>) {
+    with_driver(node, |driver| driver.resign(cause));
+}
+
+pub fn note_own_host(node: &Node, host: String) {
+    with_driver(node, |driver| {
+        driver.own_host.get_or_insert(host);
+        driver.reconfigure(node);
+    });
+}
+
+pub fn report(node: &Node) -> Report {
+    let (me, vitals) = (node.cluster.me, vitals(node));
+    match &mut *node.cluster.driver.lock() {
+        Some(driver) => driver.member.report(clock::uptime(), vitals),
+        None => Report { node: me.node, run: me.run, vitals, ..Report::default() },
+    }
+}
+
+fn vitals(node: &Node) -> Vitals {
+    let exported = node.cluster.export.lock().as_ref().map(|(exporter, total_keys)| {
+        let sent = exporter.progress();
+        ExportProgress { keys: sent.keys, total_keys: *total_keys, bytes: sent.bytes }
+    });
+    Vitals {
+        clock_ms: clock::unix_ms(),
+        stalled_ms: node.engine_stall().as_millis() as u64,
+        position: node.log.position(),
+        keys: node.key_count.load(Relaxed),
+        used_memory: node.memory.usage().allocated as u64,
+        max_memory: node.config.get().maxmemory as u64,
+        link_up: node.replication.is_link_up(),
+        replicas: Vec::new(),
+        exported: exported.unwrap_or_default(),
+    }
+}
+
+async fn run(node: &Node, mut events: UnboundedReceiver<Event>) {
+    let mut settings = node.config.subscribe();
+    settings.mark_changed();
+    loop {
+        let mut pause = Duration::ZERO;
+        with_driver(node, |driver| {
+            if driver.resigning != Some(Cause::Shutdown) {
+                driver.resign(node.log.disk_fault().map(|_| Cause::DiskFault));
+            }
+        });
+        if let Some(driver) = &mut *node.cluster.driver.lock() {
+            driver.alarm = driver.member.next_poll();
+            pause = driver.alarm.saturating_sub(clock::uptime());
+        }
+        tokio::select! {
+            biased;
+            Some(event) = events.recv() => with_driver(node, |driver| {
+                // All that has come is weighed together, so that nobody is judged on old news.
+                for event in [event].into_iter().chain(std::iter::from_fn(|| events.try_recv().ok())) {
+                    driver.member.handle(clock::uptime(), input_of(event));
+                }
+            }),
+            Ok(()) = settings.changed() => with_driver(node, |driver| {
+                driver.reconfigure(node);
+                driver.assign(Task::Reroute);
+            }),
+            _ = timeout(pause, node.cluster.alarm.notified()) => {}
+        }
+    }
+}
+
+fn with_driver(node: &Node, change: impl FnOnce(&mut Driver)) {
+    if let Some(driver) = &mut *node.cluster.driver.lock() {
+        change(driver);
+        driver.poll(node);
+    }
+}
+
+impl Driver {
+    fn poll(&mut self, node: &Node) {
+        let now = clock::uptime();
+        for order in self.member.poll(now, LogState { end: node.log.end(), durable: node.log.durable() }) {
+            match order {
+                Order::Count { replicas, sync_claims } => replication::count(node, &replicas, sync_claims),
+                Order::Lease(lease) => node.gate.set_lease(lease),
+                Order::Report => node.cluster.news.send_replace(()),
+                Order::Route(duty) => {
+                    let (topology, me) = (self.member.topology().clone(), node.cluster.me);
+                    self.assign(Task::Route(Placement { topology, me, duty }));
+                }
+                order => self.assign(Task::Order(order)),
+            }
+        }
+        self.cut_off_at = (!node.gate.has_lease()).then(|| self.cut_off_at.unwrap_or(now + CUT_OFF_AFTER));
+        if let Some(at) = self.cut_off_at.as_mut().filter(|at| now >= **at) {
+            *at = Duration::MAX;
+            self.assign(Task::CloseClients);
+        }
+        if self.member.next_poll() < self.alarm {
+            node.cluster.alarm.notify_one();
+        }
+    }
+
+    fn assign(&self, task: Task) {
+        // The steward outlives the driver, unless the process is on its way out.
+        let _ = self.tasks.send(task);
+    }
+
+    fn resign(&mut self, cause: Option<Cause>) {
+        self.resigning = cause;
+        self.member.handle(clock::uptime(), Input::Resigning(cause));
+    }
+
+    fn reconfigure(&mut self, node: &Node) {
+        let (profile, lease_length) = (profile(node, self.own_host.as_deref()), node.config.get().replica_max_lag_ms);
+        self.member.handle(clock::uptime(), Input::Reconfigured { profile, lease_length });
+    }
+}
+
+fn profile(node: &Node, own_host: Option<&str>) -> Profile {
+    let settings = node.config.get();
+    let host = settings.cluster_announce_ip.clone().or_else(|| bound_host(node, own_host));
+    let port = Some(settings.cluster_announce_port).filter(|&port| port != 0).unwrap_or(settings.port);
+    Profile {
+        id: node.cluster.me.node,
+        run: node.cluster.me.run,
+        lineage: node.store.lineage(),
+        address: Address::new(host.unwrap_or_default(), port),
+        hostname: settings.cluster_announce_hostname.clone(),
+        zone: settings.availability_zone.clone(),
+        cluster_enabled: settings.cluster_enabled,
+        persistent: settings.appendonly,
+        priority: settings.replica_priority,
+    }
+}
+
+/// The address that leads to the sentinels if the node listens on it, and otherwise the first that it listens on.
+fn bound_host(node: &Node, own_host: Option<&str>) -> Option<String> {
+    let settings = node.config.get();
+    let mut bound = settings.bind.iter().map(|address| address.ip);
+    let listens_there = bound.clone().any(|ip| ip.is_unspecified() || Some(&*ip.to_string()) == own_host);
+    if listens_there { own_host.map(str::to_owned) } else { bound.next().map(|ip| ip.to_string()) }
+}
+
+fn input_of(event: Event) -> Input {
+    match event {
+        Event::Acked { replica, epoch, offset, heartbeat_sent, lease_length } => {
+            Input::Acked(Ack { replica, epoch, offset, heartbeat_sent, lease_length })
+        }
+        Event::LinkClosed { replica } => Input::LinkClosed(replica),
+        Event::Diverged { commands, file } => Input::Orphaned { commands, file: file.display().to_string() },
+    }
+}
