@@ -14,6 +14,8 @@ pub mod gate;
 pub mod info;
 pub mod links;
 pub mod log;
+#[cfg(test)]
+mod manual;
 pub mod memory;
 pub mod moves;
 pub mod node;

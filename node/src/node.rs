@@ -115,11 +115,12 @@ impl Node {
     }
 
     fn run_batch<R>(&self, engine: &mut Engine, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
-        let now = clock::unix_ms();
-        self.busy_since.store(clock::uptime().as_micros() as u64, Relaxed);
+        let (now, micros) = (clock::unix_ms(), clock::uptime().as_micros() as u64);
+        self.busy_since.store(micros, Relaxed);
         self.memory.begin_batch(engine.db.settings.maxmemory);
         engine.begin_batch(Batch {
             now,
+            micros,
             log_end: self.log.is_recording().then(|| self.log.end()),
             confirmed: self.gate.confirmed(),
             lease_has_lapsed: !self.gate.has_lease(),

@@ -183,6 +183,7 @@ impl Engine {
         self.touched_data |= command.flags.intersects(Flags::TOUCHES_DATA);
 
         let args = request.from(resolved.name_words.into());
+        let timer = self.start_observing(client, resolved, request);
         self.depth += 1;
         let outcome = match command.handler {
             Handler::Data(handler) => handler(&mut self.db, args, reply),
@@ -191,6 +192,7 @@ impl Engine {
             Handler::None => Err(Error::ARITY),
         };
         self.depth -= 1;
+        self.finish_observing(timer, client, resolved, request, reply.bytes.len().saturating_sub(start));
 
         let changes = &mut self.db.changes;
         if changes.command.wrote && !changes.command.logged {

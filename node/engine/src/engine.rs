@@ -8,10 +8,10 @@ use crate::admission::{Conditions, Pause};
 use crate::blocking::Blocking;
 use crate::clients::{ClientKey, Clients, Origin, Peer};
 use crate::command::{CommandTable, Family};
-use crate::commands;
 use crate::dispatch::Next;
 use crate::key_index::KeyIndex;
 use crate::keyspace::{Db, Expiry, Layout, Millis, Notices, Sweep};
+use crate::observe::Observers;
 use crate::replay::Replayer;
 use crate::routes::Routes;
 use crate::settings::Settings;
@@ -40,6 +40,8 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Batch {
     pub now: Millis,
+    /// By [`Host::micros`].
+    pub micros: u64,
     /// Where the batch's record will start. `None` if its changes go to no log.
     pub log_end: Option<u64>,
     /// Up to where the replicas have confirmed the log.
@@ -77,6 +79,7 @@ pub struct Engine {
     pub(crate) held: ahash::AHashSet<ClientKey>,
     pub(crate) watchers: KeyIndex,
     pub(crate) blocking: Blocking,
+    pub(crate) observers: Observers,
     pub(crate) replayer: Replayer,
     /// How many commands are running, one inside the other.
     pub(crate) depth: u8,
@@ -90,7 +93,7 @@ pub struct Engine {
 impl Engine {
     /// `families` are the host's own commands.
     pub fn new(layout: Layout, settings: Settings, host: Arc<dyn Host>, families: &[Family]) -> Self {
-        let commands = CommandTable::new(commands::FAMILIES.iter().chain(families).copied());
+        let commands = CommandTable::with(families);
         let mut clients = Clients::default();
         Self {
             db: Db::new(layout, settings),
@@ -107,6 +110,7 @@ impl Engine {
             held: Default::default(),
             watchers: KeyIndex::default(),
             blocking: Blocking::default(),
+            observers: Observers::default(),
             depth: 0,
             next: None,
             touched_data: false,
@@ -118,6 +122,7 @@ impl Engine {
     #[inline]
     pub fn begin_batch(&mut self, batch: Batch) {
         self.db.set_time(batch.now);
+        self.note_clock(batch.micros);
         let changes = &mut self.db.changes;
         changes.journal.clear();
         changes.journal.is_on = batch.log_end.is_some();
@@ -168,6 +173,7 @@ impl Engine {
     /// Takes the client out of everything that it waits for or listens to.
     pub(crate) fn reset_client(&mut self, client: ClientKey) {
         self.stop_waiting(client);
+        self.observers.monitors.retain(|monitor| *monitor != client);
         self.discard_transaction(client);
     }
 

@@ -14,6 +14,7 @@ mod engine;
 mod key_index;
 pub mod keyspace;
 mod memory;
+mod observe;
 mod replay;
 pub mod routes;
 pub mod settings;
@@ -21,6 +22,8 @@ pub mod stats;
 pub mod structures;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod transaction;
 pub mod types;
 

@@ -17,6 +17,11 @@ pub struct Settings {
     pub busy_reply_threshold_ms: u64,
     /// Empty for none.
     pub requirepass: Vec<u8>,
+    /// `u64::MAX` for no slow log.
+    pub slowlog_threshold_micros: u64,
+    pub slowlog_max_len: usize,
+    /// Zero to record no latency events.
+    pub latency_threshold_ms: u64,
     pub packing: Packing,
 }
 
@@ -49,6 +54,9 @@ impl Default for Settings {
             proto_max_bulk_len: 512 << 20,
             busy_reply_threshold_ms: 5000,
             requirepass: Vec::new(),
+            slowlog_threshold_micros: 10_000,
+            slowlog_max_len: 128,
+            latency_threshold_ms: 0,
             packing: Packing::default(),
         }
     }

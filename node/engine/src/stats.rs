@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use picket_protocol::resp::Reply;
 
-use crate::command::CommandTable;
+use crate::command::{CommandId, CommandTable};
 
 /// Scripts can invent error codes, so only this many are counted apart.
 const MAX_ERROR_CODES: usize = 128;
@@ -13,6 +13,8 @@ const MAX_ERROR_CODES: usize = 128;
 pub struct Stats {
     /// By command id.
     pub commands: Vec<CommandStats>,
+    /// By command id: how many calls took up to each power of two in microseconds.
+    durations: Vec<[u64; 32]>,
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<String, u64>,
     pub connections: u64,
@@ -29,7 +31,22 @@ pub struct CommandStats {
 
 impl Stats {
     pub fn new(commands: &CommandTable) -> Self {
-        Self { commands: vec![CommandStats::default(); commands.id_count()], ..Self::default() }
+        let count = commands.id_count();
+        Self { commands: vec![CommandStats::default(); count], durations: vec![[0; 32]; count], ..Self::default() }
+    }
+
+    /// Each bound in microseconds that some calls fall under, with the number of calls up to it.
+    pub fn spread(&self, command: CommandId) -> impl Iterator<Item = [u64; 2]> {
+        let counts = self.durations[command.index()].iter().enumerate().filter(|(_, count)| **count > 0);
+        counts.scan(0, |so_far, (power, count)| {
+            *so_far += count;
+            Some([1 << power, *so_far])
+        })
+    }
+
+    pub(crate) fn record_time(&mut self, command: CommandId, micros: u64, calls: u64) {
+        self.commands[command.index()].micros += micros * calls;
+        self.durations[command.index()][micros.next_power_of_two().ilog2().min(31) as usize] += calls;
     }
 
     pub fn total_calls(&self) -> u64 {

@@ -1,6 +1,9 @@
 //! The commands that need the node, and not only its engine. Most are declared beside the part that they drive.
 
 mod debug;
+#[cfg(test)]
+mod manual;
+mod memory;
 mod time;
 
 use std::sync::Arc;
@@ -14,6 +17,7 @@ pub const FAMILIES: &[Family] = &[
     crate::info::FAMILY,
     crate::shutdown::FAMILY,
     debug::FAMILY,
+    memory::FAMILY,
     time::FAMILY,
     // Settings and snapshots.
     crate::config::command::FAMILY,

@@ -24,7 +24,7 @@ declare_settings! {
         bind: Vec<BindAddress> = "* -::*", BindList, Fixed;
         /// The one port for clients, replicas and sentinels.
         port: u16 = "6379", Number(1..), Fixed;
-        /// Threads that serve connections; 0 means one a core, at most 8.
+        /// Threads that serve connections; 0 means one for every two cores, at most 8.
         io_threads: usize = "0", Number(0..=256), Fixed;
         /// Connections past this many are refused.
         maxclients: usize = "10000", Number(1..), Live;
@@ -194,6 +194,9 @@ impl Settings {
             proto_max_bulk_len: self.proto_max_bulk_len,
             busy_reply_threshold_ms: self.busy_reply_threshold.as_millis() as u64,
             requirepass: self.requirepass.as_ref().map_or("", Secret::expose).into(),
+            slowlog_threshold_micros: self.slowlog_log_slower_than.try_into().unwrap_or(u64::MAX),
+            slowlog_max_len: self.slowlog_max_len,
+            latency_threshold_ms: self.latency_monitor_threshold.as_millis() as u64,
             packing: Packing {
                 hash_max_entries: self.hash_max_listpack_entries,
                 hash_max_value: self.hash_max_listpack_value,

@@ -192,14 +192,5 @@ fn tables() -> String {
 
 #[test]
 fn the_manual_lists_the_declared_settings() {
-    const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
-    const MARK: &str =
-        "<!-- Generated from node/src/config by `UPDATE_DOCS=1 cargo test -p picket-node --lib config`. -->\n";
-    let page = fs::read_to_string(PATH).unwrap();
-    let current = format!("{}{MARK}{}", page.split_once(MARK).unwrap().0, tables());
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(PATH, current).unwrap();
-    } else {
-        assert!(page == current, "docs/settings.md is out of date: {MARK}");
-    }
+    crate::manual::check_page("settings.md", &tables());
 }

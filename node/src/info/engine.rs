@@ -48,6 +48,21 @@ pub fn command_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
     }
 }
 
+/// Each percentile is rounded up to a power of two.
+pub fn latency_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    for listing in engine.commands.iter() {
+        let spread: Vec<_> = engine.stats.spread(listing.resolved.id).collect();
+        let Some(&[longest, calls]) = spread.last() else { continue };
+        let bound = |share: f64| {
+            spread.iter().find(|step| step[1] as f64 >= share * calls as f64).map_or(longest, |step| step[0])
+        };
+        fields.add(
+            format_args!("latency_percentiles_usec_{}", listing.full_name),
+            format_args!("p50={}.000,p99={}.000,p99.9={}.000", bound(0.5), bound(0.99), bound(0.999)),
+        );
+    }
+}
+
 pub fn error_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
     for (code, count) in &engine.stats.errors_by_code {
         fields.add(format_args!("errorstat_{}", code.replace([':', '#'], "_")), format_args!("count={count}"));

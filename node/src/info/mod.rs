@@ -31,6 +31,7 @@ const SECTIONS: &[(&str, &[Source])] = &[
     ("CPU", &[process::cpu]),
     ("Commandstats", &[engine::command_stats]),
     ("Errorstats", &[engine::error_stats]),
+    ("Latencystats", &[engine::latency_stats]),
     ("Cluster", &[process::cluster]),
     ("Keyspace", &[engine::keyspace]),
 ];

@@ -58,6 +58,10 @@ bitflags::bitflags! {
         const CHANNEL_KEYS = 1 << 15;
         /// Appears in the log, and is unknown to clients.
         const INTERNAL = 1 << 16;
+        /// As quick as a fast command, though Redis does not call it one.
+        const QUICK = 1 << 24;
+        /// Its arguments may hold a password, and are hidden from MONITOR and SLOWLOG.
+        const SECRET = 1 << 25;
 
         const TOUCHES_DATA = Self::WRITE.bits() | Self::READONLY.bits() | Self::RUNS_COMMANDS.bits();
     }

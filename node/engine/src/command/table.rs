@@ -4,6 +4,7 @@ use picket_protocol::resp::Args;
 use picket_protocol::slot::{Slot, key_slot};
 
 use super::{Command, Error, Family, Flags, Group, Outcome, printable};
+use crate::{commands, observe};
 
 const BUCKETS: usize = 2048;
 
@@ -40,9 +41,11 @@ pub struct CommandTable {
 }
 
 impl CommandTable {
-    pub fn new(families: impl IntoIterator<Item = Family>) -> Self {
+    /// The engine's own commands, and the host's.
+    pub fn with(host_families: &[Family]) -> Self {
+        let families = commands::FAMILIES.iter().chain(&observe::FAMILIES).chain(host_families);
         let mut table = Self { listings: Vec::new(), by_name: Box::new([None; BUCKETS]) };
-        for Family { group, commands } in families {
+        for &Family { group, commands } in families {
             for command in commands {
                 let bucket = table.bucket(command.name.as_bytes());
                 assert!(table.by_name[bucket].is_none(), "{} is declared twice", command.name);

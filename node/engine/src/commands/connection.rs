@@ -12,6 +12,7 @@ use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printa
 use crate::engine::Role;
 
 const HANDSHAKE: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::FAST);
+const LOGIN: Flags = HANDSHAKE.union(Flags::SECRET);
 const ANY_TIME: Flags = HANDSHAKE.union(Flags::UNQUEUED).union(Flags::WHILE_SUBSCRIBED);
 
 pub const FAMILY: Family = Family {
@@ -20,8 +21,8 @@ pub const FAMILY: Family = Family {
         Command::server("ping", -1, ping, "Answers PONG, or its argument.").with(Flags::WHILE_SUBSCRIBED).fast(),
         Command::server("echo", 2, echo, "Returns its argument.").fast(),
         Command::server("select", 2, select, "Chooses the database.").fast(),
-        Command::server("hello", -1, hello, "Chooses the protocol, and can log in and set a name.").with(HANDSHAKE),
-        Command::server("auth", -2, auth, "Logs in.").with(HANDSHAKE),
+        Command::server("hello", -1, hello, "Chooses the protocol, and can log in and set a name.").with(LOGIN),
+        Command::server("auth", -2, auth, "Logs in.").with(LOGIN),
         Command::server("reset", 1, reset, "Makes the connection as new.").with(ANY_TIME),
         Command::server("quit", -1, quit, "Closes the connection.").with(ANY_TIME),
     ],

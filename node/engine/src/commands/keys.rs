@@ -4,13 +4,13 @@ use picket_protocol::resp::{Args, Reply};
 
 use super::database::{check_many_databases, database_index};
 use crate::command::parse::{self, keyword};
-use crate::command::{Command, DataHandler, Error, Family, Group, Keys, Outcome};
+use crate::command::{Command, DataHandler, Error, Family, Flags, Group, Keys, Outcome};
 use crate::keyspace::{Db, Event};
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,
     commands: &[
-        Command::write("del", -2, del, "Deletes keys.").keys(Keys::ALL).even_when_full(),
+        Command::write("del", -2, del, "Deletes keys.").keys(Keys::ALL).with(Flags::QUICK).even_when_full(),
         Command::write("unlink", -2, del, "The same as DEL.").keys(Keys::ALL).even_when_full().fast(),
         Command::read("exists", -2, exists, "Counts the keys that exist.").keys(Keys::ALL).fast(),
         Command::read("touch", -2, touch, "Counts keys, and marks them as used.").keys(Keys::ALL).fast(),

@@ -1,5 +1,6 @@
 //! The commands, a family to a file. Each file opens with its declarations.
 
+mod absent;
 mod bitmap;
 mod bloom;
 mod client;
@@ -32,6 +33,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     database::FAMILY,
     connection::FAMILY,
     client::FAMILY,
+    absent::FAMILY,
     dump::FAMILY,
     // Strings and what is kept in them.
     string::FAMILY,

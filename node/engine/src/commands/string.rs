@@ -3,7 +3,7 @@
 use picket_protocol::resp::{Args, Reply};
 
 use crate::command::parse::{self, TimeUnit, keyword};
-use crate::command::{Command, Error, Family, Group, Keys, Outcome};
+use crate::command::{Command, Error, Family, Flags, Group, Keys, Outcome};
 use crate::keyspace::{Db, Deadline, Event, Millis};
 use crate::types::Value;
 use crate::types::string::Text;
@@ -16,7 +16,8 @@ pub const FAMILY: Family = Family {
         Command::read("strlen", 2, strlen, "Returns a string's length.").fast(),
         Command::read("getrange", 4, getrange, "Returns part of a string."),
         Command::read("substr", 4, getrange, "An old name of GETRANGE."),
-        Command::write("set", -3, set, "Sets a key's string, with a condition or a deadline if asked."),
+        Command::write("set", -3, set, "Sets a key's string, with a condition or a deadline if asked.")
+            .with(Flags::QUICK),
         Command::write("setnx", 3, msetnx, "Sets a key that does not exist.").fast().claim(),
         Command::write("setex", 4, setex, "Sets a key for some seconds."),
         Command::write("psetex", 4, psetex, "Sets a key for some milliseconds."),

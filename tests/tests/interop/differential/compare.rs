@@ -9,7 +9,8 @@ const UNCOMPARED: [&str; 9] =
 pub fn agree(comparison: &str, ours: &Value, theirs: &Value) -> bool {
     if let Some([ours, theirs]) = errors(ours, theirs) {
         // Redis cuts a word that it quotes at a zero byte, and Picket after 128 bytes.
-        let quotes_oddly = ours.contains('\u{FFFD}') || ours.split('\'').skip(1).step_by(2).any(|word| word.len() >= 128);
+        let quotes_oddly =
+            ours.contains('\u{FFFD}') || ours.split('\'').skip(1).step_by(2).any(|word| word.len() >= 128);
         return ours == theirs || quotes_oddly && ours.split('\'').next() == theirs.split('\'').next();
     }
     let normalise: fn(Value) -> Value = match comparison.split_once(' ').unwrap_or((comparison, "")) {

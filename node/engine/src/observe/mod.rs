@@ -1,0 +1,92 @@
+//! What operators see of commands as they run: timings, the slow log, latency events and MONITOR.
+//!
+//! Reading the clock twice costs a third of a GET. So quick commands are timed one in [`SAMPLE_EVERY`], and counted
+//! that many times over, unless the thresholds are low enough to catch them.
+
+mod latency;
+mod monitor;
+mod slowlog;
+
+use picket_protocol::resp::Args;
+
+use crate::clients::ClientKey;
+use crate::command::{Family, Flags, Resolved};
+use crate::engine::Engine;
+use crate::transaction::is_exec;
+
+pub(crate) const FAMILIES: [Family; 3] = [slowlog::FAMILY, latency::FAMILY, monitor::FAMILY];
+
+const SAMPLE_EVERY: u64 = 32;
+/// A command whose request or reply is longer than this is not quick.
+const QUICK_BYTES: usize = 16 * 1024;
+/// A quick command never takes this many microseconds.
+const QUICK_MICROS: u64 = 1000;
+
+#[derive(Default)]
+pub(crate) struct Observers {
+    slowlog: slowlog::SlowLog,
+    latency: latency::Events,
+    pub monitors: Vec<ClientKey>,
+    /// The clock's last reading in this batch. Only quick commands have run since.
+    last_reading: u64,
+}
+
+/// When a timed command started, and for how many it stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Timer {
+    start: u64,
+    weight: u64,
+}
+
+impl Engine {
+    pub(crate) fn note_clock(&mut self, micros: u64) {
+        self.observers.last_reading = micros;
+    }
+
+    #[inline]
+    pub(crate) fn start_observing(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Option<Timer> {
+        if !self.observers.monitors.is_empty() {
+            self.feed_monitors(client, resolved, request);
+        }
+        let is_quick = resolved.command.flags.intersects(Flags::FAST | Flags::QUICK)
+            && request.encoded().len() < QUICK_BYTES
+            && self.db.settings.slowlog_threshold_micros >= QUICK_MICROS;
+        let calls = self.stats.commands[resolved.id.index()].calls;
+        let weight = if is_quick && calls >= SAMPLE_EVERY { SAMPLE_EVERY } else { 1 };
+        (weight == 1 || calls.is_multiple_of(SAMPLE_EVERY)).then(|| Timer { start: self.host.micros(), weight })
+    }
+
+    #[inline]
+    pub(crate) fn finish_observing(
+        &mut self,
+        timer: Option<Timer>,
+        client: ClientKey,
+        resolved: Resolved,
+        request: Args,
+        reply_len: usize,
+    ) {
+        let turned_out_long =
+            || (reply_len > QUICK_BYTES).then_some(Timer { start: self.observers.last_reading, weight: 1 });
+        if let Some(timer) = timer.or_else(turned_out_long) {
+            self.record_time(timer, client, resolved, request);
+        }
+    }
+
+    fn record_time(&mut self, timer: Timer, client: ClientKey, resolved: Resolved, request: Args) {
+        self.note_clock(self.host.micros());
+        let micros = self.observers.last_reading.saturating_sub(timer.start);
+        self.stats.record_time(resolved.id, micros, if micros < QUICK_MICROS { timer.weight } else { 1 });
+        // The commands of a transaction are logged one by one.
+        if micros >= self.db.settings.slowlog_threshold_micros && !is_exec(resolved) {
+            self.log_slow_command(client, resolved, request, micros);
+        }
+        let event = if resolved.command.flags.contains(Flags::FAST) { "fast-command" } else { "command" };
+        self.note_latency(event, micros / 1000);
+    }
+}
+
+/// The words of a request, with those that may be passwords hidden.
+fn shown_words<'a>(resolved: Resolved, request: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {
+    let shown = if resolved.command.flags.contains(Flags::SECRET) { resolved.name_words.into() } else { usize::MAX };
+    request.enumerate().map(move |(index, word)| if index < shown { word } else { b"(redacted)" })
+}

@@ -1,0 +1,47 @@
+use crate::Role;
+use crate::testing::{Bench, check};
+
+#[test]
+fn waiters_are_served_in_the_order_in_which_they_came() {
+    check(
+        r#"b> BLPOP other q 0 => (blocked)
+        c> BLPOP q 0 => (blocked)
+        d> BLPOP q 1 => (blocked)
+        RPUSH q 1 2 => 2
+        b> => ["q", "1"]
+        c> => ["q", "2"]
+        d> => (blocked)
+        +1000ms
+        d> => nil"#,
+    );
+}
+
+#[test]
+fn a_transaction_wakes_waiters_only_when_it_is_done_and_never_waits_itself() {
+    check(
+        "b> BLPOP q 0 => (blocked)
+        MULTI
+        RPUSH q 1
+        BLPOP q 0
+        BLPOP q 0
+        EXEC => [1, [\"q\", \"1\"], nil]
+        b> => (blocked)",
+    );
+}
+
+#[test]
+fn a_woken_client_waits_for_the_claim_that_served_it() {
+    let mut bench = Bench::new();
+    bench.check("b> BLPOP q 0 => (blocked) \n RPUSH q 1");
+    assert!(bench.claimed);
+    assert_eq!(bench.last_logged(), "RPUSH q 1\nBLPOP q 0");
+}
+
+#[test]
+fn a_demotion_answers_each_waiter_once() {
+    let mut bench = Bench::new();
+    bench.check("BLPOP q r 0 => (blocked)");
+    bench.batch(|engine| engine.set_role(Role::Replica));
+    let reply = bench.run("");
+    assert!(reply.starts_with("-UNBLOCKED") && reply.ends_with("replica?) (closed)"), "{reply}");
+}

@@ -1,0 +1,40 @@
+use crate::Role;
+use crate::testing::Bench;
+
+fn sweep_all(bench: &mut Bench) -> usize {
+    let mut examined = 0;
+    loop {
+        let sweep = bench.batch(|engine| engine.expire_some(100));
+        examined += sweep.examined;
+        if sweep.is_complete {
+            return examined;
+        }
+    }
+}
+
+#[test]
+fn the_sweep_deletes_what_is_due_and_looks_only_then() {
+    let mut bench = Bench::new();
+    (0..4000).for_each(|key| _ = bench.run(&format!("SET {key} v PX {}", if key % 2 == 0 { 10 } else { 1000 })));
+    assert_eq!(sweep_all(&mut bench), 0);
+    bench.now += 11;
+    while sweep_all(&mut bench) > 0 {}
+    bench.check("DBSIZE => 2000 \n +1000ms");
+    while sweep_all(&mut bench) > 0 {}
+    bench.check("DBSIZE => 0");
+    assert_eq!(bench.engine.db.stats.expired_keys, 4000);
+}
+
+#[test]
+fn a_replica_hides_an_expired_key_and_leaves_deleting_it_to_the_log() {
+    let mut bench = Bench::new();
+    bench.check("SET k v PX 10 \n +20ms");
+    bench.batch(|engine| engine.set_role(Role::Replica));
+    sweep_all(&mut bench);
+    bench.check("GET k => nil \n KEYS * => [] \n DBSIZE => 1 \n SET k w => -READONLY...");
+
+    let extension = (bench.now - 15, b"*3\r\n$7\r\nPEXPIRE\r\n$1\r\nk\r\n$3\r\n100\r\n".to_vec());
+    bench.batch(|engine| engine.replay(extension.0, &extension.1)).unwrap();
+    bench.log.push(extension);
+    bench.check("PTTL k => 85");
+}

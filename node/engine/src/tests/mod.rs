@@ -1,0 +1,8 @@
+//! Tests of what spans the engine's parts. Each command's own tests stand beside it.
+
+mod blocking;
+mod eviction;
+mod expiry;
+mod routes;
+mod snapshot;
+mod transaction;

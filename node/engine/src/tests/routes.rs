@@ -1,0 +1,81 @@
+//! `foo` is in slot 12182 and `bar` in 5061.
+
+use picket_protocol::slot::SlotSet;
+
+use crate::keyspace::Layout;
+use crate::routes::{Route, Routes};
+use crate::testing::Bench;
+
+pub fn serve_all(bench: &mut Bench) {
+    route_foo(bench, Route::Serve);
+}
+
+fn route_foo(bench: &mut Bench, route: Route) {
+    let mut routes = Routes::default();
+    routes.set(&SlotSet::all(), Route::Serve);
+    routes.set(&"12182".parse().unwrap(), route);
+    bench.batch(|engine| engine.set_routes(routes));
+}
+
+fn cluster() -> Bench {
+    let mut bench = Bench::with_layout(Layout::Slots);
+    serve_all(&mut bench);
+    bench
+}
+
+#[test]
+fn keys_must_share_a_slot_that_is_served_here() {
+    let mut bench = cluster();
+    route_foo(&mut bench, Route::Moved("host:1".into()));
+    bench.check(
+        "MSET {bar}a 1 {bar}b 2 => OK
+        MGET foo bar => -CROSSSLOT Keys in request don't hash to the same slot
+        GET foo => -MOVED 12182 host:1
+        SELECT 1 => -ERR SELECT is not allowed in cluster mode",
+    );
+    route_foo(&mut bench, Route::Unassigned);
+    bench.check("GET foo => -CLUSTERDOWN Hash slot not served");
+}
+
+#[test]
+fn a_slot_that_leaves_redirects_its_waiters_and_transactions() {
+    let mut bench = cluster();
+    bench.check("b> BLPOP foo 0 => (blocked) \n MULTI \n SET foo 1 => QUEUED");
+    route_foo(&mut bench, Route::Hold);
+    bench.check("b> => (blocked) \n EXEC => (held) \n c> SET bar 1 => OK");
+    route_foo(&mut bench, Route::Moved("host:1".into()));
+    bench.check("b> => -MOVED 12182 host:1 \n b> PING => PONG \n EXEC => -MOVED 12182 host:1");
+}
+
+#[test]
+fn a_long_hold_ends_in_an_error() {
+    let mut bench = cluster();
+    route_foo(&mut bench, Route::Hold);
+    bench.check("GET foo => (held) \n +3000ms \n GET foo => -CLUSTERDOWN... \n GET foo => (held)");
+}
+
+#[test]
+fn a_hidden_slot_is_neither_listed_nor_flushed() {
+    let mut bench = cluster();
+    bench.check("SET foo 1 \n SET bar 1");
+    route_foo(&mut bench, Route::Moved("host:1".into()));
+    bench.check(r#"SCAN 0 => ["0", ["bar"]]"#);
+    bench.check("DBSIZE => 1 \n FLUSHALL");
+    serve_all(&mut bench);
+    bench.check(r#"KEYS * => ["foo"]"#);
+}
+
+#[test]
+fn a_scan_crosses_slots() {
+    let mut bench = cluster();
+    (0..300).for_each(|key| _ = bench.run(&format!("SET {{{}}}{key} v", key % 7)));
+    let (mut cursor, mut keys) = ("0".to_owned(), 0);
+    loop {
+        let page = bench.call(&["SCAN", &cursor]);
+        let [next, names] = page.as_array().unwrap() else { panic!("{page}") };
+        (cursor, keys) = (next.as_str().unwrap().to_owned(), keys + names.as_array().unwrap().len());
+        if cursor == "0" {
+            break assert_eq!(keys, 300);
+        }
+    }
+}
