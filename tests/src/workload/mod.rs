@@ -61,27 +61,10 @@ impl Workload {
                 1..3 => &self.families[other],
                 _ => &self.families[main],
             };
-            let mut script = self.script(choose(templates, &mut rng), &mut rng);
-            if let [request] = &mut script[..]
-                && rng.u8(..8) == 0
-            {
-                request.spoil(&mut rng);
-            }
-            if script.len() == 1 && rng.u8(..20) == 0 {
-                script = self.in_transaction(script.remove(0), &mut rng);
-            }
-            script
+            let text = self.grammar.expand(choose(templates, &mut rng), &mut rng);
+            let mut script: Vec<_> = text.split(" ; ").map(Request::parse).collect();
+            if script.len() == 1 { script.remove(0).vary(&mut rng) } else { script }
         })
-    }
-
-    pub fn script(&self, template: &str, rng: &mut Rng) -> Vec<Request> {
-        self.grammar.expand(template, rng).split(" ; ").map(Request::parse).collect()
-    }
-
-    fn in_transaction(&self, request: Request, rng: &mut Rng) -> Vec<Request> {
-        let mut script = self.script(&format!("MULTI ; EXEC => {}", request.comparison), rng);
-        script.insert(1, request);
-        script
     }
 }
 
@@ -95,6 +78,22 @@ impl Request {
         let mut bytes = Vec::new();
         encode_command(&mut bytes, &self.words);
         bytes
+    }
+
+    /// Now and then spoils the request, puts it in a transaction, or shows whether WATCH sees a change in it.
+    fn vary(mut self, rng: &mut Rng) -> Vec<Self> {
+        if rng.u8(..8) == 0 {
+            self.spoil(rng);
+        }
+        let (multi, exec) = (Self::parse("MULTI"), Self::parse(&format!("EXEC => {}", self.comparison)));
+        match (rng.u8(..20), self.words.get(1)) {
+            (0, _) => vec![multi, self, exec],
+            (1, Some(key)) => {
+                let watch = Self { words: vec![b"WATCH".to_vec(), key.clone()], comparison: String::new() };
+                vec![watch, self, multi, exec]
+            }
+            _ => vec![self],
+        }
     }
 
     /// It never makes up a number, which could be a deadline so near, or a wait so long, that timing would matter.

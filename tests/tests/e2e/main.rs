@@ -1,2 +1,3 @@
 //! End-to-end tests against real processes, one module a subject.
+mod copies;
 mod log;

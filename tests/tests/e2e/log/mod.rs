@@ -16,7 +16,7 @@ fn node(flags: &[&str]) -> Server {
     Server::node(&[&["--save", "", "--enable-debug-command", "yes"], flags].concat())
 }
 
-fn digest(server: &Server) -> String {
+pub fn digest(server: &Server) -> String {
     server.client().text("DEBUG DIGEST")
 }
 

@@ -78,20 +78,19 @@ impl Listing {
     }
 
     fn take<'a>(self, args: &mut Args<'a>) -> Outcome<Args<'a>> {
-        const TOO_FEW: Error = Error::new("ERR wrong number of arguments");
-        let (too_few, bad_count) = match self {
-            Self::ToExpire => (
-                Error::new("ERR FIELDS requires at least numfields and one field argument"),
-                "ERR Parameter `numFields` should be greater than 0",
-            ),
-            Self::Names | Self::Pairs => (TOO_FEW, "ERR invalid number of fields"),
+        let bad_count = match self {
+            Self::ToExpire if args.len() < 2 => {
+                return Err(Error::new("ERR FIELDS requires at least numfields and one field argument"));
+            }
+            Self::ToExpire => "ERR Parameter `numFields` should be greater than 0",
+            Self::Names | Self::Pairs => "ERR invalid number of fields",
         };
-        let count = parse::at_least(args.next().filter(|_| args.get(0).is_some()).ok_or(too_few)?, 1, bad_count)?;
+        let count = parse::at_least(args.next().ok_or(Error::ARITY)?, 1, bad_count)?;
         if count > i32::MAX as usize {
             return Err(Error::new(bad_count));
         }
         let words = Some(if self == Self::Pairs { 2 * count } else { count }).filter(|&words| words <= args.len());
-        let listed = args.slice(0..words.ok_or(TOO_FEW)?);
+        let listed = args.slice(0..words.ok_or(Error::new("ERR wrong number of arguments"))?);
         *args = args.from(listed.len());
         Ok(listed)
     }

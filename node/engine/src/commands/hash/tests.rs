@@ -38,6 +38,7 @@ fn fields_expire_by_themselves() {
     check_both_forms(
         r#"HSETEX h PX 1001 FIELDS 2 a 1 b 2 => 1
         HSETEX h FNX FIELDS 2 a 1 c 3 => 0
+        HSETEX h FNX EX 1 FIELDS => -ERR wrong number of arguments for 'hsetex' command
         HSET h c 3 d 4
         HINCRBY h a 1 => 2
         HSET h b 2

@@ -6,7 +6,7 @@ use picket_rdb::StreamSummary;
 use super::wire::{self, parse_id};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, DataHandler, Error, Keys, Outcome};
-use crate::keyspace::{Db, Edit, Effect};
+use crate::keyspace::{Db, Edit, Effect, Event, EventClass};
 use crate::types::stream::{Entries, Group, Stream, StreamId};
 
 pub const SUBCOMMANDS: &[Command] = &[
@@ -40,13 +40,16 @@ pub fn as_consumer<R: Effect>(
 ) -> Outcome<R> {
     let now = db.now();
     let mut edit = db.edit::<Stream>(key, NEW_CONSUMER)?.expect("the group's stream exists");
-    edit.try_large(|stream| group_mut(stream, group).meet(consumer, now));
-    edit.then(NEW_CONSUMER);
+    let is_new = edit.try_large(|stream| group_mut(stream, group).meet(consumer, now));
     let result = edit.try_large(|stream| {
         let summary = stream.summary();
         work(&stream.entries, &summary, stream.groups.get_mut(group).expect("the group exists"))
     });
     edit.keep_quiet();
+    drop(edit);
+    if is_new {
+        db.notify(key, Event { class: EventClass::Stream, name: NEW_CONSUMER });
+    }
     Ok(result)
 }
 

@@ -72,6 +72,19 @@ fn a_group_tracks_who_owes_what() {
 }
 
 #[test]
+fn a_consumer_does_not_disturb_a_watcher() {
+    check(
+        "XGROUP CREATE s g 0 MKSTREAM
+        XADD s 1 a 1
+        WATCH s
+        XREADGROUP GROUP g new STREAMS s >
+        XACK s g 1
+        MULTI
+        EXEC => []",
+    );
+}
+
+#[test]
 fn readers_wait_for_entries_and_hear_of_losses() {
     let mut bench = Bench::new();
     bench.check(
