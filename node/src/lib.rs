@@ -23,7 +23,9 @@ pub mod platform;
 pub mod replication;
 pub mod server;
 pub mod shutdown;
+pub mod slow_script;
 pub mod snapshot;
 pub mod upkeep;
+pub mod users;
 
 pub use node::Node;

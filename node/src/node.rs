@@ -1,12 +1,13 @@
 //! A running node's parts, and the one door to its engine.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use picket_engine::keyspace::Layout;
-use picket_engine::{Batch, Engine, Host};
+use picket_engine::{Batch, Engine, Host, LogLevel};
 use picket_protocol::link::Guard;
 use tokio::runtime::Handle;
 
@@ -20,11 +21,12 @@ use crate::memory::Memory;
 use crate::moves::Imports;
 use crate::replication::Replication;
 use crate::shutdown::Shutdown;
+use crate::slow_script::SlowScript;
 use crate::snapshot::Snapshots;
 use crate::{clock, commands};
 
 /// How long a worker blocks for the engine before it lets its other connections have the thread.
-const PATIENCE: Duration = Duration::from_millis(2);
+pub const PATIENCE: Duration = Duration::from_millis(2);
 
 pub struct Node {
     pub config: Config,
@@ -39,6 +41,7 @@ pub struct Node {
     pub memory: Arc<Memory>,
     pub traffic: Traffic,
     pub shutdown: Shutdown,
+    pub slow_script: SlowScript,
     pub snapshots: Snapshots,
     /// Runs accepting, links and heartbeats. Its tasks never wait for the engine or the disk.
     pub control: Handle,
@@ -49,6 +52,8 @@ pub struct Node {
     /// As of the last upkeep, for those who may not wait for the engine.
     pub key_count: AtomicU64,
     engine: Mutex<Engine>,
+    /// Whether a client can get in without a password.
+    is_open: Arc<AtomicBool>,
     /// When the running batch began, in microseconds of uptime. Zero between batches.
     busy_since: AtomicU64,
 }
@@ -56,10 +61,10 @@ pub struct Node {
 impl Node {
     pub fn new(config: Config, cluster: Cluster, control: Handle, workers: Handle) -> Arc<Self> {
         let (settings, log) = (config.get(), Log::new());
-        let memory = Memory::start();
+        let (memory, is_open) = (Memory::start(), Arc::<AtomicBool>::default());
         let layout = if settings.cluster_enabled { Layout::Slots } else { Layout::Databases(settings.databases) };
         Arc::new_cyclic(|node| {
-            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone() });
+            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone(), is_open: is_open.clone() });
             Self {
                 engine: Mutex::new(Engine::new(layout, settings.for_engine(), host, commands::FAMILIES)),
                 gate: Gate::new(log.clone()),
@@ -70,10 +75,12 @@ impl Node {
                 conditions: Conditions::new(&config),
                 traffic: Traffic::default(),
                 shutdown: Shutdown::default(),
+                slow_script: SlowScript::default(),
                 snapshots: Snapshots::default(),
                 started_at: clock::uptime(),
                 key_count: AtomicU64::new(0),
                 busy_since: AtomicU64::new(0),
+                is_open,
                 config,
                 cluster,
                 log,
@@ -107,11 +114,22 @@ impl Node {
     /// Runs one batch from a worker's task. Replies that it made may be sent once the ticket has passed the gate.
     pub async fn batch<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
         loop {
-            if let Some(mut engine) = self.engine.try_lock_for(PATIENCE) {
+            if let Some(mut engine) = self.lock_soon() {
                 return self.run_batch(&mut engine, work);
             }
             tokio::time::sleep(PATIENCE).await;
         }
+    }
+
+    /// The same, unless the engine stays busy for more than a moment.
+    pub fn try_batch<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<(R, Ticket)> {
+        Some(self.run_batch(&mut *self.lock_soon()?, work))
+    }
+
+    fn lock_soon(&self) -> Option<MutexGuard<'_, Engine>> {
+        self.engine
+            .try_lock()
+            .or_else(|| self.engine.try_lock_for((!self.slow_script.is_running()).then_some(PATIENCE)?))
     }
 
     fn run_batch<R>(&self, engine: &mut Engine, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
@@ -151,7 +169,7 @@ impl Node {
         Guard {
             secret: settings.cluster_secret.clone(),
             protected_mode: settings.protected_mode,
-            has_password: settings.requirepass.is_some(),
+            has_password: !self.is_open.load(Relaxed),
         }
     }
 }
@@ -160,6 +178,7 @@ impl Node {
 pub struct EngineHost {
     node: Weak<Node>,
     memory: Arc<Memory>,
+    is_open: Arc<AtomicBool>,
 }
 
 impl EngineHost {
@@ -177,10 +196,37 @@ impl Host for EngineHost {
         clock::uptime().as_micros() as u64
     }
 
-    /// Hands this worker's other connections to a new thread, and waits until that thread runs.
-    fn script_is_slow(&self) {
-        let (taken_over, wait) = std::sync::mpsc::channel();
-        self.node().workers.spawn(async move { taken_over.send(()) });
-        tokio::task::block_in_place(|| _ = wait.recv_timeout(Duration::from_millis(100)));
+    fn script_is_slow(&self, engine: &mut Engine) {
+        let node = self.node();
+        node.slow_script.attend(engine, &node.workers);
+    }
+
+    fn slow_script_has_ended(&self) {
+        self.node().slow_script.end();
+    }
+
+    fn has_replicas(&self) -> bool {
+        self.node().log.is_shared()
+    }
+
+    fn log(&self, level: LogLevel, text: &str) {
+        match level {
+            LogLevel::Debug => tracing::trace!("script: {text}"),
+            LogLevel::Verbose => tracing::debug!("script: {text}"),
+            LogLevel::Notice => tracing::info!("script: {text}"),
+            LogLevel::Warning => tracing::warn!("script: {text}"),
+        }
+    }
+
+    fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, Relaxed);
+    }
+
+    fn read_acl_file(&self) -> Option<io::Result<Vec<u8>>> {
+        self.node().config.get().aclfile.as_ref().map(std::fs::read)
+    }
+
+    fn write_acl_file(&self, text: &[u8]) -> Option<io::Result<()>> {
+        self.node().config.get().aclfile.as_ref().map(|path| crate::users::save(path, text))
     }
 }

@@ -44,6 +44,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     config.log_surprises();
 
     let node = Node::new(config, Cluster::open(&settings)?, control.handle().clone(), workers.handle().clone());
+    crate::users::load(&node)?;
     control.spawn(shutdown::on_signals(node.clone())?);
     control.spawn(follow_log_level(node.clone(), logging));
     cluster::prepare(&node);

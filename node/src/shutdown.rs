@@ -16,7 +16,7 @@ pub const FAMILY: Family = Family {
     group: Group::Server,
     commands: &[Command::server("shutdown", -1, shutdown, "Hands over, saves and exits.")
         .admin()
-        .with(Flags::NO_MULTI)],
+        .with(Flags::NO_MULTI.union(Flags::WHILE_BUSY))],
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,6 +106,14 @@ fn shutdown(call: &mut Call) -> Outcome {
             b"ABORT" if call.args.len() == 1 => return Err(Error::new("ERR No shutdown in progress.")),
             _ => return Err(Error::SYNTAX),
         }
+    }
+    if let Err(busy) = call.engine.check_not_busy() {
+        if options.save != Some(false) {
+            return Err(busy);
+        }
+        // All that was acknowledged is in the log, and nothing of the script is.
+        tracing::warn!("exiting in the middle of a script");
+        std::process::exit(0);
     }
     let node = commands::node(call);
     call.defer(|mut reply| async move {

@@ -77,11 +77,6 @@ impl Engine {
         self.held.drain().for_each(|client| self.clients[client].wake());
     }
 
-    #[inline]
-    pub fn needs_login(&self, client: ClientKey) -> bool {
-        !self.clients[client].is_authenticated && !self.db.settings.requirepass.is_empty()
-    }
-
     /// Whether the engine may expire and evict.
     #[inline]
     pub(crate) fn may_write_unasked(&self) -> bool {
@@ -101,8 +96,10 @@ impl Engine {
         if flags.contains(Flags::INTERNAL) {
             return Err(self.commands.unknown(request).into());
         }
-        if self.needs_login(key) && !flags.contains(Flags::NO_AUTH) {
-            return Err(Error::new("NOAUTH Authentication required.").into());
+        self.authorize(key, resolved, request)?;
+        let client = &self.clients[key];
+        if client.only_listens() && !flags.contains(Flags::WHILE_SUBSCRIBED) {
+            return Err(self.refuse_subscriber(resolved).into());
         }
         if client.transaction.is_some() {
             return self.admit_in_transaction(key, resolved, request);
@@ -136,7 +133,7 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let may_write =
             flags.contains(Flags::WRITE) || flags.contains(Flags::RUNS_COMMANDS) && !flags.contains(Flags::READONLY);
-        if self.pause.is_some_and(|pause| may_write || pause.hold == Hold::All) {
+        if self.pause.is_some_and(|pause| may_write || flags.contains(Flags::PUBLISHES) || pause.hold == Hold::All) {
             return Err(Refusal::Hold);
         }
         if self.routes.is_some() {
@@ -157,7 +154,8 @@ impl Engine {
         if may_write && self.db.is_snapshot_running() && self.db.snapshot_holds(keys) {
             return Err(Refusal::Hold);
         }
-        if (may_write || flags.contains(Flags::DENYOOM)) && !self.make_room() && flags.contains(Flags::DENYOOM) {
+        self.is_full = (may_write || flags.contains(Flags::DENYOOM)) && !self.make_room();
+        if self.is_full && flags.contains(Flags::DENYOOM) {
             return Err(Error::OUT_OF_MEMORY.into());
         }
         Ok(())

@@ -129,6 +129,17 @@ impl Engine {
         is_answered
     }
 
+    /// After a change of users: answers each waiter whose command is no longer allowed.
+    pub(crate) fn reauthorize_waiters(&mut self) {
+        let waiters = self.clients.iter().filter_map(|(key, client)| Some((key, client.blocked.as_ref()?)));
+        let waiters: Vec<_> = waiters.map(|(key, blocked)| (key, blocked.resolved, blocked.request.clone())).collect();
+        for (client, resolved, request) in waiters {
+            if let Err(error) = self.authorize(client, resolved, request.args()) {
+                self.unblock(client, Some(&error));
+            }
+        }
+    }
+
     /// After a change of role or routes: answers each waiter that can no longer be served here.
     pub(crate) fn reconsider_waiters(&mut self) {
         let waiters: Vec<_> =

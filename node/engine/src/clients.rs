@@ -6,14 +6,24 @@ use std::task::Waker;
 use picket_protocol::resp::{Protocol, Reply};
 use slab::Slab;
 
+use crate::acl::Login;
 use crate::blocking::Blocked;
 use crate::command::CommandId;
 use crate::keyspace::Millis;
+use crate::pubsub::Subscriptions;
+use crate::tracking::Tracker;
 use crate::transaction::{Transaction, Watched};
 
 /// A client's place among those connected now. It is used again once the client has left; its `id` is not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientKey(usize);
+
+/// One particular client, which may have left.
+#[derive(Clone, Copy)]
+pub(crate) struct ClientRef {
+    pub key: ClientKey,
+    pub id: u64,
+}
 
 /// Whose commands a client carries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,7 +60,6 @@ pub struct Client {
     pub library_name: String,
     pub library_version: String,
     pub db: usize,
-    pub is_authenticated: bool,
     /// It sent READONLY, and so may read from a cluster's replica.
     pub reads_replicas: bool,
     pub no_touch: bool,
@@ -67,6 +76,9 @@ pub struct Client {
     pub(crate) is_suspended: bool,
     /// Since when its next command has waited for a failover or a move.
     pub(crate) held_since: Option<Millis>,
+    pub(crate) login: Login,
+    pub(crate) subscriptions: Option<Box<Subscriptions>>,
+    pub(crate) tracker: Option<Box<Tracker>>,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: Watched,
     pub(crate) blocked: Option<Box<Blocked>>,
@@ -81,8 +93,9 @@ impl Client {
         self.mailbox.protocol
     }
 
+    #[inline]
     pub fn is_subscriber(&self) -> bool {
-        false
+        self.subscriptions.is_some()
     }
 
     pub fn is_watching(&self) -> bool {
@@ -104,6 +117,19 @@ impl Client {
             self.wake();
         }
         write(&mut self.mailbox);
+    }
+
+    /// Takes back the reply that begins at `start`, if the client has asked not to get it.
+    #[inline]
+    pub(crate) fn apply_reply_mode(&mut self, reply: &mut Reply, start: usize) {
+        if self.reply_mode != ReplyMode::On {
+            reply.bytes.truncate(start);
+            self.reply_mode = match self.reply_mode {
+                ReplyMode::Skip(1) => ReplyMode::On,
+                ReplyMode::Skip(count) => ReplyMode::Skip(count - 1),
+                other => other,
+            };
+        }
     }
 
     pub fn close(&mut self) {
@@ -144,6 +170,10 @@ impl Clients {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Client> {
         self.slab.iter_mut().map(|(_, client)| client).filter(|client| client.origin == Origin::User)
+    }
+
+    pub(crate) fn get(&self, client: ClientRef) -> Option<&Client> {
+        self.slab.get(client.key.0).filter(|found| found.id == client.id)
     }
 
     pub fn with_id(&self, id: u64) -> Option<ClientKey> {

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use picket_protocol::resp::{Args, Reply, Requests};
 
 use crate::admission::Refusal;
-use crate::clients::{ClientKey, Origin, ReplyMode};
+use crate::clients::{ClientKey, Origin};
 use crate::command::parse::keyword;
 use crate::command::{Call, Error, Flags, Handler, Resolved};
 use crate::commands;
@@ -157,15 +157,7 @@ impl Engine {
         }
         self.db.know(None);
         self.settle();
-        let mode = &mut self.clients[client].reply_mode;
-        if *mode != ReplyMode::On {
-            reply.bytes.truncate(start);
-            *mode = match *mode {
-                ReplyMode::Skip(1) => ReplyMode::On,
-                ReplyMode::Skip(count) => ReplyMode::Skip(count - 1),
-                other => other,
-            };
-        }
+        self.clients[client].apply_reply_mode(reply, start);
         self.collect_mail(client, reply);
         true
     }
@@ -208,6 +200,9 @@ impl Engine {
             self.stats.commands[resolved.id.index()].failed += 1;
             self.stats.reply_error(reply, &error.text(self.commands.full_name(resolved.id)));
         }
+        if self.clients[client].tracker.is_some() {
+            self.track(client, resolved, request);
+        }
         self.announce();
         outcome.is_ok()
     }
@@ -224,7 +219,7 @@ impl Engine {
     }
 
     #[cold]
-    fn refuse(&mut self, client: ClientKey, request: Args, error: &Error, reply: &mut Reply) {
+    pub(crate) fn refuse(&mut self, client: ClientKey, request: Args, error: &Error, reply: &mut Reply) {
         // A web page can make a browser send a request here, whose body would be run as commands.
         if matches!(&*keyword(&request[0]), b"POST" | b"HOST:") {
             return self.clients[client].close();

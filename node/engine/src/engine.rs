@@ -1,9 +1,11 @@
 //! The engine as the node holds it: its parts, and the frame of a batch.
 
 use std::any::Any;
+use std::io;
 use std::sync::Arc;
 use std::task::Waker;
 
+use crate::acl::Acl;
 use crate::admission::{Conditions, Pause};
 use crate::blocking::Blocking;
 use crate::clients::{ClientKey, Clients, Origin, Peer};
@@ -12,10 +14,13 @@ use crate::dispatch::Next;
 use crate::key_index::KeyIndex;
 use crate::keyspace::{Db, Expiry, Layout, Millis, Notices, Sweep};
 use crate::observe::Observers;
+use crate::pubsub::PubSub;
 use crate::replay::Replayer;
 use crate::routes::Routes;
+use crate::scripting::Scripts;
 use crate::settings::Settings;
 use crate::stats::Stats;
+use crate::tracking::Tracking;
 
 /// What the engine needs from the program around it.
 pub trait Host: Any + Send + Sync {
@@ -25,8 +30,39 @@ pub trait Host: Any + Send + Sync {
     /// A clock that never goes back, in microseconds.
     fn micros(&self) -> u64;
 
-    /// A script has run for a while. The host should make sure that other clients can be answered meanwhile.
-    fn script_is_slow(&self) {}
+    /// Called again and again by a script that has run too long. The host should have other clients answered, through
+    /// [`Engine::answer_while_busy`].
+    fn script_is_slow(&self, _engine: &mut Engine) {}
+
+    fn slow_script_has_ended(&self) {}
+
+    /// Whether anyone follows the log. If not, a message need not be in it.
+    fn has_replicas(&self) -> bool {
+        false
+    }
+
+    /// For what scripts have to say.
+    fn log(&self, _level: LogLevel, _text: &str) {}
+
+    /// The users have changed. They leave the node open if a client can get in without a password.
+    fn set_open(&self, _is_open: bool) {}
+
+    /// `None` if the node has no such file, here and below.
+    fn read_acl_file(&self) -> Option<io::Result<Vec<u8>>> {
+        None
+    }
+
+    fn write_acl_file(&self, _text: &[u8]) -> Option<io::Result<()>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum LogLevel {
+    Debug,
+    Verbose,
+    Notice,
+    Warning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +117,12 @@ pub struct Engine {
     pub(crate) blocking: Blocking,
     pub(crate) observers: Observers,
     pub(crate) replayer: Replayer,
+    pub(crate) acl: Acl,
+    pub(crate) pubsub: PubSub,
+    pub(crate) tracking: Tracking,
+    pub(crate) scripts: Scripts,
+    /// Whether memory was over its limit, with nothing to evict, when the running command was admitted.
+    pub(crate) is_full: bool,
     /// How many commands are running, one inside the other.
     pub(crate) depth: u8,
     /// What the running command wants of its connection.
@@ -95,11 +137,12 @@ impl Engine {
     pub fn new(layout: Layout, settings: Settings, host: Arc<dyn Host>, families: &[Family]) -> Self {
         let commands = CommandTable::with(families);
         let mut clients = Clients::default();
-        Self {
+        let mut engine = Self {
             db: Db::new(layout, settings),
             replayer: Replayer::new(clients.add(Origin::Upstream, Peer::default(), None, 0)),
             clients,
             stats: Stats::new(&commands),
+            acl: Acl::new(&commands),
             commands: Arc::new(commands),
             host,
             role: Role::Primary,
@@ -111,11 +154,17 @@ impl Engine {
             watchers: KeyIndex::default(),
             blocking: Blocking::default(),
             observers: Observers::default(),
+            pubsub: PubSub::default(),
+            tracking: Tracking::default(),
+            scripts: Scripts::default(),
+            is_full: false,
             depth: 0,
             next: None,
             touched_data: false,
             spare_notices: Notices::default(),
-        }
+        };
+        engine.apply_requirepass();
+        engine
     }
 
     /// Everything else is called between this and [`end_batch`](Self::end_batch).
@@ -141,6 +190,7 @@ impl Engine {
     #[inline]
     pub fn end_batch(&mut self) -> BatchEnd<'_> {
         self.settle();
+        self.broadcast_invalidations();
         let changes = &mut self.db.changes;
         BatchEnd {
             journal: changes.journal.bytes(),
@@ -155,7 +205,7 @@ impl Engine {
     pub fn connect(&mut self, peer: Peer, waker: Waker) -> ClientKey {
         self.stats.connections += 1;
         let key = self.clients.add(Origin::User, peer, Some(waker), self.db.now());
-        self.clients[key].is_authenticated = self.db.settings.requirepass.is_empty();
+        self.log_out(key);
         key
     }
 
@@ -175,6 +225,8 @@ impl Engine {
         self.stop_waiting(client);
         self.observers.monitors.retain(|monitor| *monitor != client);
         self.discard_transaction(client);
+        self.end_subscriptions(client);
+        self.stop_tracking(client);
     }
 
     pub fn role(&self) -> Role {
@@ -191,7 +243,11 @@ impl Engine {
     }
 
     pub fn set_settings(&mut self, settings: Settings) {
-        self.db.settings = settings;
+        let old = std::mem::replace(&mut self.db.settings, settings);
+        if old.requirepass != self.db.settings.requirepass {
+            self.apply_requirepass();
+        }
+        self.limit_tracked_keys();
         self.db.set_time(self.db.now());
         self.note_observers();
     }
@@ -199,6 +255,7 @@ impl Engine {
     /// Forgets all data, unlogged, to make room for a primary's.
     pub fn clear(&mut self) {
         self.db.clear_all();
+        self.forget_libraries();
     }
 
     /// One slice of the search for expired keys, which examines about `budget` of them.
@@ -223,7 +280,9 @@ impl Engine {
 
     /// To be called when the number of clients that watch, track or wait for keys may have changed.
     pub(crate) fn note_observers(&mut self) {
-        self.db.changes.keys_are_observed = !self.watchers.is_empty() || !self.blocking.waiters.is_empty();
+        self.db.changes.keys_are_observed =
+            !self.watchers.is_empty() || !self.blocking.waiters.is_empty() || self.tracking.is_in_use();
+        self.db.changes.audible = self.audible_events();
     }
 
     /// Brings about all that follows from the changes so far.
@@ -249,11 +308,16 @@ impl Engine {
             if notice.is_change {
                 self.spoil_watches(notice.db, key);
                 self.blocking.note_change(notice.db, key);
+                self.invalidate(key, notice.event);
+            }
+            if self.db.changes.audible.has(notice.event.class) {
+                self.publish_event(notice.db, key, notice.event);
             }
         }
         if notices.wholesale {
             self.check_watches(notices.swapped);
             self.blocking.note_change_to_all();
+            self.invalidate_everything();
         }
         notices.clear();
         self.spare_notices = notices;

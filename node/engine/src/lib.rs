@@ -4,6 +4,7 @@
 //! whether it may run, and its handler in `commands` works on the [`keyspace::Db`]. What it changed is then in the
 //! journal, for the node to log.
 
+pub mod acl;
 mod admission;
 mod blocking;
 pub mod clients;
@@ -13,10 +14,13 @@ mod dispatch;
 mod engine;
 mod key_index;
 pub mod keyspace;
+mod lua;
 mod memory;
 mod observe;
+pub mod pubsub;
 mod replay;
 pub mod routes;
+pub mod scripting;
 pub mod settings;
 pub mod stats;
 pub mod structures;
@@ -24,10 +28,11 @@ pub mod structures;
 mod testing;
 #[cfg(test)]
 mod tests;
+pub mod tracking;
 mod transaction;
 pub mod types;
 
 pub use admission::{Conditions, Hold, Pause};
 pub use dispatch::{Deferred, Next, Progress};
-pub use engine::{Batch, BatchEnd, Engine, Host, Role};
+pub use engine::{Batch, BatchEnd, Engine, Host, LogLevel, Role};
 pub use replay::ReplayError;

@@ -61,6 +61,7 @@ impl Engine {
     pub fn set_routes(&mut self, mut routes: Routes) {
         routes.holds_any = (0..SLOT_COUNT as Slot).any(|slot| *routes.get(slot) == Route::Hold);
         self.db.show_only(|slot| matches!(routes.get(slot), Route::Serve | Route::Replica(_)));
+        self.end_shard_subscriptions(|slot| matches!(routes.get(slot), Route::Moved(_) | Route::Unassigned));
         self.routes = Some(routes);
         self.reconsider_waiters();
         self.wake_held();
@@ -90,7 +91,9 @@ impl Engine {
             return Err(Error::new("CROSSSLOT Keys in request don't hash to the same slot").into());
         }
         let is_channel = flags.contains(Flags::CHANNEL_KEYS);
-        let replica_will_do = || !flags.contains(Flags::WRITE) && (is_channel || self.clients[client].reads_replicas);
+        let replica_will_do = || {
+            !flags.intersects(Flags::WRITE | Flags::PUBLISHES) && (is_channel || self.clients[client].reads_replicas)
+        };
         match routes.get(slot) {
             Route::Unassigned => Err(Error::new("CLUSTERDOWN Hash slot not served").into()),
             _ if routes.is_down && !is_channel => Err(Error::new("CLUSTERDOWN The cluster is down").into()),

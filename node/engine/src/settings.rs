@@ -22,6 +22,13 @@ pub struct Settings {
     pub slowlog_max_len: usize,
     /// Zero to record no latency events.
     pub latency_threshold_ms: u64,
+    /// Whether a new user may use every channel.
+    pub acl_pubsub_default: bool,
+    pub acllog_max_len: usize,
+    pub lua_memory_limit: usize,
+    /// How many bytes of messages may wait for a client's connection. Zero for no limit, here and below.
+    pub pubsub_output_limit: usize,
+    pub tracking_table_max_keys: usize,
     pub packing: Packing,
 }
 
@@ -57,6 +64,11 @@ impl Default for Settings {
             slowlog_threshold_micros: 10_000,
             slowlog_max_len: 128,
             latency_threshold_ms: 0,
+            acl_pubsub_default: false,
+            acllog_max_len: 128,
+            lua_memory_limit: 512 << 20,
+            pubsub_output_limit: 32 << 20,
+            tracking_table_max_keys: 1_000_000,
             packing: Packing::default(),
         }
     }

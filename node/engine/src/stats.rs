@@ -18,6 +18,11 @@ pub struct Stats {
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<String, u64>,
     pub connections: u64,
+    pub evicted_scripts: u64,
+    /// How many logins, commands, keys and channels the ACL has refused.
+    pub refusals: [u64; 4],
+    /// Those that were published here and could not be passed on to another node.
+    pub dropped_messages: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,13 +61,23 @@ impl Stats {
     pub(crate) fn reply_error(&mut self, reply: &mut Reply, text: &str) {
         reply.error(text);
         self.error_replies += 1;
-        let code =
-            text.split(' ').next().filter(|code| code.len() <= 32 && code.bytes().all(|byte| byte.is_ascii_graphic()));
-        let code = code.unwrap_or("ERR");
+        let code = code_of(text);
         if let Some(count) = self.errors_by_code.get_mut(code) {
             *count += 1;
         } else if self.errors_by_code.len() < MAX_ERROR_CODES {
             self.errors_by_code.insert(code.to_owned(), 1);
         }
     }
+
+    /// Takes back the count of an error that is about to be counted again.
+    pub(crate) fn forget_error(&mut self, text: &str) {
+        for count in self.errors_by_code.get_mut(code_of(text)).into_iter().chain([&mut self.error_replies]) {
+            *count = count.saturating_sub(1);
+        }
+    }
+}
+
+fn code_of(error: &str) -> &str {
+    let is_plain = |code: &&str| code.len() <= 32 && code.bytes().all(|byte| byte.is_ascii_graphic());
+    error.split(' ').next().filter(is_plain).unwrap_or("ERR")
 }

@@ -1,11 +1,11 @@
 //! An engine to test commands on. When it is dropped it checks that the log and a snapshot both reproduce its data.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use picket_protocol::resp::{Limits, Parser, Reply, Value, encode_command, split_words};
+use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply, Value, encode_command, split_words};
 use picket_rdb::{Checksum, Reader, Record, Version, write};
 
 use crate::clients::{ClientKey, Peer};
@@ -17,7 +17,10 @@ use crate::{Batch, Engine, Host, Next};
 #[derive(Default)]
 pub struct TestHost {
     pub used_memory: AtomicUsize,
+    pub has_replicas: AtomicBool,
     micros: AtomicU64,
+    requests_while_busy: Mutex<Vec<(ClientKey, OwnedArgs)>>,
+    pub replies_while_busy: Mutex<Vec<String>>,
 }
 
 impl Host for TestHost {
@@ -28,6 +31,19 @@ impl Host for TestHost {
     /// Each look at the clock takes a millisecond.
     fn micros(&self) -> u64 {
         self.micros.fetch_add(1000, Ordering::Relaxed)
+    }
+
+    fn script_is_slow(&self, engine: &mut Engine) {
+        let mut replies = self.replies_while_busy.lock().unwrap();
+        for (client, request) in self.requests_while_busy.lock().unwrap().drain(..) {
+            let mut reply = Reply::default();
+            engine.answer_while_busy(client, request.args(), &mut reply);
+            replies.push(Value::parse(&reply.bytes).unwrap().unwrap().0.to_string());
+        }
+    }
+
+    fn has_replicas(&self) -> bool {
+        self.has_replicas.load(Ordering::Relaxed)
     }
 }
 
@@ -122,6 +138,13 @@ impl Bench {
         }
         self.clients.insert(name.to_owned(), (client, reply));
         (replies, progress.next)
+    }
+
+    /// Has a new client send these lines once a script is slow.
+    pub fn send_while_busy(&mut self, lines: &[&str]) {
+        let client = self.batch(|engine| engine.connect(Peer::default(), Waker::noop().clone()));
+        let requests = lines.iter().map(|line| (client, OwnedArgs::new(line.split(' ').collect::<Vec<_>>())));
+        self.host.requests_while_busy.lock().unwrap().extend(requests);
     }
 
     /// Runs `work` as one batch, and logs what it changed. Earlier records count as confirmed.

@@ -6,19 +6,22 @@ use crate::clients::ClientKey;
 use crate::command::{Call, Command, Error, Family, Flags, Group, Keys, Outcome, Resolved};
 use crate::engine::Engine;
 
-const CONTROL: Flags = Flags::UNQUEUED.union(Flags::NOSCRIPT);
+const UNQUEUED: Flags = Flags::UNQUEUED.union(Flags::NOSCRIPT);
+const CONTROL: Flags = UNQUEUED.union(Flags::WHILE_BUSY);
 
 pub(crate) const FAMILY: Family = Family {
     group: Group::Transactions,
     commands: &[
         Command::server("multi", 1, multi, "Starts a transaction.").with(CONTROL).fast(),
-        Command::server("exec", 1, exec, "Runs the transaction's commands as one.").with(CONTROL),
+        Command::server("exec", 1, exec, "Runs the transaction's commands as one.").with(UNQUEUED),
         Command::server("discard", 1, discard, "Drops the transaction.").with(CONTROL).fast(),
         Command::server("watch", -2, watch, "Makes the next EXEC fail if a key changes.")
             .with(CONTROL)
             .keys(Keys::ALL)
             .fast(),
-        Command::server("unwatch", 1, unwatch, "Forgets the watched keys.").with(Flags::NOSCRIPT).fast(),
+        Command::server("unwatch", 1, unwatch, "Forgets the watched keys.")
+            .with(Flags::NOSCRIPT.union(Flags::WHILE_BUSY))
+            .fast(),
     ],
 };
 
@@ -81,7 +84,10 @@ fn exec(call: &mut Call) -> Outcome {
     }
     call.reply.array(transaction.queue.len());
     for (resolved, request) in &transaction.queue {
-        call.engine.invoke(call.caller, *resolved, request.args(), call.reply);
+        match call.engine.authorize_in_exec(call.caller, *resolved, request.args()) {
+            Ok(()) => _ = call.engine.invoke(call.caller, *resolved, request.args(), call.reply),
+            Err(error) => call.engine.stats.reply_error(call.reply, &error.text("")),
+        }
     }
     Ok(())
 }

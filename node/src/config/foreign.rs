@@ -34,7 +34,7 @@ const WITHOUT_EFFECT: &str = "
     syslog-ident tcp-backlog tls-auth-clients tls-auth-clients-user tls-auto-reload-interval tls-ca-cert-dir
     tls-ca-cert-file tls-cert-file tls-ciphers tls-ciphersuites tls-client-cert-file tls-client-key-file
     tls-client-key-file-pass tls-dh-params-file tls-key-file tls-key-file-pass tls-prefer-server-ciphers tls-protocols
-    tls-session-cache-size tls-session-cache-timeout tls-session-caching tracking-table-max-keys unixsocketgroup
+    tls-session-cache-size tls-session-cache-timeout tls-session-caching unixsocketgroup
     unixsocketperm vset-force-single-threaded-execution
 ";
 

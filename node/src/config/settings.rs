@@ -140,6 +140,10 @@ declare_settings! {
         notify_keyspace_events: EventFilter = "", Parsed("LETTERS"), Live;
         /// After this long a script makes other clients get `BUSY`, and can be killed.
         busy_reply_threshold | "lua-time-limit": Duration = "5000", Millis(0), Live;
+        /// The most memory that scripts may hold, up to 1gb. It also bounds one script's reply, and the writes that it calls.
+        lua_memory_limit: usize = "512mb", Bytes(MB), Live;
+        /// How many keys `CLIENT TRACKING` remembers before it invalidates some to make room. 0 for no limit.
+        tracking_table_max_keys: usize = "1000000", Number(0..), Live;
     }
     "Packing of small values" {
         /// The most fields of a packed hash.
@@ -197,6 +201,11 @@ impl Settings {
             slowlog_threshold_micros: self.slowlog_log_slower_than.try_into().unwrap_or(u64::MAX),
             slowlog_max_len: self.slowlog_max_len,
             latency_threshold_ms: self.latency_monitor_threshold.as_millis() as u64,
+            acl_pubsub_default: self.acl_pubsub_default,
+            acllog_max_len: self.acllog_max_len,
+            lua_memory_limit: self.lua_memory_limit,
+            pubsub_output_limit: self.client_output_buffer_limit.pubsub.hard,
+            tracking_table_max_keys: self.tracking_table_max_keys,
             packing: Packing {
                 hash_max_entries: self.hash_max_listpack_entries,
                 hash_max_value: self.hash_max_listpack_value,

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use picket_engine::clients::{ClientKey, Peer};
-use picket_engine::{Deferred, Next};
-use picket_protocol::resp::{Limits, Parser};
+use picket_engine::{Deferred, Engine, Next};
+use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
@@ -25,7 +25,7 @@ pub use traffic::Traffic;
 use crate::clock;
 use crate::config::Settings;
 use crate::gate::{Ticket, Withheld};
-use crate::node::Node;
+use crate::node::{Node, PATIENCE};
 
 /// The most requests that run under one hold of the engine's lock.
 const BATCH: usize = 256;
@@ -99,12 +99,20 @@ async fn serve(node: Arc<Node>, socket: TcpStream, first_bytes: Vec<u8>) {
     let (Ok(address), Ok(local_address)) = (socket.peer_addr(), socket.local_addr()) else { return };
     let peer = Peer { address: address.to_string(), local_address: local_address.to_string(), fd: socket.as_raw_fd() };
     let bell = Arc::new(Bell::default());
-    let ((client, needs_login), _) = node
-        .batch(|engine| {
-            let client = engine.connect(peer, Waker::from(bell.clone()));
-            (client, engine.needs_login(client))
-        })
-        .await;
+    let waker = Waker::from(bell.clone());
+    let connect = move |engine: &mut Engine| {
+        let client = engine.connect(peer, waker);
+        (client, engine.needs_login(client))
+    };
+    let (client, needs_login) = loop {
+        if let Some((connected, _)) = node.try_batch(connect.clone()) {
+            break connected;
+        }
+        if let Some(connected) = node.slow_script.ask(connect.clone()).await {
+            break connected;
+        }
+        tokio::time::sleep(PATIENCE).await;
+    };
     let (settings, input) = (node.config.subscribe(), Input::new(first_bytes));
     let (parser, output, wait, is_subscriber) = Default::default();
     let mut connection =
@@ -181,18 +189,44 @@ impl Connection {
     }
 
     async fn run_batch(&mut self) -> (Next, Ticket) {
+        loop {
+            if let Some(outcome) = self.try_batch() {
+                return outcome;
+            }
+            if let Some(next) = self.ask_slow_script().await {
+                return (next, Ticket::default());
+            }
+            tokio::time::sleep(PATIENCE).await;
+        }
+    }
+
+    fn try_batch(&mut self) -> Option<(Next, Ticket)> {
         let Self { node, client, input, parser, output, needs_login, is_subscriber, .. } = self;
-        let (progress, ticket) = node
-            .batch(|engine| {
-                let progress = engine.execute(*client, parser.requests(input.bytes()), &mut output.reply);
-                engine.clients[*client].buffered = [input.bytes().len(), output.unsent()];
-                (*needs_login, *is_subscriber) = (engine.needs_login(*client), engine.clients[*client].is_subscriber());
-                progress
-            })
-            .await;
+        let (progress, ticket) = node.try_batch(|engine| {
+            let progress = engine.execute(*client, parser.requests(input.bytes()), &mut output.reply);
+            engine.clients[*client].buffered = [input.bytes().len(), output.unsent()];
+            (*needs_login, *is_subscriber) = (engine.needs_login(*client), engine.clients[*client].is_subscriber());
+            progress
+        })?;
         parser.consume(progress.consumed);
         node.traffic.count_requests(progress.consumed);
-        (progress.next, ticket)
+        Some((progress.next, ticket))
+    }
+
+    /// Has the next request answered by the slow script that holds the engine, if one does.
+    async fn ask_slow_script(&mut self) -> Option<Next> {
+        let may_ask = matches!(self.wait, Wait::Nothing) && self.node.slow_script.is_running();
+        let request = OwnedArgs::new(self.parser.requests(self.input.bytes()).iter().next().filter(|_| may_ask)?);
+        let (client, mut reply) = (self.client, Reply::new(self.output.reply.protocol));
+        let answer = self.node.slow_script.ask(move |engine| {
+            engine.answer_while_busy(client, request.args(), &mut reply);
+            (reply, engine.needs_login(client), engine.clients[client].is_closing)
+        });
+        let (reply, needs_login, is_closing) = answer.await?;
+        self.parser.consume(1);
+        self.output.reply.raw(&reply.bytes);
+        (self.output.reply.protocol, self.needs_login) = (reply.protocol, needs_login);
+        Some(if is_closing { Next::Close } else { Next::Continue })
     }
 
     /// Waits for something to do, and says whether that calls for a visit to the engine.

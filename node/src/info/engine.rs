@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use picket_engine::Engine;
+use picket_engine::pubsub::Topic;
 use picket_engine::stats::CommandStats;
 
 use super::Fields;
@@ -16,6 +17,7 @@ pub fn clients(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("client_recent_max_input_buffer", clients().map(|client| client.buffered[0]).max().unwrap_or(0))
         .add("client_recent_max_output_buffer", clients().map(|client| client.buffered[1]).max().unwrap_or(0))
         .add("blocked_clients", clients().filter(|client| client.is_stalled()).count())
+        .add("tracking_clients", engine.tracking_counts().clients)
         .add("pubsub_clients", clients().filter(|client| client.is_subscriber()).count())
         .add("watching_clients", clients().filter(|client| client.is_watching()).count())
         .add("total_watched_keys", engine.watched_key_count())
@@ -30,8 +32,37 @@ pub fn stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("total_error_replies", engine.stats.error_replies)
         .add("expired_keys", keyspace.expired_keys)
         .add("evicted_keys", keyspace.evicted_keys)
+        .add("evicted_scripts", engine.stats.evicted_scripts)
         .add("keyspace_hits", keyspace.hits)
         .add("keyspace_misses", keyspace.misses);
+}
+
+pub fn messages(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    let tracking = engine.tracking_counts();
+    fields
+        .add("pubsub_channels", engine.topic_count(Topic::Channel))
+        .add("pubsub_patterns", engine.topic_count(Topic::Pattern))
+        .add("pubsubshard_channels", engine.topic_count(Topic::Shard))
+        .add("pubsub_dropped_messages", engine.stats.dropped_messages)
+        .add("tracking_total_keys", tracking.keys)
+        .add("tracking_total_items", tracking.items)
+        .add("tracking_total_prefixes", tracking.prefixes);
+}
+
+pub fn refusals(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    for (name, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(engine.stats.refusals) {
+        fields.add(format_args!("acl_access_denied_{name}"), count);
+    }
+}
+
+pub fn scripts(_: &Node, engine: &mut Engine, fields: &mut Fields) {
+    let counts = engine.script_counts();
+    fields
+        .add("used_memory_lua", counts.lua_bytes)
+        .add("used_memory_scripts", counts.script_bytes)
+        .add("number_of_cached_scripts", counts.scripts)
+        .add("number_of_functions", counts.functions)
+        .add("number_of_libraries", counts.libraries);
 }
 
 pub fn command_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {

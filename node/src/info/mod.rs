@@ -24,9 +24,9 @@ type Source = fn(&Node, &mut Engine, &mut Fields);
 const SECTIONS: &[(&str, &[Source])] = &[
     ("Server", &[process::server]),
     ("Clients", &[engine::clients]),
-    ("Memory", &[process::memory]),
+    ("Memory", &[process::memory, engine::scripts]),
     ("Persistence", &[log::loading, log::disk]),
-    ("Stats", &[process::traffic, engine::stats, log::syncs]),
+    ("Stats", &[process::traffic, engine::stats, engine::messages, engine::refusals, log::syncs]),
     ("Replication", &[log::role, log::replicas]),
     ("CPU", &[process::cpu]),
     ("Commandstats", &[engine::command_stats]),

@@ -80,6 +80,10 @@ impl Log {
         self.fanout.retain();
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.head.lock().is_shared
+    }
+
     /// Stops unless the log is shared, and forgets the past that no copy can follow from any more.
     /// Call it under the engine lock.
     pub fn stop_recording(&self) {

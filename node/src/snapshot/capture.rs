@@ -47,9 +47,10 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(super) fn begin_with(node: &'a Node, slots: Option<&SlotSet>, at_cut: impl FnOnce(&mut Engine)) -> Self {
-        let (turn, libraries) = (node.snapshots.turn.lock(), Vec::new());
+        let (turn, mut libraries) = (node.snapshots.turn.lock(), Vec::new());
         node.with_engine(|engine| {
             engine.db.begin_snapshot(slots).expect("snapshots take turns");
+            engine.library_sources().for_each(|source| write::function_library(&mut libraries, source));
             at_cut(engine);
         });
         Self { node, libraries, version: None, _turn: turn }

@@ -105,12 +105,19 @@ impl Reply {
 
     /// Text for people to read, such as that of INFO.
     pub fn verbatim(&mut self, text: impl AsRef<[u8]>) {
-        let text = text.as_ref();
+        self.verbatim_as(*b"txt", text.as_ref());
+    }
+
+    pub fn verbatim_as(&mut self, format: [u8; 3], text: &[u8]) {
         if !self.is_resp3() {
             return self.bulk(text);
         }
         put_header(&mut self.bytes, b'=', text.len() + 4);
-        [b"txt:", text, b"\r\n"].into_iter().for_each(|part| self.raw(part));
+        [&format[..], b":", text, b"\r\n"].into_iter().for_each(|part| self.raw(part));
+    }
+
+    pub fn big_number(&mut self, digits: &[u8]) {
+        if self.is_resp3() { self.line(b'(', digits) } else { self.bulk(one_line(digits).collect::<Vec<_>>()) }
     }
 
     #[inline]
@@ -188,12 +195,16 @@ impl Reply {
         self
     }
 
-    /// Line breaks become blanks, so that a user's text cannot pass for another reply.
     fn line(&mut self, kind: u8, text: &[u8]) {
         self.bytes.push(kind);
-        self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.bytes.extend(one_line(text));
         self.raw(b"\r\n");
     }
+}
+
+/// Line breaks become blanks, so that a user's text cannot pass for another reply.
+fn one_line(text: &[u8]) -> impl Iterator<Item = u8> {
+    text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte })
 }
 
 /// Appends `words` as a request.

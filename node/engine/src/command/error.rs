@@ -30,6 +30,11 @@ impl Error {
         Self::Text(Cow::Borrowed(text))
     }
 
+    /// For a subcommand whose arity allows more words than it takes.
+    pub fn subcommand_syntax(container: &str, subcommand: &str) -> Self {
+        format!("ERR unknown subcommand or wrong number of arguments for '{subcommand}'. Try {container} HELP.").into()
+    }
+
     pub fn text(&self, command: &str) -> Cow<'_, str> {
         match self {
             Self::Text(text) => Cow::Borrowed(text),

@@ -62,6 +62,10 @@ bitflags::bitflags! {
         const QUICK = 1 << 24;
         /// Its arguments may hold a password, and are hidden from MONITOR and SLOWLOG.
         const SECRET = 1 << 25;
+        /// Sends a message, which counts as a write for a pause, a replica and a read-only script.
+        const PUBLISHES = 1 << 26;
+        /// Runs even in the middle of a slow script.
+        const WHILE_BUSY = 1 << 27;
 
         const TOUCHES_DATA = Self::WRITE.bits() | Self::READONLY.bits() | Self::RUNS_COMMANDS.bits();
     }

@@ -9,6 +9,8 @@ use crate::clients::{Client, ClientKey, ReplyMode};
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, ServerHandler, printable};
 use crate::engine::Engine;
+use crate::pubsub::Topic;
+use crate::tracking::{self, Interest};
 
 pub const FAMILY: Family =
     Family { group: Group::Connection, commands: &[Command::container("client", CLIENT, "Manages connections.")] };
@@ -28,6 +30,10 @@ const CLIENT: &[Command] = &[
     Command::server("unblock", -3, unblock, "Ends a client's wait.").admin(),
     Command::server("pause", -3, pause, "Holds writes, or all commands, for a time.").admin(),
     Command::server("unpause", 2, unpause, "Ends a pause.").admin(),
+    tracking::TRACKING,
+    tracking::CACHING,
+    tracking::GETREDIR,
+    tracking::TRACKINGINFO,
     Command::HELP,
 ];
 
@@ -141,7 +147,7 @@ impl Class {
     }
 }
 
-fn describe(engine: &Engine, keys: impl IntoIterator<Item = ClientKey>) -> String {
+pub fn describe(engine: &Engine, keys: impl IntoIterator<Item = ClientKey>) -> String {
     let mut lines = String::new();
     let seconds_since = |time: u64| engine.db.now().saturating_sub(time) / 1000;
     for client in keys.into_iter().map(|key| &engine.clients[key]) {
@@ -157,13 +163,17 @@ fn describe(engine: &Engine, keys: impl IntoIterator<Item = ClientKey>) -> Strin
             ("idle", &seconds_since(client.active_at)),
             ("flags", &flags(client)),
             ("db", &client.db),
+            ("sub", &client.subscription_count(Topic::Channel)),
+            ("psub", &client.subscription_count(Topic::Pattern)),
+            ("ssub", &client.subscription_count(Topic::Shard)),
             ("multi", &client.transaction.as_ref().map_or(-1, |transaction| transaction.queue.len() as i64)),
             ("watch", &client.watched.keys.len()),
             ("qbuf", &input),
             ("omem", &output),
             ("tot-mem", &(size_of::<Client>() + input + output)),
             ("cmd", &client.last_command.map_or("NULL", |id| engine.commands.full_name(id))),
-            ("user", &"default"),
+            ("user", &String::from_utf8_lossy(client.user_name())),
+            ("redir", &client.redirect_id()),
             ("resp", &if client.protocol() == Protocol::Resp3 { 3 } else { 2 }),
             ("lib-name", &client.library_name),
             ("lib-ver", &client.library_version),
@@ -180,6 +190,9 @@ fn flags(client: &Client) -> String {
         (client.is_subscriber(), 'P'),
         (client.transaction.is_some(), 'x'),
         (client.is_blocked(), 'b'),
+        (client.tracker.is_some(), 't'),
+        (client.tracker.as_ref().is_some_and(|tracker| tracker.has_lost_redirect), 'R'),
+        (client.tracker.as_ref().is_some_and(|tracker| tracker.interest == Interest::Broadcast), 'B'),
         (client.watched.has_changed, 'd'),
         (client.is_closing, 'c'),
         (client.reads_replicas, 'r'),
@@ -231,7 +244,7 @@ fn filtered(engine: &Engine, caller: ClientKey, mut filters: Args) -> Outcome<Ve
             }
             (b"ADDR", _) => keep(&|client| client.peer.address.as_bytes() == value),
             (b"LADDR", _) => keep(&|client| client.peer.local_address.as_bytes() == value),
-            (b"USER", _) if value == b"default" => {}
+            (b"USER", _) if engine.acl.user(value).is_some() => keep(&|client| client.user_name() == value),
             (b"USER", _) => return Err(format!("ERR No such user '{}'", printable(value)).into()),
             (b"SKIPME", answer @ (b"YES" | b"NO")) => spares_caller = answer == b"YES",
             _ => return Err(Error::SYNTAX),

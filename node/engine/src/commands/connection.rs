@@ -2,7 +2,6 @@
 
 use picket_protocol::REDIS_VERSION;
 use picket_protocol::resp::{Protocol, parse_integer};
-use subtle::ConstantTimeEq;
 
 use super::client::checked_name;
 use super::database::select;
@@ -11,7 +10,7 @@ use crate::command::parse::keyword;
 use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
 use crate::engine::Role;
 
-const HANDSHAKE: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::FAST);
+const HANDSHAKE: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::FAST).union(Flags::WHILE_BUSY);
 const LOGIN: Flags = HANDSHAKE.union(Flags::SECRET);
 const ANY_TIME: Flags = HANDSHAKE.union(Flags::UNQUEUED).union(Flags::WHILE_SUBSCRIBED);
 
@@ -30,6 +29,9 @@ pub const FAMILY: Family = Family {
 
 fn ping(call: &mut Call) -> Outcome {
     match call.args.len() {
+        0 | 1 if call.client().only_listens() && call.can_wait() => {
+            call.reply.bulks([b"pong", call.args.get(0).unwrap_or(b"")])
+        }
         0 => call.reply.raw(b"+PONG\r\n"),
         1 => return echo(call),
         _ => return Err(Error::ARITY),
@@ -60,7 +62,7 @@ fn hello(call: &mut Call) -> Outcome {
         }
     }
     if let Some((user, password)) = login {
-        log_in(call, user, password)?;
+        call.engine.log_in(call.caller, user, password)?;
     }
     if call.engine.needs_login(call.caller) {
         return Err(Error::new(
@@ -96,36 +98,27 @@ fn set_protocol(call: &mut Call, protocol: Protocol) {
 fn auth(call: &mut Call) -> Outcome {
     let args = call.args;
     match args.len() {
-        1 if call.engine.db.settings.requirepass.is_empty() => {
+        1 if call.engine.acl.default_user().has_no_password() => {
             return Err(Error::new(
                 "ERR AUTH <password> called without any password configured for the default user. Are you sure your \
                  configuration is correct?",
             ));
         }
-        1 => log_in(call, b"default", &args[0])?,
-        2 => log_in(call, &args[0], &args[1])?,
+        1 => call.engine.log_in(call.caller, b"default", &args[0])?,
+        2 => call.engine.log_in(call.caller, &args[0], &args[1])?,
         _ => return Err(Error::SYNTAX),
     }
     call.reply.ok();
     Ok(())
 }
 
-fn log_in(call: &mut Call, user: &[u8], password: &[u8]) -> Outcome {
-    let required = &call.engine.db.settings.requirepass;
-    if user != b"default" || !required.is_empty() && !bool::from(required.ct_eq(password)) {
-        return Err(Error::new("WRONGPASS invalid username-password pair or user is disabled."));
-    }
-    call.client().is_authenticated = true;
-    Ok(())
-}
-
 fn reset(call: &mut Call) -> Outcome {
     call.engine.reset_client(call.caller);
     set_protocol(call, Protocol::Resp2);
-    let is_open = call.engine.db.settings.requirepass.is_empty();
+    call.engine.log_out(call.caller);
     let client = call.client();
     client.name.clear();
-    (client.db, client.reply_mode, client.is_authenticated) = (0, ReplyMode::On, is_open);
+    (client.db, client.reply_mode) = (0, ReplyMode::On);
     (client.reads_replicas, client.no_touch, client.no_evict) = (false, false, false);
     call.reply.status("RESET");
     Ok(())

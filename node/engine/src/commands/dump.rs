@@ -66,7 +66,7 @@ fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         ttl => Some(unit.deadline(ttl, db.now())?),
     };
     let mut decoder = Decoder::default();
-    let value = decoder.payload(&args[2]).map_err(refusal)?;
+    let value = decoder.payload(&args[2]).map_err(payload_error)?;
     let entry = types::load(key, value, deadline, &db.settings.packing).map_err(|_| BAD_FORMAT)?;
 
     if deadline.is_some_and(|deadline| db.is_past(deadline)) {
@@ -82,7 +82,7 @@ fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn refusal(fault: Fault) -> Error {
+pub fn payload_error(fault: Fault) -> Error {
     match fault {
         Fault::Version(_) | Fault::Checksum => Error::new("ERR DUMP payload version or checksum are wrong"),
         Fault::Unsupported(_) => format!("ERR Bad data format: {fault}").into(),

@@ -3,11 +3,11 @@
 mod absent;
 mod bitmap;
 mod bloom;
-mod client;
+pub(crate) mod client;
 mod connection;
 mod counter;
 mod database;
-mod dump;
+pub(crate) mod dump;
 mod expire;
 mod hash;
 mod introspection;
@@ -34,6 +34,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     connection::FAMILY,
     client::FAMILY,
     absent::FAMILY,
+    crate::acl::FAMILY,
     dump::FAMILY,
     // Strings and what is kept in them.
     string::FAMILY,
@@ -49,4 +50,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     // Sets and sorted sets.
 
     // Scripts and messages.
+    crate::scripting::SCRIPTS,
+    crate::scripting::FUNCTIONS,
+    crate::pubsub::FAMILY,
 ];

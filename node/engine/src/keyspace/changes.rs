@@ -44,7 +44,6 @@ pub(crate) struct Notices {
     keys: Vec<u8>,
     /// Many keys may have come or gone, with no notice of each.
     pub wholesale: bool,
-    pub flushed: bool,
     pub swapped: Option<[usize; 2]>,
 }
 
@@ -68,7 +67,7 @@ impl Notices {
     pub fn clear(&mut self) {
         self.list.clear();
         self.keys.clear();
-        (self.wholesale, self.flushed, self.swapped) = (false, false, None);
+        (self.wholesale, self.swapped) = (false, None);
     }
 }
 

@@ -149,7 +149,6 @@ impl Db {
             let everything = 0..self.partitions.len();
             self.clear(db.filter(|_| !self.is_cluster()).map_or(everything, |db| db..db + 1));
         }
-        self.changes.notices.flushed = true;
     }
 
     pub fn drop_slots(&mut self, slots: &SlotSet) {
@@ -159,7 +158,6 @@ impl Db {
     /// Empties everything, hidden or not.
     pub(crate) fn clear_all(&mut self) {
         self.clear(0..self.partitions.len());
-        self.changes.notices.flushed = true;
     }
 
     fn clear(&mut self, partitions: impl Iterator<Item = usize>) {

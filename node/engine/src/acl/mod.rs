@@ -1,0 +1,221 @@
+//! Users, and what each may do. A client whose user may do everything is never looked up here.
+
+mod commands;
+mod file;
+mod log;
+mod needs;
+mod selector;
+#[cfg(test)]
+mod tests;
+mod user;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use picket_protocol::resp::Args;
+
+pub(crate) use commands::FAMILY;
+pub use file::InvalidUsers;
+pub use user::User;
+
+use self::log::Log;
+use self::needs::Needs;
+use self::selector::Denial;
+use crate::clients::{Client, ClientKey};
+use crate::command::{CommandTable, Error, Flags, Outcome, Resolved};
+use crate::engine::Engine;
+
+const DEFAULT: &[u8] = b"default";
+
+type Users = BTreeMap<Vec<u8>, Arc<User>>;
+
+pub(crate) struct Acl {
+    /// Those of this node. They hide the cluster's of the same name.
+    own: Users,
+    shared: Users,
+    /// The default user, for as long as nobody has described another.
+    open_default: Arc<User>,
+    /// By command id.
+    needs: Vec<Needs>,
+    log: Log,
+}
+
+/// Who a client is.
+#[derive(Default)]
+pub(crate) struct Login {
+    /// `None` for a log or a primary.
+    user: Option<Arc<User>>,
+    proof: Proof,
+    /// Whether its commands have to be checked.
+    pub is_restricted: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Proof {
+    #[default]
+    None,
+    /// It came while the default user needed no password.
+    NotAsked,
+    Password,
+}
+
+impl Login {
+    fn new(user: Arc<User>, proof: Proof) -> Self {
+        Self { is_restricted: proof == Proof::None || !user.may_do_everything(), user: Some(user), proof }
+    }
+}
+
+impl Client {
+    pub fn user_name(&self) -> &[u8] {
+        self.login.user.as_ref().map_or(DEFAULT, |user| &user.name)
+    }
+}
+
+impl Acl {
+    pub fn new(commands: &CommandTable) -> Self {
+        Self {
+            own: Users::new(),
+            shared: Users::new(),
+            open_default: Arc::new(User::open_default(commands)),
+            needs: Needs::of_all(commands),
+            log: Log::default(),
+        }
+    }
+
+    pub fn user(&self, name: &[u8]) -> Option<&Arc<User>> {
+        self.own.get(name).or_else(|| self.shared.get(name)).or((name == DEFAULT).then_some(&self.open_default))
+    }
+
+    pub fn default_user(&self) -> &Arc<User> {
+        self.user(DEFAULT).unwrap_or(&self.open_default)
+    }
+
+    /// In the order of their names.
+    fn users(&self) -> Vec<&Arc<User>> {
+        let all = [&self.open_default].into_iter().chain(self.shared.values()).chain(self.own.values());
+        all.map(|user| (&user.name, user)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+}
+
+impl Engine {
+    /// Whether a client can do anything at all without logging in.
+    pub fn is_open(&self) -> bool {
+        self.acl.default_user().is_open()
+    }
+
+    pub fn needs_login(&self, client: ClientKey) -> bool {
+        let login = &self.clients[client].login;
+        login.is_restricted && login.proof == Proof::None && !self.is_open()
+    }
+
+    /// Makes the client one that has just connected.
+    pub(crate) fn log_out(&mut self, client: ClientKey) {
+        let proof = if self.is_open() { Proof::NotAsked } else { Proof::None };
+        self.clients[client].login = Login::new(self.acl.default_user().clone(), proof);
+    }
+
+    pub(crate) fn log_in(&mut self, client: ClientKey, name: &[u8], password: &[u8]) -> Outcome {
+        // A name that is unknown takes as long as one that is known.
+        let hash = user::hash(password);
+        let Some(user) = self.acl.user(name).filter(|user| user.accepts(&hash)) else {
+            self.record_refusal(client, log::Reason::Auth, b"AUTH", name);
+            return Err(Error::new("WRONGPASS invalid username-password pair or user is disabled."));
+        };
+        self.clients[client].login = Login::new(user.clone(), Proof::Password);
+        Ok(())
+    }
+
+    /// The checks that depend on who asks.
+    #[inline]
+    pub(crate) fn authorize(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Outcome {
+        if !self.clients[client].login.is_restricted || resolved.command.flags.contains(Flags::NO_AUTH) {
+            return Ok(());
+        }
+        if self.needs_login(client) {
+            return Err(Error::new("NOAUTH Authentication required."));
+        }
+        self.check_permission(client, resolved, request).map_err(|denial| match denial {
+            Denial::SortOption(_) => format!("ERR {}", self.explain(client, resolved, denial)).into(),
+            _ => format!("NOPERM {}", self.explain(client, resolved, denial)).into(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn authorize_in_script(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Outcome {
+        self.check_permission(client, resolved, request)
+            .map_err(|denial| format!("ERR ACL failure in script: {}", self.explain(client, resolved, denial)).into())
+    }
+
+    /// For a command that was allowed when it was queued.
+    #[inline]
+    pub(crate) fn authorize_in_exec(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Outcome {
+        self.check_permission(client, resolved, request).map_err(|denial| {
+            let reason = match denial {
+                Denial::Command => "no permission to execute the command or subcommand",
+                Denial::Key(_) | Denial::SortOption(_) => "no permission to touch the specified keys",
+                Denial::Channel(_) => "no permission to access one of the channels used as arguments",
+            };
+            let story = "ACLs rules changed between the moment the transaction was accumulated and the EXEC call. \
+                         This command is no longer allowed for the following reason";
+            format!("NOPERM {story}: {reason}").into()
+        })
+    }
+
+    /// Only asks: a refusal is not recorded.
+    pub(crate) fn permits(&self, client: ClientKey, resolved: Resolved, request: Args) -> bool {
+        self.denial(client, resolved, request).is_none()
+    }
+
+    #[inline]
+    fn denial(&self, client: ClientKey, resolved: Resolved, request: Args) -> Option<Denial> {
+        let login = &self.clients[client].login;
+        let user = login.user.as_ref().filter(|_| login.is_restricted)?;
+        user.check(resolved, self.acl.needs[resolved.id.index()], request).err()
+    }
+
+    #[inline]
+    fn check_permission(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Result<(), Denial> {
+        let Some(denial) = self.denial(client, resolved, request) else { return Ok(()) };
+        let (commands, name) = (self.commands.clone(), self.clients[client].user_name().to_vec());
+        let (reason, object) = match denial {
+            Denial::Command | Denial::SortOption(_) => {
+                (log::Reason::Command, commands.full_name(resolved.id).as_bytes())
+            }
+            Denial::Key(word) => (log::Reason::Key, request.at(word)),
+            Denial::Channel(word) => (log::Reason::Channel, request.at(word)),
+        };
+        self.record_refusal(client, reason, object, &name);
+        Err(denial)
+    }
+
+    fn explain(&self, client: ClientKey, resolved: Resolved, denial: Denial) -> String {
+        denial.explain(self.clients[client].user_name(), self.commands.full_name(resolved.id), None)
+    }
+
+    /// Gives the default user the password of `requirepass`, in place of any others.
+    pub(crate) fn apply_requirepass(&mut self) {
+        let mut user = User::clone(self.acl.own.get(DEFAULT).unwrap_or(&self.acl.open_default));
+        user.require(&self.db.settings.requirepass);
+        if user == *self.acl.open_default {
+            self.acl.own.remove(DEFAULT);
+        } else {
+            self.acl.own.insert(DEFAULT.to_vec(), Arc::new(user));
+        }
+        self.note_user_changes();
+    }
+
+    /// Binds every client to its user as that is now. Those whose user is gone are closed, and so are subscribers to
+    /// channels that they may no longer hear.
+    fn note_user_changes(&mut self) {
+        for client in self.clients.iter_mut() {
+            match self.acl.user(client.user_name()) {
+                Some(user) if user.may_keep_subscriptions(client) => {
+                    client.login = Login::new(user.clone(), client.login.proof)
+                }
+                _ => client.close(),
+            }
+        }
+        self.reauthorize_waiters();
+        self.host.set_open(self.is_open());
+    }
+}

@@ -1,0 +1,399 @@
+//! Lua's stack, through which values pass between Rust and a script. Nothing here raises an error or runs Lua code.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_int};
+use std::ptr::{self, NonNull};
+
+use mlua::ffi::{self, lua_State};
+
+use super::{Shared, dialect, stack_position};
+
+/// How much of the thread's stack a script and the native function that it has called may take together.
+const NATIVE_STACK: usize = 1024 * 1024;
+
+/// A place on the stack. A native function's arguments are numbered from 1.
+pub type Slot = usize;
+
+/// A value that is safe from the garbage collector until it is released.
+#[derive(Clone, Copy)]
+pub struct Kept(c_int);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Nil,
+    Boolean(bool),
+    Number(f64),
+    String(&'a [u8]),
+    Table,
+    Function,
+    /// `cjson.null`, the only userdata that there is.
+    Null,
+    Thread,
+}
+
+/// Why a native function failed.
+#[derive(Debug)]
+pub enum Fault {
+    /// Raised as a string, after the caller's position.
+    Message(Cow<'static, str>),
+    /// The same, as a complaint about an argument.
+    Argument(Slot, Cow<'static, str>),
+    /// Raised as a table, with this in its field `err`.
+    Reply(Cow<'static, str>),
+}
+
+impl Fault {
+    pub const OUT_OF_MEMORY: Self = Self::message("not enough memory (lua-memory-limit)");
+    pub const TOO_DEEP: Self = Self::message("reached lua stack limit");
+
+    pub const fn message(text: &'static str) -> Self {
+        Self::Message(Cow::Borrowed(text))
+    }
+
+    pub const fn reply(text: &'static str) -> Self {
+        Self::Reply(Cow::Borrowed(text))
+    }
+}
+
+impl From<String> for Fault {
+    fn from(text: String) -> Self {
+        Self::Message(text.into())
+    }
+}
+
+pub struct Stack {
+    pub(super) state: *mut lua_State,
+    pub(super) shared: NonNull<Shared>,
+    /// The slots up to this one are not to be popped.
+    floor: Slot,
+}
+
+impl Stack {
+    pub(super) fn new(state: *mut lua_State, shared: NonNull<Shared>, floor: Slot) -> Self {
+        Self { state, shared, floor }
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        // SAFETY: it lives as long as the interpreter, and a stack does not outlive that.
+        unsafe { self.shared.as_ref() }
+    }
+
+    pub fn memory_limit(&self) -> usize {
+        self.shared().limit.get()
+    }
+
+    /// Whether the interpreter could take so many more bytes.
+    pub fn check_room(&self, bytes: usize) -> Result<(), Fault> {
+        if self.shared().used.get().saturating_add(bytes) > self.memory_limit() {
+            Err(Fault::OUT_OF_MEMORY)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Must come before each step of a recursion, or of a loop that leaves values behind. It allows eight pushes.
+    pub fn check_depth(&self) -> Result<(), Fault> {
+        let has_room = self.shared().stack_base.get().abs_diff(stack_position()) < NATIVE_STACK
+            // SAFETY: it answers zero where it cannot grow the stack.
+            && unsafe { ffi::lua_checkstack(self.state, 12) } != 0;
+        if has_room { Ok(()) } else { Err(Fault::TOO_DEEP) }
+    }
+
+    pub fn top(&self) -> Slot {
+        // SAFETY: the state is alive, as it is for every call below.
+        unsafe { ffi::lua_gettop(self.state) as Slot }
+    }
+
+    /// Pops all that is above `top`.
+    pub fn truncate(&mut self, top: Slot) {
+        assert!((self.floor..=self.top()).contains(&top), "only what was pushed is popped");
+        // SAFETY: the stack only shrinks.
+        unsafe { ffi::lua_settop(self.state, top as c_int) };
+    }
+
+    pub fn pop(&mut self) {
+        self.truncate(self.top() - 1);
+    }
+
+    pub fn clear(&mut self) {
+        self.truncate(self.floor);
+    }
+
+    /// Moves the value on top under all the others.
+    pub fn sink_to_bottom(&mut self) {
+        assert!(self.top() > self.floor, "a value was pushed");
+        // SAFETY: there is a value on top, and the place is within the stack.
+        unsafe { ffi::lua_insert(self.state, index(self.floor + 1)) };
+    }
+
+    /// Nil for a slot above the top.
+    #[inline]
+    pub fn get(&self, slot: Slot) -> Value<'_> {
+        let (state, index) = (self.state, index(slot));
+        // SAFETY: any positive index may be read. A string lives while it is on the stack, which the borrow ensures.
+        unsafe {
+            match ffi::lua_type(state, index) {
+                ffi::LUA_TNONE | ffi::LUA_TNIL => Value::Nil,
+                ffi::LUA_TBOOLEAN => Value::Boolean(ffi::lua_toboolean(state, index) != 0),
+                ffi::LUA_TNUMBER => Value::Number(ffi::lua_tonumber(state, index)),
+                ffi::LUA_TSTRING => {
+                    let mut len = 0;
+                    let bytes = ffi::lua_tolstring(state, index, &mut len);
+                    Value::String(std::slice::from_raw_parts(bytes.cast(), len))
+                }
+                ffi::LUA_TTABLE => Value::Table,
+                ffi::LUA_TFUNCTION => Value::Function,
+                ffi::LUA_TTHREAD => Value::Thread,
+                _ => Value::Null,
+            }
+        }
+    }
+
+    /// A string, or a number as Lua prints it.
+    pub fn text(&self, slot: Slot) -> Option<Cow<'_, [u8]>> {
+        match self.get(slot) {
+            Value::String(bytes) => Some(bytes.into()),
+            Value::Number(number) => Some(format_number(number, 14).into_bytes().into()),
+            _ => None,
+        }
+    }
+
+    /// A number, or a string that spells one.
+    pub fn number(&self, slot: Slot) -> Option<f64> {
+        // SAFETY: any positive index may be read.
+        unsafe { (ffi::lua_isnumber(self.state, index(slot)) != 0).then(|| ffi::lua_tonumber(self.state, index(slot))) }
+    }
+
+    pub fn text_argument(&self, slot: Slot) -> Result<Cow<'_, [u8]>, Fault> {
+        self.text(slot).ok_or_else(|| self.mismatch(slot, "string"))
+    }
+
+    pub fn number_argument(&self, slot: Slot) -> Result<f64, Fault> {
+        self.number(slot).ok_or_else(|| self.mismatch(slot, "number"))
+    }
+
+    pub fn integer_argument_or(&self, slot: Slot, default: i64) -> Result<i64, Fault> {
+        if self.get(slot) == Value::Nil { Ok(default) } else { Ok(self.number_argument(slot)? as i64) }
+    }
+
+    pub fn type_name(&self, slot: Slot) -> &'static str {
+        // SAFETY: any positive index may be read, and the names are static.
+        unsafe { CStr::from_ptr(ffi::luaL_typename(self.state, index(slot))) }.to_str().unwrap_or_default()
+    }
+
+    fn mismatch(&self, slot: Slot, expected: &str) -> Fault {
+        Fault::Argument(slot, format!("{expected} expected, got {}", self.type_name(slot)).into())
+    }
+
+    pub fn push_nil(&mut self) {
+        // SAFETY: LuaJIT grows the stack for a push, here and below.
+        unsafe { ffi::lua_pushnil(self.state) }
+    }
+
+    pub fn push_boolean(&mut self, value: bool) {
+        // SAFETY: a push.
+        unsafe { ffi::lua_pushboolean(self.state, value.into()) }
+    }
+
+    pub fn push_number(&mut self, number: f64) {
+        // SAFETY: a push. LuaJIT makes any NaN its own.
+        unsafe { ffi::lua_pushnumber(self.state, number) }
+    }
+
+    pub fn push_null(&mut self) {
+        // SAFETY: a push.
+        unsafe { ffi::lua_pushlightuserdata(self.state, ptr::null_mut()) }
+    }
+
+    #[inline]
+    pub fn push_string(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.check_room(bytes.len())?;
+        self.push_short_string(bytes);
+        Ok(())
+    }
+
+    fn push_short_string(&mut self, bytes: &[u8]) {
+        // SAFETY: a push, which copies the bytes.
+        unsafe { ffi::lua_pushlstring_(self.state, bytes.as_ptr().cast(), bytes.len()) }
+    }
+
+    /// With room for so many items and fields.
+    pub fn push_table(&mut self, items: usize, fields: usize) -> Result<Slot, Fault> {
+        self.check_room(items.saturating_mul(8).saturating_add(fields.saturating_mul(48)))?;
+        // SAFETY: a push. The memory limit keeps the sizes within LuaJIT's own.
+        unsafe { ffi::lua_createtable(self.state, items as c_int, fields as c_int) };
+        Ok(self.top())
+    }
+
+    pub fn push_kept(&mut self, kept: Kept) -> Slot {
+        // SAFETY: the registry is a table.
+        unsafe { ffi::lua_rawgeti_(self.state, ffi::LUA_REGISTRYINDEX, kept.0) };
+        self.top()
+    }
+
+    pub fn keep(&mut self, slot: Slot) -> Kept {
+        // SAFETY: the registry takes the copy that is pushed.
+        unsafe {
+            ffi::lua_pushvalue(self.state, index(slot));
+            Kept(ffi::luaL_ref(self.state, ffi::LUA_REGISTRYINDEX))
+        }
+    }
+
+    pub fn release(&mut self, kept: Kept) {
+        // SAFETY: the registry is a table.
+        unsafe { ffi::luaL_unref(self.state, ffi::LUA_REGISTRYINDEX, kept.0) }
+    }
+
+    /// Pushes the function that Lua 5.1 source stands for, or says what is wrong with it. Bytecode is not source.
+    pub fn compile(&mut self, source: &[u8], name: &CStr) -> Result<Slot, String> {
+        let source = dialect::translate(source);
+        // The parser's memory is not limited as it goes. This is more than it takes.
+        if self.check_room(source.len().saturating_mul(32)).is_err() {
+            return Err("not enough memory (lua-memory-limit)".into());
+        }
+        // SAFETY: it catches its own errors, and pushes the function or the message.
+        if unsafe { ffi::luaL_loadbuffer(self.state, source.as_ptr().cast(), source.len(), name.as_ptr()) } == 0 {
+            return Ok(self.top());
+        }
+        let message = String::from_utf8_lossy(&self.text(self.top()).unwrap_or_default()).into_owned();
+        self.pop();
+        Err(message)
+    }
+
+    /// Pushes the item at `position`, and says where.
+    pub fn push_item(&mut self, table: Slot, position: usize) -> Slot {
+        // SAFETY: it is a table.
+        unsafe { ffi::lua_rawgeti_(self.state, self.expect_table(table), position as c_int) };
+        self.top()
+    }
+
+    /// Pushes a field's value, and says where.
+    pub fn push_field(&mut self, table: Slot, name: &'static str) -> Slot {
+        let table = self.expect_table(table);
+        self.push_short_string(name.as_bytes());
+        // SAFETY: it is a table, and the key is on top.
+        unsafe { ffi::lua_rawget_(self.state, table) };
+        self.top()
+    }
+
+    /// Pops a value into the table.
+    pub fn set_item(&mut self, table: Slot, position: usize) -> Result<(), Fault> {
+        assert!(self.top() > table, "a value is above the table");
+        // SAFETY: it is a table, and the value is on top.
+        unsafe { ffi::lua_rawseti_(self.state, self.expect_table(table), position as c_int) };
+        self.check_room(0)
+    }
+
+    /// Pops a value into the table.
+    pub fn set_field(&mut self, table: Slot, name: &'static str) {
+        assert!(self.top() > table, "a value is above the table");
+        let table = self.expect_table(table);
+        self.push_short_string(name.as_bytes());
+        // SAFETY: it is a table, and the key goes under the value.
+        unsafe {
+            ffi::lua_insert(self.state, -2);
+            ffi::lua_rawset(self.state, table);
+        }
+    }
+
+    /// Pops a value, and the key under it, into the table.
+    pub fn set_pair(&mut self, table: Slot) -> Result<(), Fault> {
+        assert!(self.top() > table + 1, "a key and a value are above the table");
+        match self.get(self.top() - 1) {
+            Value::Nil => return Err(Fault::message("table index is nil")),
+            Value::Number(number) if number.is_nan() => return Err(Fault::message("table index is NaN")),
+            // SAFETY: it is a table, and the key is one that a table can have.
+            _ => unsafe { ffi::lua_rawset(self.state, self.expect_table(table)) },
+        }
+        self.check_room(0)
+    }
+
+    /// Calls `visit` with the slot of each key, whose value is in the next.
+    pub fn for_each_pair<E>(
+        &mut self,
+        table: Slot,
+        mut visit: impl FnMut(&mut Self, Slot) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (table, floor, key) = (self.expect_table(table), self.floor, self.top() + 1);
+        let mut outcome = Ok(());
+        self.push_nil();
+        self.floor = key;
+        // SAFETY: it is a table, and the floor keeps it and the last key in place.
+        while outcome.is_ok() && unsafe { ffi::lua_next(self.state, table) } != 0 {
+            outcome = visit(self, key);
+            self.truncate(key);
+        }
+        self.floor = floor;
+        self.truncate(key - 1);
+        outcome
+    }
+
+    pub(super) fn expect_table(&self, slot: Slot) -> c_int {
+        // SAFETY: any positive index may be read.
+        assert_eq!(unsafe { ffi::lua_type(self.state, index(slot)) }, ffi::LUA_TTABLE);
+        index(slot)
+    }
+
+    pub(super) fn count_above(&self, slot: Slot) -> c_int {
+        assert!((self.floor + 1..=self.top()).contains(&slot), "the slot was pushed");
+        (self.top() - slot) as c_int
+    }
+
+    /// Turns what the native function `name` returned into what Lua gets, and says how many values that is.
+    pub(super) fn push_outcome(&mut self, name: &str, outcome: Result<usize, Fault>) -> c_int {
+        let succeeded = outcome.is_ok();
+        let count = outcome.unwrap_or_else(|fault| {
+            self.push_fault(name.rsplit('.').next().unwrap_or(name), fault);
+            1
+        });
+        assert!(count <= self.top(), "the results are on the stack");
+        self.push_boolean(succeeded);
+        // SAFETY: there are that many values.
+        unsafe { ffi::lua_insert(self.state, -1 - count as c_int) };
+        count as c_int + 1
+    }
+
+    #[cold]
+    fn push_fault(&mut self, function: &str, fault: Fault) {
+        self.clear();
+        match fault {
+            Fault::Message(text) => self.push_short_string(text.as_bytes()),
+            Fault::Argument(slot, text) => {
+                self.push_short_string(format!("bad argument #{slot} to '{function}' ({text})").as_bytes());
+            }
+            Fault::Reply(text) => {
+                // SAFETY: a push.
+                unsafe { ffi::lua_createtable(self.state, 0, 1) };
+                self.push_short_string(text.as_bytes());
+                self.set_field(1, "err");
+            }
+        }
+    }
+}
+
+#[inline]
+fn index(slot: Slot) -> c_int {
+    assert!((1..1 << 20).contains(&slot), "a slot is counted from the bottom");
+    slot as c_int
+}
+
+/// As C's `%.*g` prints it.
+pub fn format_number(number: f64, digits: usize) -> String {
+    if !number.is_finite() {
+        return number.to_string().to_lowercase();
+    }
+    if number.fract() == 0.0 && number != 0.0 && number.abs() < 10_f64.powi(digits as i32) {
+        return (number as i64).to_string();
+    }
+    let trimmed = |text: &str| {
+        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
+    };
+    let scientific = format!("{number:.*e}", digits - 1);
+    let (mantissa, exponent) = scientific.split_once('e').expect("it was printed with an exponent");
+    match exponent.parse::<isize>().expect("an exponent is a number") {
+        exponent if (-4..digits as isize).contains(&exponent) => {
+            trimmed(&format!("{number:.*}", (digits as isize - 1 - exponent) as usize))
+        }
+        exponent => format!("{}e{exponent:+03}", trimmed(mantissa)),
+    }
+}

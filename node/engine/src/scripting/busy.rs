@@ -1,0 +1,89 @@
+//! A script that takes long. Nothing may see its work half done, so it answers the other clients itself: with BUSY,
+//! unless they ask for one of the few things that touch no data, such as SCRIPT KILL.
+
+use picket_protocol::resp::{Args, Reply};
+
+use super::run::Kind;
+use crate::clients::ClientKey;
+use crate::command::{Call, Error, Flags, Outcome};
+use crate::engine::Engine;
+
+#[derive(Default)]
+pub struct Watch {
+    /// When it was first looked at. Most scripts end before that, and never read the clock.
+    started: Option<u64>,
+    pub millis: u64,
+    /// It has run past `busy-reply-threshold`.
+    pub is_slow: bool,
+    pub stop_reason: Option<&'static str>,
+}
+
+impl Kind {
+    pub fn busy(self) -> Error {
+        Error::new(match self {
+            Self::Script => "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
+            Self::Function => {
+                "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE."
+            }
+        })
+    }
+}
+
+impl Engine {
+    /// The BUSY error, if a script is running.
+    pub fn check_not_busy(&self) -> Outcome {
+        self.scripts.run.as_ref().map_or(Ok(()), |run| Err(run.kind.busy()))
+    }
+
+    pub(crate) fn script_caller(&self) -> Option<ClientKey> {
+        self.scripts.run.as_ref().map(|run| run.caller)
+    }
+
+    /// Says whether the running script may go on.
+    pub(super) fn watch_script(&mut self) -> bool {
+        let (Some(run), settings) = (&mut self.scripts.run, &self.db.settings) else { return true };
+        let now = self.host.micros();
+        run.watch.millis = (now - *run.watch.started.get_or_insert(now)) / 1000;
+        run.watch.is_slow |= (1..=run.watch.millis).contains(&settings.busy_reply_threshold_ms);
+        if run.written > settings.lua_memory_limit {
+            // All that it writes waits in memory, to be logged as one record.
+            run.watch.stop_reason = Some("ERR Script stopped because its writes exceed lua-memory-limit.");
+        } else if run.watch.is_slow {
+            self.host.clone().script_is_slow(self);
+        }
+        self.running().watch.stop_reason.is_none()
+    }
+
+    /// What [`execute`](Self::execute) is to a host within [`script_is_slow`](crate::Host::script_is_slow).
+    pub fn answer_while_busy(&mut self, client: ClientKey, request: Args, reply: &mut Reply) {
+        let (busy, db, start) = (self.running().kind.busy(), self.db.changes.db, reply.bytes.len());
+        let verdict = self.commands.resolve_checked(request).and_then(|resolved| {
+            self.authorize(client, resolved, request)?;
+            let flags = resolved.command.flags;
+            let would_queue = self.clients[client].transaction.is_some() && !flags.contains(Flags::UNQUEUED);
+            if flags.contains(Flags::WHILE_BUSY) && !would_queue { Ok(resolved) } else { Err(busy) }
+        });
+        match verdict {
+            Ok(resolved) => _ = self.invoke(client, resolved, request, reply),
+            Err(error) => self.refuse(client, request, &error, reply),
+        }
+        self.clients[client].apply_reply_mode(reply, start);
+        self.db.changes.db = db;
+    }
+}
+
+pub fn kill(call: &mut Call, kind: Kind) -> Outcome {
+    let run = call.engine.scripts.run.as_mut().ok_or(Error::new("NOTBUSY No scripts in execution right now."))?;
+    if run.written > 0 {
+        return Err(Error::new(
+            "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait the \
+             script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
+        ));
+    }
+    if run.kind != kind {
+        return Err(run.kind.busy());
+    }
+    run.watch.stop_reason = Some("ERR Script killed by user with SCRIPT KILL...");
+    call.reply.ok();
+    Ok(())
+}

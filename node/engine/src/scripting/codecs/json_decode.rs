@@ -1,0 +1,209 @@
+//! `cjson.decode`. It is laxer than JSON: strings are any bytes, and numbers are whatever C can read.
+
+use crate::lua::{Fault, Stack, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Token {
+    Punctuation(u8),
+    /// Its bytes are in the decoder.
+    String,
+    Number(f64),
+    Boolean(bool),
+    Null,
+    End,
+    Invalid(&'static str),
+}
+
+struct Decoder<'a> {
+    text: &'a [u8],
+    at: usize,
+    /// Where the last token starts, or where it went wrong.
+    token_at: usize,
+    string: Vec<u8>,
+    max_depth: usize,
+    /// Whether it takes the likes of `+1`, `0x1f`, `01` and `NaN`.
+    is_lax: bool,
+}
+
+/// Takes the text, the greatest depth, and whether to be lax about numbers.
+pub fn decode(stack: &mut Stack) -> Result<usize, Fault> {
+    let text = stack.text_argument(1)?.into_owned();
+    if text.len() >= 2 && text[..2].contains(&0) {
+        return Err(Fault::message("JSON parser does not support UTF-16 or UTF-32"));
+    }
+    let (max_depth, is_lax) = (stack.number_argument(2)? as usize, stack.get(3) == Value::Boolean(true));
+    let mut decoder = Decoder { text: &text, at: 0, token_at: 0, string: Vec::new(), max_depth, is_lax };
+    let first = decoder.token();
+    decoder.value(stack, first, 0)?;
+    match decoder.token() {
+        Token::End => Ok(1),
+        other => Err(decoder.unexpected("the end", other)),
+    }
+}
+
+pub fn null(stack: &mut Stack) -> Result<usize, Fault> {
+    stack.push_null();
+    Ok(1)
+}
+
+impl Decoder<'_> {
+    fn value(&mut self, stack: &mut Stack, token: Token, depth: usize) -> Result<(), Fault> {
+        match token {
+            Token::String => stack.push_string(&self.string)?,
+            Token::Number(number) => stack.push_number(number),
+            Token::Boolean(value) => stack.push_boolean(value),
+            Token::Null => stack.push_null(),
+            Token::Punctuation(b'[' | b'{') if depth >= self.max_depth || stack.check_depth().is_err() => {
+                let (depth, at) = (depth + 1, self.at);
+                return Err(format!("Found too many nested data structures ({depth}) at character {at}").into());
+            }
+            Token::Punctuation(b'[') => self.members(stack, b']', depth + 1)?,
+            Token::Punctuation(b'{') => self.members(stack, b'}', depth + 1)?,
+            other => return Err(self.unexpected("value", other)),
+        }
+        Ok(())
+    }
+
+    /// Of an array or an object.
+    fn members(&mut self, stack: &mut Stack, closing: u8, depth: usize) -> Result<(), Fault> {
+        let (table, mut token) = (stack.push_table(0, 0)?, self.token());
+        if token == Token::Punctuation(closing) {
+            return Ok(());
+        }
+        for position in 1.. {
+            if closing == b']' {
+                self.value(stack, token, depth)?;
+                stack.set_item(table, position)?;
+            } else {
+                token = self.name(stack, token)?;
+                self.value(stack, token, depth)?;
+                stack.set_pair(table)?;
+            }
+            token = match self.token() {
+                Token::Punctuation(b',') => self.token(),
+                Token::Punctuation(mark) if mark == closing => break,
+                other if closing == b']' => return Err(self.unexpected("comma or array end", other)),
+                other => return Err(self.unexpected("comma or object end", other)),
+            };
+        }
+        Ok(())
+    }
+
+    /// Pushes a member's name, and returns the token after the colon.
+    fn name(&mut self, stack: &mut Stack, token: Token) -> Result<Token, Fault> {
+        if token != Token::String {
+            return Err(self.unexpected("object key string", token));
+        }
+        stack.push_string(&self.string)?;
+        match self.token() {
+            Token::Punctuation(b':') => Ok(self.token()),
+            other => Err(self.unexpected("colon", other)),
+        }
+    }
+
+    fn unexpected(&self, expected: &str, found: Token) -> Fault {
+        let found = match found {
+            Token::Punctuation(b'{') => "T_OBJ_BEGIN",
+            Token::Punctuation(b'}') => "T_OBJ_END",
+            Token::Punctuation(b'[') => "T_ARR_BEGIN",
+            Token::Punctuation(b']') => "T_ARR_END",
+            Token::Punctuation(b':') => "T_COLON",
+            Token::Punctuation(_) => "T_COMMA",
+            Token::String => "T_STRING",
+            Token::Number(_) => "T_NUMBER",
+            Token::Boolean(_) => "T_BOOLEAN",
+            Token::Null => "T_NULL",
+            Token::End => "T_END",
+            Token::Invalid(problem) => problem,
+        };
+        format!("Expected {expected} but found {found} at character {}", self.token_at + 1).into()
+    }
+
+    fn token(&mut self) -> Token {
+        self.at += self.text[self.at..].iter().take_while(|byte| b" \t\r\n".contains(byte)).count();
+        self.token_at = self.at;
+        let (token, length) = match &self.text[self.at..] {
+            [] | [0, ..] => (Token::End, 0),
+            [mark @ (b'{' | b'}' | b'[' | b']' | b':' | b','), ..] => (Token::Punctuation(*mark), 1),
+            [b'"', ..] => return self.string().map_or_else(Token::Invalid, |()| Token::String),
+            [b't', b'r', b'u', b'e', ..] => (Token::Boolean(true), 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => (Token::Boolean(false), 5),
+            [b'n', b'u', b'l', b'l', ..] => (Token::Null, 4),
+            rest @ [b'-' | b'0'..=b'9', ..] => {
+                number(rest).filter(|_| self.is_lax || is_strict(rest)).unwrap_or((Token::Invalid("invalid number"), 0))
+            }
+            rest => {
+                number(rest).filter(|_| self.is_lax && rest[0] != b'.').unwrap_or((Token::Invalid("invalid token"), 0))
+            }
+        };
+        self.at += length;
+        token
+    }
+
+    fn string(&mut self) -> Result<(), &'static str> {
+        self.string.clear();
+        self.at += 1;
+        loop {
+            let rest = &self.text[self.at..];
+            let plain = memchr::memchr3(b'"', b'\\', 0, rest).unwrap_or(rest.len());
+            self.string.extend_from_slice(&rest[..plain]);
+            self.at += plain;
+            let escaped = match &rest[plain..] {
+                [b'"', ..] => {
+                    self.at += 1;
+                    return Ok(());
+                }
+                escape @ [b'\\', b'u', ..] => unicode_escape(escape).ok_or("invalid unicode escape code"),
+                [b'\\', letter @ (b'"' | b'\\' | b'/'), ..] => Ok((char::from(*letter), 2)),
+                [b'\\', letter, ..] if let Some(index) = memchr::memchr(*letter, b"btnfr") => {
+                    Ok((['\x08', '\t', '\n', '\x0c', '\r'][index], 2))
+                }
+                [b'\\', ..] => Err("invalid escape code"),
+                _ => Err("unexpected end of string"),
+            };
+            let (character, length) = escaped.inspect_err(|_| self.token_at = self.at)?;
+            self.string.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            self.at += length;
+        }
+    }
+}
+
+/// The character that one `\uXXXX` or a pair of them stands for, and the length of that.
+fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let mut bytes = [0; 2];
+        hex::decode_to_slice(text.get(at..at + 6)?.strip_prefix(b"\\u")?, &mut bytes).ok()?;
+        Some(u16::from_be_bytes(bytes))
+    };
+    let character = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?.ok()?;
+    Some((character, 6 * character.len_utf16()))
+}
+
+fn is_strict(number: &[u8]) -> bool {
+    !matches!(number.strip_prefix(b"-").unwrap_or(number), [b'0', b'0'..=b'9' | b'x' | b'X', ..] | [b'A'..=b'z', ..])
+}
+
+/// The longest start of `text` that is a number, and its length.
+fn number(text: &[u8]) -> Option<(Token, usize)> {
+    let skip = |at: usize, belongs: fn(&u8) -> bool| at + text[at..].iter().take_while(|byte| belongs(byte)).count();
+    let skip_one = |at: usize, of: &[u8]| at + usize::from(text.get(at).is_some_and(|byte| of.contains(byte)));
+    let start = skip_one(0, b"+-");
+    let starts_with =
+        |word: &str| text[start..].get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes()));
+    if starts_with("0x") && text.get(start + 2).is_some_and(u8::is_ascii_hexdigit) {
+        let end = skip(start + 2, u8::is_ascii_hexdigit);
+        let digits = text[start + 2..end].iter().filter_map(|&digit| char::from(digit).to_digit(16));
+        let magnitude = digits.fold(0.0, |sum, digit| sum * 16.0 + f64::from(digit));
+        return Some((Token::Number(if text[0] == b'-' { -magnitude } else { magnitude }), end));
+    }
+    let end = ["infinity", "inf", "nan"].into_iter().find(|word| starts_with(word)).map_or_else(
+        || {
+            let mantissa = skip(skip_one(skip(start, u8::is_ascii_digit), b"."), u8::is_ascii_digit);
+            let digits = skip_one(skip_one(mantissa, b"eE"), b"+-");
+            let has_exponent = skip_one(mantissa, b"eE") > mantissa && skip(digits, u8::is_ascii_digit) > digits;
+            if has_exponent { skip(digits, u8::is_ascii_digit) } else { mantissa }
+        },
+        |word| start + word.len(),
+    );
+    Some((Token::Number(str::from_utf8(&text[..end]).ok()?.parse().ok()?), end))
+}

@@ -1,0 +1,140 @@
+//! `cjson.encode`.
+
+use crate::lua::{Fault, Slot, Stack, Value, format_number};
+
+struct Encoder {
+    out: Vec<u8>,
+    max_depth: usize,
+    precision: usize,
+    /// What stands for NaN and the infinities, unless they are refused.
+    invalid_numbers: Option<fn(f64) -> String>,
+    sparse: Sparse,
+}
+
+/// An array is too sparse when its highest index is above `safe`, and above `ratio` times its number of items.
+struct Sparse {
+    becomes_object: bool,
+    ratio: f64,
+    safe: f64,
+}
+
+/// Takes the value, and then the settings in the order of the encoder's fields.
+pub fn encode(stack: &mut Stack) -> Result<usize, Fault> {
+    let mut encoder = Encoder {
+        out: Vec::with_capacity(256),
+        max_depth: stack.number_argument(2)? as usize,
+        precision: stack.number_argument(3)? as usize,
+        invalid_numbers: match stack.get(4) {
+            Value::Boolean(false) => None,
+            Value::Boolean(true) => Some(|number| format_number(number, 1)),
+            _ => Some(|_| "null".to_owned()),
+        },
+        sparse: Sparse {
+            becomes_object: stack.get(5) == Value::Boolean(true),
+            ratio: stack.number_argument(6)?,
+            safe: stack.number_argument(7)?,
+        },
+    };
+    encoder.value(stack, 1, 0)?;
+    stack.push_string(&encoder.out)?;
+    Ok(1)
+}
+
+fn refusal(stack: &Stack, slot: Slot, reason: &str) -> Fault {
+    format!("Cannot serialise {}: {reason}", stack.type_name(slot)).into()
+}
+
+impl Encoder {
+    fn value(&mut self, stack: &mut Stack, slot: Slot, depth: usize) -> Result<(), Fault> {
+        match stack.get(slot) {
+            Value::Nil | Value::Null => self.out.extend_from_slice(b"null"),
+            Value::Boolean(value) => self.out.extend_from_slice(if value { b"true" } else { b"false" }),
+            Value::Number(number) => self.number(number)?,
+            Value::String(text) => self.string(text),
+            Value::Table if depth >= self.max_depth || stack.check_depth().is_err() => {
+                return Err(format!("Cannot serialise, excessive nesting ({})", depth + 1).into());
+            }
+            Value::Table => match self.array_length(stack, slot)? {
+                Some(length) => self.array(stack, slot, length, depth + 1)?,
+                None => self.object(stack, slot, depth + 1)?,
+            },
+            Value::Function | Value::Thread => return Err(refusal(stack, slot, "type not supported")),
+        }
+        stack.check_room(self.out.len())
+    }
+
+    fn number(&mut self, number: f64) -> Result<(), Fault> {
+        let text = match self.invalid_numbers {
+            _ if number.is_finite() => format_number(number, self.precision),
+            Some(spell) => spell(number),
+            None => return Err(Fault::message("Cannot serialise number: must not be NaN or Inf")),
+        };
+        self.out.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+
+    fn string(&mut self, text: &[u8]) {
+        self.out.push(b'"');
+        for &byte in text {
+            match byte {
+                b'"' | b'\\' | b'/' => self.out.extend([b'\\', byte]),
+                8..=10 | 12 | 13 => self.out.extend([b'\\', b"btn?fr"[usize::from(byte - 8)]]),
+                0..32 | 127 => self.out.extend(format!("\\u{byte:04x}").bytes()),
+                _ => self.out.push(byte),
+            }
+        }
+        self.out.push(b'"');
+    }
+
+    /// `None` for a table that is written as an object, which an empty one is.
+    fn array_length(&self, stack: &mut Stack, table: Slot) -> Result<Option<usize>, Fault> {
+        let (mut highest, mut count) = (0.0_f64, 0.0);
+        let has_only_indexes = stack.for_each_pair(table, |stack, key| match stack.get(key) {
+            Value::Number(index) if index >= 1.0 && index.fract() == 0.0 => {
+                (highest, count) = (highest.max(index), count + 1.0);
+                Ok(())
+            }
+            _ => Err(()),
+        });
+        let Sparse { becomes_object, ratio, safe } = self.sparse;
+        let is_sparse = ratio > 0.0 && highest > count * ratio && highest > safe;
+        match has_only_indexes {
+            Ok(()) if is_sparse && !becomes_object => Err(refusal(stack, table, "excessively sparse array")),
+            Ok(()) if !is_sparse && highest > 0.0 => Ok(Some(highest as usize)),
+            _ => Ok(None),
+        }
+    }
+
+    fn array(&mut self, stack: &mut Stack, table: Slot, length: usize, depth: usize) -> Result<(), Fault> {
+        for position in 1..=length {
+            self.out.push(if position == 1 { b'[' } else { b',' });
+            let item = stack.push_item(table, position);
+            self.value(stack, item, depth)?;
+            stack.pop();
+        }
+        self.out.push(b']');
+        Ok(())
+    }
+
+    fn object(&mut self, stack: &mut Stack, table: Slot, depth: usize) -> Result<(), Fault> {
+        self.out.push(b'{');
+        stack.for_each_pair(table, |stack, key| {
+            match stack.get(key) {
+                Value::String(name) => self.string(name),
+                Value::Number(number) => {
+                    self.out.push(b'"');
+                    self.number(number)?;
+                    self.out.push(b'"');
+                }
+                _ => return Err(refusal(stack, key, "table key must be a number or string")),
+            }
+            self.out.push(b':');
+            self.value(stack, key + 1, depth)?;
+            self.out.push(b',');
+            Ok(())
+        })?;
+        self.out.pop_if(|last| *last == b',');
+        self.out.push(b'}');
+        Ok(())
+    }
+}

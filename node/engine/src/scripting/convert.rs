@@ -1,0 +1,200 @@
+//! Replies as Lua values, and Lua values as replies.
+
+use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
+
+use crate::command::{Error, Outcome};
+use crate::lua::{Cause, Fault, Slot, Stack, Value};
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Message(text) | Fault::Argument(_, text) => format!("ERR {text}").into(),
+            Fault::Reply(text) => Self::Text(text),
+        }
+    }
+}
+
+#[inline]
+pub fn push_list(stack: &mut Stack, words: Args) -> Result<(), Fault> {
+    let table = stack.push_table(words.len(), 0)?;
+    for (index, word) in words.enumerate() {
+        stack.push_string(word)?;
+        stack.set_item(table, index + 1)?;
+    }
+    Ok(())
+}
+
+/// Pushes a table whose one field holds what `push` pushes.
+pub fn push_wrapped(
+    stack: &mut Stack,
+    name: &'static str,
+    push: impl FnOnce(&mut Stack) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let table = stack.push_table(0, 1)?;
+    push(stack)?;
+    stack.set_field(table, name);
+    Ok(())
+}
+
+/// Takes one reply, as the engine wrote it, from the front of `bytes`.
+pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
+    let end = bytes.iter().position(|&byte| byte == b'\r').expect("a reply has a first line");
+    let (kind, line) = (bytes[0], &bytes[1..end]);
+    *bytes = &bytes[end + 2..];
+    let number = || parse_integer(line).expect("the line is a number");
+    let mut take_string = || &bytes.split_off(..number() as usize + 2).expect("a reply is whole")[..number() as usize];
+    match kind {
+        b'$' | b'*' if line == b"-1" => stack.push_boolean(false),
+        b'_' => stack.push_nil(),
+        b'#' => stack.push_boolean(line == b"t"),
+        b':' => stack.push_number(number() as f64),
+        b'$' => stack.push_string(take_string())?,
+        b'+' => push_wrapped(stack, "ok", |stack| stack.push_string(line))?,
+        b'-' => push_wrapped(stack, "err", |stack| stack.push_string(line))?,
+        b'(' => push_wrapped(stack, "big_number", |stack| stack.push_string(line))?,
+        b',' => push_wrapped(stack, "double", |stack| {
+            stack.push_number(String::from_utf8_lossy(line).parse().expect("the line is a double"));
+            Ok(())
+        })?,
+        b'=' => push_wrapped(stack, "verbatim_string", |stack| {
+            let text = take_string();
+            push_wrapped(stack, "format", |stack| stack.push_string(&text[..3]))?;
+            stack.push_string(&text[4..])?;
+            stack.set_field(stack.top() - 1, "string");
+            Ok(())
+        })?,
+        b'%' | b'~' => push_wrapped(stack, if kind == b'%' { "map" } else { "set" }, |stack| {
+            stack.check_depth()?;
+            let table = stack.push_table(0, number() as usize)?;
+            (0..number()).try_for_each(|_| {
+                push_reply(stack, bytes)?;
+                if kind == b'%' {
+                    push_reply(stack, bytes)?
+                } else {
+                    stack.push_boolean(true)
+                }
+                stack.set_pair(table)
+            })
+        })?,
+        _ => {
+            stack.check_depth()?;
+            let table = stack.push_table(number() as usize, 0)?;
+            for position in 1..=number() as usize {
+                push_reply(stack, bytes)?;
+                stack.set_item(table, position)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Writes what a script returned. `protocol` is the one that the script has chosen for itself.
+#[inline]
+pub fn write_result(stack: &mut Stack, slot: Slot, protocol: Protocol, reply: &mut Reply) -> Outcome {
+    let (start, end) = (reply.bytes.len(), reply.bytes.len() + stack.memory_limit());
+    Writer { protocol, reply, end }.value(stack, slot)?;
+    match &reply.bytes[start..] {
+        [b'-', text @ .., b'\r', b'\n'] => Err(String::from_utf8_lossy(text).into_owned().into()),
+        _ => Ok(()),
+    }
+}
+
+/// The text of an error reply, for a call that failed on its own.
+pub fn describe_failure(stack: &mut Stack, cause: Cause) -> String {
+    let raised = stack.top();
+    let (code, text) = match (cause, stack.get(raised)) {
+        (Cause::OutOfMemory, _) => return Error::from(Fault::OUT_OF_MEMORY).text("").into_owned(),
+        (Cause::TooDeep, _) => return "ERR C stack overflow".to_owned(),
+        (_, Value::Table) => {
+            let field = stack.push_field(raised, "err");
+            ("", stack.text(field).unwrap_or(b"ERR unknown error".into()))
+        }
+        (_, Value::Boolean(value)) => ("ERR ", value.to_string().into_bytes().into()),
+        _ => ("ERR ", stack.text(raised).unwrap_or(stack.type_name(raised).as_bytes().into())),
+    };
+    format!("{code}{}", String::from_utf8_lossy(until_nul(&text)))
+}
+
+fn until_nul(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+struct Writer<'a> {
+    protocol: Protocol,
+    reply: &'a mut Reply,
+    /// Tables that hold one another many times over can stand for a reply of any length. It may not pass this.
+    end: usize,
+}
+
+impl Writer<'_> {
+    #[inline]
+    fn value(&mut self, stack: &mut Stack, slot: Slot) -> Result<(), Fault> {
+        match stack.get(slot) {
+            Value::String(bytes) => self.reply.bulk(bytes),
+            // What does not fit comes out as it does from C on x86.
+            Value::Number(number) => {
+                self.reply.integer(if number < i64::MAX as f64 { number as i64 } else { i64::MIN })
+            }
+            Value::Boolean(value) if self.protocol == Protocol::Resp3 => self.reply.boolean(value),
+            Value::Boolean(true) => self.reply.integer(1),
+            Value::Table => match stack.check_depth() {
+                Ok(()) => self.table(stack, slot)?,
+                Err(fault) => self.reply.error(Error::from(fault).text("").as_bytes()),
+            },
+            _ => self.reply.null(),
+        }
+        if self.reply.bytes.len() > self.end { Err(Fault::OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
+    fn table(&mut self, stack: &mut Stack, table: Slot) -> Result<(), Fault> {
+        let top = stack.top();
+        for name in ["err", "ok", "double", "big_number", "verbatim_string", "map", "set"] {
+            let field = stack.push_field(table, name);
+            let is_written = self.special(stack, name, field)?;
+            stack.truncate(top);
+            if is_written {
+                return Ok(());
+            }
+        }
+        let mut count = 0;
+        while stack.push_item(table, count + 1) > top && stack.get(top + 1) != Value::Nil {
+            stack.truncate(top);
+            count += 1;
+        }
+        self.reply.array(count);
+        for position in 1..=count {
+            stack.truncate(top);
+            let item = stack.push_item(table, position);
+            self.value(stack, item)?;
+        }
+        stack.truncate(top);
+        Ok(())
+    }
+
+    /// Says whether the field makes its table stand for something other than an array, and if so writes that.
+    fn special(&mut self, stack: &mut Stack, name: &str, field: Slot) -> Result<bool, Fault> {
+        match (stack.get(field), name) {
+            (Value::String(text), "err") => self.reply.error(until_nul(text)),
+            (Value::String(text), "ok") => self.reply.status(until_nul(text)),
+            (Value::Number(number), "double") => self.reply.double(number),
+            (Value::String(digits), "big_number") => self.reply.big_number(digits),
+            (Value::Table, "verbatim_string") => {
+                let [format, text] = ["format", "string"].map(|name| stack.push_field(field, name));
+                let (Value::String(format), Value::String(text)) = (stack.get(format), stack.get(text)) else {
+                    return Ok(false);
+                };
+                self.reply.verbatim_as(std::array::from_fn(|index| *format.get(index).unwrap_or(&b' ')), text);
+            }
+            (Value::Table, "map" | "set") => {
+                let (open, is_map, mut count) = (self.reply.open(), name == "map", 0);
+                stack.for_each_pair(field, |stack, key| {
+                    count += 1;
+                    (key..=key + usize::from(is_map)).try_for_each(|slot| self.value(stack, slot))
+                })?;
+                self.reply.close(open, if is_map { Reply::map } else { Reply::set }, count);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,175 @@
+//! FCALL and FUNCTION. Libraries are data: they are logged, saved and replicated.
+
+use picket_protocol::glob;
+use picket_protocol::resp::{Reply, parse_integer};
+use picket_rdb::{Version, read_libraries, write};
+
+use super::busy::kill;
+use super::eval::{is_flush_mode, manager, runner};
+use super::libraries::{Library, Policy};
+use super::run::{self, Kind, Program};
+use crate::clients::Origin;
+use crate::command::parse::keyword;
+use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
+use crate::commands::dump::payload_error;
+
+const ADDS: Flags = Flags::WRITE.union(Flags::DENYOOM);
+
+pub(crate) const FAMILY: Family = Family {
+    group: Group::Scripting,
+    commands: &[
+        runner("fcall", |call| fcall(call, false), "Calls a function."),
+        runner("fcall_ro", |call| fcall(call, true), "Calls a function that only reads.").with(Flags::READONLY),
+        Command::container(
+            "function",
+            &[
+                manager("load", -3, load, "Adds a library, or replaces one.").with(ADDS),
+                manager("delete", 3, delete, "Removes a library.").with(Flags::WRITE),
+                manager("flush", -2, flush, "Removes all libraries.").with(Flags::WRITE),
+                manager("list", -2, list, "Describes the libraries."),
+                manager("dump", 2, dump, "Returns all libraries as one payload."),
+                manager("restore", -3, restore, "Adds the libraries of a payload.").with(ADDS),
+                manager("stats", 2, stats, "Tells of the running function, and counts all.").with(Flags::WHILE_BUSY),
+                manager("kill", 2, |call| kill(call, Kind::Function), "Stops a slow function that has not written.")
+                    .with(Flags::WHILE_BUSY),
+                Command::HELP,
+            ],
+            "Manages function libraries.",
+        ),
+    ],
+};
+
+fn fcall(call: &mut Call, is_read_only: bool) -> Outcome {
+    let function = call.engine.scripts.libraries.function(&call.args[0]).ok_or(Error::new("ERR Function not found"))?;
+    let count = parse_integer(&call.args[1]).ok_or(Error::new("ERR Bad number of keys provided"))?;
+    let (name, code, flags) = (function.name.as_bytes(), function.code, function.flags);
+    let key_count = run::key_count(count, call.args)?;
+    run::run(call, Program { kind: Kind::Function, name, code, flags, is_read_only, key_count })
+}
+
+fn install(call: &mut Call, sources: &[&[u8]], policy: Policy) -> Outcome<Vec<String>> {
+    let is_timed = call.client().origin == Origin::User;
+    let names = call.engine.install_libraries(sources, policy, is_timed)?;
+    call.engine.db.log_command();
+    Ok(names)
+}
+
+fn load(call: &mut Call) -> Outcome {
+    let last = call.args.len() - 1;
+    if let Some(option) = call.args.take(last).find(|option| &*keyword(option) != b"REPLACE") {
+        return Err(format!("ERR Unknown option given: {}", printable(option)).into());
+    }
+    let names = install(call, &[call.args.at(last)], if last > 0 { Policy::Replace } else { Policy::Append })?;
+    call.reply.bulk(&names[0]);
+    Ok(())
+}
+
+fn restore(call: &mut Call) -> Outcome {
+    let policy = match &*keyword(call.args.get(1).unwrap_or(b"APPEND")) {
+        _ if call.args.len() > 2 => return Err(Error::subcommand_syntax("FUNCTION", "RESTORE")),
+        b"APPEND" => Policy::Append,
+        b"REPLACE" => Policy::Replace,
+        b"FLUSH" => Policy::Flush,
+        _ => {
+            return Err(Error::new("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE."));
+        }
+    };
+    let sources = read_libraries(call.args.at(0)).map_err(payload_error)?;
+    install(call, &sources.iter().map(|source| &source[..]).collect::<Vec<_>>(), policy)?;
+    call.reply.ok();
+    Ok(())
+}
+
+fn delete(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
+    if !engine.remove_library(&String::from_utf8_lossy(&args[0])) {
+        return Err(Error::new("ERR Library not found"));
+    }
+    engine.db.log_command();
+    reply.ok();
+    Ok(())
+}
+
+fn flush(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
+    if args.len() > 1 {
+        return Err(Error::subcommand_syntax("FUNCTION", "FLUSH"));
+    }
+    if !args.all(is_flush_mode) {
+        return Err(Error::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
+    }
+    engine.forget_libraries();
+    engine.db.log_command();
+    reply.ok();
+    Ok(())
+}
+
+fn dump(Call { engine, reply, .. }: &mut Call) -> Outcome {
+    let mut payload = Vec::new();
+    engine.library_sources().for_each(|source| write::function_library(&mut payload, source));
+    write::seal_payload(&mut payload, 0, Version::REDIS_7_0);
+    reply.bulk(payload);
+    Ok(())
+}
+
+fn list(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
+    let (mut with_code, mut pattern) = (false, None);
+    while let Some(option) = args.next() {
+        match &*keyword(option) {
+            b"WITHCODE" if !with_code => with_code = true,
+            b"LIBRARYNAME" if pattern.is_none() => {
+                let given = args.next().ok_or(Error::new("ERR library name argument was not given"))?;
+                pattern = Some(given.to_ascii_lowercase());
+            }
+            _ => return Err(format!("ERR Unknown argument {}", printable(option)).into()),
+        }
+    }
+    let is_wanted = |name: &str| glob::matches(pattern.as_deref().unwrap_or(b"*"), name.to_lowercase().as_bytes());
+    let libraries: Vec<_> = engine.scripts.libraries.iter().filter(|library| is_wanted(&library.name)).collect();
+    reply.array(libraries.len());
+    libraries.into_iter().for_each(|library| describe(library, with_code, reply));
+    Ok(())
+}
+
+fn describe(library: &Library, with_code: bool, reply: &mut Reply) {
+    reply.map(3 + usize::from(with_code));
+    ["library_name", &library.name, "engine", "LUA", "functions"].iter().for_each(|word| reply.bulk(word));
+    reply.array(library.functions.len());
+    for function in &library.functions {
+        reply.map(3);
+        ["name", &function.name, "description"].iter().for_each(|word| reply.bulk(word));
+        reply.bulk_or_null(function.description.as_ref());
+        reply.bulk("flags");
+        reply.set(function.flags.names().count());
+        function.flags.names().for_each(|name| reply.status(name));
+    }
+    if with_code {
+        reply.bulk("library_code");
+        reply.bulk(&library.source);
+    }
+}
+
+fn stats(Call { engine, reply, .. }: &mut Call) -> Outcome {
+    reply.map(2);
+    reply.bulk("running_script");
+    match &engine.scripts.run {
+        None => reply.null(),
+        Some(run) if run.kind == Kind::Script => return Err(run.kind.busy()),
+        Some(run) => {
+            let args = engine.scripts.libraries.last_call.args();
+            reply.map(3);
+            [b"name", &args[0], b"command"].iter().for_each(|word| reply.bulk(word));
+            reply.bulks([&b"fcall"[..]].into_iter().chain(args).collect::<Vec<_>>());
+            reply.bulk("duration_ms");
+            reply.integer(run.watch.millis as i64);
+        }
+    }
+    let counts = engine.script_counts();
+    reply.bulk("engines");
+    reply.map(1);
+    reply.bulk("LUA");
+    reply.map(2);
+    for (name, count) in [("libraries_count", counts.libraries), ("functions_count", counts.functions)] {
+        reply.bulk(name);
+        reply.count(count);
+    }
+    Ok(())
+}

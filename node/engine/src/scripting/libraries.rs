@@ -1,0 +1,292 @@
+//! Function libraries: loading one, and keeping the names of all their functions apart.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ahash::{AHashMap, AHashSet};
+use picket_protocol::resp::{Args, OwnedArgs, split_words};
+
+use super::flags::{ScriptFlags, split_first_line};
+use super::{Sandbox, convert};
+use crate::command::{Error, Outcome, printable};
+use crate::engine::Engine;
+use crate::lua::{Cause, Fault, Kept, Slot, Stack, Value};
+
+const BAD_NAME: &str =
+    "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
+/// The longest name of a library or a function.
+const MAX_NAME: usize = 1024;
+const LOAD_TIMEOUT_MICROS: u64 = 500_000;
+
+pub struct Library {
+    pub name: String,
+    pub source: Vec<u8>,
+    pub functions: Vec<Arc<Function>>,
+}
+
+pub struct Function {
+    pub name: String,
+    pub description: Option<Vec<u8>>,
+    pub flags: ScriptFlags,
+    pub code: Kept,
+}
+
+#[derive(Default)]
+pub struct Libraries {
+    by_name: BTreeMap<String, Library>,
+    /// By their names in lower case.
+    functions: AHashMap<Vec<u8>, Arc<Function>>,
+    wanted: Vec<u8>,
+    /// The arguments of the last FCALL, for FUNCTION STATS.
+    pub last_call: OwnedArgs,
+}
+
+/// What becomes of the libraries that are there when others are installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Policy {
+    /// They stay, and a new one with the name of one of them is refused.
+    Append,
+    Replace,
+    Flush,
+}
+
+/// A library whose code is running, to register its functions.
+pub struct Load {
+    functions: Vec<Arc<Function>>,
+    /// One that has loaded before gets all the time that it needs.
+    deadline: Option<u64>,
+}
+
+impl Load {
+    pub fn may_go_on(&self, now: u64) -> bool {
+        self.deadline.is_none_or(|deadline| now < deadline)
+    }
+}
+
+impl Libraries {
+    pub fn iter(&self) -> impl Iterator<Item = &Library> {
+        self.by_name.values()
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
+    }
+
+    /// In any letter case.
+    pub fn function(&mut self, name: &[u8]) -> Option<Arc<Function>> {
+        self.wanted.clear();
+        self.wanted.extend(name.iter().take(MAX_NAME + 1).map(u8::to_ascii_lowercase));
+        self.functions.get(&self.wanted).cloned()
+    }
+
+    pub fn note_call(&mut self, args: Args) {
+        let shown = args.slice(0..args.len().min(32));
+        self.last_call.begin(shown.len());
+        shown.for_each(|word| self.last_call.push(&word[..word.len().min(MAX_NAME)]));
+    }
+
+    fn check_names(&self, new: &[Library], policy: Policy) -> Outcome {
+        let is_replaced = |old: &&Library| policy == Policy::Flush || new.iter().any(|new| new.name == old.name);
+        let mut taken = AHashSet::new();
+        let functions = self.iter().filter(|old| !is_replaced(old)).chain(new).flat_map(|library| &library.functions);
+        match functions.into_iter().find(|function| !taken.insert(function.name.to_lowercase())) {
+            Some(twin) => Err(format!("ERR Function {} already exists", twin.name).into()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Engine {
+    /// The source of each function library, for a snapshot.
+    pub fn library_sources(&self) -> impl Iterator<Item = &[u8]> {
+        self.scripts.libraries.iter().map(|library| library.source.as_slice())
+    }
+
+    pub(crate) fn forget_libraries(&mut self) {
+        for name in self.scripts.libraries.by_name.keys().cloned().collect::<Vec<_>>() {
+            self.remove_library(&name);
+        }
+    }
+
+    /// Says whether it was there.
+    pub(super) fn remove_library(&mut self, name: &str) -> bool {
+        let Some(library) = self.scripts.libraries.by_name.remove(name) else { return false };
+        for function in &library.functions {
+            self.scripts.libraries.functions.remove(function.name.to_lowercase().as_bytes());
+        }
+        self.release_code(library.functions.iter().map(|function| function.code));
+        true
+    }
+
+    /// Installs all of the libraries or none, and returns their names.
+    pub(super) fn install_libraries(
+        &mut self,
+        sources: &[&[u8]],
+        policy: Policy,
+        is_timed: bool,
+    ) -> Outcome<Vec<String>> {
+        let mut new: Vec<Library> = Vec::new();
+        let outcome = sources.iter().try_for_each(|source| {
+            let (name, code) = parse_header(source)?;
+            let is_installed = policy == Policy::Append && self.scripts.libraries.by_name.contains_key(&name);
+            if is_installed || new.iter().any(|library| library.name == name) {
+                return Err(format!("ERR Library '{name}' already exists").into());
+            }
+            let deadline = is_timed.then(|| self.host.micros() + LOAD_TIMEOUT_MICROS);
+            let (functions, outcome) = self.with_sandbox(|sandbox, engine| register(sandbox, engine, code, deadline));
+            new.push(Library { name, source: source.to_vec(), functions });
+            outcome
+        });
+        if let Err(error) = outcome.and_then(|()| self.scripts.libraries.check_names(&new, policy)) {
+            self.release_code(new.iter().flat_map(|library| &library.functions).map(|function| function.code));
+            return Err(error);
+        }
+        if policy == Policy::Flush {
+            self.forget_libraries();
+        }
+        let names: Vec<_> = new.iter().map(|library| library.name.clone()).collect();
+        names.iter().for_each(|name| _ = self.remove_library(name));
+        let Libraries { by_name, functions, .. } = &mut self.scripts.libraries;
+        for library in new {
+            functions.extend(
+                library.functions.iter().map(|function| (function.name.to_lowercase().into(), function.clone())),
+            );
+            by_name.insert(library.name.clone(), library);
+        }
+        Ok(names)
+    }
+}
+
+/// A library's name, and its code.
+fn parse_header(source: &[u8]) -> Outcome<(String, &[u8])> {
+    const INVALID: Error = Error::new("ERR Invalid library metadata");
+    if !source.starts_with(b"#!") {
+        return Err(Error::new("ERR Missing library metadata"));
+    }
+    let (line, code) = split_first_line(source).ok_or(INVALID)?;
+    let (words, mut name) = (split_words(line).map_err(|_| INVALID)?, None);
+    for word in &words[1..] {
+        let given = word.split_at_checked(5).filter(|(option, _)| option.eq_ignore_ascii_case(b"name="));
+        let (_, given) = given.ok_or_else(|| format!("ERR Invalid metadata value given: {}", printable(word)))?;
+        if name.replace(given).is_some() {
+            return Err(Error::new("ERR Invalid metadata value, name argument was given multiple times"));
+        }
+    }
+    let name = valid_name(name.ok_or(Error::new("ERR Library name was not given"))?).ok_or(Error::new(BAD_NAME))?;
+    match &words[0][2..] {
+        engine if engine.eq_ignore_ascii_case(b"lua") => Ok((name, code)),
+        engine => Err(format!("ERR Engine '{}' not found", printable(engine)).into()),
+    }
+}
+
+fn valid_name(name: &[u8]) -> Option<String> {
+    let is_valid =
+        (1..=MAX_NAME).contains(&name.len()) && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+    is_valid.then(|| String::from_utf8_lossy(name).into_owned())
+}
+
+/// Runs a library's code. Returns the functions that it has registered, even if it then failed.
+fn register(
+    sandbox: &mut Sandbox,
+    engine: &mut Engine,
+    code: &[u8],
+    deadline: Option<u64>,
+) -> (Vec<Arc<Function>>, Outcome) {
+    let chunk = match sandbox.lua.stack().compile(code, c"@user_function") {
+        Ok(chunk) => chunk,
+        Err(problem) => return (Vec::new(), Err(format!("ERR Error compiling function: {problem}").into())),
+    };
+    sandbox.set_loading(engine, true);
+    engine.scripts.load = Some(Load { functions: Vec::new(), deadline });
+    let problem = sandbox.lua.call(chunk, engine).err().map(|failure| match failure.cause {
+        Cause::Stopped => "ERR FUNCTION LOAD timeout".to_owned(),
+        other => convert::describe_failure(sandbox.lua.stack(), other),
+    });
+    let functions = engine.scripts.load.take().expect("the load is still there").functions;
+    sandbox.set_loading(engine, false);
+    let outcome = match problem {
+        Some(problem) => Err(format!("ERR Error registering functions: {problem}").into()),
+        None if functions.is_empty() => Err(Error::new("ERR No functions registered")),
+        None => Ok(()),
+    };
+    (functions, outcome)
+}
+
+impl Sandbox {
+    fn set_loading(&mut self, engine: &mut Engine, is_loading: bool) {
+        let function = self.lua.stack().push_kept(self.set_loading);
+        self.lua.stack().push_boolean(is_loading);
+        self.lua.set_memory_limit(usize::MAX);
+        assert!(self.lua.call(function, engine).is_ok(), "switching the globals cannot fail");
+        self.lua.set_memory_limit(engine.db.settings.lua_memory_limit);
+        self.lua.stack().pop();
+    }
+}
+
+struct Registration {
+    name: Slot,
+    callback: Slot,
+    description: Option<Vec<u8>>,
+    flags: ScriptFlags,
+}
+
+pub fn register_function(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
+    const NOT_LOADING: Fault = Fault::reply("ERR redis.register_function can only be called on FUNCTION LOAD command");
+    let load = engine.scripts.load.as_mut().ok_or(NOT_LOADING)?;
+    let Registration { name, callback, description, flags } = match (stack.top(), stack.get(1), stack.get(2)) {
+        (1, Value::Table, _) => named_arguments(stack)?,
+        (1, ..) => {
+            return Err(Fault::reply(
+                "ERR calling redis.register_function with a single argument is only applicable to Lua table \
+                 (representing named arguments).",
+            ));
+        }
+        (2, Value::String(_) | Value::Number(_), Value::Function) => {
+            Registration { name: 1, callback: 2, description: None, flags: ScriptFlags::empty() }
+        }
+        (2, Value::String(_) | Value::Number(_), _) => {
+            return Err(Fault::reply("ERR second argument to redis.register_function must be a function"));
+        }
+        (2, ..) => return Err(Fault::reply("ERR first argument to redis.register_function must be a string")),
+        _ => return Err(Fault::reply("ERR wrong number of arguments to redis.register_function")),
+    };
+    let name = stack.text(name).and_then(|name| valid_name(&name)).ok_or(Fault::reply(BAD_NAME))?;
+    if load.functions.iter().any(|function| function.name.eq_ignore_ascii_case(&name)) {
+        return Err(Fault::reply("ERR Function already exists in the library"));
+    }
+    let descriptions = load.functions.iter().filter_map(|function| function.description.as_ref());
+    stack.check_room(descriptions.chain(&description).map(Vec::len).sum())?;
+    load.functions.push(Arc::new(Function { name, description, flags, code: stack.keep(callback) }));
+    Ok(0)
+}
+
+/// From the table that is the first argument.
+fn named_arguments(stack: &mut Stack) -> Result<Registration, Fault> {
+    stack.for_each_pair(1, |stack, key| {
+        let problem = match (&*stack.text(key).unwrap_or_default(), stack.get(key + 1)) {
+            (b"function_name" | b"description", Value::String(_) | Value::Number(_))
+            | (b"callback", Value::Function)
+            | (b"flags", Value::Table) => return Ok(()),
+            (b"function_name", _) => "function_name argument given to redis.register_function must be a string",
+            (b"description", _) => "description argument given to redis.register_function must be a string",
+            (b"callback", _) => "callback argument given to redis.register_function must be a function",
+            (b"flags", _) => "flags argument to redis.register_function must be a table representing function flags",
+            _ => "unknown argument given to redis.register_function",
+        };
+        Err(Fault::Reply(format!("ERR {problem}").into()))
+    })?;
+    let [name, callback, description, names] =
+        ["function_name", "callback", "description", "flags"].map(|field| stack.push_field(1, field));
+    let mut flags = ScriptFlags::empty();
+    if stack.get(names) == Value::Table {
+        stack.for_each_pair(names, |stack, key| {
+            let flag = stack.text(key + 1).and_then(|name| ScriptFlags::named(&name));
+            flag.map(|flag| flags |= flag).ok_or(Fault::reply("ERR unknown flag given"))
+        })?;
+    }
+    match (stack.get(name), stack.get(callback)) {
+        (Value::Nil, _) => Err(Fault::reply("ERR redis.register_function must get a function name argument")),
+        (_, Value::Nil) => Err(Fault::reply("ERR redis.register_function must get a callback argument")),
+        _ => Ok(Registration { name, callback, description: stack.text(description).map(Vec::from), flags }),
+    }
+}

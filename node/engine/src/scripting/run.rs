@@ -1,0 +1,220 @@
+//! One run of a script or a function: whether it may start, what it may call, and what its client is told.
+
+use picket_protocol::resp::{Args, Protocol, Reply};
+use picket_protocol::slot::Slot;
+
+use super::busy::Watch;
+use super::flags::ScriptFlags;
+use super::{Sandbox, convert};
+use crate::admission::Refusal;
+use crate::clients::{ClientKey, Origin};
+use crate::command::{Call, Error, Flags, Outcome, Resolved};
+use crate::engine::Engine;
+use crate::lua::{Cause, Failure, Fault, Kept, Stack};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Script,
+    Function,
+}
+
+pub struct Program<'a> {
+    pub kind: Kind,
+    pub name: &'a [u8],
+    pub code: Kept,
+    pub flags: ScriptFlags,
+    /// It was called by a `_RO` command.
+    pub is_read_only: bool,
+    pub key_count: usize,
+}
+
+pub struct Run {
+    pub kind: Kind,
+    pub caller: ClientKey,
+    flags: ScriptFlags,
+    /// That of the replies to its commands.
+    pub protocol: Protocol,
+    /// The size of all the writes that it has called.
+    pub written: usize,
+    /// The one slot that it has touched, if it is to keep to one.
+    slot: Option<Slot>,
+    /// What the last of its commands to fail replied.
+    pub last_error: Option<String>,
+    pub watch: Watch,
+}
+
+/// `args` are a name, the count, the keys and the other arguments.
+pub fn key_count(count: i64, args: Args) -> Outcome<usize> {
+    match usize::try_from(count) {
+        Ok(count) if count <= args.len() - 2 => Ok(count),
+        Ok(_) => Err(Error::new("ERR Number of keys can't be greater than number of args")),
+        Err(_) => Err(Error::new("ERR Number of keys can't be negative")),
+    }
+}
+
+#[inline]
+pub fn run(Call { engine, caller, args, reply }: &mut Call, program: Program) -> Outcome {
+    let (keys, values) = (args.slice(2..2 + program.key_count), args.from(2 + program.key_count));
+    let mut flags = program.flags;
+    if !flags.contains(ScriptFlags::UNDECLARED) && engine.clients[*caller].origin == Origin::User {
+        engine.admit_script(*caller, &program, keys)?;
+    }
+    flags.set(ScriptFlags::NO_WRITES, program.is_read_only || flags.contains(ScriptFlags::NO_WRITES));
+    let slot = keys.get(0).filter(|_| engine.db.is_cluster()).map(|key| engine.db.known_place(key).slot);
+    let (kind, protocol, watch) = (program.kind, Protocol::Resp2, Watch::default());
+    engine.scripts.run =
+        Some(Run { kind, caller: *caller, flags, protocol, written: 0, slot, last_error: None, watch });
+    if kind == Kind::Function {
+        engine.scripts.libraries.note_call(*args);
+    }
+    engine.db.claim();
+
+    let db = engine.clients[*caller].db;
+    let outcome = engine.with_sandbox(|sandbox, engine| execute(sandbox, engine, &program, [keys, values], reply));
+    engine.clients[*caller].db = db;
+
+    let run = engine.scripts.run.take().expect("the run is still there");
+    if run.watch.is_slow {
+        engine.host.slow_script_has_ended();
+    }
+    if let (Err(Error::Text(text)), Some(counted)) = (&outcome, run.last_error)
+        && text.starts_with(&counted)
+    {
+        // The client is only passed an error that has been counted.
+        engine.stats.forget_error(&counted);
+    }
+    outcome
+}
+
+#[inline]
+fn execute(
+    sandbox: &mut Sandbox,
+    engine: &mut Engine,
+    program: &Program,
+    lists: [Args; 2],
+    reply: &mut Reply,
+) -> Outcome {
+    let stack = sandbox.lua.stack();
+    let function = stack.push_kept(program.code);
+    pass_arguments(stack, sandbox.globals, program.kind, lists)?;
+    match sandbox.lua.call(function, engine) {
+        Ok(()) => convert::write_result(sandbox.lua.stack(), function, engine.running().protocol, reply),
+        Err(Failure { cause, line }) => {
+            let problem = match cause {
+                Cause::Stopped => engine.running().watch.stop_reason.unwrap_or_default().to_owned(),
+                other => convert::describe_failure(sandbox.lua.stack(), other),
+            };
+            let source = if program.kind == Kind::Script { "user_script" } else { "user_function" };
+            let (name, line) = (program.name.escape_ascii(), line.map_or("?".to_owned(), |line| line.to_string()));
+            Err(format!("{problem} script: {name}, on @{source}:{line}.").into())
+        }
+    }
+}
+
+/// A script finds its keys and its other arguments in globals. A function is given them, and has no such globals.
+#[inline]
+fn pass_arguments(stack: &mut Stack, globals: Kept, kind: Kind, lists: [Args; 2]) -> Result<(), Fault> {
+    let globals = stack.push_kept(globals);
+    for (name, list) in ["KEYS", "ARGV"].into_iter().zip(lists) {
+        match kind {
+            Kind::Script => convert::push_list(stack, list)?,
+            Kind::Function => stack.push_nil(),
+        }
+        stack.set_field(globals, name);
+    }
+    stack.pop();
+    lists.into_iter().filter(|_| kind == Kind::Function).try_for_each(|list| convert::push_list(stack, list))
+}
+
+impl Engine {
+    pub(super) fn running(&mut self) -> &mut Run {
+        self.scripts.run.as_mut().expect("a script is running")
+    }
+
+    /// A script that declares its flags is refused at the start, and not halfway.
+    fn admit_script(&mut self, caller: ClientKey, program: &Program, keys: Args) -> Outcome {
+        if program.flags.contains(ScriptFlags::NO_CLUSTER) && self.db.is_cluster() {
+            return Err(Error::new("ERR Can not run script on cluster, 'no-cluster' flag is set."));
+        }
+        if program.flags.contains(ScriptFlags::NO_WRITES) {
+            return Ok(());
+        }
+        if let Err(Refusal::Error(moved)) = self.route(caller, Flags::WRITE, keys) {
+            return Err(moved);
+        }
+        self.check_writable()?;
+        if program.is_read_only {
+            return Err(Error::new("ERR Can not execute a script with write flag using *_ro command."));
+        }
+        if self.is_full && !program.flags.contains(ScriptFlags::ALLOW_OOM) { Err(Error::OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
+    /// Runs a command for the running script. Says whether it succeeded; if not, its reply is the error.
+    #[inline]
+    pub(super) fn call_from_script(&mut self, request: Args, reply: &mut Reply) -> bool {
+        let found = self.commands.resolve(request).filter(|found| !found.command.flags.contains(Flags::INTERNAL));
+        let verdict = found.ok_or(Error::new("ERR Unknown Redis command called from script"));
+        match verdict.and_then(|resolved| self.admit_from_script(resolved, request).map(|()| resolved)) {
+            Ok(resolved) => {
+                let caller = self.running().caller;
+                self.invoke(caller, resolved, request, reply)
+            }
+            Err(error) => {
+                found.into_iter().for_each(|resolved| self.stats.commands[resolved.id.index()].rejected += 1);
+                self.stats.reply_error(reply, &error.text(""));
+                false
+            }
+        }
+    }
+
+    #[inline]
+    fn admit_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {
+        let (command, &mut Run { caller, flags, written, .. }) = (resolved.command, self.running());
+        if !command.accepts(request.len()) {
+            return Err(Error::new("ERR Wrong number of args calling Redis command from script"));
+        }
+        if command.flags.contains(Flags::NOSCRIPT) {
+            return Err(Error::new("ERR This Redis command is not allowed from script"));
+        }
+        if self.clients[caller].origin == Origin::Upstream {
+            return Ok(());
+        }
+        self.authorize_in_script(caller, resolved, request)?;
+        if flags.contains(ScriptFlags::NO_WRITES) && command.flags.intersects(Flags::WRITE | Flags::PUBLISHES) {
+            return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
+        }
+        // Once it has written it is let finish, since half a script is worse than one too many.
+        if command.flags.contains(Flags::WRITE) && written == 0 {
+            self.check_writable()?;
+            if self.is_full && command.flags.contains(Flags::DENYOOM) && !flags.contains(ScriptFlags::ALLOW_OOM) {
+                return Err(Error::OUT_OF_MEMORY);
+            }
+        }
+        if self.routes.is_some() {
+            self.route_from_script(resolved, request)?;
+        }
+        if command.flags.contains(Flags::WRITE) {
+            self.running().written += request.encoded().len();
+        }
+        Ok(())
+    }
+
+    fn route_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {
+        let (caller, mut keys) = (self.running().caller, resolved.command.keys.of(request));
+        match self.route(caller, resolved.command.flags, keys.clone()) {
+            Ok(()) => {}
+            Err(Refusal::Error(error)) if error.text("").starts_with("CROSSSLOT") => {
+                let (name, problem) = (self.commands.full_name(resolved.id), "keys that don't hash to the same slot");
+                return Err(format!("ERR Command '{name}' in script attempted to access {problem}").into());
+            }
+            Err(_) => return Err(Error::new("ERR Script attempted to access a non local key in a cluster node")),
+        }
+        if !self.running().flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)
+            && let Some(slot) = keys.next().map(|key| self.db.place(key).slot)
+            && *self.running().slot.get_or_insert(slot) != slot
+        {
+            return Err(Error::new("ERR Script attempted to access keys that do not hash to the same slot"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+use std::sync::atomic::Ordering;
+
+use picket_protocol::resp::Value;
+use picket_protocol::slot::SlotSet;
+
+use crate::keyspace::Layout;
+use crate::routes::{Route, Routes};
+use crate::testing::{Bench, check};
+
+/// Each line is `Lua code => reply`. An error's place in the script is left out.
+#[track_caller]
+pub fn check_lua(bench: &mut Bench, transcript: &str) {
+    for (code, expected) in transcript.lines().map(|line| line.trim().split_once(" => ").unwrap()) {
+        let actual = bench.call(&["EVAL", code, "0"]).to_string();
+        assert_eq!(actual.split(" script: ").next(), Some(expected), "{code}");
+    }
+}
+
+#[test]
+fn values_convert_both_ways() {
+    check_lua(
+        &mut Bench::new(),
+        r#"return {1.9, 'a', true, false, {ok='fine'}, {{}}, nil, 'unseen'} => [1, "a", 1, nil, fine, [[]]]
+        return {{double=1.5}, {map={a=1}}, {set={a=1}}, 2^63} => ["1.5", ["a", 1], ["a"], -9223372036854775808]
+        return {redis.call('set', 'k', 2^53).ok, redis.call('get', 'k')} => ["OK", "9007199254740992"]
+        return redis.call('get', 'none') == false => 1
+        redis.call('hset', 'h', 'f', 0.1) redis.setresp(3) return redis.call('hgetall', 'h').map.f => "0.1"
+        return redis.pcall('lpop', 'h').err:sub(1, 9) => "WRONGTYPE"
+        return select(2, pcall(redis.call, 'nope')) => "ERR Unknown Redis command called from script"
+        return redis.error_reply('oops') => -ERR oops
+        return redis.call('multi') => -ERR This Redis command is not allowed from script
+        local continue, const, goto = 1, 2, 3 const = continue + const + goto return const => 6
+        return 'a\.b\x41' => "a.bx41""#,
+    );
+}
+
+#[test]
+fn an_error_keeps_its_code_names_its_line_and_counts_once() {
+    let mut bench = Bench::new();
+    bench.check(
+        r#"SET k v
+        EVAL "local key = KEYS[1]\nreturn redis.call('lpop', key)" 1 k => -WRONGTYPE Operation against a key holding the wrong kind of value script: ...
+        EVAL "return +" 0 => -ERR Error compiling script (new function): user_script:1: unexpected symbol near '+'"#,
+    );
+    assert_eq!(bench.engine.stats.error_replies, 2);
+    assert!(bench.run(r#"EVAL "\nreturn redis.call('lpop', 'k')" 0"#).ends_with(", on @user_script:2."));
+}
+
+#[test]
+fn a_script_logs_its_effects_and_is_a_claim_only_if_it_wrote() {
+    let mut bench = Bench::new();
+    bench.check(r#"EVAL "redis.call('set', KEYS[1], ARGV[1]) redis.call('select', 2) redis.call('del', 'none') redis.call('set', 'b', 2)" 1 a 1"#);
+    assert_eq!((bench.last_logged().as_str(), bench.claimed), ("set a 1\nSELECT 2\nset b 2", true));
+    bench.check(r#"EVAL "return redis.call('get', 'a')" 0 => "1""#);
+    assert!(!bench.claimed);
+}
+
+#[test]
+fn scripts_are_kept_by_their_sha_and_only_evaluated_ones_are_evicted() {
+    let mut bench = Bench::new();
+    bench.check(
+        r#"SCRIPT LOAD "return 1" => "e0e1f9fabfc9d4800c877a703b823ac0578ff8db"
+        EVAL "return 2" 0 => 2
+        EVALSHA 7F923F79FE76194C868D7E1D0820DE36700EB649 0 => 2"#,
+    );
+    (3..503).for_each(|number| _ = bench.call(&["EVAL", &format!("return {number}"), "0"]));
+    bench.engine.share_scripts([&b"return 3"[..]]).unwrap();
+    bench.check(
+        "SCRIPT EXISTS e0e1f9fabfc9d4800c877a703b823ac0578ff8db 7f923f79fe76194c868d7e1d0820de36700eb649 => [1, 0]
+        SCRIPT FLUSH
+        EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 0 => -NOSCRIPT No matching script. Please use EVAL.
+        EVALSHA 09d3822de862f46d784e6a36848b4f0736dda47a 0 => 3",
+    );
+}
+
+#[test]
+fn flags_decide_what_may_run_when_memory_is_full() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.maxmemory = 1);
+    bench.host.used_memory.store(2, Ordering::Relaxed);
+    bench.check(
+        r##"EVAL "return redis.call('get', 'k')" 0 => nil
+        EVAL "return redis.call('set', 'k', 1)" 0 => -OOM command not allowed...
+        EVAL "#!lua\nreturn 1" 0 => -OOM command not allowed...
+        EVAL "#!lua flags=allow-oom\nreturn redis.call('set', 'k', 1)" 0 => OK
+        EVAL "#!lua flags=no-writes\nreturn redis.call('del', 'k')" 0 => -ERR Write commands are not allowed...
+        EVAL_RO "return redis.call('publish', 'c', 'm')" 0 => -ERR Write commands are not allowed..."##,
+    );
+}
+
+#[test]
+fn undeclared_keys_may_be_in_any_slot_that_the_node_serves() {
+    let (mut bench, mut routes) = (Bench::with_layout(Layout::Slots), Routes::default());
+    routes.set(&SlotSet::all(), Route::Serve);
+    routes.set(&SlotSet::from_ranges([12182..=12182]), Route::Moved("there:1".into()));
+    bench.batch(|engine| engine.set_routes(routes));
+    bench.check(
+        r##"EVAL "return redis.call('set', 'b', 1)" 1 a => OK
+        EVAL "return redis.call('get', 'foo')" 1 a => -ERR Script attempted to access a non local key...
+        EVAL "#!lua\nreturn redis.call('get', 'b')" 1 a => -ERR Script attempted to access keys that do not hash...
+        EVAL "return 1" 1 foo => -MOVED 12182 there:1"##,
+    );
+}
+
+#[test]
+fn nothing_outlives_a_script_or_leads_out_of_the_sandbox() {
+    check_lua(
+        &mut Bench::new(),
+        r#"x = 1 => -ERR user_script:1: Attempt to modify a readonly table
+        string.rep = nil => -ERR user_script:1: Attempt to modify a readonly table
+        getmetatable('').__index.rep = nil => -ERR user_script:1: Attempt to modify a readonly table
+        rawset(_G, 'x', 1) => -ERR Attempt to modify a readonly table
+        table.insert(select(2, pairs(redis)), 1) => -ERR Attempt to modify a readonly table
+        setmetatable(cjson, nil) => -ERR Attempt to modify a readonly table
+        return newproxy => -ERR user_script:1: Script attempted to access nonexistent global variable 'newproxy'
+        for _, name in ipairs{'jit', 'ffi', 'io', 'debug', 'require', 'getfenv', 'dofile'} do assert(not rawget(_G, name)) end => nil
+        return type(loadstring(string.dump(function() end))) => "nil"
+        return type(loadstring('#\n' .. string.dump(function() end))) => "nil"
+        return type(loadstring('return 1LL')) => "nil"
+        return loadstring('return _G')() == _G => 1
+        local all = {unpack({}, -2^31, 2^31 - 1)} => -ERR user_script:1: too many results to unpack
+        return #loadstring('return [' .. ('='):rep(1e5) .. '[ab]' .. ('='):rep(1e5) .. ']')() => 2"#,
+    );
+}
+
+#[test]
+fn memory_and_depth_are_bounded() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.lua_memory_limit = 2 << 20);
+    check_lua(
+        &mut bench,
+        r#"local t = {} while true do t[#t + 1] = {} end => -ERR not enough memory (lua-memory-limit)
+        return ('x'):rep(2^30) => -ERR not enough memory (lua-memory-limit)
+        local t = {} t[1], t[2] = t, t return t => -ERR not enough memory (lua-memory-limit)
+        local s, t = ('x'):rep(1e5), {} for i = 1, 99 do t[i] = s end redis.call('del', unpack(t)) => -ERR user_script:1: not enough memory (lua-memory-limit)
+        local s = ('x'):rep(1e5) while true do redis.call('set', 'k', s) end => -ERR Script stopped because its writes exceed lua-memory-limit.
+        return 'still here' => "still here""#,
+    );
+    bench.configure(|settings| settings.lua_memory_limit = 256 << 20);
+    check_lua(
+        &mut bench,
+        r#"local function f() return 1 + f() end f() => -ERR stack overflow
+        local gsub, f = string.gsub function f() gsub('a', 'a', f) end f() => -ERR C stack overflow
+        local function f() coroutine.wrap(f)() end pcall(f) => -ERR C stack overflow
+        local t = {table.sort} t[2] = t table.sort(t, table.sort) => -ERR C stack overflow
+        local t = {} setmetatable(t, {__tostring = function() return ('%s'):format(t) end}) tostring(t) => -ERR C stack overflow
+        local f = type for i = 1, 2e4 do f = coroutine.wrap(f) end f(1) => -ERR C stack overflow
+        cmsgpack.unpack(('\145'):rep(1e6)) => -ERR user_script:1: reached lua stack limit
+        local function f() pcall(cjson.decode, '[[[[[[1]]]]]]') return 1 + f() end return (pcall(f)) => nil"#,
+    );
+}
+
+#[test]
+fn a_slow_script_answers_others_and_nothing_saves_it_from_a_kill() {
+    for code in [
+        "while true do end",
+        "while true do pcall(function() while true do end end) end",
+        "while true do xpcall(error, function() while true do end end) end",
+        "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
+        "table.sort({1, 2}, function() while true do end end)",
+    ] {
+        let mut bench = Bench::new();
+        bench.configure(|settings| settings.busy_reply_threshold_ms = 10);
+        bench.send_while_busy(&["GET k", "FUNCTION KILL", "SCRIPT KILL"]);
+        let reply = bench.call(&["EVAL", code, "0"]).to_string();
+        assert!(reply.starts_with("-ERR Script killed by user with SCRIPT KILL..."), "{code}: {reply}");
+        let codes: Vec<_> =
+            bench.host.replies_while_busy.lock().unwrap().iter().map(|reply| reply[..2].to_owned()).collect();
+        assert_eq!(codes, ["-B", "-B", "OK"]);
+        bench.check(r#"EVAL "return 1" 0 => 1"#);
+    }
+}
+
+#[test]
+fn a_script_that_wrote_cannot_be_killed() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.busy_reply_threshold_ms = 10);
+    bench.send_while_busy(&["MULTI", "SCRIPT KILL", "EXEC", "SCRIPT KILL"]);
+    bench.check(r#"EVAL "redis.call('set', 'k', 1) for i = 1, 1e4 do end return 'done'" 0 => "done""#);
+    let codes: Vec<_> = bench
+        .host
+        .replies_while_busy
+        .lock()
+        .unwrap()
+        .iter()
+        .map(|reply| reply.split(' ').next().unwrap().to_owned())
+        .collect();
+    assert_eq!(codes, ["OK", "-BUSY", "-EXECABORT", "-UNKILLABLE"]);
+}
+
+const LIBRARY: &str =
+    r##""#!lua name=lib\nredis.register_function('Echo', function(keys, args) return {keys[1], args[1]} end)""##;
+
+#[test]
+fn a_library_loads_whole_or_not_at_all() {
+    check(&format!(
+        r##"FUNCTION LOAD {LIBRARY} => "lib"
+        FUNCTION LOAD {LIBRARY} => -ERR Library 'lib' already exists
+        FUNCTION LOAD REPLACE "#!lua name=lib\nredis.register_function('a', function() end) redis.call('ping')" => -ERR Error registering functions: ERR user_function:2: Script attempted to access nonexistent global variable 'call'
+        FUNCTION LOAD "#!lua name=other\nredis.register_function('echo', function() end)" => -ERR Function echo already exists
+        FUNCTION LOAD "#!lua name=other\nwhile true do end" => -ERR Error registering functions: ERR FUNCTION LOAD timeout
+        FCALL a 0 => -ERR Function not found
+        FCALL eCHO 1 k v => ["k", "v"]
+        FCALL_RO echo 0 => -ERR Can not execute a script with write flag using *_ro command.
+        FUNCTION LIST => [["library_name", "lib", "engine", "LUA", "functions", [["name", "Echo", "description", nil, "flags", []]]]]"##
+    ));
+}
+
+#[test]
+fn libraries_come_back_from_the_log_and_from_a_dump() {
+    let mut bench = Bench::new();
+    bench.check(&format!("FUNCTION LOAD {LIBRARY}"));
+    let Value::Bulk(payload) = bench.call(&["FUNCTION", "DUMP"]) else { panic!("a dump is a string") };
+    bench.check("FUNCTION DELETE lib \n FCALL echo 0 => -ERR Function not found");
+    assert_eq!(bench.call(&[&b"FUNCTION"[..], b"RESTORE", &payload]).to_string(), "OK");
+
+    let mut replica = bench.fresh_engine();
+    bench.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
+    assert_eq!(replica.script_counts().functions, 1);
+    replica.clear();
+    assert_eq!(replica.script_counts().functions, 0);
+}
