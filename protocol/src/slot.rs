@@ -13,11 +13,14 @@ pub const SLOT_COUNT: usize = 16384;
 /// If the key has a non-empty `{tag}`, only the first such counts.
 #[inline]
 pub fn key_slot(key: &[u8]) -> Slot {
-    let tag = memchr::memchr(b'{', key).map(|open| &key[open + 1..]).and_then(|rest| {
-        let close = memchr::memchr(b'}', rest)?;
-        (close > 0).then(|| &rest[..close])
-    });
-    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOT_COUNT as Slot
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOT_COUNT as Slot
+}
+
+/// What stands between the first `{` and the next `}`, unless that is nothing.
+#[inline]
+pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[memchr::memchr(b'{', key)? + 1..];
+    Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
 }
 
 /// Written and read as ranges, such as `0-4095,8000`.

@@ -1,6 +1,7 @@
 //! Reads arguments, with Redis's errors.
 
 use picket_protocol::resp::{Args, parse_integer};
+use rustc_apfloat::{Float, ieee};
 
 use super::{Error, Outcome};
 use crate::keyspace::Millis;
@@ -35,10 +36,34 @@ pub fn float(word: &[u8]) -> Outcome<f64> {
     if let Some(whole) = parse_integer(word) {
         return Ok(whole as f64);
     }
-    let number: f64 = str::from_utf8(word).ok().and_then(|text| text.parse().ok()).ok_or(Error::NOT_FLOAT)?;
-    let mut digits = word.iter().take_while(|byte| !b"eE".contains(byte));
+    let number = spelled_float(word).ok_or(Error::NOT_FLOAT)?;
+    let mut digits = word.iter().take_while(|byte| !b"eEpP".contains(byte));
     let is_out_of_range = (number.is_infinite() || number == 0.0) && digits.any(|byte| matches!(byte, b'1'..=b'9'));
-    if number.is_nan() || is_out_of_range { Err(Error::NOT_FLOAT) } else { Ok(number) }
+    if is_out_of_range { Err(Error::NOT_FLOAT) } else { Ok(number) }
+}
+
+/// As Redis reads a bound or a sorting weight: blanks may lead, nothing is zero, and too much is infinite.
+#[inline]
+pub fn loose_float(word: &[u8]) -> Option<f64> {
+    match parse_integer(word) {
+        Some(whole) => Some(whole as f64),
+        None if word.is_empty() => Some(0.0),
+        None => spelled_float(word.trim_ascii_start()),
+    }
+}
+
+/// Decimal or hexadecimal, and never NaN.
+fn spelled_float(word: &[u8]) -> Option<f64> {
+    let text = str::from_utf8(word).ok()?;
+    text.parse().ok().or_else(|| hexadecimal_float(text)).filter(|number: &f64| !number.is_nan())
+}
+
+#[cold]
+fn hexadecimal_float(text: &str) -> Option<f64> {
+    let text = text.to_ascii_lowercase();
+    text.strip_prefix(['+', '-']).unwrap_or(&text).strip_prefix("0x")?;
+    let number: ieee::Double = if text.contains('p') { text } else { text + "p0" }.parse().ok()?;
+    Some(f64::from_bits(number.to_bits() as u64))
 }
 
 /// The deadline of a blocking command, from its timeout in seconds. `None` means for ever.
@@ -133,6 +158,20 @@ impl std::ops::Deref for Keyword {
 #[inline]
 pub fn value<'a>(args: &mut Args<'a>) -> Outcome<&'a [u8]> {
     args.next().ok_or(Error::SYNTAX)
+}
+
+/// The next `count` words, which an option needs.
+pub fn values<'a>(args: &mut Args<'a>, count: usize) -> Outcome<Args<'a>> {
+    if args.len() < count {
+        return Err(Error::SYNTAX);
+    }
+    Ok(std::mem::replace(args, args.from(count)).slice(0..count))
+}
+
+/// The two words after LIMIT.
+pub fn offset_and_count(args: &mut Args) -> Outcome<(i64, i64)> {
+    let words = values(args, 2)?;
+    Ok((integer(&words[0])?, integer(&words[1])?))
 }
 
 /// The items from `start` to `stop` inclusive, where negative numbers count from the end, as LRANGE has it.

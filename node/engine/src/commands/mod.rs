@@ -9,13 +9,18 @@ mod counter;
 mod database;
 pub(crate) mod dump;
 mod expire;
+mod geo;
 mod hash;
+mod hyperloglog;
 mod introspection;
 mod keys;
 mod lcs;
 mod list;
 pub(crate) mod random;
 pub(crate) mod scan;
+mod set;
+mod sort;
+mod sorted_set;
 mod stream;
 mod string;
 
@@ -39,6 +44,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     // Strings and what is kept in them.
     string::FAMILY,
     counter::FAMILY,
+    hyperloglog::FAMILY,
     bitmap::FAMILY,
     lcs::FAMILY,
     // Hashes, lists and streams.
@@ -48,7 +54,14 @@ pub(crate) const FAMILIES: &[Family] = &[
     stream::FAMILY,
     bloom::FAMILY,
     // Sets and sorted sets.
-
+    set::FAMILY,
+    sorted_set::FAMILY,
+    sorted_set::range::FAMILY,
+    sorted_set::pop::FAMILY,
+    sorted_set::combine::FAMILY,
+    geo::FAMILY,
+    geo::search::FAMILY,
+    sort::FAMILY,
     // Scripts and messages.
     crate::scripting::SCRIPTS,
     crate::scripting::FUNCTIONS,

@@ -19,8 +19,16 @@ pub trait Urn: Copy {
     /// A random item in constant time, or `None` from a form that can only be walked.
     fn draw(self, rng: &mut Rng) -> Option<(Position, Self::Item)>;
 
+    /// The item at `index` among the [`items`](Self::items).
+    fn item_at(self, index: usize) -> Option<Self::Item> {
+        self.items().nth(index)
+    }
+
     /// Visits `count` different items, or all if there are no more than that.
     fn draw_distinct(self, count: usize, rng: &mut Rng, mut visit: impl FnMut(Self::Item)) {
+        if count == 1 {
+            return visit(self.draw_one(rng));
+        }
         let mut unseen = self.size();
         let mut wanted = count.min(unseen);
         if wanted <= unseen / 3 {
@@ -28,7 +36,7 @@ pub trait Urn: Copy {
             while wanted > 0
                 && let Some((position, item)) = self.draw(rng)
             {
-                if count == 1 || drawn.insert(position) {
+                if drawn.insert(position) {
                     visit(item);
                     wanted -= 1;
                 }
@@ -48,7 +56,7 @@ pub trait Urn: Copy {
 
     fn draw_one(self, rng: &mut Rng) -> Self::Item {
         let drawn = self.draw(rng).map(|(_, item)| item);
-        drawn.or_else(|| self.items().nth(rng.usize(..self.size()))).expect("an urn is not empty")
+        drawn.or_else(|| self.item_at(rng.usize(..self.size()))).expect("an urn is not empty")
     }
 }
 

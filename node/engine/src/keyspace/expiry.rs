@@ -53,6 +53,11 @@ impl Db {
         self.changes.expiry == Expiry::Ignore
     }
 
+    /// Whether a read may make a change on the side, and have itself logged for it.
+    pub fn may_tidy(&self) -> bool {
+        self.changes.expiry != Expiry::Hide
+    }
+
     /// Whether giving something this deadline deletes it at once.
     #[inline]
     pub fn is_past(&self, deadline: Millis) -> bool {

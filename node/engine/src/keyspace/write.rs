@@ -70,6 +70,15 @@ impl Db {
         self.changes.changed(key, spot.hash, Event { class: T::KIND.event_class(), name: event });
     }
 
+    /// Stores what a command such as SINTERSTORE has worked out. If that is empty, the key is deleted instead.
+    pub fn put_or_remove<T: DataType>(&mut self, key: &[u8], value: NewValue<T>, event: &'static str) {
+        if T::is_empty(value.as_value()) {
+            self.remove(key);
+        } else {
+            self.put(key, value, Deadline::Clear, event);
+        }
+    }
+
     /// Stores a whole entry, whatever its key held.
     pub fn put_entry(&mut self, entry: Entry, event: Event) {
         let key = entry.key().to_vec();

@@ -87,6 +87,12 @@ impl Block {
         prefetch(self.start().as_ptr().wrapping_add(55));
     }
 
+    /// Whether the two point at the same bytes. Neither is read.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        self.start() == other.start()
+    }
+
     /// How many bytes were asked of the allocator.
     pub fn memory(&self) -> usize {
         layout(self.len()).size()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use picket_rdb::{self as rdb, ValueType, write};
+use picket_rdb::{ValueType, write};
 
 use super::{DataType, Kind, NewValue, Output, Value};
 use crate::keyspace::Edit;
@@ -16,7 +16,10 @@ const COUNT_SIZE: usize = size_of::<u16>();
 pub type List = Deque;
 
 impl List {
-    pub(super) fn load(elements: rdb::Elements, packing: &Packing) -> NewValue<'static, Self> {
+    pub fn load<'a>(
+        elements: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+        packing: &Packing,
+    ) -> NewValue<'static, Self> {
         let size = elements.clone().map(|element| Framed::new(element).size()).sum();
         if stays_packed(elements.len(), size, packing) {
             return pack(elements.len(), elements);

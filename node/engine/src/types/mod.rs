@@ -3,9 +3,12 @@
 //! A value is either **packed** into its key's own allocation, in a layout that its type chooses, or **large**: a
 //! structure of its own, which a snapshot can share.
 
+pub mod algebra;
 pub mod bloom;
 pub mod hash;
 pub mod list;
+pub mod set;
+pub mod sorted_set;
 pub mod stream;
 pub mod string;
 
@@ -40,9 +43,15 @@ macro_rules! for_kind {
                 $body
             }
 
-            $crate::types::Kind::Set => unreachable!("no sets yet"),
+            $crate::types::Kind::Set => {
+                type $type = $crate::types::set::Set;
+                $body
+            }
 
-            $crate::types::Kind::SortedSet => unreachable!("no sorted sets yet"),
+            $crate::types::Kind::SortedSet => {
+                type $type = $crate::types::sorted_set::SortedSet;
+                $body
+            }
 
             $crate::types::Kind::Hash => {
                 type $type = $crate::types::hash::Hash;
@@ -116,6 +125,15 @@ impl<T> Copy for Value<'_, T> {}
 pub enum NewValue<'a, T> {
     Packed(std::borrow::Cow<'a, [u8]>),
     Large(T),
+}
+
+impl<T> NewValue<'_, T> {
+    pub fn as_value(&self) -> Value<'_, T> {
+        match self {
+            Self::Packed(bytes) => Value::Packed(bytes),
+            Self::Large(large) => Value::Large(large),
+        }
+    }
 }
 
 /// Implemented by a type's large form. No bytes at all are a valid packed value: the one that a new key starts with.
@@ -210,9 +228,9 @@ pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &P
 
         rdb::Value::List(elements) => Entry::new(key, list::List::load(elements, packing), deadline),
 
-        rdb::Value::Set(_) => return Err(InvalidValue("no sets yet")),
+        rdb::Value::Set(members) => Entry::new(key, set::Set::load(members, packing)?, deadline),
 
-        rdb::Value::SortedSet(_) => return Err(InvalidValue("no sorted sets yet")),
+        rdb::Value::SortedSet(members) => Entry::new(key, sorted_set::SortedSet::load(members, packing)?, deadline),
 
         rdb::Value::Hash(fields) => Entry::new(key, hash::Hash::load(fields, packing)?, deadline),
 

@@ -1,6 +1,7 @@
 //! Strings: packed as they are, or a vector of their own once they are long.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use picket_protocol::resp::parse_integer;
 use picket_rdb::{ValueType, write};
@@ -45,6 +46,15 @@ impl Edit<'_, Text> {
         let text = self.bytes_mut(end.ok_or(Error::STRING_TOO_LONG)?);
         text[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(text.len())
+    }
+
+    /// For changes of a few bytes.
+    #[inline]
+    pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
+        match self.value() {
+            Value::Packed(_) => self.splice(range, &[bytes]),
+            Value::Large(_) => _ = self.large_mut().0.splice(range, bytes.iter().copied()),
+        }
     }
 
     /// The bytes, to be changed, after zeros were added to make them at least `len`.

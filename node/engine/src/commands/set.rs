@@ -1,0 +1,343 @@
+//! Sets.
+
+use picket_protocol::resp::{Args, Reply, parse_integer};
+
+use super::random::{Draws, Urn};
+use super::scan::{self, ScanOptions, Scanned};
+use crate::command::{Command, Error, Family, Group, Keys, Outcome, parse};
+use crate::keyspace::{Db, Event, EventClass};
+use crate::structures::packed;
+use crate::types::algebra::{self, Aggregate, Operand, Operation, Source};
+use crate::types::set::{Member, Set};
+
+pub const FAMILY: Family = Family {
+    group: Group::Set,
+    commands: &[
+        Command::read("scard", 2, scard, "Returns the number of members.").fast(),
+        Command::read("sismember", 3, sismember, "Says whether something is a member.").member_at(2).fast(),
+        Command::read("smismember", -3, smismember, "Says which of several are members.").member_at(2).fast(),
+        Command::read("smembers", 2, smembers, "Returns all members."),
+        Command::read("srandmember", -2, srandmember, "Returns random members."),
+        Command::read("sscan", -3, sscan, "Returns some members, and a cursor to go on from."),
+        Command::write("sadd", -3, sadd, "Adds members.").member_at(2).fast(),
+        Command::write("srem", -3, srem, "Removes members.").member_at(2).even_when_full().fast(),
+        Command::write("spop", -2, spop, "Removes and returns random members.").even_when_full().fast().claim(),
+        Command::write("smove", 4, smove, "Moves a member to another set.")
+            .keys(Keys::FIRST_TWO)
+            .member_at(3)
+            .even_when_full()
+            .fast()
+            .claim(),
+        Command::read("sunion", -2, sunion, "Returns the members of any of the sets.").keys(Keys::ALL),
+        Command::read("sinter", -2, sinter, "Returns the members that all the sets have.").keys(Keys::ALL),
+        Command::read("sdiff", -2, sdiff, "Returns the members that only the first set has.").keys(Keys::ALL),
+        Command::read("sintercard", -3, sintercard, "Returns the size of an intersection.").keys(Keys::Counted(1)),
+        Command::write("sunionstore", -3, sunionstore, "Stores a union.").keys(Keys::ALL),
+        Command::write("sinterstore", -3, sinterstore, "Stores an intersection.").keys(Keys::ALL),
+        Command::write("sdiffstore", -3, sdiffstore, "Stores a difference.").keys(Keys::ALL),
+    ],
+};
+
+fn scard(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    reply.count(db.read(&args[0])?.unwrap_or(Set::EMPTY).count());
+    Ok(())
+}
+
+fn sismember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    reply.flag(db.read(&args[0])?.unwrap_or(Set::EMPTY).contains(&args[1]));
+    Ok(())
+}
+
+fn smismember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let set = db.read(&args[0])?.unwrap_or(Set::EMPTY);
+    reply.array(args.len() - 1);
+    args.from(1).for_each(|member| reply.flag(set.contains(member)));
+    Ok(())
+}
+
+fn smembers(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let set = db.read(&args[0])?.unwrap_or(Set::EMPTY);
+    reply.set(set.count());
+    set.members().for_each(|member| reply.bulk(member));
+    Ok(())
+}
+
+fn srandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    Draws::parse(db, args.from(1), None)?.reply(db.read::<Set>(&args[0])?, reply, |reply, member, _| reply.bulk(member))
+}
+
+fn sscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let (cursor, set) = (scan::cursor(&args[1])?, db.read::<Set>(&args[0])?);
+    let options = set.map(|_| ScanOptions::parse(args.from(2), Scanned::Members)).transpose()?;
+    scan::reply_with_page(reply, |items| {
+        let Some((set, options)) = set.zip(options) else { return (0, 0) };
+        let mut count = 0;
+        let next = set.scan(cursor, options.count, |member| {
+            if options.matches(&member) {
+                items.bulk(member);
+                count += 1;
+            }
+        });
+        (next, count)
+    });
+    Ok(())
+}
+
+fn sadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let mut set = db.edit_or_create::<Set>(args.at(0), "sadd")?;
+    reply.count(args.from(1).filter(|member| set.add(member)).count());
+    Ok(())
+}
+
+fn srem(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let set = db.edit::<Set>(args.at(0), "srem")?;
+    reply.count(set.map_or(0, |mut set| args.from(1).filter(|member| set.remove(member)).count()));
+    Ok(())
+}
+
+fn spop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let (key, mut rng) = (args.at(0), db.rng.fork());
+    if args.len() > 2 {
+        return Err(Error::SYNTAX);
+    }
+    let count = args.get(1).map(parse::count).transpose()?;
+    let Some(mut set) = db.edit::<Set>(key, "spop")? else {
+        if count.is_some() {
+            reply.set(0)
+        } else {
+            reply.null()
+        }
+        return Ok(());
+    };
+    let (len, wanted) = (set.value().count(), count.unwrap_or(1));
+    if count.is_some() {
+        reply.set(wanted.min(len));
+    }
+    if wanted >= len {
+        // Removing the key whole lets a large set be freed off the lock.
+        set.value().members().for_each(|member| reply.bulk(member));
+        drop(set);
+        db.notify(key, Event { class: EventClass::Set, name: "spop" });
+        db.remove(key);
+        db.log_as(&[b"DEL", key]);
+    } else if wanted > 0 {
+        let mut drawn = Vec::new();
+        set.value().draw_distinct(wanted, &mut rng, |member| packed::push(&mut drawn, &member));
+        for member in packed::strings(&drawn) {
+            set.remove(member);
+            reply.bulk(member);
+        }
+        set.log_as(&[b"SREM", key].into_iter().chain(packed::strings(&drawn)).collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+fn smove(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let (from, to, member) = (args.at(0), args.at(1), args.at(2));
+    let can_take = db.existing(to).is_none_or(|entry| entry.value::<Set>().is_some());
+    let is_member = match db.edit::<Set>(from, "srem")? {
+        None => false,
+        Some(_) if !can_take => return Err(Error::WRONG_TYPE),
+        Some(set) if from == to => set.value().contains(member),
+        Some(mut set) => set.remove(member),
+    };
+    if is_member {
+        db.edit_or_create::<Set>(to, "sadd")?.add(member);
+    }
+    reply.flag(is_member);
+    Ok(())
+}
+
+fn sunion(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
+    list(db, keys, reply, Operation::Union)
+}
+
+fn sinter(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
+    list(db, keys, reply, Operation::Intersection)
+}
+
+fn sdiff(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
+    list(db, keys, reply, Operation::Difference)
+}
+
+fn list(db: &mut Db, keys: Args, reply: &mut Reply, operation: Operation) -> Outcome {
+    let mut operands = operands(db, keys)?;
+    let mut members = operation.apply(&mut operands, Aggregate::Count);
+    // Clients have come to expect small sets of integers in order.
+    let is_ordered =
+        |operand: &Operand| matches!(operand.source, Source::Plain(set) if set.is_ordered() || set.is_empty());
+    if operation == Operation::Union && operands.iter().all(is_ordered) {
+        members.sort_by_cached_key(|(member, _)| parse_integer(member));
+    }
+    reply.set(members.len());
+    members.iter().for_each(|(member, _)| reply.bulk(member));
+    Ok(())
+}
+
+fn sunionstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    store(db, args, reply, Operation::Union, "sunionstore")
+}
+
+fn sinterstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    store(db, args, reply, Operation::Intersection, "sinterstore")
+}
+
+fn sdiffstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    store(db, args, reply, Operation::Difference, "sdiffstore")
+}
+
+fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event: &'static str) -> Outcome {
+    let packing = db.settings.packing;
+    let result = operation.apply(&mut operands(db, args.from(1))?, Aggregate::Count);
+    let members: Vec<Member> = result.into_iter().map(|(member, _)| member).collect();
+    reply.count(members.len());
+    let set = Set::collect(&members, &packing);
+    db.put_or_remove(&args[0], set, event);
+    Ok(())
+}
+
+fn sintercard(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let key_count = parse::at_least(&args[0], 1, "ERR numkeys should be greater than 0")?;
+    if key_count >= args.len() {
+        return Err(Error::new("ERR Number of keys can't be greater than number of args"));
+    }
+    let limit = limit(args.from(1 + key_count))?;
+    reply.count(algebra::intersection_size(&mut operands(db, args.slice(1..1 + key_count))?, limit));
+    Ok(())
+}
+
+/// The options of SINTERCARD and ZINTERCARD.
+pub(super) fn limit(mut options: Args) -> Outcome<usize> {
+    let mut limit = 0;
+    while let Some(option) = options.next() {
+        if !option.eq_ignore_ascii_case(b"LIMIT") {
+            return Err(Error::SYNTAX);
+        }
+        limit = parse::at_least(parse::value(&mut options)?, 0, "ERR LIMIT can't be negative")?;
+    }
+    Ok(limit)
+}
+
+fn operands<'a>(db: &'a mut Db, keys: Args) -> Outcome<Vec<Operand<'a>>> {
+    Ok(db.read_all(keys)?.into_iter().map(|set| Source::Plain(set.unwrap_or(Set::EMPTY)).into()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use crate::testing::{Bench, check};
+
+    fn strings(bench: &mut Bench, line: &str) -> Vec<String> {
+        let reply = bench.run(line);
+        assert!(reply.starts_with('['), "{line}: {reply}");
+        reply.split('"').skip(1).step_by(2).map(str::to_owned).collect()
+    }
+
+    fn add_numbered(bench: &mut Bench, key: &str, prefix: &str, numbers: impl Iterator<Item = u32>) {
+        bench.check(&numbers.fold(format!("SADD {key}"), |line, number| format!("{line} {prefix}{number}")));
+    }
+
+    #[test]
+    fn a_set_behaves_like_its_model_in_each_form() {
+        let numbers = |rng: &mut fastrand::Rng| (rng.i64(-20..20) << (rng.u32(..8) * 8)).to_string();
+        let words = |rng: &mut fastrand::Rng| format!("{}{}", ["", "0", "w"][rng.usize(..3)], rng.u8(..40));
+        let many = |rng: &mut fastrand::Rng| format!("w{}", rng.u16(..400));
+        for (seed, draw) in [numbers, words, many].into_iter().enumerate() {
+            let (mut bench, mut rng, mut model) =
+                (Bench::new(), fastrand::Rng::with_seed(seed as u64), BTreeSet::new());
+            for _ in 0..1000 {
+                let member = draw(&mut rng);
+                let (command, expected) = match rng.u8(..4) {
+                    0 => ("SREM", model.remove(&member)),
+                    1 => ("SISMEMBER", model.contains(&member)),
+                    _ => ("SADD", model.insert(member.clone())),
+                };
+                bench.check(&format!("{command} s {member} => {}", u8::from(expected)));
+            }
+            assert_eq!(strings(&mut bench, "SMEMBERS s").into_iter().collect::<BTreeSet<_>>(), model);
+            assert_eq!(bench.engine.db.peek(b"s").unwrap().encoding(), ["intset", "listpack", "hashtable"][seed]);
+        }
+    }
+
+    #[test]
+    fn integers_come_in_order_and_keep_their_spelling() {
+        check(
+            r#"SADD s 70000 -3 5 5 => 3
+            SADD t 4 -9223372036854775808 => 2
+            SUNION s t none => ["-9223372036854775808", "-3", "4", "5", "70000"]
+            SMISMEMBER s 5 05 +5 => [1, 0, 0]
+            SADD s 05 => 1
+            SMEMBERS s => ["-3", "5", "70000", "05"]
+            SSCAN s 0 MATCH *5 => ["0", ["5", "05"]]
+            SSCAN none 0 NONSENSE => ["0", []]"#,
+        );
+    }
+
+    #[test]
+    fn a_pop_is_logged_as_what_it_took() {
+        let mut bench = Bench::new();
+        add_numbered(&mut bench, "s", "m", 0..300);
+        let mut popped = strings(&mut bench, "SPOP s 2");
+        assert_eq!((bench.last_logged(), bench.claimed), (format!("SREM s {}", popped.join(" ")), true));
+        popped.extend(strings(&mut bench, "SPOP s 200"));
+        popped.extend(strings(&mut bench, "SPOP s 200"));
+        assert_eq!(bench.last_logged(), "DEL s");
+        assert_eq!((popped.len(), popped.iter().collect::<BTreeSet<_>>().len()), (300, 300));
+        bench.check("SPOP s => nil \n SPOP s 1 => [] \n SPOP s -1 => -ERR value is out of range, must be positive");
+    }
+
+    #[test]
+    fn draws_reach_every_member_and_repeat_only_when_asked() {
+        for (prefix, len) in [("", 10), ("m", 10), ("m", 150)] {
+            let mut bench = Bench::new();
+            add_numbered(&mut bench, "s", prefix, 0..len as u32);
+            for count in [1, 3, len / 2, len + 1] {
+                let mut seen = BTreeSet::new();
+                for _ in 0..len * 25 / count {
+                    let drawn = strings(&mut bench, &format!("SRANDMEMBER s {count}"));
+                    assert_eq!(drawn.iter().collect::<BTreeSet<_>>().len(), count.min(len));
+                    seen.extend(drawn);
+                }
+                assert_eq!(seen.len(), len);
+            }
+            assert_eq!(strings(&mut bench, "SRANDMEMBER s -500").len(), 500);
+            bench.check("SRANDMEMBER s -9223372036854775807 => -ERR value is out of range");
+        }
+    }
+
+    #[test]
+    fn a_move_checks_both_keys_first() {
+        check(
+            r#"SADD s a => 1
+            SET text x
+            SMOVE none text a => 0
+            SMOVE s text a => -WRONGTYPE...
+            SMOVE s s a => 1
+            SMOVE s t a => 1
+            SCARD s => 0
+            SMEMBERS t => ["a"]"#,
+        );
+    }
+
+    #[test]
+    fn sets_combine() {
+        let mut bench = Bench::new();
+        add_numbered(&mut bench, "twos", "", (0..3000).step_by(2));
+        add_numbered(&mut bench, "tens", "", (0..4000).step_by(10));
+        bench.check(
+            r#"SET out x PX 5
+            SINTERSTORE out twos tens => 300
+            +10ms
+            SUNIONSTORE out out tens twos => 1600
+            SDIFFSTORE out twos tens => 1200
+            SDIFFSTORE out twos none none none none tens => 1200
+            SINTERCARD 2 twos tens LIMIT 40 => 40
+            SINTERCARD 2 twos tens LIMIT 0 => 300
+            SINTERSTORE out twos none => 0
+            DBSIZE => 2
+            SET text x
+            SINTER none text => -WRONGTYPE..."#,
+        );
+    }
+}

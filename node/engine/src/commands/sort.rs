@@ -1,0 +1,297 @@
+//! Sorting the elements of a list, set or sorted set, by themselves or by what other keys hold.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use picket_protocol::resp::Args;
+use picket_protocol::slot::{hash_tag, key_slot};
+
+use crate::command::parse::{self, keyword};
+use crate::command::{Call, Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome};
+use crate::keyspace::{Db, Entry};
+use crate::structures::packed;
+use crate::structures::ranking::Order;
+use crate::types::hash::Live;
+use crate::types::list::List;
+use crate::types::set::Set;
+use crate::types::sorted_set::SortedSet;
+use crate::types::string::Text;
+
+pub const FAMILY: Family = Family {
+    group: Group::Generic,
+    commands: &[
+        Command::server("sort", -2, |call| sort(call, true), "Returns or stores a collection's elements, sorted.")
+            .with(Flags::WRITE.union(Flags::DENYOOM).union(Flags::DANGEROUS))
+            .keys(Keys::Custom(sort_keys)),
+        Command::server("sort_ro", -2, |call| sort(call, false), "SORT without its option to store.")
+            .with(Flags::READONLY.union(Flags::DANGEROUS))
+            .keys(Keys::FIRST),
+    ],
+};
+
+/// Says what to fetch for an element.
+#[derive(Clone, Copy)]
+enum Pattern<'a> {
+    Element,
+    Nothing,
+    /// The string at the key that has the element in its middle, or a field of the hash there.
+    Key {
+        before: &'a [u8],
+        after: &'a [u8],
+        field: Option<&'a [u8]>,
+    },
+}
+
+struct Sorting<'a> {
+    by: Pattern<'a>,
+    gets: Vec<Pattern<'a>>,
+    is_alphabetic: bool,
+    order: Order,
+    page: Range<usize>,
+    destination: Option<&'a [u8]>,
+}
+
+/// An element, with what it is sorted by.
+struct Row {
+    number: f64,
+    /// Where it stands among the texts of all rows.
+    text: Option<Range<usize>>,
+    index: usize,
+}
+
+fn sort_keys(request: Args) -> KeyPositions {
+    let (mut at, mut run) = (2, 0..0);
+    while at + 1 < request.len() {
+        at += match &*keyword(&request[at]) {
+            b"LIMIT" => 3,
+            b"BY" | b"GET" => 2,
+            b"STORE" => {
+                run = at + 1..at + 2;
+                2
+            }
+            _ => 1,
+        };
+    }
+    KeyPositions { lone: Some(1), run, gap: 0 }
+}
+
+fn sort(call: &mut Call, may_store: bool) -> Outcome {
+    let mut sorting = Sorting::parse(call, may_store)?;
+    // The order of a set differs from node to node, which neither the log nor a script should see.
+    let needs_fixed_order = sorting.destination.is_some() || !call.can_wait();
+    let (db, reply) = (&mut call.engine.db, &mut *call.reply);
+    let copied = db.entry(&call.args[0]).map_or(Ok(Vec::new()), |entry| sorting.copy(entry, needs_fixed_order))?;
+    let elements = sorting.arrange(db, &copied)?;
+    match sorting.destination {
+        Some(destination) => {
+            let mut values = Vec::new();
+            sorting.fetch_all(db, &elements, |value| packed::push(&mut values, value.unwrap_or_default()));
+            let values: Vec<_> = packed::strings(&values).collect();
+            reply.count(values.len());
+            db.put_or_remove(destination, List::load(values.into_iter(), &db.settings.packing), "sortstore");
+        }
+        None => {
+            reply.array(elements.len() * sorting.gets.len());
+            sorting.fetch_all(db, &elements, |value| reply.bulk_or_null(value));
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Sorting<'a> {
+    fn parse(call: &Call<'a>, may_store: bool) -> Outcome<Self> {
+        let (mut by, mut gets, mut destination) = (Pattern::Element, Vec::new(), None);
+        let (mut is_alphabetic, mut order, mut limit) = (false, Order::Rising, (0, -1));
+        let (mut options, mut is_unsorted) = (call.args.from(1), false);
+        while let Some(option) = options.next() {
+            match &*keyword(option) {
+                b"ASC" => order = Order::Rising,
+                b"DESC" => order = Order::Falling,
+                b"ALPHA" => is_alphabetic = true,
+                b"LIMIT" => limit = parse::offset_and_count(&mut options)?,
+                b"STORE" if may_store => destination = Some(parse::value(&mut options)?),
+                b"GET" => gets.push(Pattern::parse(parse::value(&mut options)?).check(call, "GET")?),
+                b"BY" => {
+                    by = Pattern::parse(parse::value(&mut options)?).check(call, "BY")?;
+                    is_unsorted |= !matches!(by, Pattern::Key { .. });
+                }
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        if gets.is_empty() {
+            gets.push(Pattern::Element);
+        }
+        let start = limit.0.max(0) as usize;
+        let page = start..usize::try_from(limit.1).map_or(usize::MAX, |count| start + count);
+        Ok(Self { by: if is_unsorted { Pattern::Nothing } else { by }, gets, is_alphabetic, order, page, destination })
+    }
+
+    /// The elements as a run, so that other keys can be looked up. If they keep their order, only the page is copied.
+    fn copy(&mut self, entry: &Entry, needs_fixed_order: bool) -> Outcome<Vec<u8>> {
+        let mut run = Vec::new();
+        let mut push = |element: &[u8]| packed::push(&mut run, element);
+        let is_unsorted = matches!(self.by, Pattern::Nothing);
+        let wanted = |count| if is_unsorted { self.order.part_of(0..count, self.page.clone()) } else { 0..count };
+        if let Some(list) = entry.value::<List>() {
+            let indexes = wanted(list.count());
+            list.elements_from(indexes.start).take(indexes.len()).for_each(push);
+        } else if let Some(set) = entry.value::<SortedSet>() {
+            set.range(wanted(set.count()), Order::Rising).for_each(|(name, _)| push(name));
+        } else {
+            let set = entry.value::<Set>().ok_or(Error::WRONG_TYPE)?;
+            if is_unsorted && !needs_fixed_order {
+                set.members().skip(self.page.start).take(self.page.len()).for_each(|member| push(&member));
+                self.order = Order::Rising;
+                return Ok(run);
+            }
+            let mut members: Vec<_> = set.members().collect();
+            if is_unsorted {
+                (self.by, self.is_alphabetic) = (Pattern::Element, true);
+            } else if self.is_alphabetic && matches!(self.by, Pattern::Key { .. }) {
+                // Elements of equal weight stay in this order.
+                members.sort_unstable_by(|one, other| one[..].cmp(other));
+            }
+            members.iter().for_each(|member| push(member));
+        }
+        Ok(run)
+    }
+
+    /// The page of elements, in order.
+    fn arrange<'e>(&self, db: &mut Db, copied: &'e [u8]) -> Outcome<Vec<&'e [u8]>> {
+        let mut elements: Vec<_> = packed::strings(copied).collect();
+        if let Pattern::Nothing = self.by {
+            if self.order == Order::Falling {
+                elements.reverse();
+            }
+            return Ok(elements);
+        }
+        let (mut key, mut texts, mut rows) = (Vec::new(), Vec::new(), Vec::with_capacity(elements.len()));
+        for (index, element) in elements.iter().enumerate() {
+            let weight = self.by.fetch(db, element, &mut key);
+            let number = weight.filter(|_| !self.is_alphabetic).map_or(Ok(0.0), number)?;
+            let text = if self.is_alphabetic { weight } else { Some(*element) }.map(|text| {
+                texts.extend_from_slice(text);
+                texts.len() - text.len()..texts.len()
+            });
+            rows.push(Row { number, text, index });
+        }
+        let text = |row: &Row| row.text.clone().map(|range| &texts[range]);
+        keep_first(&mut rows, self.page.end, |one, other| {
+            let by_weight = one.number.total_cmp(&other.number).then_with(|| text(one).cmp(&text(other)));
+            self.order.direct(by_weight).then(one.index.cmp(&other.index))
+        });
+        Ok(rows.iter().skip(self.page.start).map(|row| elements[row.index]).collect())
+    }
+
+    fn fetch_all(&self, db: &mut Db, elements: &[&[u8]], mut visit: impl FnMut(Option<&[u8]>)) {
+        let mut key = Vec::new();
+        for element in elements {
+            self.gets.iter().for_each(|pattern| visit(pattern.fetch(db, element, &mut key)));
+        }
+    }
+}
+
+fn number(weight: &[u8]) -> Outcome<f64> {
+    let number = parse::loose_float(weight).map(|number| number + 0.0);
+    number.ok_or(Error::new("ERR One or more scores can't be converted into double"))
+}
+
+/// Sorts `items` and keeps the first `count`, without putting the others in order.
+pub(super) fn keep_first<T>(items: &mut Vec<T>, count: usize, compare: impl Fn(&T, &T) -> Ordering) {
+    if count < items.len() {
+        items.select_nth_unstable_by(count, &compare);
+        items.truncate(count);
+    }
+    items.sort_unstable_by(compare);
+}
+
+impl<'a> Pattern<'a> {
+    fn parse(word: &'a [u8]) -> Self {
+        let Some(star) = memchr::memchr(b'*', word) else {
+            return if word == b"#" { Self::Element } else { Self::Nothing };
+        };
+        let (before, rest) = (&word[..star], &word[star + 1..]);
+        match memchr::memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len()) {
+            Some(arrow) => Self::Key { before, after: &rest[..arrow], field: Some(&rest[arrow + 2..]) },
+            None => Self::Key { before, after: rest, field: None },
+        }
+    }
+
+    /// The keys that a pattern forms are not among the command's, so admission has not seen them.
+    fn check(self, call: &Call, option: &str) -> Outcome<Self> {
+        let Self::Key { before, .. } = self else { return Ok(self) };
+        if call.engine.db.is_cluster() && (hash_tag(before).is_none() || key_slot(before) != key_slot(&call.args[0])) {
+            let reason = "in Cluster mode when keys formed by the pattern may be in different slots";
+            return Err(format!("ERR {option} option of SORT denied {reason}.").into());
+        }
+        Ok(self)
+    }
+
+    /// `key` is room to work in.
+    fn fetch<'d>(self, db: &'d mut Db, element: &'d [u8], key: &mut Vec<u8>) -> Option<&'d [u8]> {
+        let Self::Key { before, after, field } = self else { return matches!(self, Self::Element).then_some(element) };
+        key.clear();
+        [before, element, after].into_iter().for_each(|part| key.extend_from_slice(part));
+        match field {
+            Some(name) => Some(Live::read(db, key).ok()?.get(name)?.value),
+            None => Some(db.read::<Text>(key).ok()??.bytes()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_protocol::slot::SlotSet;
+
+    use crate::keyspace::Layout;
+    use crate::routes::{Route, Routes};
+    use crate::testing::{Bench, check};
+
+    #[test]
+    fn elements_sort_as_numbers_or_as_text() {
+        check(
+            r#"RPUSH l 10 9 -0.5 9.0 => 4
+            SORT l => ["-0.5", "9", "9.0", "10"]
+            SORT l ALPHA DESC LIMIT 1 2 => ["9", "10"]
+            SORT l BY nosort DESC LIMIT 1 9223372036854775807 => ["-0.5", "9", "10"]
+            SORT l LIMIT 9 1 => []
+            SADD s b c a => 3
+            SORT s => -ERR One or more scores can't be converted into double
+            SORT s BY nosort STORE l => 3
+            LRANGE l 0 -1 => ["a", "b", "c"]
+            ZADD z 1 b 2 a 3 c => 3
+            SORT_RO z BY nosort DESC LIMIT 0 2 => ["c", "a"]
+            SORT_RO z STORE l => -ERR syntax error
+            SORT none STORE l => 0
+            DBSIZE => 2"#,
+        );
+    }
+
+    #[test]
+    fn patterns_read_strings_and_fields_that_are_still_there() {
+        check(
+            r#"SADD s c b a => 3
+            MSET w:a 3 w:b 2
+            SET w:c 9 PX 5
+            HSET h:b name Bo
+            SORT s BY w:* GET # GET h:*->name GET plain => ["b", "Bo", nil, "a", nil, nil, "c", nil, nil]
+            SORT s BY h:*->name ALPHA DESC => ["b", "a", "c"]
+            +10ms
+            SORT s BY w:* GET w:* STORE out => 3
+            LRANGE out 0 -1 => ["", "2", "3"]"#,
+        );
+    }
+
+    #[test]
+    fn in_a_cluster_patterns_must_stay_in_the_slot() {
+        let (mut bench, mut routes) = (Bench::with_layout(Layout::Slots), Routes::default());
+        routes.set(&SlotSet::all(), Route::Serve);
+        bench.engine.set_routes(routes);
+        bench.check(
+            r#"RPUSH {a}l 1 => 1
+            SORT {a}l BY {a}w* GET # => ["1"]
+            SORT {a}l BY {b}w* => -ERR BY option of SORT denied in Cluster mode...
+            SORT {a}l GET *{a} => -ERR GET option of SORT denied in Cluster mode..."#,
+        );
+    }
+}

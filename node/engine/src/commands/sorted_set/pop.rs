@@ -1,0 +1,128 @@
+//! Taking the lowest or highest members of a sorted set, and waiting for some.
+
+use picket_protocol::resp::{Args, Reply};
+
+use super::{write_member, write_members};
+use crate::command::parse::{self, MultiPop, keyword};
+use crate::command::{Command, DataHandler, Error, Family, Group, Keys, Outcome};
+use crate::keyspace::{Db, Wait};
+use crate::structures::ranking::Order;
+use crate::types::Kind;
+use crate::types::sorted_set::{Members, SortedSet};
+
+pub const FAMILY: Family = Family {
+    group: Group::SortedSet,
+    commands: &[
+        popping("zpopmin", -2, zpopmin, "Takes the lowest members.").fast(),
+        popping("zpopmax", -2, zpopmax, "Takes the highest members.").fast(),
+        popping("zmpop", -4, zmpop, "Takes members from the first set that has any.").keys(Keys::Counted(1)),
+        popping("bzpopmin", -3, bzpopmin, "Takes the lowest member, or waits for one.")
+            .keys(Keys::ALL_BUT_LAST)
+            .blocking()
+            .fast(),
+        popping("bzpopmax", -3, bzpopmax, "Takes the highest member, or waits for one.")
+            .keys(Keys::ALL_BUT_LAST)
+            .blocking()
+            .fast(),
+        popping("bzmpop", -5, bzmpop, "Like ZMPOP, but waits for members.").keys(Keys::Counted(2)).blocking(),
+    ],
+};
+
+const fn popping(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
+    Command::write(name, arity, handler, summary).even_when_full().claim()
+}
+
+fn zpopmin(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    pop(db, args, reply, Order::Rising)
+}
+
+fn zpopmax(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    pop(db, args, reply, Order::Falling)
+}
+
+fn pop(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
+    if args.len() > 2 {
+        return Err(Error::SYNTAX);
+    }
+    let count = args.get(1).map(parse::count).transpose()?;
+    take(db, &args[0], order, count.unwrap_or(1), |len, members| {
+        if count.is_some() {
+            write_members(reply, len, members, true);
+        } else {
+            reply.array(2 * len);
+            members.for_each(|member| write_member(reply, member, true));
+        }
+    })
+}
+
+fn bzpopmin(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    pop_or_wait(db, args, reply, Order::Rising)
+}
+
+fn bzpopmax(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    pop_or_wait(db, args, reply, Order::Falling)
+}
+
+fn pop_or_wait(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
+    let keys = args.slice(0..args.len() - 1);
+    let deadline = parse::timeout_seconds(&args[keys.len()], db.now())?;
+    let Some(key) = db.first_holding::<SortedSet>(keys)? else {
+        db.block(Wait::new(keys, Kind::SortedSet, deadline));
+        reply.null_array();
+        return Ok(());
+    };
+    reply.array(3);
+    reply.bulk(key);
+    take(db, key, order, 1, |_, members| members.for_each(|member| write_member(reply, member, true)))
+}
+
+fn zmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    pop_from_any(db, &MultiPop::parse(args, end)?, reply).map(drop)
+}
+
+fn bzmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    let request = MultiPop::parse(args.from(1), end)?;
+    let deadline = parse::timeout_seconds(&args[0], db.now())?;
+    if !pop_from_any(db, &request, reply)? {
+        db.block(Wait::new(request.keys, Kind::SortedSet, deadline));
+    }
+    Ok(())
+}
+
+fn end(word: &[u8]) -> Outcome<Order> {
+    match &*keyword(word) {
+        b"MIN" => Ok(Order::Rising),
+        b"MAX" => Ok(Order::Falling),
+        _ => Err(Error::SYNTAX),
+    }
+}
+
+/// Says whether there was anything to take.
+fn pop_from_any(db: &mut Db, request: &MultiPop<Order>, reply: &mut Reply) -> Outcome<bool> {
+    let Some(key) = db.first_holding::<SortedSet>(request.keys)? else {
+        reply.null_array();
+        return Ok(false);
+    };
+    reply.array(2);
+    reply.bulk(key);
+    take(db, key, request.end, request.count, |len, members| {
+        reply.array(len);
+        for member in members {
+            reply.array(2);
+            write_member(reply, member, true);
+        }
+    })?;
+    Ok(true)
+}
+
+/// Removes the first `count` members in `order`, once `show` has seen them and their number.
+fn take(db: &mut Db, key: &[u8], order: Order, count: usize, show: impl FnOnce(usize, Members)) -> Outcome {
+    let edit = db.edit::<SortedSet>(key, if order == Order::Rising { "zpopmin" } else { "zpopmax" })?;
+    let set = edit.as_ref().map_or(SortedSet::EMPTY, |edit| edit.value());
+    let ranks = order.part_of(0..set.count(), 0..count);
+    show(ranks.len(), set.range(ranks.clone(), order));
+    if let Some(mut edit) = edit {
+        edit.remove_ranks(ranks);
+    }
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! Names with scores, found by name, by rank or by score.
+//!
+//! Each name is stored once, behind its score, in a record that a hash [`Table`] owns. A counted B+tree keeps the
+//! order, and points at the same records. Scores are never NaN.
+#![allow(unsafe_code)]
+
+mod cut;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::cmp::Ordering;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+
+pub use cut::Cut;
+use cut::{Key, Name};
+use tree::Node;
+
+use super::block::Block;
+use super::table::{Fetch, Position, Table, block_item};
+
+/// A name and its score.
+pub type Scored<'a> = (&'a [u8], f64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Rising,
+    Falling,
+}
+
+impl Order {
+    /// Turns how two things compare when rising into how they compare in this order.
+    #[inline]
+    pub fn direct(self, rising: Ordering) -> Ordering {
+        if self == Self::Rising { rising } else { rising.reverse() }
+    }
+
+    /// The ranks of `part`, which is counted from the end of `whole` that comes first, and may reach beyond it.
+    #[inline]
+    pub fn part_of(self, whole: Range<usize>, part: Range<usize>) -> Range<usize> {
+        let (start, end) = (part.start.min(whole.len()), part.end.min(whole.len()));
+        match self {
+            Self::Rising => whole.start + start..whole.start + end,
+            Self::Falling => whole.end - end..whole.end - start,
+        }
+    }
+}
+
+/// The tree holds one alias of each record. A record leaves the table only after its alias has left the tree.
+#[derive(Default)]
+pub struct Ranking {
+    index: Table<Record>,
+    tree: Node<Alias>,
+}
+
+struct Record(Block);
+
+impl Record {
+    const NAME_AT: usize = size_of::<f64>();
+
+    #[inline]
+    fn key(&self) -> &[u8] {
+        &self.0[Self::NAME_AT..]
+    }
+
+    #[inline]
+    fn score(&self) -> f64 {
+        f64::from_ne_bytes(*self.0.first_chunk().expect("a record starts with its score"))
+    }
+
+    #[inline]
+    fn scored(&self) -> Scored<'_> {
+        (self.key(), self.score())
+    }
+}
+
+block_item!(Record);
+
+/// A second pointer to a record's bytes, which it does not own.
+struct Alias(ManuallyDrop<Record>);
+
+impl Name for Alias {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.0.key()
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        self.0.0.prefetch();
+    }
+}
+
+impl Ranking {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    #[inline]
+    pub fn score(&self, name: &[u8]) -> Option<f64> {
+        self.index.get(name).map(Record::score)
+    }
+
+    /// How many come before `name`, and its score.
+    #[inline]
+    pub fn rank(&self, name: &[u8]) -> Option<(usize, f64)> {
+        self.index.get(name).map(|record| (self.rank_of(record), record.score()))
+    }
+
+    pub fn count_before(&self, cut: Cut) -> usize {
+        let (earlier, leaf) = self.tree.leaf_of(cut);
+        earlier + cut.count_before(leaf)
+    }
+
+    #[inline]
+    pub fn range(&self, ranks: Range<usize>, order: Order) -> Walk<'_> {
+        Walk { tree: &self.tree, ranks, order, stretch: &[] }
+    }
+
+    /// Gives `name` the score that `decide` makes of its old one, if it makes any. Says whether that is a change.
+    #[inline]
+    pub fn update(&mut self, name: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) -> bool {
+        let hash = self.index.hash(name);
+        let found = self.index.find(hash, name);
+        let old = found.map(|position| self.index.at(position).score());
+        let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return false };
+        let position = match found {
+            Some(position) => {
+                self.unlink(position);
+                self.index.at_mut(position).0[..Record::NAME_AT].copy_from_slice(&score.to_ne_bytes());
+                position
+            }
+            None => self.index.insert(hash, Record(Block::concat(&[&score.to_ne_bytes(), name]))),
+        };
+        // SAFETY: the copy is never dropped, and stays in the tree, which is read only while `self` is borrowed. The
+        // record's bytes do not move, and are changed or freed only after the copy has left the tree.
+        let alias = Alias(ManuallyDrop::new(unsafe { std::ptr::read(self.index.at(position)) }));
+        self.tree.insert(Key { score, name: alias });
+        true
+    }
+
+    /// Says whether it was there.
+    pub fn remove(&mut self, name: &[u8]) -> bool {
+        let Some(position) = self.index.find(self.index.hash(name), name) else { return false };
+        self.unlink(position);
+        self.index.remove(position);
+        true
+    }
+
+    pub fn remove_ranks(&mut self, ranks: Range<usize>) {
+        self.tree.remove(ranks, &mut |leaving| {
+            leaving.as_slice().iter().for_each(|key| key.name.prefetch());
+            for key in leaving.as_slice() {
+                self.index.prefetch(self.index.hash(key.name.bytes()), Fetch::Slots);
+            }
+            for Key { name, .. } in leaving {
+                let position = self.index.find(self.index.hash(name.bytes()), name.bytes());
+                self.index.remove(position.expect("the table holds what the tree does"));
+            }
+        });
+    }
+
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<(Position, Scored<'_>)> {
+        self.index.random(rng).map(|position| (position, self.index.at(position).scored()))
+    }
+
+    /// See [`Table::scan`].
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Scored<'a>)) -> u64 {
+        self.index.scan(cursor, count, |_, record| visit(record.scored()))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, name: &[u8], fetch: Fetch) {
+        self.index.prefetch(self.index.hash(name), fetch);
+    }
+
+    /// An estimate in bytes.
+    pub fn memory(&self) -> usize {
+        self.index.memory(|record| record.0.memory() + tree::BYTES_PER_KEY)
+    }
+
+    /// Within its leaf a record is known by its address, so no other record is read.
+    #[inline]
+    fn rank_of(&self, record: &Record) -> usize {
+        let (earlier, leaf) = self.tree.leaf_of(Cut::After(record.scored()));
+        earlier + leaf.iter().position(|key| key.name.0.0.is(&record.0)).expect("the tree holds what the table does")
+    }
+
+    #[inline]
+    fn unlink(&mut self, position: Position) {
+        let rank = self.rank_of(self.index.at(position));
+        self.tree.remove(rank..rank + 1, &mut |_| {});
+    }
+}
+
+impl<'a> FromIterator<Scored<'a>> for Ranking {
+    fn from_iter<I: IntoIterator<Item = Scored<'a>>>(members: I) -> Self {
+        let mut ranking = Self::default();
+        members.into_iter().for_each(|(name, score)| _ = ranking.update(name, |_| Some(score)));
+        ranking
+    }
+}
+
+impl Clone for Ranking {
+    fn clone(&self) -> Self {
+        self.range(0..self.len(), Order::Rising).collect()
+    }
+}
+
+/// Goes through a range of ranks, a leaf at a time.
+pub struct Walk<'a> {
+    tree: &'a Node<Alias>,
+    /// Those beyond `stretch`.
+    ranks: Range<usize>,
+    order: Order,
+    stretch: &'a [Key<Alias>],
+}
+
+impl Walk<'_> {
+    fn take_next_stretch(&mut self) {
+        let Range { start, end } = self.ranks;
+        let (first, leaf) = self.tree.leaf_at(if self.order == Order::Rising { start } else { end - 1 });
+        self.stretch = &leaf[start.saturating_sub(first)..leaf.len().min(end - first)];
+        self.stretch.iter().for_each(|key| key.name.prefetch());
+        match self.order {
+            Order::Rising => self.ranks.start += self.stretch.len(),
+            Order::Falling => self.ranks.end -= self.stretch.len(),
+        }
+    }
+}
+
+impl<'a> Iterator for Walk<'a> {
+    type Item = Scored<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Scored<'a>> {
+        if self.stretch.is_empty() && !self.ranks.is_empty() {
+            self.take_next_stretch();
+        }
+        let key = match self.order {
+            Order::Rising => self.stretch.split_off_first(),
+            Order::Falling => self.stretch.split_off_last(),
+        }?;
+        Some((key.name.bytes(), key.score))
+    }
+}

@@ -1,0 +1,56 @@
+use fastrand::Rng;
+
+use super::*;
+
+/// In order.
+type Model = Vec<(f64, Vec<u8>)>;
+
+fn assert_same(ranking: &Ranking, model: &Model, rng: &mut Rng) {
+    let scored = |ranks: Range<usize>| model[ranks].iter().map(|(score, name)| (&name[..], *score));
+    let end = rng.usize(..=model.len());
+    assert_eq!(ranking.len(), model.len());
+    for ranks in [0..model.len(), rng.usize(..=end)..end] {
+        assert!(ranking.range(ranks.clone(), Order::Rising).eq(scored(ranks.clone())));
+        assert!(ranking.range(ranks.clone(), Order::Falling).eq(scored(ranks).rev()));
+    }
+    let names_are_in_order = model.is_sorted_by_key(|(_, name)| name);
+    for (rank, (name, score)) in scored(0..model.len()).enumerate().step_by(rng.usize(20..40)) {
+        assert_eq!(ranking.rank(name), Some((rank, score)));
+        let by_name = [Cut::BeforeName(name), Cut::AfterName(name), Cut::AfterName(&name[1..])];
+        let by_score = [Cut::BeforeScore(score), Cut::AfterScore(score), Cut::START, Cut::END];
+        for cut in by_name.into_iter().filter(|_| names_are_in_order && model.len() > 50).chain(by_score) {
+            let expected = model.partition_point(|(score, name)| cut.comes_after((name, *score)));
+            assert_eq!(ranking.count_before(cut), expected, "{cut:?}");
+        }
+    }
+}
+
+#[test]
+fn a_ranking_behaves_like_a_sorted_vector() {
+    for (seed, distinct_scores) in [1, 4, 100_000].into_iter().enumerate() {
+        let (mut rng, mut ranking, mut model) = (Rng::with_seed(seed as u64), Ranking::default(), Model::new());
+        for step in 0..9000 {
+            let name = rng.u32(..3000).to_string().into_bytes();
+            let old = model.iter().position(|(_, other)| *other == name).map(|rank| model.remove(rank).0);
+            assert_eq!(ranking.score(&name), old);
+            if rng.u8(..10) < if step < 5000 { 9 } else { 2 } {
+                let new = (f64::from(rng.u32(..distinct_scores)), name);
+                assert_eq!(ranking.update(&new.1, |_| Some(new.0)), old != Some(new.0));
+                model.insert(model.partition_point(|other| *other < new), new);
+            } else {
+                assert_eq!(ranking.remove(&name), old.is_some());
+            }
+            if step % 250 == 0 {
+                let start = rng.usize(..=model.len());
+                let ranks = start..model.len().min(start + rng.usize(..200));
+                ranking.remove_ranks(ranks.clone());
+                model.drain(ranks);
+                assert_same(&ranking, &model, &mut rng);
+            }
+        }
+        let copy = ranking.clone();
+        ranking.remove_ranks(0..model.len());
+        assert_same(&ranking, &Model::new(), &mut rng);
+        assert_same(&copy, &model, &mut rng);
+    }
+}

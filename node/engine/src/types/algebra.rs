@@ -1,0 +1,199 @@
+//! Unions, intersections and differences of sets and sorted sets. A plain set's members score one.
+
+use std::ops::ControlFlow;
+
+use ahash::{AHashMap, AHashSet};
+
+use super::set::{Member, Set};
+use super::sorted_set::SortedSet;
+use super::{DataType, Value};
+use crate::structures::table::Fetch;
+
+/// This many lookups wait for memory at the same time.
+const GROUP: usize = 32;
+
+pub type Scores<'a> = Vec<(Member<'a>, f64)>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Union,
+    Intersection,
+    /// What the first has and no other.
+    Difference,
+}
+
+/// How the weighted scores of one member become one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Aggregate {
+    Sum,
+    Min,
+    Max,
+    /// The sum of the weights alone.
+    Count,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Plain(Value<'a, Set>),
+    Sorted(Value<'a, SortedSet>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub source: Source<'a>,
+    pub weight: f64,
+}
+
+impl Operation {
+    /// The result is in no particular order, but its scores do not depend on how any set is laid out.
+    pub fn apply<'a>(self, operands: &mut [Operand<'a>], aggregate: Aggregate) -> Scores<'a> {
+        match self {
+            Self::Union => union(operands, aggregate),
+            Self::Intersection => {
+                let mut common = Vec::new();
+                intersect(operands, aggregate, |group| {
+                    common.append(group);
+                    ControlFlow::Continue(())
+                });
+                common
+            }
+            Self::Difference => difference(operands[0], &operands[1..]),
+        }
+    }
+}
+
+/// A `limit` of zero is none.
+pub fn intersection_size(operands: &mut [Operand], limit: usize) -> usize {
+    let (limit, mut size) = (if limit == 0 { usize::MAX } else { limit }, 0);
+    intersect(operands, Aggregate::Count, |group| {
+        size += group.len();
+        if size < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    size.min(limit)
+}
+
+fn union<'a>(operands: &mut [Operand<'a>], aggregate: Aggregate) -> Scores<'a> {
+    operands.sort_by_key(Operand::len);
+    let mut scores = AHashMap::with_capacity(operands.last().map_or(0, Operand::len));
+    for operand in operands {
+        operand.members().for_each(|(member, score)| {
+            let score = zero_if_nan(aggregate.weigh(score, operand.weight));
+            scores.entry(member).and_modify(|total| *total = aggregate.combine(*total, score)).or_insert(score);
+        });
+    }
+    scores.into_iter().collect()
+}
+
+fn intersect<'a>(
+    operands: &mut [Operand<'a>],
+    aggregate: Aggregate,
+    mut visit: impl FnMut(&mut Scores<'a>) -> ControlFlow<()>,
+) {
+    operands.sort_by_key(Operand::len);
+    let (smallest, others) = (operands[0], &operands[1..]);
+    smallest.in_groups(|group| {
+        group.iter_mut().for_each(|(_, score)| *score = zero_if_nan(aggregate.weigh(*score, smallest.weight)));
+        for other in others {
+            other.prefetch(group);
+            group.retain_mut(|(member, total)| {
+                let score = other.score(member).map(|score| aggregate.weigh(score, other.weight));
+                score.map(|score| *total = aggregate.combine(*total, score)).is_some()
+            });
+        }
+        visit(group)
+    });
+}
+
+fn difference<'a>(first: Operand<'a>, others: &[Operand<'a>]) -> Scores<'a> {
+    // Asking each of many small sets about every member would take quadratic time.
+    let lookups = first.len().saturating_mul(others.len());
+    if lookups / 2 > first.len() + others.iter().map(Operand::len).sum::<usize>() {
+        let excluded: AHashSet<_> = others.iter().flat_map(|other| other.members()).map(|(member, _)| member).collect();
+        return first.members().filter(|(member, _)| !excluded.contains(member)).collect();
+    }
+    let mut left = Vec::new();
+    first.in_groups(|group| {
+        for other in others {
+            other.prefetch(group);
+            group.retain(|(member, _)| other.score(member).is_none());
+        }
+        left.append(group);
+        ControlFlow::Continue(())
+    });
+    left
+}
+
+impl Aggregate {
+    #[inline]
+    fn weigh(self, score: f64, weight: f64) -> f64 {
+        if self == Self::Count { weight } else { score * weight }
+    }
+
+    #[inline]
+    fn combine(self, total: f64, score: f64) -> f64 {
+        match self {
+            Self::Sum | Self::Count => zero_if_nan(total + score),
+            Self::Min if score < total => score,
+            Self::Max if score > total => score,
+            Self::Min | Self::Max => total,
+        }
+    }
+}
+
+#[inline]
+fn zero_if_nan(score: f64) -> f64 {
+    if score.is_nan() { 0.0 } else { score }
+}
+
+impl<'a> From<Source<'a>> for Operand<'a> {
+    fn from(source: Source<'a>) -> Self {
+        Self { source, weight: 1.0 }
+    }
+}
+
+impl<'a> Operand<'a> {
+    fn len(&self) -> usize {
+        match self.source {
+            Source::Plain(set) => set.count(),
+            Source::Sorted(set) => set.count(),
+        }
+    }
+
+    fn members(self) -> impl Iterator<Item = (Member<'a>, f64)> {
+        let (plain, sorted) = match self.source {
+            Source::Plain(set) => (set, SortedSet::EMPTY),
+            Source::Sorted(set) => (Set::EMPTY, set),
+        };
+        let sorted = sorted.members().map(|(name, score)| (Member::Text(name), score));
+        plain.members().map(|member| (member, 1.0)).chain(sorted)
+    }
+
+    fn in_groups(self, mut visit: impl FnMut(&mut Scores<'a>) -> ControlFlow<()>) {
+        let (mut members, mut group) = (self.members(), Vec::with_capacity(GROUP));
+        loop {
+            group.clear();
+            group.extend(members.by_ref().take(GROUP));
+            if group.is_empty() || visit(&mut group).is_break() {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn score(self, member: &[u8]) -> Option<f64> {
+        match self.source {
+            Source::Plain(set) => set.contains(member).then_some(1.0),
+            Source::Sorted(set) => set.score(member),
+        }
+    }
+
+    fn prefetch(self, group: &Scores) {
+        for fetch in [Fetch::Slots, Fetch::Item] {
+            match self.source {
+                Source::Plain(Value::Large(set)) => group.iter().for_each(|(member, _)| set.prefetch(member, fetch)),
+                Source::Sorted(Value::Large(set)) => group.iter().for_each(|(member, _)| set.prefetch(member, fetch)),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Sets: packed while they are small, then a hash table.
+
+mod member;
+mod small;
+
+use std::borrow::Cow;
+
+use fastrand::Rng;
+use picket_rdb::{ValueType, write};
+
+pub use member::Member;
+use small::Small;
+
+use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
+use crate::commands::random::Urn;
+use crate::keyspace::Edit;
+use crate::settings::Packing;
+use crate::structures::block::Block;
+use crate::structures::packed;
+use crate::structures::table::{Fetch, Position, Table, block_item};
+
+#[derive(Clone, Default)]
+pub struct Set(Table<Stored>);
+
+#[derive(Clone)]
+struct Stored(Block);
+
+impl Stored {
+    #[inline]
+    fn key(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+block_item!(Stored);
+
+impl Set {
+    /// What a missing key reads as.
+    pub const EMPTY: Value<'static, Self> = Value::Packed(&[]);
+
+    /// A set of `members`, which all differ, in the smallest form that suits them.
+    pub fn collect(members: &[Member], packing: &Packing) -> NewValue<'static, Self> {
+        small::pack(members, packing).map(|bytes| NewValue::Packed(Cow::Owned(bytes))).unwrap_or_else(|| {
+            let mut set = Self::default();
+            for group in members.chunks(16) {
+                group.iter().for_each(|member| set.prefetch(member, Fetch::Slots));
+                group.iter().for_each(|member| _ = set.insert(member));
+            }
+            NewValue::Large(set)
+        })
+    }
+
+    pub fn load<'a>(
+        members: impl Iterator<Item = &'a [u8]>,
+        packing: &Packing,
+    ) -> Result<NewValue<'static, Self>, InvalidValue> {
+        let members: Vec<_> = members.map(Member::Text).collect();
+        let set = Self::collect(&members, packing);
+        let has_repeats = match &set {
+            NewValue::Packed(_) => repeats(members.iter().map(|member| &member[..])),
+            NewValue::Large(set) => set.0.len() < members.len(),
+        };
+        if has_repeats { Err(InvalidValue("a set repeats a member")) } else { Ok(set) }
+    }
+
+    #[inline]
+    fn insert(&mut self, member: &[u8]) -> bool {
+        let hash = self.0.hash(member);
+        let is_new = self.0.find(hash, member).is_none();
+        if is_new {
+            self.0.insert(hash, Stored(Block::concat(&[member])));
+        }
+        is_new
+    }
+}
+
+impl<'a> Value<'a, Set> {
+    #[inline]
+    pub fn count(self) -> usize {
+        match self {
+            Self::Packed(bytes) => Small::new(bytes).len,
+            Self::Large(set) => set.0.len(),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.count() == 0
+    }
+
+    #[inline]
+    pub fn contains(self, member: &[u8]) -> bool {
+        match self {
+            Self::Packed(bytes) => Small::new(bytes).find(member).is_ok(),
+            Self::Large(set) => set.0.get(member).is_some(),
+        }
+    }
+
+    /// Whether it is a small set of integers, whose members come in rising order.
+    pub fn is_ordered(self) -> bool {
+        matches!(self, Self::Packed(bytes) if Small::new(bytes).holds_integers())
+    }
+
+    #[inline]
+    pub fn members(self) -> impl Iterator<Item = Member<'a>> {
+        let (packed, table) = match self {
+            Self::Packed(bytes) => (bytes, None),
+            Self::Large(set) => (&[][..], Some(set.0.iter())),
+        };
+        Small::new(packed).members().chain(table.into_iter().flatten().map(|stored| Member::Text(stored.key())))
+    }
+
+    /// As [`Table::scan`]. A packed set is one page.
+    pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>)) -> u64 {
+        if let Self::Large(set) = self {
+            return set.0.scan(cursor, count, |_, stored| visit(Member::Text(stored.key())));
+        }
+        self.members().for_each(visit);
+        0
+    }
+}
+
+impl<'a> Urn for Value<'a, Set> {
+    type Item = Member<'a>;
+
+    fn size(self) -> usize {
+        self.count()
+    }
+
+    fn items(self) -> impl Iterator<Item = Member<'a>> {
+        self.members()
+    }
+
+    fn draw(self, rng: &mut Rng) -> Option<(Position, Member<'a>)> {
+        let Self::Large(Set(table)) = self else { return None };
+        table.random(rng).map(|position| (position, Member::Text(table.at(position).key())))
+    }
+
+    fn item_at(self, index: usize) -> Option<Member<'a>> {
+        let Self::Packed(bytes) = self else { return self.members().nth(index) };
+        Small::new(bytes).member_at(index)
+    }
+}
+
+impl Edit<'_, Set> {
+    /// Says whether the member is new.
+    #[inline]
+    pub fn add(&mut self, member: &[u8]) -> bool {
+        let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.insert(member)) };
+        let (small, packing) = (Small::new(bytes), &self.settings().packing);
+        match small.find(member) {
+            Ok(_) => return false,
+            Err(Some(gap)) if small.has_room(member, packing) => {
+                let header = small.header_for(small.len + 1);
+                match small.as_integer(member) {
+                    Some(integer) => self.splice(gap..gap, &[&integer]),
+                    None => self.splice(gap..gap, &[&packed::prefix(member), member]),
+                }
+                self.splice(header.0, &[&header.1]);
+            }
+            Err(_) => {
+                let members: Vec<_> = small.members().chain([Member::Text(member)]).collect();
+                self.set(Set::collect(&members, packing));
+            }
+        }
+        true
+    }
+
+    /// Says whether the member was there.
+    #[inline]
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        let Value::Packed(bytes) = self.value() else {
+            return self.try_large(|set| set.0.remove_key(member)).is_some();
+        };
+        let small = Small::new(bytes);
+        let Ok(range) = small.find(member) else { return false };
+        let header = small.header_for(small.len - 1);
+        self.splice(range, &[]);
+        self.splice(header.0, &[&header.1]);
+        true
+    }
+}
+
+impl DataType for Set {
+    const KIND: Kind = Kind::Set;
+
+    #[inline]
+    fn is_empty(value: Value<Self>) -> bool {
+        value.is_empty()
+    }
+
+    fn encoding(value: Value<Self>) -> &'static str {
+        match value {
+            Value::Packed(_) if value.is_ordered() => "intset",
+            Value::Packed(_) => "listpack",
+            Value::Large(_) => "hashtable",
+        }
+    }
+
+    fn memory(&self) -> usize {
+        self.0.memory(|stored| stored.0.memory())
+    }
+
+    fn rdb_type(_: Value<Self>) -> ValueType {
+        ValueType::Set
+    }
+
+    fn save(value: Value<Self>, out: &mut Output) {
+        write::length(out.bytes, value.count());
+        value.members().for_each(|member| {
+            write::string(out.bytes, &member);
+            out.element_done();
+        });
+    }
+
+    #[inline]
+    fn prefetch(&self, member: &[u8], fetch: Fetch) {
+        self.0.prefetch(self.0.hash(member), fetch);
+    }
+}

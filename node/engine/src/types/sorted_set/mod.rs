@@ -1,0 +1,251 @@
+//! Sorted sets: packed while they are small, then a [`Ranking`].
+//!
+//! A score is never NaN, and minus zero is stored as zero.
+
+mod small;
+
+use std::borrow::Cow;
+use std::iter::Take;
+use std::ops::Range;
+
+use fastrand::Rng;
+use picket_rdb::{ValueType, write};
+
+use small::{Records, Small};
+
+use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
+use crate::commands::random::Urn;
+use crate::keyspace::Edit;
+use crate::settings::Packing;
+use crate::structures::ranking::{Cut, Order, Ranking, Scored, Walk};
+use crate::structures::table::{Fetch, Position};
+
+#[derive(Clone)]
+pub struct SortedSet(Ranking);
+
+/// Puts members in the order of a sorted set.
+pub fn sort(members: &mut [(impl AsRef<[u8]>, f64)]) {
+    members.sort_unstable_by(|(name, score), (other_name, other_score)| {
+        (score + 0.0).total_cmp(&(other_score + 0.0)).then_with(|| name.as_ref().cmp(other_name.as_ref()))
+    });
+}
+
+impl SortedSet {
+    /// What a missing key reads as.
+    pub const EMPTY: Value<'static, Self> = Value::Packed(&[]);
+
+    /// A sorted set of `members`, which all differ, in the smallest form that suits them.
+    pub fn collect(members: &mut [(impl AsRef<[u8]>, f64)], packing: &Packing) -> NewValue<'static, Self> {
+        sort(members);
+        let scored = members.iter().map(|(name, score)| (name.as_ref(), score + 0.0));
+        if scored.clone().all(|(name, _)| small::fits(members.len(), name, packing)) {
+            NewValue::Packed(Cow::Owned(small::pack(scored)))
+        } else {
+            NewValue::Large(Self(scored.collect()))
+        }
+    }
+
+    pub fn load<'a>(
+        members: impl Iterator<Item = Scored<'a>>,
+        packing: &Packing,
+    ) -> Result<NewValue<'static, Self>, InvalidValue> {
+        let mut members: Vec<_> = members.collect();
+        let set = Self::collect(&mut members, packing);
+        let has_repeats = match &set {
+            NewValue::Packed(_) => repeats(members.iter().map(|(name, _)| *name)),
+            NewValue::Large(set) => set.0.len() < members.len(),
+        };
+        if has_repeats { Err(InvalidValue("a sorted set repeats a member")) } else { Ok(set) }
+    }
+}
+
+impl<'a> Value<'a, SortedSet> {
+    #[inline]
+    pub fn count(self) -> usize {
+        match self {
+            Self::Packed(bytes) => Small::new(bytes).len,
+            Self::Large(set) => set.0.len(),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.count() == 0
+    }
+
+    #[inline]
+    pub fn score(self, name: &[u8]) -> Option<f64> {
+        match self {
+            Self::Packed(bytes) => Small::new(bytes).find(name).map(|found| found.score),
+            Self::Large(set) => set.0.score(name),
+        }
+    }
+
+    /// How many members come before `name`, and its score.
+    #[inline]
+    pub fn rank(self, name: &[u8]) -> Option<(usize, f64)> {
+        match self {
+            Self::Packed(bytes) => Small::new(bytes).find(name).map(|found| (found.rank, found.score)),
+            Self::Large(set) => set.0.rank(name),
+        }
+    }
+
+    /// The ranks of the members that come after one cut and before another.
+    pub fn ranks_between(self, from: Cut, to: Cut) -> Range<usize> {
+        match self {
+            Self::Packed(bytes) => {
+                let mut records = Small::new(bytes).records();
+                let start = records.skip_to(from);
+                start..start + records.skip_to(to)
+            }
+            Self::Large(set) => {
+                let start = set.0.count_before(from);
+                start..set.0.count_before(to).max(start)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn range(self, ranks: Range<usize>, order: Order) -> Members<'a> {
+        Members(match self {
+            Self::Packed(bytes) => {
+                let records = Small::new(bytes).records_from(ranks.start).take(ranks.len());
+                if order == Order::Rising || ranks.len() < 2 {
+                    Source::Run(records)
+                } else {
+                    Source::Stack(records.collect())
+                }
+            }
+            Self::Large(set) => Source::Tree(set.0.range(ranks, order)),
+        })
+    }
+
+    pub fn members(self) -> Members<'a> {
+        self.range(0..self.count(), Order::Rising)
+    }
+
+    /// As [`Ranking::scan`]. A packed set is one page.
+    pub fn scan(self, cursor: u64, count: usize, visit: impl FnMut(Scored<'a>)) -> u64 {
+        if let Self::Large(set) = self {
+            return set.0.scan(cursor, count, visit);
+        }
+        self.members().for_each(visit);
+        0
+    }
+}
+
+pub struct Members<'a>(Source<'a>);
+
+enum Source<'a> {
+    Run(Take<Records<'a>>),
+    /// A run can be read only forwards.
+    Stack(Vec<Scored<'a>>),
+    Tree(Walk<'a>),
+}
+
+impl<'a> Iterator for Members<'a> {
+    type Item = Scored<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Scored<'a>> {
+        match &mut self.0 {
+            Source::Run(records) => records.next(),
+            Source::Stack(stack) => stack.pop(),
+            Source::Tree(walk) => walk.next(),
+        }
+    }
+}
+
+impl<'a> Urn for Value<'a, SortedSet> {
+    type Item = Scored<'a>;
+
+    fn size(self) -> usize {
+        self.count()
+    }
+
+    fn items(self) -> impl Iterator<Item = Scored<'a>> {
+        self.members()
+    }
+
+    fn draw(self, rng: &mut Rng) -> Option<(Position, Scored<'a>)> {
+        let Self::Large(set) = self else { return None };
+        set.0.random(rng)
+    }
+
+    fn item_at(self, rank: usize) -> Option<Scored<'a>> {
+        self.range(rank..rank + 1, Order::Rising).next()
+    }
+}
+
+impl Edit<'_, SortedSet> {
+    /// Gives `name` the score that `decide` makes of its old one, if it makes any. Says whether that is a change.
+    #[inline]
+    pub fn update(&mut self, name: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) -> bool {
+        let decide = |old| decide(old).map(|score| score + 0.0);
+        let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.0.update(name, decide)) };
+        let small = Small::new(bytes);
+        let found = small.find(name);
+        let old = found.as_ref().map(|found| found.score);
+        let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return false };
+        let gap = small.offset_of(Cut::After((name, score)));
+        match found {
+            Some(found) => small::relocate(self, found.bytes, gap, (name, score)),
+            None if small::fits(small.len + 1, name, &self.settings().packing) => {
+                small::insert(self, gap, (name, score))
+            }
+            None => self.set(NewValue::Large(SortedSet(small.records().chain([(name, score)]).collect()))),
+        }
+        true
+    }
+
+    /// Says whether the member was there.
+    #[inline]
+    pub fn remove(&mut self, name: &[u8]) -> bool {
+        let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.0.remove(name)) };
+        Small::new(bytes).find(name).map(|found| small::remove(self, found.bytes, 1)).is_some()
+    }
+
+    pub fn remove_ranks(&mut self, ranks: Range<usize>) {
+        match self.value() {
+            _ if ranks.is_empty() => {}
+            Value::Packed(bytes) => small::remove(self, Small::new(bytes).bytes_of(ranks.clone()), ranks.len()),
+            Value::Large(_) => self.large_mut().0.remove_ranks(ranks),
+        }
+    }
+}
+
+impl DataType for SortedSet {
+    const KIND: Kind = Kind::SortedSet;
+
+    #[inline]
+    fn is_empty(value: Value<Self>) -> bool {
+        value.is_empty()
+    }
+
+    fn encoding(value: Value<Self>) -> &'static str {
+        if let Value::Packed(_) = value { "listpack" } else { "skiplist" }
+    }
+
+    fn memory(&self) -> usize {
+        self.0.memory()
+    }
+
+    fn rdb_type(_: Value<Self>) -> ValueType {
+        ValueType::SortedSet
+    }
+
+    /// The highest come first, which is how Redis loads them fastest.
+    fn save(value: Value<Self>, out: &mut Output) {
+        write::length(out.bytes, value.count());
+        for (name, score) in value.range(0..value.count(), Order::Falling) {
+            write::string(out.bytes, name);
+            write::score(out.bytes, score);
+            out.element_done();
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, name: &[u8], fetch: Fetch) {
+        self.0.prefetch(name, fetch);
+    }
+}
