@@ -18,6 +18,10 @@ use crate::{Node, clock};
 pub const LOADING: Error = Error::new("LOADING Redis is loading the dataset in memory");
 const STALE: Error = Error::new("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
 const TOO_FEW_REPLICAS: Error = Error::new("NOREPLICAS Not enough good replicas to write.");
+const SAVE_FAILED: Error = Error::new(
+    "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to persist to disk. Writes are \
+     refused until a save succeeds, as stop-writes-on-bgsave-error asks. The node's log has the cause.",
+);
 
 pub struct Conditions {
     loaders: AtomicUsize,
@@ -36,6 +40,7 @@ struct Troubles {
     is_loading: bool,
     is_stale: bool,
     has_disk_fault: bool,
+    cannot_save: bool,
     lacks_replicas: bool,
 }
 
@@ -79,6 +84,10 @@ pub fn enforce(node: &Node, engine: &mut Engine) {
             && engine.role() == Role::Replica
             && !node.replication.is_link_up(),
         has_disk_fault: node.log.writer.is_faulty(),
+        cannot_save: settings.stop_writes_on_bgsave_error
+            && !settings.appendonly
+            && !settings.save.is_empty()
+            && node.snapshots.saves.has_failed(),
         lacks_replicas: good_replicas(node, settings).is_some_and(|good| good < settings.min_replicas_to_write),
     };
     if std::mem::replace(troubles, now) != now {
@@ -86,8 +95,11 @@ pub fn enforce(node: &Node, engine: &mut Engine) {
             || format!("MISCONF Errors writing to the AOF file: {}", node.log.disk_fault().unwrap_or_default());
         engine.change_conditions(|conditions| {
             conditions.data_refusal = now.is_loading.then_some(LOADING).or(now.is_stale.then_some(STALE));
-            conditions.write_refusal =
-                now.has_disk_fault.then(|| disk_fault().into()).or(now.lacks_replicas.then_some(TOO_FEW_REPLICAS));
+            conditions.write_refusal = now
+                .has_disk_fault
+                .then(|| disk_fault().into())
+                .or(now.cannot_save.then_some(SAVE_FAILED))
+                .or(now.lacks_replicas.then_some(TOO_FEW_REPLICAS));
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::log::folder;
 
@@ -16,4 +16,11 @@ pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::R
     });
     replaced.inspect_err(|_| _ = fs::remove_file(&draft))?;
     File::open(path.with_file_name("."))?.sync_all()
+}
+
+/// `path.suffix` or, if that exists, `path.suffix-2` and so on.
+pub fn unused_name(path: &Path, suffix: &str) -> PathBuf {
+    let numbered = (2..).map(|number| path.with_added_extension(format!("{suffix}-{number}")));
+    let mut names = std::iter::once(path.with_added_extension(suffix)).chain(numbered);
+    names.find(|name| !name.exists()).expect("there is no end of numbers")
 }

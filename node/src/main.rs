@@ -1,6 +1,8 @@
 use std::process::ExitCode;
 
+use clap::Parser;
 use picket_node::config::Invocation;
+use picket_node::rewind::Tool;
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -21,7 +23,11 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), Box<dyn std::error::Error>> {
-    match Invocation::parse(&arguments()?)? {
+    let arguments = arguments()?;
+    if arguments.first().is_some_and(|word| word == "log") {
+        return Ok(Tool::parse_from(arguments).run()?);
+    }
+    match Invocation::parse(&arguments)? {
         Invocation::Print(text) => print!("{text}"),
         Invocation::Run(config) => picket_node::server::run(*config)?,
     }

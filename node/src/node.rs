@@ -111,6 +111,11 @@ impl Node {
         async { task.await.expect("work on a node does not panic") }
     }
 
+    /// False while it loads, and after a full sync that broke off.
+    pub fn has_all_data(&self) -> bool {
+        !self.conditions.is_loading() && self.replication.is_whole()
+    }
+
     /// Runs one batch from a worker's task. Replies that it made may be sent once the ticket has passed the gate.
     pub async fn batch<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {
         loop {

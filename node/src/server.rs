@@ -11,8 +11,10 @@ use tokio::runtime::Builder;
 
 use crate::cluster::{self, Cluster};
 use crate::config::{Config, Settings};
+use crate::import::{self, ImportError};
 use crate::log::{folder::LogError, keeper, recovery};
 use crate::node::Node;
+use crate::snapshot::saves;
 use crate::{connection, replication, shutdown, upkeep};
 
 const MOST_DEFAULT_WORKERS: usize = 8;
@@ -23,6 +25,8 @@ pub enum ServerError {
     Start(#[from] StartError),
     #[error(transparent)]
     Log(#[from] LogError),
+    #[error(transparent)]
+    Import(#[from] ImportError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -58,6 +62,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     drop(loading);
     keeper::start(&node)?;
     cluster::start(&node);
+    workers.spawn(saves::follow_rules(node.clone()));
     tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
 
     shutdown::wait(&node);
@@ -74,13 +79,15 @@ fn load(node: &Node) -> Result<(), ServerError> {
         node.log.share();
     }
     let (mut files, keeps_log) = (node.store.files(), node.config.get().appendonly);
-    if keeps_log && recovery::load(node, &mut files, true)? {
-        return Ok(());
+    let is_from_log = import::prefers_log(node) && recovery::load(node, &mut files, keeps_log)?;
+    if !is_from_log {
+        import::load_files(node)?;
     }
-    if keeps_log {
-        keeper::rewrite(node, &mut files).unwrap_or_else(|error| node.log.writer.fail(&error));
-    } else {
+    if !keeps_log {
         node.store.abandon();
+        node.with_engine(|_| node.log.stop_recording());
+    } else if !is_from_log {
+        keeper::rewrite(node, &mut files).unwrap_or_else(|error| node.log.writer.fail(&error));
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::node::Node;
+use crate::snapshot::saves;
 use crate::{cluster, commands, replication};
 
 pub const FAMILY: Family = Family {
@@ -78,6 +79,7 @@ fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
     if !options.now {
         node.control.block_on(replication::let_replicas_catch_up(node));
     }
+    saves::at_shutdown(node, options)?;
     node.store.close().or_else(|error| if options.force { Ok(()) } else { Err(error) })
 }
 

@@ -42,7 +42,11 @@ impl fmt::Display for Error {
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        let kind = if let Fault::Io(cause) = &error.fault { cause.kind() } else { io::ErrorKind::InvalidData };
+        let kind = match &error.fault {
+            Fault::Io(cause) => cause.kind(),
+            Fault::Truncated => io::ErrorKind::UnexpectedEof,
+            _ => io::ErrorKind::InvalidData,
+        };
         Self::new(kind, error)
     }
 }

@@ -13,6 +13,8 @@ pub const FAMILY: Family =
 const DEBUG: &[Command] = &[
     Command::server("digest", 2, digest, "Returns a digest of all the data.").admin(),
     Command::server("digest-value", -2, digest_value, "Returns a digest of each key's value.").admin(),
+    Command::server("reload", -2, crate::snapshot::commands::reload, "Takes all the data through its RDB form.")
+        .admin(),
     Command::server("sleep", 3, sleep, "Holds the engine for some seconds.").admin(),
     Command::HELP,
 ];

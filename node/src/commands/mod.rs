@@ -1,6 +1,6 @@
 //! The commands that need the node, and not only its engine. Most are declared beside the part that they drive.
 
-mod debug;
+pub mod debug;
 #[cfg(test)]
 mod manual;
 mod memory;
@@ -21,6 +21,7 @@ pub const FAMILIES: &[Family] = &[
     time::FAMILY,
     // Settings and snapshots.
     crate::config::command::FAMILY,
+    crate::snapshot::commands::FAMILY,
     crate::snapshot::migrate::FAMILY,
     // The log and replication.
     crate::replication::FAMILY,

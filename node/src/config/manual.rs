@@ -9,6 +9,7 @@ const USAGE: &str = "\
 A Redis-compatible data node.
 
 Usage: picket-node [redis.conf] [--SETTING VALUE]...
+       picket-node log list|restore ...    (see picket-node log --help)
 
 Settings have Redis's names and units. A flag overrides the file.
 ";

@@ -25,7 +25,7 @@ const SECTIONS: &[(&str, &[Source])] = &[
     ("Server", &[process::server]),
     ("Clients", &[engine::clients]),
     ("Memory", &[process::memory, engine::scripts]),
-    ("Persistence", &[log::loading, log::disk]),
+    ("Persistence", &[log::loading, crate::snapshot::saves::info, log::disk]),
     ("Stats", &[process::traffic, engine::stats, engine::messages, engine::refusals, log::syncs]),
     ("Replication", &[log::role, log::replicas]),
     ("CPU", &[process::cpu]),

@@ -57,38 +57,48 @@ fn catch_up(node: &Node, inbox: &Inbox, mut spill: Spill, assembler: &mut Assemb
     Ok(())
 }
 
-/// Replaces the data. The old files stay until the new ones are complete, and are loaded again if that never happens.
 fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) -> io::Result<()> {
     let mut files = node.store.files();
     divergence::set_aside(node, &history);
     let _loading = node.conditions.begin_loading();
-    let can_fall_back = node.log.writer.sync().is_ok() && node.log.writer.is_persistent();
-    let (was_whole, was_empty) = (node.replication.set_whole(false), node.log.end() == 0);
-    node.log.writer.detach();
-    recovery::clear(node);
-
-    let base = node.config.get().appendonly.then(|| files.create_base());
-    let mut incoming = Incoming { inbox, parcel: Parcel::default(), consumed: 0, spill, base };
-    let loaded = snapshot::load(node, &mut incoming).and_then(|_| io::copy(&mut incoming, &mut io::sink()));
-    if let Err(error) = loaded {
-        recovery::clear(node);
-        let is_restored = can_fall_back && fall_back(node, &mut files);
-        if !is_restored {
-            node.store.abandon();
-        }
-        node.replication.set_whole(was_whole && (is_restored || was_empty));
-        return Err(io::Error::new(error.kind(), format!("the full sync failed: {error}")));
-    }
+    let base = replace_data(node, &mut files, |files| {
+        let base = node.config.get().appendonly.then(|| files.create_base());
+        let mut incoming = Incoming { inbox, parcel: Parcel::default(), consumed: 0, spill, base };
+        snapshot::load(node, &mut incoming)?;
+        io::copy(&mut incoming, &mut io::sink()).and(Ok(incoming.base))
+    })?;
 
     node.log.restart(history.clone());
-    let stored =
-        incoming.base.map(|base| base.and_then(|base| files.start_tail().and_then(|()| files.commit(base, history))));
+    let stored = base.map(|base| base.and_then(|base| files.start_tail().and_then(|()| files.commit(base, history))));
     if !matches!(stored, Some(Ok(()))) {
         node.store.abandon();
         stored.and_then(Result::err).inspect(|error| node.log.writer.fail(error));
     }
     node.replication.set_whole(true);
     Ok(())
+}
+
+/// Empties the node and has `load` fill it. The node is not whole until the caller says so.
+///
+/// The old files stay until new ones are complete, and are loaded again if `load` fails.
+pub fn replace_data<T>(
+    node: &Node,
+    files: &mut Files<'_>,
+    load: impl FnOnce(&mut Files<'_>) -> io::Result<T>,
+) -> io::Result<T> {
+    let can_fall_back = node.log.writer.sync().is_ok() && node.log.writer.is_persistent();
+    let (was_whole, was_empty) = (node.replication.set_whole(false), node.log.end() == 0);
+    node.log.writer.detach();
+    recovery::clear(node);
+    load(files).map_err(|error| {
+        recovery::clear(node);
+        let is_restored = can_fall_back && fall_back(node, files);
+        if !is_restored {
+            node.store.abandon();
+        }
+        node.replication.set_whole(was_whole && (is_restored || was_empty));
+        io::Error::new(error.kind(), format!("the full sync failed: {error}"))
+    })
 }
 
 fn fall_back(node: &Node, files: &mut Files<'_>) -> bool {

@@ -24,6 +24,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::clock;
 use crate::config::Settings;
+pub(crate) use applier::replace_data;
 pub use commands::FAMILY;
 pub use handshake::Mandate;
 pub use primary::{serve_acks, serve_data};
@@ -154,7 +155,7 @@ impl Replication {
     }
 
     /// Returns what it was.
-    fn set_whole(&self, is_whole: bool) -> bool {
+    pub(crate) fn set_whole(&self, is_whole: bool) -> bool {
         self.is_whole.swap(is_whole, SeqCst)
     }
 
@@ -169,7 +170,7 @@ impl Replication {
         *promised = Some(until).max(*promised);
     }
 
-    fn note_traffic(&self, received: u64) {
+    pub(crate) fn note_traffic(&self, received: u64) {
         self.stats.heard_at_ms.store(clock::uptime().as_millis() as u64, Relaxed);
         self.stats.received.store(received, Relaxed);
     }

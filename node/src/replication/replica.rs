@@ -17,7 +17,7 @@ use super::inbox::Inbox;
 use super::{LinkState, Upstream, applier};
 use crate::log::History;
 use crate::log::record::Boundary;
-use crate::{Node, clock};
+use crate::{Node, clock, import};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
@@ -66,6 +66,9 @@ async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver
         };
         let outcome = match opened {
             Ok(session) => session.run(&mut orders).await,
+            Err(DialError::Refused(text)) if upstream.mandate.is_none() && text.starts_with("ERR unknown command") => {
+                import::follow(&node, upstream.address.clone(), orders.changed()).await
+            }
             Err(error) => Err(io::Error::other(error)),
         };
         if node.replication.set_link(LinkState::Down) == LinkState::Up {

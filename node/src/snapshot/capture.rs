@@ -12,7 +12,7 @@ use picket_rdb::{Checksum, Version, write};
 use crate::node::Node;
 
 /// How much is encoded in one hold of the engine's lock: a fraction of a millisecond's work.
-const SLICE: usize = 256 << 10;
+pub(super) const SLICE: usize = 256 << 10;
 
 /// A snapshot that is under way. Dropping it gives it up.
 pub struct Snapshot<'a> {
@@ -77,13 +77,9 @@ impl<'a> Snapshot<'a> {
 
     /// Hands out the keys in runs of whole records, each with its number of keys, for [`Entries`](super::Entries).
     pub fn entries(mut self, mut emit: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<()> {
-        let walked = self.walk(|piece| match piece {
-            Piece::Records { bytes, keys } => emit(&bytes, keys),
-            Piece::Heavy { db, entry } => {
-                let mut bytes = Vec::new();
-                encode(db, entry, Output::new(&mut bytes));
-                emit(&bytes, 1)
-            }
+        let walked = self.walk(|piece| {
+            let (records, keys) = whole_records(piece);
+            emit(&records, keys)
         });
         walked.map(drop)
     }
@@ -113,6 +109,18 @@ impl Drop for Snapshot<'_> {
         if self.version.is_none() {
             self.node.with_engine(|engine| engine.db.abandon_snapshot());
             self.walk(|_| Ok(())).expect("discarding cannot fail");
+        }
+    }
+}
+
+/// A piece as bytes, with its number of keys.
+pub(super) fn whole_records(piece: Piece) -> (Vec<u8>, u64) {
+    match piece {
+        Piece::Records { bytes, keys } => (bytes, keys),
+        Piece::Heavy { db, entry } => {
+            let mut bytes = Vec::new();
+            encode(db, entry, Output::new(&mut bytes));
+            (bytes, 1)
         }
     }
 }

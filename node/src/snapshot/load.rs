@@ -9,6 +9,7 @@ use picket_engine::types;
 use picket_protocol::resp::encode_command;
 use picket_rdb::{Key, Reader, Record};
 
+use super::capture::{SLICE, whole_records};
 use crate::node::Node;
 
 /// Few enough for their memory to be in the processor's cache still when they are inserted.
@@ -18,6 +19,11 @@ const KEYS_PER_HOLD: usize = 1024;
 ///
 /// Keys that have expired are kept, since a log that follows may still touch them. It reads nothing past the file.
 pub fn load(node: &Node, source: impl BufRead) -> io::Result<u64> {
+    load_noting_facts(node, source, |_, _| ())
+}
+
+/// The same, and shows `note` the name and value of each fact that the file states about itself.
+pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut(&[u8], &[u8])) -> io::Result<u64> {
     let (mut reader, mut entries, mut keys) = (Reader::new(source)?, Entries::new(node), 0);
     while let Some(record) = reader.next_record()? {
         match record {
@@ -30,11 +36,25 @@ pub fn load(node: &Node, source: impl BufRead) -> io::Result<u64> {
             }
             Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
             Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
-            Record::Aux { .. } | Record::ResizeDb { .. } => {}
+            Record::Aux { name, value } => note(&name, &value),
+            Record::ResizeDb { .. } => {}
         }
     }
     node.with_engine(|engine| entries.insert(engine));
     Ok(keys)
+}
+
+/// Replaces each key by what a snapshot would bring back, in one hold of the lock.
+pub(super) fn reload(node: &Node) -> io::Result<()> {
+    let (_turn, mut pieces) = (node.snapshots.turn.lock(), Vec::new());
+    node.with_engine(|engine| {
+        engine.db.begin_snapshot(None).expect("snapshots take turns");
+        while engine.db.advance_snapshot(SLICE, &mut pieces) {}
+        engine.db.end_snapshot();
+        pieces.into_iter().try_for_each(|piece| {
+            Entries::decode(node, &whole_records(piece).0).map(|mut entries| entries.insert(engine))
+        })
+    })
 }
 
 fn load_library(engine: &mut Engine, code: &[u8]) -> io::Result<()> {
