@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use picket_protocol::control::{Outcome, Refusal, Report, Request, ToNode};
 use picket_protocol::link::{self, Channel, DialError, Kind};
@@ -67,7 +67,7 @@ pub async fn keep_registered(node: &Arc<Node>) {
             sleep(LONGEST_PAUSE).await;
             continue;
         };
-        let troubled_for = clock::uptime() - *troubled_since.get_or_insert_with(clock::uptime);
+        let troubled_for = troubled_since.get_or_insert_with(Instant::now).elapsed();
         if (troubled_for > COMPLAIN_AFTER || !refusal.is_transient()) && complaint != refusal.to_string() {
             complaint = refusal.to_string();
             tracing::warn!("not registered with the sentinels: {complaint}");
