@@ -47,11 +47,15 @@ pub async fn handle(sentinel: &Arc<Sentinel>, request: Request) -> Outcome {
         return handle_here(sentinel, request).await;
     };
     let limit = if is_question(&request) { QUESTION_TIMEOUT } else { CHANGE_TIMEOUT };
-    let deposed = async { sentinel.committed.clone().wait_for(|image| !image.was_led_by(leader)).await.is_ok() };
+    let abandoned = async {
+        sentinel.committed.clone().wait_for(|image| !image.was_led_by(leader)).await.ok();
+        // A deposed leader that still runs will soon know what became of the request.
+        tokio::time::sleep(QUESTION_TIMEOUT).await;
+    };
     let outcome = tokio::select! {
         biased;
         outcome = timeout(limit, forward(sentinel, leader, request.clone())) => outcome.unwrap_or(Err(Refusal::Unknown)),
-        true = deposed => Err(Refusal::Unknown),
+        () = abandoned => Err(Refusal::Unknown),
     };
     match outcome {
         Err(Refusal::NoLeader | Refusal::Unknown) if is_question(&request) => handle_here(sentinel, request).await,

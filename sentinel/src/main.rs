@@ -74,6 +74,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
 
     settings.maxclients = startup::make_room_for_clients(settings.maxclients.into()) as u32;
     let store = Store::open(&settings.dir)?;
+    let vote_took = store.log.watch_votes();
     let sentinel = Sentinel::new(settings, store).await?;
     tracing::info!(id = sentinel.id, "picket-sentinel {} listens on {address}", env!("CARGO_PKG_VERSION"));
 
@@ -88,6 +89,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     };
     let mut duties = JoinSet::new();
     duties.spawn(server::accept(Arc::clone(&sentinel), listener));
+    duties.spawn(raft::pace_elections(sentinel.raft.clone(), vote_took));
     duties.spawn(driver::drive(Arc::clone(&sentinel)));
     duties.spawn(membership::maintain(Arc::clone(&sentinel)));
     duties.spawn(admin::share_policy(Arc::clone(&sentinel)));

@@ -1,12 +1,14 @@
 //! Raft's log and vote. Reads are served from memory, which snapshots keep small; writes also go to the disk.
 
 use std::collections::BTreeMap;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
+use std::time::{Duration, Instant};
 use std::{io, sync::Arc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::disk::{Change, Disk, Waiter};
 use crate::raft::{Entry, LogId, Types, Vote};
@@ -15,6 +17,7 @@ use crate::raft::{Entry, LogId, Types, Vote};
 pub struct Log {
     memory: Arc<Mutex<Memory>>,
     disk: Arc<Disk>,
+    vote_took: watch::Sender<Option<Duration>>,
 }
 
 pub(super) struct Memory {
@@ -26,14 +29,19 @@ pub(super) struct Memory {
 
 impl Log {
     pub(super) fn new(memory: Memory, disk: Arc<Disk>) -> Self {
-        Self { memory: Arc::new(Mutex::new(memory)), disk }
+        Self { memory: Arc::new(Mutex::new(memory)), disk, vote_took: watch::Sender::new(Some(Duration::ZERO)) }
+    }
+
+    /// How long the last vote took to save. `None` while one is being saved.
+    pub fn watch_votes(&self) -> watch::Receiver<Option<Duration>> {
+        self.vote_took.subscribe()
     }
 }
 
 impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R: RangeBounds<u64> + Send>(&mut self, range: R) -> io::Result<Vec<Entry>> {
         let memory = self.memory.lock();
-        let onward = memory.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
+        let onward = memory.entries.range((range.start_bound(), Bound::Unbounded));
         Ok(onward.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
     }
 
@@ -56,7 +64,10 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let began = Instant::now();
+        self.vote_took.send_replace(None);
         self.disk.write(Change::Vote(*vote)).await?;
+        self.vote_took.send_replace(Some(began.elapsed()));
         self.memory.lock().vote = Some(*vote);
         Ok(())
     }
@@ -83,7 +94,7 @@ impl RaftLogStorage<Types> for Log {
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let first_dropped = last.map_or(0, |last| last.index + 1);
         self.memory.lock().entries.split_off(&first_dropped);
-        self.disk.write(Change::Truncate(first_dropped)).await
+        self.disk.submit(Change::Truncate(first_dropped), None)
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
