@@ -1,5 +1,6 @@
 //! End-to-end tests against real processes, one module a subject.
 
+mod cluster;
 mod copies;
 mod failover;
 mod log;
