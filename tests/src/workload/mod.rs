@@ -19,6 +19,11 @@ const REPEATABLE: &[&str] = &[
     include_str!("families/lists.txt"),
     include_str!("families/hashes.txt"),
     include_str!("families/streams.txt"),
+    include_str!("families/sets.txt"),
+    include_str!("families/sorted_sets.txt"),
+    include_str!("families/places.txt"),
+    include_str!("families/sorting.txt"),
+    include_str!("families/hyperloglogs.txt"),
 ];
 
 /// What these do hangs on the clock or on chance, or Redis lacks them.

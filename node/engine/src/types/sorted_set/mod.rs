@@ -1,6 +1,6 @@
 //! Sorted sets: packed while they are small, then a [`Ranking`].
 //!
-//! A score is never NaN, and minus zero is stored as zero.
+//! A score is never NaN. As in Redis, only the large form keeps the sign of zero.
 
 mod small;
 
@@ -37,7 +37,7 @@ impl SortedSet {
     /// A sorted set of `members`, which all differ, in the smallest form that suits them.
     pub fn collect(members: &mut [(impl AsRef<[u8]>, f64)], packing: &Packing) -> NewValue<'static, Self> {
         sort(members);
-        let scored = members.iter().map(|(name, score)| (name.as_ref(), score + 0.0));
+        let scored = members.iter().map(|(name, score)| (name.as_ref(), *score));
         if scored.clone().all(|(name, _)| small::fits(members.len(), name, packing)) {
             NewValue::Packed(Cow::Owned(small::pack(scored)))
         } else {
@@ -181,7 +181,6 @@ impl Edit<'_, SortedSet> {
     /// Gives `name` the score that `decide` makes of its old one, if it makes any. Says whether that is a change.
     #[inline]
     pub fn update(&mut self, name: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) -> bool {
-        let decide = |old| decide(old).map(|score| score + 0.0);
         let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.0.update(name, decide)) };
         let small = Small::new(bytes);
         let found = small.find(name);
