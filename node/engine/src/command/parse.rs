@@ -42,7 +42,7 @@ pub fn float(word: &[u8]) -> Outcome<f64> {
     if is_out_of_range { Err(Error::NOT_FLOAT) } else { Ok(number) }
 }
 
-/// As Redis reads a bound or a sorting weight: blanks may lead, nothing is zero, and too much is infinite.
+/// As Redis reads the bound of a range: blanks may lead, nothing is zero, and too much is infinite.
 #[inline]
 pub fn loose_float(word: &[u8]) -> Option<f64> {
     match parse_integer(word) {

@@ -106,7 +106,7 @@ fn pfcount(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
         && let Some(mut text) = db.edit::<Text>(keys.at(0), "pfcount")?
     {
         hyperloglog::cache_count(text.bytes_mut(0), count);
-        text.keep_quiet();
+        text.keep_unpublished();
     }
     reply.integer(count);
     Ok(())
@@ -237,6 +237,7 @@ mod tests {
             GETRANGE h 15 15 => "\x00""#,
         );
         assert_eq!(bench.last_logged(), "PFCOUNT h");
+        bench.check("PFADD h b \n WATCH h \n PFCOUNT h => 2 \n MULTI \n EXEC => nil");
         check(
             "PFADD h => 1 \n PFADD h => 0 \n PFCOUNT none => 0 \n PFSELFTEST => OK \n SET s x \n PFCOUNT s => -WRONGTYPE Key...",
         );

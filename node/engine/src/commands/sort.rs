@@ -192,8 +192,9 @@ impl<'a> Sorting<'a> {
 }
 
 fn number(weight: &[u8]) -> Outcome<f64> {
-    let number = parse::loose_float(weight).map(|number| number + 0.0);
-    number.ok_or(Error::new("ERR One or more scores can't be converted into double"))
+    // Adding zero takes the sign off a zero.
+    let number = parse::float(weight).map(|number| number + 0.0);
+    number.map_err(|_| Error::new("ERR One or more scores can't be converted into double"))
 }
 
 /// Sorts `items` and keeps the first `count`, without putting the others in order.
@@ -255,6 +256,11 @@ mod tests {
             SORT l ALPHA DESC LIMIT 1 2 => ["9", "10"]
             SORT l BY nosort DESC LIMIT 1 9223372036854775807 => ["-0.5", "9", "10"]
             SORT l LIMIT 9 1 => []
+            SADD s 1e400 => 1
+            SORT s => -ERR One or more scores can't be converted into double
+            RPUSH blank "" => 1
+            SORT blank => -ERR One or more scores can't be converted into double
+            DEL s blank
             SADD s b c a => 3
             SORT s => -ERR One or more scores can't be converted into double
             SORT s BY nosort STORE l => 3

@@ -6,7 +6,7 @@ use std::ops::Range;
 use picket_protocol::resp::Args;
 
 use super::lookup::Spot;
-use super::{Db, Entry, Event, Millis};
+use super::{Db, Entry, Event, EventClass, Millis};
 use crate::settings::Settings;
 use crate::structures::table::Position;
 use crate::types::{DataType, NewValue, Value};
@@ -151,6 +151,18 @@ impl<'a, T: DataType> Edit<'a, T> {
     pub fn keep_quiet(&mut self) {
         if self.state == State::Changed {
             self.db.changes.changed_quietly(self.spot.hash);
+            self.state = State::Announced;
+        }
+    }
+
+    /// Has the changes so far seen by WATCH and client tracking, but not published as an event.
+    pub fn keep_unpublished(&mut self) {
+        if self.state == State::Changed {
+            self.db.changes.changed(
+                self.key,
+                self.spot.hash,
+                Event { class: EventClass::Unpublished, name: self.event },
+            );
             self.state = State::Announced;
         }
     }

@@ -40,6 +40,8 @@ pub enum EventClass {
     /// Not a class of events: whether they are published by name.
     Keyevent,
     KeyMiss,
+    /// No letter turns it on.
+    Unpublished,
 }
 
 /// The value of `notify-keyspace-events`.
