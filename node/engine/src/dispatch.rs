@@ -15,7 +15,7 @@ use crate::keyspace::{Millis, Place};
 use crate::structures::table::Fetch;
 
 /// This many lookups wait for memory at the same time.
-const GROUP: usize = 16;
+const GROUP: usize = 32;
 /// A batch ends once its replies are this long, so that they are sent before more are made.
 const ENOUGH_OUTPUT: usize = 256 * 1024;
 /// Clients time out after a few seconds. An error before that lets them look for the data elsewhere.
@@ -102,16 +102,13 @@ impl Engine {
         for (index, plan) in plans.iter_mut().enumerate() {
             let request = request(index);
             plan.resolved = self.commands.resolve(request).filter(|found| found.command.accepts(request.len()));
-            if let Some(key) = plan.resolved.and_then(|found| found.command.keys.of(request).next()) {
-                let place = self.db.place(key);
-                self.db.prefetch(place, Fetch::Slots);
-                plan.first_key = Some((key, place));
-            }
+            let first_key = plan.resolved.and_then(|found| found.command.keys.first(request));
+            plan.first_key = first_key.map(|key| (key, self.db.place(key)));
         }
         if plans.len() == 1 {
             return;
         }
-        plans.iter().filter_map(|plan| plan.first_key).for_each(|(_, place)| self.db.prefetch(place, Fetch::Item));
+        self.db.prefetch(plans.iter().filter_map(|plan| Some(plan.first_key?.1)));
         for fetch in [Fetch::Slots, Fetch::Item] {
             let mut any_is_large = false;
             for (index, plan) in plans.iter().enumerate() {

@@ -1,7 +1,9 @@
 //! End-to-end tests against real processes, one module a subject.
 
 mod cluster;
+mod connections;
 mod copies;
 mod failover;
 mod log;
+mod memory;
 mod sentinels;

@@ -59,6 +59,14 @@ impl Keys {
     }
 
     #[inline]
+    pub fn first<'a>(self, request: Args<'a>) -> Option<&'a [u8]> {
+        match self {
+            Self::Range { first, .. } => request.get(first),
+            _ => self.of(request).next(),
+        }
+    }
+
+    #[inline]
     pub fn of<'a>(self, request: Args<'a>) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
         self.positions(request).map(move |position| request.at(position))
     }

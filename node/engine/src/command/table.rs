@@ -95,7 +95,7 @@ impl CommandTable {
 
     /// The slot of a journal's command. `None` for one without keys, such as FLUSHALL.
     pub fn slot_of(&self, request: Args) -> Option<Slot> {
-        self.resolve(request)?.command.keys.of(request).next().map(key_slot)
+        self.resolve(request)?.command.keys.first(request).map(key_slot)
     }
 
     /// By its full name, in any letter case.

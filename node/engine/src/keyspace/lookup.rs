@@ -106,10 +106,11 @@ impl Db {
             let (mut places, mut count) = ([Place::default(); 16], 0);
             for (place, item) in places.iter_mut().zip(items.clone()) {
                 *place = self.known_place(key_of(item));
-                self.prefetch(*place, Fetch::Slots);
                 count += 1;
             }
-            places[..count].iter().for_each(|place| self.prefetch(*place, Fetch::Item));
+            if count > 1 {
+                self.prefetch(places[..count].iter().copied());
+            }
             for (place, item) in places[..count].iter().zip(items.by_ref()) {
                 self.know(Some((key_of(item), *place)));
                 visit(self, item);
@@ -127,10 +128,15 @@ impl Db {
         self.first_key = known.map_or_else(KnownKey::default, |(key, place)| KnownKey { bytes: identity(key), place });
     }
 
+    /// Fetches the entries of these keys. The loops are tight, since the processor overlaps only loads that are close.
     #[inline]
-    pub(crate) fn prefetch(&self, place: Place, fetch: Fetch) {
-        let table = &self.partitions[self.partition_of(place)].table;
-        table.prefetch(table.own_hash(place.hash), fetch);
+    pub(crate) fn prefetch(&self, places: impl Iterator<Item = Place> + Clone) {
+        let fetch = |place: Place, fetch| {
+            let table = &self.partitions[self.partition_of(place)].table;
+            table.prefetch(table.own_hash(place.hash), fetch);
+        };
+        places.clone().for_each(|place| fetch(place, Fetch::Slots));
+        places.for_each(|place| fetch(place, Fetch::Item));
     }
 
     /// Prefetches inside the large value at `key`, if there is one, and says whether there is.

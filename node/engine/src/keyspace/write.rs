@@ -5,7 +5,7 @@ use picket_protocol::slot::SlotSet;
 use super::lookup::Spot;
 use super::{Db, Edit, Entry, Event, Millis};
 use crate::command::{Error, Outcome};
-use crate::structures::table::{Fetch, Position};
+use crate::structures::table::Position;
 use crate::types::{DataType, NewValue};
 
 /// What becomes of a key's deadline when its value is replaced.
@@ -138,7 +138,7 @@ impl Db {
                 if group.is_empty() {
                     break;
                 }
-                group.iter().for_each(|(place, _)| db.prefetch(*place, Fetch::Slots));
+                db.prefetch(group.iter().map(|(place, _)| *place));
                 for (place, entry) in group.drain(..) {
                     let spot = db.locate_at(entry.key(), place);
                     db.remove_at(spot).into_iter().for_each(|old| db.changes.discard(old));

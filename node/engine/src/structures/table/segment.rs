@@ -9,6 +9,8 @@ use crate::structures::block::prefetch;
 pub(super) const MAX_SLOTS: usize = 1024;
 /// How many slots ahead a walk loads items.
 pub(super) const WALK_AHEAD: usize = 16;
+/// How many slots a lookup examines at once.
+const WINDOW: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Segment<T> {
@@ -38,9 +40,17 @@ impl<T: Item> Segment<T> {
     /// The first slot that is empty or holds `tag` or a later one.
     #[inline]
     pub fn seek(&self, tag: u16) -> usize {
-        let home = home(tag, self.slots.len());
-        let is_earlier = |slot: &Option<T>| slot.as_ref().is_some_and(|item| item.tag() < tag);
-        home + self.slots[home..].iter().take_while(|slot| is_earlier(slot)).count()
+        let is_earlier = |slot: &&Option<T>| slot.as_ref().map_or(u16::MAX, T::tag) < tag;
+        let mut slot = home(tag, self.slots.len());
+        // No earlier tag follows a gap or a later tag, so a window can be counted without a branch to mispredict.
+        while let Some(window) = self.slots[slot..].first_chunk::<WINDOW>() {
+            let earlier = window.iter().filter(is_earlier).count();
+            slot += earlier;
+            if earlier < WINDOW {
+                return slot;
+            }
+        }
+        slot + self.slots[slot..].iter().filter(is_earlier).count()
     }
 
     #[inline]
@@ -59,7 +69,7 @@ impl<T: Item> Segment<T> {
     pub fn prefetch_home(&self, tag: u16) {
         let home = self.slots.as_ptr().wrapping_add(home(tag, self.slots.len()));
         prefetch(home);
-        prefetch(home.wrapping_add(7));
+        prefetch(home.wrapping_add(WINDOW - 1));
     }
 
     #[inline]
