@@ -6,4 +6,5 @@ mod copies;
 mod failover;
 mod log;
 mod memory;
+mod recipes;
 mod sentinels;

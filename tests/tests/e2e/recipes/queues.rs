@@ -1,0 +1,60 @@
+use picket_tests::Deployment;
+
+use super::{at_once, everywhere, fail_over, play};
+
+#[test]
+fn each_job_goes_to_one_worker() {
+    everywhere("jobs", |node| {
+        let taken = at_once(node, 5, |client, worker| {
+            if worker == 0 {
+                (1..=200).chain([0; 4]).for_each(|job| _ = client.call::<u32>(("LPUSH", "{jobs}", job)));
+                return Vec::new();
+            }
+            let take = || client.call::<u32>(("BLMOVE", "{jobs}", "{jobs}:running", "RIGHT", "LEFT", 0));
+            std::iter::repeat_with(take).take_while(|&job| job != 0).collect()
+        });
+        assert!(taken.iter().all(|jobs| jobs.is_sorted()), "first come, first served");
+        let mut all = taken.concat();
+        all.sort_unstable();
+        assert_eq!(all, (1..=200).collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn a_timeline_keeps_its_newest_hundred() {
+    everywhere("timeline", |node| {
+        let posts: Vec<_> = (1..=250).map(|post| format!("LPUSH timeline {post} \n LTRIM timeline 0 99")).collect();
+        play(node, &posts.join("\n"));
+        play(node, "LLEN timeline => 100 \n LRANGE timeline 0 2 => [250, 249, 248] \n LINDEX timeline -1 => 151");
+    });
+}
+
+#[test]
+fn a_delayed_job_is_taken_once_and_not_early() {
+    const TAKE_DUE: &str = "local job = redis.call('zrangebyscore', KEYS[1], 0, ARGV[1], 'limit', 0, 1)[1] \
+                            if job then redis.call('zrem', KEYS[1], job) end return job";
+    everywhere("delayed", |node| {
+        play(node, "ZADD delayed 1000 soon 2000 later");
+        let taken = at_once(node, 4, |client, _| client.call::<Option<String>>(("EVAL", TAKE_DUE, 1, "delayed", 1500)));
+        assert_eq!(taken.into_iter().flatten().collect::<Vec<_>>(), ["soon"]);
+        play(node, "BZPOPMIN delayed 1 => [delayed, later, 2000]");
+    });
+}
+
+#[test]
+fn pending_entries_survive_a_failover_and_a_restart() {
+    let cluster = Deployment::cluster(1, 1);
+    play(
+        cluster.primary(),
+        "XGROUP CREATE orders workers 0 MKSTREAM
+        XADD orders 1-0 item a
+        XADD orders 2-0 item b
+        XREADGROUP GROUP workers first STREAMS orders >
+        XACK orders workers 1-0 => 1",
+    );
+    fail_over(&cluster, "orders");
+    cluster.nodes.iter().for_each(|node| node.kill());
+    cluster.nodes.iter().for_each(|node| node.start());
+    cluster.wait_until_whole();
+    play(cluster.primary(), "XAUTOCLAIM orders workers second 0 0 => [0-0, [[2-0, [item, b]]], []]");
+}
