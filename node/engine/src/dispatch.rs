@@ -132,6 +132,13 @@ impl Engine {
             Some(resolved) => self.admit(client, resolved, request).map(|()| resolved),
             None => Err(self.unresolved(request).into()),
         };
+        if let (Ok(_), Some((key, place))) = (&verdict, plan.first_key)
+            && self.stats.hot_keys.is_due(self.db.now())
+        {
+            let client = &self.clients[client];
+            let key = (client.origin == Origin::User).then_some((client.db, key, place.hash));
+            self.stats.hot_keys.sample(self.db.now(), key, &mut self.db.rng);
+        }
         match verdict {
             Ok(resolved) if self.queue_in_transaction(client, resolved, request) => reply.status("QUEUED"),
             Ok(resolved) => {

@@ -12,6 +12,7 @@ pub mod command;
 mod commands;
 mod dispatch;
 mod engine;
+mod hot_keys;
 mod key_index;
 pub mod keyspace;
 mod lua;

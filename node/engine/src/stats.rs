@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use picket_protocol::resp::Reply;
 
 use crate::command::{CommandId, CommandTable};
+use crate::hot_keys::HotKeys;
 
 /// Scripts can invent error codes, so only this many are counted apart.
 const MAX_ERROR_CODES: usize = 128;
@@ -23,6 +24,7 @@ pub struct Stats {
     pub refusals: [u64; 4],
     /// Those that were published here and could not be passed on to another node.
     pub dropped_messages: u64,
+    pub(crate) hot_keys: HotKeys,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -22,6 +22,7 @@ pub const FAMILIES: &[Family] = &[
     // Settings and snapshots.
     crate::config::command::FAMILY,
     crate::snapshot::commands::FAMILY,
+    crate::snapshot::digest::FAMILY,
     crate::snapshot::migrate::FAMILY,
     // The log and replication.
     crate::replication::FAMILY,

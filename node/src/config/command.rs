@@ -9,8 +9,14 @@ use picket_protocol::glob;
 
 use crate::{commands, durable};
 
-pub const FAMILY: Family =
-    Family { group: Group::Server, commands: &[Command::container("config", CONFIG, "Reads and changes settings.")] };
+pub const FAMILY: Family = Family {
+    group: Group::Server,
+    commands: &[
+        Command::container("config", CONFIG, "Reads and changes settings."),
+        Command::server("picket.sharable", -2, sharable, "Checks a setting that is to be shared, and changes nothing.")
+            .admin(),
+    ],
+};
 
 const CONFIG: &[Command] = &[
     Command::server("get", -3, get, "Returns the settings whose names match patterns.").admin(),
@@ -37,6 +43,17 @@ fn set(call: &mut Call) -> Outcome {
     config.set(pairs.iter().map(|&[name, text]| (name, text))).map_err(|error| format!("ERR {error}"))?;
     call.engine.set_settings(config.get().for_engine());
     call.reply.ok();
+    Ok(())
+}
+
+/// Takes a name and perhaps a value. Replies with the setting's first name, and whether this node has a value of its own.
+fn sharable(call: &mut Call) -> Outcome {
+    let words: Vec<_> = call.args.map(String::from_utf8_lossy).collect();
+    let checked = commands::node(call).config.check_shared(&words[0], words.get(1).map(|text| &**text));
+    let (name, is_own) = checked.map_err(|reason| format!("ERR {reason}"))?;
+    call.reply.array(2);
+    call.reply.bulk(name);
+    call.reply.flag(is_own);
     Ok(())
 }
 

@@ -113,6 +113,11 @@ impl Config {
         self.publish(&state);
     }
 
+    /// Whether [`share`](Self::share) would take a setting: its first name and whether this node's own value wins, or why not.
+    pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<(String, bool), String> {
+        self.state.lock().check_shared(name, text)
+    }
+
     /// The path and the content of the file that makes the changes so far outlast a restart.
     pub fn rewritten(&self) -> (PathBuf, String) {
         let state = self.state.lock();

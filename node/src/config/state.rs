@@ -73,6 +73,22 @@ impl State {
         Ok(name)
     }
 
+    pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<(String, bool), String> {
+        let shown = name.escape_debug();
+        let declaration = Declaration::find(name).ok_or_else(|| match closest_name(name) {
+            Some(meant) if meant == name => format!("{name} has no effect in Picket"),
+            Some(meant) => format!("there is no setting '{shown}'; did you mean {meant}?"),
+            None => format!("there is no setting '{shown}'; see picket-node --help"),
+        })?;
+        if declaration.access != Access::Live {
+            return Err(format!("{name} cannot change while a node runs; give it to each node at its start"));
+        }
+        if let Some(text) = text {
+            (declaration.set)(&mut self.settings.clone(), text).map_err(|reason| format!("{name}: {reason}"))?;
+        }
+        Ok((declaration.name(), self.own.contains(&declaration.name())))
+    }
+
     fn assign(&mut self, given_name: &str, text: &str) -> Result<(), SetError> {
         let name = given_name.to_ascii_lowercase();
         let refused = |reason| SetError::refused(given_name, reason);

@@ -56,6 +56,11 @@ impl<'a> Snapshot<'a> {
         Self { node, libraries, version: None, _turn: turn }
     }
 
+    /// Takes up one that the engine began while `turn` was held. It has the keys only.
+    pub(super) fn begun(node: &'a Node, turn: MutexGuard<'a, ()>) -> Self {
+        Self { node, libraries: Vec::new(), version: None, _turn: turn }
+    }
+
     /// Hands out every record, cut into pieces of bounded size. Returns the oldest version that holds them.
     pub(super) fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
         emit(&self.libraries)?;

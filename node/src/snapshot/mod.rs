@@ -4,6 +4,7 @@
 
 mod capture;
 pub mod commands;
+pub mod digest;
 pub mod dump_file;
 mod load;
 pub mod migrate;
@@ -19,4 +20,5 @@ pub struct Snapshots {
     /// The engine takes one snapshot at a time.
     turn: Mutex<()>,
     pub saves: saves::Saves,
+    comparison: digest::Comparison,
 }

@@ -23,6 +23,7 @@ mod sort;
 mod sorted_set;
 mod stream;
 mod string;
+mod survey;
 
 pub(crate) use introspection::help;
 
@@ -41,6 +42,8 @@ pub(crate) const FAMILIES: &[Family] = &[
     absent::FAMILY,
     crate::acl::FAMILY,
     dump::FAMILY,
+    survey::FAMILY,
+    crate::hot_keys::FAMILY,
     // Strings and what is kept in them.
     string::FAMILY,
     counter::FAMILY,

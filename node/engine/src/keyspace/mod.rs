@@ -24,6 +24,7 @@ use picket_protocol::slot::SLOT_COUNT;
 
 pub use access::Access;
 pub(crate) use changes::{Changes, Notices};
+pub use digest::record_digest;
 pub use edit::{Edit, Effect};
 pub use entry::Entry;
 pub use event::{Event, EventClass, EventFilter};
