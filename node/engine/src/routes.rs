@@ -28,15 +28,12 @@ pub struct Routes {
     holds_any: bool,
     /// Every keyed command is refused, because a slot has no owner and full coverage is required.
     pub is_down: bool,
-    /// Slots are on their way in or out, and a flush would reach only one of their two copies.
-    pub is_moving: bool,
 }
 
 /// No slot has an owner.
 impl Default for Routes {
     fn default() -> Self {
-        let (holds_any, is_down, is_moving) = Default::default();
-        Self { routes: vec![Route::Unassigned], by_slot: vec![0; SLOT_COUNT], holds_any, is_down, is_moving }
+        Self { routes: vec![Route::Unassigned], by_slot: vec![0; SLOT_COUNT], holds_any: false, is_down: false }
     }
 }
 
@@ -77,9 +74,6 @@ impl Engine {
         let Some(routes) = &self.routes else { return Ok(()) };
         let mut slots = keys.map(|key| self.db.known_place(key).slot);
         let Some(slot) = slots.next() else {
-            if routes.is_moving && flags.contains(Flags::WRITE | Flags::DANGEROUS) {
-                return Err(Error::new("TRYAGAIN Slots are being moved; wait for the job to end, or cancel it").into());
-            }
             // It may touch any slot.
             return if routes.holds_any && flags.intersects(Flags::TOUCHES_DATA) {
                 Err(Refusal::Unavailable)

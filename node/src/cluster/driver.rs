@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{iter, mem};
 
 use picket_protocol::control::{ExportProgress, Report, Vitals};
 use picket_protocol::topology::{Address, Cause, Profile};
@@ -18,6 +19,7 @@ use crate::{Node, clock};
 
 /// How long a primary may lack its lease before it sends its clients to look for another.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+const MEMORY_FRESH_FOR: Duration = Duration::from_millis(250);
 
 pub(super) struct Driver {
     pub member: Member,
@@ -28,15 +30,17 @@ pub(super) struct Driver {
     cut_off_at: Option<Duration>,
     resigning: Option<Cause>,
     /// When the timer will next fire.
-    alarm: Duration,
+    alarm: Option<Duration>,
+    /// The allocator is asked only now and then: when, and what it said.
+    used_memory: (Duration, u64),
 }
 
 pub fn start(node: &Arc<Node>) {
     let (tasks, queue) = mpsc::unbounded_channel();
     let (now, settings, cluster) = (clock::uptime(), node.config.get(), node.cluster.identity.lock().cluster);
     let member = Member::new(profile(node, None), cluster, settings.replica_max_lag_ms, now);
-    let (own_host, cut_off_at, resigning) = Default::default();
-    *node.cluster.driver.lock() = Some(Driver { member, own_host, tasks, cut_off_at, resigning, alarm: now });
+    let (own_host, cut_off_at, resigning, alarm, used_memory) = Default::default();
+    *node.cluster.driver.lock() = Some(Driver { member, own_host, tasks, cut_off_at, resigning, alarm, used_memory });
     let (node, control) = (node.clone(), &node.control);
     control.spawn(async move {
         // A standalone node pays for none of this.
@@ -69,7 +73,10 @@ pub fn note_own_host(node: &Node, host: String) {
 pub fn report(node: &Node) -> Report {
     let (me, vitals) = (node.cluster.me, vitals(node));
     match &mut *node.cluster.driver.lock() {
-        Some(driver) => driver.member.report(clock::uptime(), vitals),
+        Some(driver) => {
+            let used_memory = driver.used_memory(node);
+            driver.member.report(clock::uptime(), Vitals { used_memory, ..vitals })
+        }
         None => Report { node: me.node, run: me.run, vitals, ..Report::default() },
     }
 }
@@ -84,50 +91,50 @@ fn vitals(node: &Node) -> Vitals {
         stalled_ms: node.engine_stall().as_millis() as u64,
         position: node.log.position(),
         keys: node.key_count.load(Relaxed),
-        used_memory: node.memory.usage().allocated as u64,
         max_memory: node.config.get().maxmemory as u64,
         link_up: node.replication.is_link_up(),
-        replicas: Vec::new(),
         exported: exported.unwrap_or_default(),
+        ..Vitals::default()
     }
 }
 
 async fn run(node: &Node, mut events: UnboundedReceiver<Event>) {
     let mut settings = node.config.subscribe();
-    settings.mark_changed();
+    let (mut event, mut is_reconfigured) = (None, true);
     loop {
-        let mut pause = Duration::ZERO;
-        with_driver(node, |driver| {
+        let pause = with_driver(node, |driver| {
+            // All that has come is weighed together, so that nobody is judged on old news.
+            for event in event.take().into_iter().chain(iter::from_fn(|| events.try_recv().ok())) {
+                driver.member.handle(clock::uptime(), input_of(event));
+            }
+            if mem::take(&mut is_reconfigured) {
+                driver.reconfigure(node);
+                driver.assign(Task::Reroute);
+            }
             if driver.resigning != Some(Cause::Shutdown) {
                 driver.resign(node.log.disk_fault().map(|_| Cause::DiskFault));
             }
+            driver.alarm = None;
         });
-        if let Some(driver) = &mut *node.cluster.driver.lock() {
-            driver.alarm = driver.member.next_poll();
-            pause = driver.alarm.saturating_sub(clock::uptime());
-        }
         tokio::select! {
             biased;
-            Some(event) = events.recv() => with_driver(node, |driver| {
-                // All that has come is weighed together, so that nobody is judged on old news.
-                for event in [event].into_iter().chain(std::iter::from_fn(|| events.try_recv().ok())) {
-                    driver.member.handle(clock::uptime(), input_of(event));
-                }
-            }),
-            Ok(()) = settings.changed() => with_driver(node, |driver| {
-                driver.reconfigure(node);
-                driver.assign(Task::Reroute);
-            }),
+            next = events.recv() => event = next,
+            _ = settings.changed() => is_reconfigured = true,
             _ = timeout(pause, node.cluster.alarm.notified()) => {}
         }
     }
 }
 
-fn with_driver(node: &Node, change: impl FnOnce(&mut Driver)) {
-    if let Some(driver) = &mut *node.cluster.driver.lock() {
-        change(driver);
-        driver.poll(node);
+/// Polls the member after `change`, and returns how long it may then be left alone.
+fn with_driver(node: &Node, change: impl FnOnce(&mut Driver)) -> Duration {
+    let Some(driver) = &mut *node.cluster.driver.lock() else { return Duration::MAX };
+    change(driver);
+    driver.poll(node);
+    let due = driver.member.next_poll();
+    if due < *driver.alarm.get_or_insert(due) {
+        node.cluster.alarm.notify_one();
     }
+    due.saturating_sub(clock::uptime())
 }
 
 impl Driver {
@@ -150,9 +157,13 @@ impl Driver {
             *at = Duration::MAX;
             self.assign(Task::CloseClients);
         }
-        if self.member.next_poll() < self.alarm {
-            node.cluster.alarm.notify_one();
+    }
+
+    fn used_memory(&mut self, node: &Node) -> u64 {
+        if clock::uptime() >= self.used_memory.0 + MEMORY_FRESH_FOR {
+            self.used_memory = (clock::uptime(), node.memory.usage().allocated as u64);
         }
+        self.used_memory.1
     }
 
     fn assign(&self, task: Task) {

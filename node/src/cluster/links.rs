@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use picket_protocol::control::{Outcome, Refusal, Report, Request, ToNode};
 use picket_protocol::link::{self, Channel, DialError, Kind};
-use picket_protocol::topology::Address;
+use picket_protocol::topology::{Address, ClusterId};
 use picket_rules::member::Input;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -32,7 +32,7 @@ pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
             message = timeout(QUIET_LIMIT, channel.receive()) => match message?? {
                 ToNode::Ping { run, quorum } => driver::feed(&node, Input::Ping { run, quorum }),
                 ToNode::Topology(update) => driver::feed(&node, Input::Topology(update)),
-                ToNode::Enrol { sentinels, .. } => enrol(&node, own_host.clone(), sentinels),
+                ToNode::Enrol { cluster, sentinels } => enrol(&node, own_host.clone(), cluster, sentinels),
             },
             _ = news.changed() => {}
         }
@@ -42,8 +42,10 @@ pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
 }
 
 /// The node carries on as it is until the sentinels give it a role.
-fn enrol(node: &Arc<Node>, own_host: String, sentinels: Vec<Address>) {
-    if !node.cluster.is_watched() {
+fn enrol(node: &Arc<Node>, own_host: String, cluster: ClusterId, sentinels: Vec<Address>) {
+    if node.cluster.identity.lock().cluster.is_some_and(|own| own != cluster) {
+        tracing::warn!("not joining the cluster {cluster}, since this node's data folder belongs to another");
+    } else if !node.cluster.is_watched() {
         driver::note_own_host(node, own_host);
         steward::remember(node, |identity| (identity.sentinels, identity.is_enrolled) = (sentinels, true));
         node.cluster.alarm.notify_one();

@@ -65,7 +65,6 @@ impl Placement {
         routes.set(&self.duty.held, Route::Hold);
         routes.is_down =
             needs_full_coverage && topology.cluster.is_some() && topology.assigned_slots().len() < SLOT_COUNT;
-        routes.is_moving = self.shard().is_some_and(|shard| topology.move_of(shard.id).is_some());
         routes
     }
 }

@@ -32,6 +32,7 @@ pub enum Ending {
 pub struct Host {
     pub id: NodeId,
     pub process: Option<Process>,
+    pub priority: u32,
     index: usize,
     setup: Setup,
     /// What is on disk while no process runs.
@@ -63,7 +64,7 @@ pub struct Process {
 impl Host {
     pub fn new(index: usize, setup: Setup, network: &mut Network) -> Self {
         let (id, lineage, log) = (NodeId(network.random_id()), network.rng.u64(..), Log::default());
-        Self { id, process: None, index, setup, log, lineage, cluster: None, has_power: true }
+        Self { id, process: None, priority: 100, index, setup, log, lineage, cluster: None, has_power: true }
     }
 
     pub fn start(&mut self, network: &mut Network) {
@@ -78,7 +79,7 @@ impl Host {
             address: address_of(self.index),
             cluster_enabled: true,
             persistent: self.setup.is_persistent,
-            priority: 100,
+            priority: self.priority,
             ..Profile::default()
         };
         let mut clock = Clock::new(place, network);
@@ -132,6 +133,11 @@ impl Host {
         if ending == Ending::LostDisk {
             (self.id, self.cluster) = (NodeId(network.random_id()), None);
         }
+    }
+
+    /// Puts back a backup of the first `offset` records that looks, as after a clean shutdown, complete.
+    pub fn restore_backup(&mut self, offset: u64) {
+        self.log = self.log.cut_at(offset);
     }
 
     pub fn receive(&mut self, from: Place, message: Message, network: &mut Network, promises: &mut Promises) {

@@ -213,6 +213,47 @@ fn a_primary_that_returns_empty_does_not_overwrite_an_older_copy() {
 }
 
 #[test]
+fn a_backup_that_looks_complete_is_known_by_its_position() {
+    scenario(Setup::default(), |world| {
+        world.evict_replica();
+        world.end(0, Ending::Kill);
+        world.hosts[0].restore_backup(2);
+        world.start(0);
+        world.run(ms(3000));
+        assert_eq!(world.wait(), Some(Wait::Stale));
+    });
+    scenario(Setup::default(), |world| {
+        world.run(ms(100));
+        let older = world.shard().in_sync.floor.offset;
+        world.end(0, Ending::Kill);
+        world.hosts[0].restore_backup(older);
+        world.start(0);
+        world.expect_primary(1, ms(200));
+    });
+}
+
+#[test]
+fn priority_picks_the_successor_and_zero_is_never_waited_for() {
+    scenario(Setup { replicas: 3, ..Setup::default() }, |world| {
+        for (host, priority) in [(1, 0), (3, 10)] {
+            world.end(host, Ending::Kill);
+            world.hosts[host].priority = priority;
+            world.start(host);
+        }
+        world.run(ms(500));
+        let in_sync =
+            |world: &World| (0..4).filter(|&host| world.topology().is_in_sync(world.id(host))).collect::<Vec<_>>();
+        assert_eq!(in_sync(world), [0, 2, 3]);
+        world.promises.longest_outage = Duration::ZERO;
+        world.paused.push(Place::Node(1));
+        world.run(ms(1500));
+        assert!(world.promises.longest_outage <= 2 * CLIENT_PACE);
+        world.end(0, Ending::Kill);
+        world.expect_primary(3, ms(150));
+    });
+}
+
+#[test]
 fn an_empty_node_takes_a_dead_members_place() {
     scenario(Setup::default(), |world| {
         let dead = world.id(0);
