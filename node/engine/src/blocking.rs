@@ -52,6 +52,14 @@ impl Engine {
         self.blocking.waiters.key_count()
     }
 
+    /// How many of those have a waiter that must hear of their deletion.
+    pub fn keys_awaited_for_loss(&self) -> usize {
+        let waiters = self.blocking.waiters.iter().filter(|&(.., client)| self.wakes_on_loss(client));
+        let mut keys: Vec<_> = waiters.map(|(db, key, _)| (db, key)).collect();
+        keys.dedup();
+        keys.len()
+    }
+
     /// For a command that has asked to wait.
     pub(crate) fn start_waiting(&mut self, key: ClientKey, resolved: Resolved, request: Args) {
         let client = &mut self.clients[key];

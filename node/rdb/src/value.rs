@@ -160,6 +160,18 @@ pub struct StreamSummary {
     pub entries_added: u64,
 }
 
+impl StreamSummary {
+    /// How many of all the entries ever added lie up to `id`, where that can be told without counting.
+    pub fn position(&self, id: StreamId) -> Option<u64> {
+        if id == self.last_id || self.length == 0 && id < self.last_id {
+            return Some(self.entries_added);
+        }
+        let is_at_whole_start = self.max_deleted_id < self.first_id && id <= self.first_id;
+        let is_before_gap = id != StreamId::MIN && id < self.max_deleted_id;
+        (is_at_whole_start && !is_before_gap).then(|| self.entries_added - self.length + u64::from(id == self.first_id))
+    }
+}
+
 /// The entries of a stream, each with at least one field.
 #[derive(Clone, Debug)]
 pub struct StreamEntries<'a> {

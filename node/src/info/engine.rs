@@ -21,7 +21,8 @@ pub fn clients(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("pubsub_clients", clients().filter(|client| client.is_subscriber()).count())
         .add("watching_clients", clients().filter(|client| client.is_watching()).count())
         .add("total_watched_keys", engine.watched_key_count())
-        .add("total_blocking_keys", engine.blocking_key_count());
+        .add("total_blocking_keys", engine.blocking_key_count())
+        .add("total_blocking_keys_on_nokey", engine.keys_awaited_for_loss());
 }
 
 pub fn stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {

@@ -5,6 +5,7 @@ use rustc_apfloat::{Float, ieee};
 
 use super::{Error, Outcome};
 use crate::keyspace::Millis;
+use crate::structures::long_double::hexadecimal;
 
 #[inline]
 pub fn integer(word: &[u8]) -> Outcome<i64> {
@@ -55,15 +56,8 @@ pub fn loose_float(word: &[u8]) -> Option<f64> {
 /// Decimal or hexadecimal, and never NaN.
 fn spelled_float(word: &[u8]) -> Option<f64> {
     let text = str::from_utf8(word).ok()?;
-    text.parse().ok().or_else(|| hexadecimal_float(text)).filter(|number: &f64| !number.is_nan())
-}
-
-#[cold]
-fn hexadecimal_float(text: &str) -> Option<f64> {
-    let text = text.to_ascii_lowercase();
-    text.strip_prefix(['+', '-']).unwrap_or(&text).strip_prefix("0x")?;
-    let number: ieee::Double = if text.contains('p') { text } else { text + "p0" }.parse().ok()?;
-    Some(f64::from_bits(number.to_bits() as u64))
+    let from_hexadecimal = || hexadecimal::<ieee::Double>(text).map(|number| f64::from_bits(number.to_bits() as u64));
+    text.parse().ok().or_else(from_hexadecimal).filter(|number: &f64| !number.is_nan())
 }
 
 /// The deadline of a blocking command, from its timeout in seconds. `None` means for ever.

@@ -15,6 +15,9 @@ impl LongDouble {
     /// It may be infinite if it is spelled so, and is never NaN.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let text = str::from_utf8(text).ok().filter(|text| text.len() < MAX_TEXT)?;
+        if let Some(number) = hexadecimal(text) {
+            return Some(Self(number)).filter(|number| number.is_finite());
+        }
         let near: f64 = text.parse().ok().filter(|near: &f64| !near.is_nan())?;
         if !text.contains(|letter: char| letter.is_ascii_digit()) {
             return Some(Self(if near < 0.0 { -X87DoubleExtended::INFINITY } else { X87DoubleExtended::INFINITY }));
@@ -51,6 +54,13 @@ impl fmt::Display for LongDouble {
         let sign = if self.0.is_negative() && (whole, decimals) != ("0", "") { "-" } else { "" };
         write!(f, "{sign}{whole}{}{decimals}", if decimals.is_empty() { "" } else { "." })
     }
+}
+
+/// A number as C spells it in base 16, such as `0x1.8p3` or `-0xff`.
+pub fn hexadecimal<F: Float>(text: &str) -> Option<F> {
+    let is_hexadecimal = matches!(text.trim_start_matches(['+', '-']).as_bytes(), [b'0', b'x' | b'X', ..]);
+    let exponent = if text.contains(['p', 'P']) { "" } else { "p0" };
+    is_hexadecimal.then(|| [text, exponent].concat().parse().ok())?
 }
 
 /// Ties go to the even number.
@@ -94,6 +104,7 @@ mod tests {
             ("10.50", "-0.5", "10"),
             ("5.0e3", "2.0e2", "5200"),
             ("-1e-30", "0", "0"),
+            ("0x10", "-0X1.8P1", "13"),
             ("-.25", "0", "-0.25"),
             ("1e30", "0", "1000000000000000000024696061952"),
         ] {

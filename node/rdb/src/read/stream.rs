@@ -42,7 +42,7 @@ impl StreamDecoder {
         }
         let summary = self.read_summary(input, encoding)?;
         for _ in 0..input.number()? {
-            self.groups.push(read_group(input, encoding)?);
+            self.groups.push(read_group(input, encoding, &summary)?);
         }
         ensure(all_differ(self.groups.iter().map(|group| &group.name)), "two groups have one name")?;
         if encoding >= STREAM_WITH_PRODUCERS {
@@ -105,9 +105,10 @@ impl StreamDecoder {
     }
 }
 
-fn read_group(input: &mut Input<impl BufRead>, encoding: u8) -> Result<Group, Fault> {
+fn read_group(input: &mut Input<impl BufRead>, encoding: u8, summary: &StreamSummary) -> Result<Group, Fault> {
     let (name, last_delivered) = (input.string()?, id(input)?);
-    let entries_read = if encoding >= STREAM_WITH_HISTORY { Some(input.number()?) } else { None };
+    let entries_read =
+        if encoding >= STREAM_WITH_HISTORY { Some(input.number()?) } else { summary.position(last_delivered) };
     let entries_read = entries_read.filter(|&count| i64::try_from(count).is_ok());
     let pending = counted(input, |input| {
         let id = raw_id(input.array()?);

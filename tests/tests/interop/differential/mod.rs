@@ -77,14 +77,20 @@ struct Difference {
 /// Connections to Picket and to Redis, in that order.
 struct Pair {
     wires: [Wire; 2],
+    /// Subscribed to every keyspace event.
+    listeners: [Wire; 2],
     history: Vec<String>,
 }
 
 impl Pair {
     fn connect(servers: &[Server; 2], protocol: u8) -> Self {
-        let mut wires = servers.each_ref().map(Server::wire);
-        wires.iter_mut().for_each(|wire| _ = wire.send(format!("HELLO {protocol}\r\n")).reply());
-        Self { wires, history: Vec::new() }
+        let connect = |greeting: &str| {
+            let mut wires = servers.each_ref().map(Server::wire);
+            wires.iter_mut().for_each(|wire| _ = wire.send(Request::parse(greeting).encoded()).reply());
+            wires
+        };
+        let (wires, listeners) = (connect(&format!("HELLO {protocol}")), connect("PSUBSCRIBE *"));
+        Self { wires, listeners, history: Vec::new() }
     }
 
     fn run_round(&mut self, workload: &Workload, seed: u64) -> Result<(), Difference> {
@@ -95,6 +101,7 @@ impl Pair {
         }
         for script in workload.round(seed, SCRIPTS_A_ROUND) {
             script.iter().try_for_each(|request| self.ask(request).map(drop))?;
+            self.compare_events(&script[script.len() / 2])?;
         }
         let keys = self.ask(&Request::parse("KEYS * => unordered"))?;
         for key in keys.as_array().expect("an array of keys").iter().flat_map(Value::as_bytes) {
@@ -114,6 +121,19 @@ impl Pair {
             return Ok(ours);
         }
         Err(self.difference(request, [our_bytes, their_bytes].map(|bytes| bytes.escape_ascii().to_string())))
+    }
+
+    /// Those since the last call. The answer to a PING comes after them.
+    fn compare_events(&mut self, cause: &Request) -> Result<(), Difference> {
+        self.listeners.iter_mut().for_each(|listener| _ = listener.send("PING\r\n"));
+        let heard = self.listeners.each_mut().map(|listener| {
+            let next_event = || match listener.reply().0.as_array() {
+                Some([_, _, channel, key]) => Some(format!("{channel} {key} ")),
+                _ => None,
+            };
+            std::iter::from_fn(next_event).collect::<String>()
+        });
+        if heard[0] == heard[1] { Ok(()) } else { Err(self.difference(cause, heard)) }
     }
 
     fn difference(&self, request: &Request, [ours, theirs]: [String; 2]) -> Difference {

@@ -80,7 +80,7 @@ impl Group {
     /// Moves on to the next entry of a stream.
     pub fn advance(&mut self, id: StreamId, stream: &StreamSummary) {
         let counted = self.entries_read.filter(|_| self.last_delivered >= stream.first_id && !self.meets_gap(stream));
-        self.entries_read = counted.map(one_more).or_else(|| position(id, stream));
+        self.entries_read = counted.map(one_more).or_else(|| stream.position(id));
         self.last_delivered = id;
     }
 
@@ -90,25 +90,13 @@ impl Group {
             return Some(stream.length as i64);
         }
         let read =
-            self.entries_read.filter(|_| !self.meets_gap(stream)).or_else(|| position(self.last_delivered, stream));
+            self.entries_read.filter(|_| !self.meets_gap(stream)).or_else(|| stream.position(self.last_delivered));
         read.map(|read| stream.entries_added as i64 - read as i64)
     }
 
     fn meets_gap(&self, stream: &StreamSummary) -> bool {
         stream.max_deleted_id != StreamId::MIN && self.last_delivered <= stream.max_deleted_id
     }
-}
-
-/// How many of all the entries ever added lie up to `id`, where that can be told without counting.
-fn position(id: StreamId, stream: &StreamSummary) -> Option<u64> {
-    if id != StreamId::MIN && id < stream.max_deleted_id {
-        return None;
-    }
-    if id == stream.last_id {
-        return Some(stream.entries_added);
-    }
-    let is_at_whole_start = stream.max_deleted_id < stream.first_id && id <= stream.first_id;
-    is_at_whole_start.then(|| stream.entries_added - stream.length + u64::from(id == stream.first_id))
 }
 
 /// Counts of entries are signed in replies and in files.
