@@ -5,6 +5,7 @@
 
 mod admin;
 mod driver;
+mod elections;
 mod events;
 mod membership;
 mod metrics;
@@ -89,7 +90,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     };
     let mut duties = JoinSet::new();
     duties.spawn(server::accept(Arc::clone(&sentinel), listener));
-    duties.spawn(raft::pace_elections(sentinel.raft.clone(), vote_took));
+    duties.spawn(elections::pace(Arc::clone(&sentinel), vote_took));
     duties.spawn(driver::drive(Arc::clone(&sentinel)));
     duties.spawn(membership::maintain(Arc::clone(&sentinel)));
     duties.spawn(admin::share_policy(Arc::clone(&sentinel)));

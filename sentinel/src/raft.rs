@@ -8,7 +8,6 @@ use openraft::{Config, Instant, SnapshotPolicy};
 use picket_protocol::control::Outcome;
 use picket_protocol::topology::{Address, SentinelId};
 use picket_rules::Command;
-use tokio::{sync::watch, time::timeout};
 
 use crate::store::{Image, Machine};
 
@@ -26,10 +25,7 @@ pub type Membership = StoredMembershipOf<Types>;
 /// A leader out of touch with the majority for this long is no longer asked anything.
 const LEADER_SILENCE: Duration = Duration::from_secs(1);
 
-/// The most that a slow disk may put off a campaign.
-const LONGEST_HOLD: Duration = Duration::from_secs(10);
-
-/// A follower campaigns 300 to 360 ms after it last heard from the leader.
+/// A follower campaigns 300 to 360 ms after it last heard from the leader, if [`crate::elections`] lets it.
 pub fn config() -> Arc<Config> {
     let config = Config {
         cluster_name: "picket".into(),
@@ -37,37 +33,12 @@ pub fn config() -> Arc<Config> {
         election_timeout_min: 120,
         election_timeout_max: 180,
         enable_pre_vote: Some(true),
-        // Lets the others elect when they hear a leader that does not hear them.
-        quorum_loss_probe_interval: Some(600),
         backoff: Some("10ms 20ms ...100ms".into()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(500),
         max_in_snapshot_log_to_keep: 100,
         ..Config::default()
     };
     Arc::new(config.validate().expect("these constants are consistent"))
-}
-
-/// Keeps this sentinel from campaigning while an election in which it has voted can still be under way.
-///
-/// An election takes several fsyncs in a row. On a disk that is slower than the election timeout, each would be
-/// overtaken by the next, and none would end.
-pub async fn pace_elections(raft: Raft, mut vote_took: watch::Receiver<Option<Duration>>) {
-    loop {
-        let pause = vote_took
-            .borrow_and_update()
-            .map_or(Duration::MAX, |took| took.mul_f64(3.0 + 2.0 * fastrand::f64()).min(LONGEST_HOLD));
-        raft.runtime_config().elect(false);
-        let news = match timeout(pause, vote_took.changed()).await {
-            Ok(news) => news,
-            Err(_) => {
-                raft.runtime_config().elect(true);
-                vote_took.changed().await
-            }
-        };
-        if news.is_err() {
-            return;
-        }
-    }
 }
 
 /// The leader, provided that it is in touch and that `image` holds all that its predecessors committed.

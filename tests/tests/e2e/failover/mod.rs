@@ -24,7 +24,10 @@ fn writer(node: &Server, prefix: &'static str, options: &'static [&'static str],
         keys.iter().for_each(|key| _ = pipeline.cmd("SET").arg((key, "x", options)));
         match client.as_mut().map(|client| pipeline.query::<Vec<String>>(client.connection())) {
             Some(Ok(_)) => acknowledged.extend(keys),
-            Some(Err(_)) => client = None,
+            Some(Err(error)) => {
+                eprintln!("the writer of {prefix} stops: {error}");
+                client = None;
+            }
             None => std::thread::sleep(Duration::from_millis(1)),
         }
         client.is_some()
