@@ -6,6 +6,7 @@
 pub mod clock;
 pub mod cluster;
 pub mod commands;
+pub mod compaction;
 pub mod conditions;
 pub mod config;
 pub mod connection;

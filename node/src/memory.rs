@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, mpsc};
 
-use tikv_jemalloc_ctl::thread::{ThreadLocal, allocatedp, deallocatedp};
+use tikv_jemalloc_ctl::thread::{ThreadLocal, allocatedp, deallocatedp, tcache_enabled};
 use tikv_jemalloc_ctl::{epoch, stats};
 
 /// The estimate is renewed once the engine has allocated this share of the limit, which bounds its error.
@@ -41,6 +41,13 @@ pub struct Usage {
     pub active: usize,
     pub resident: usize,
     pub peak: usize,
+}
+
+impl Usage {
+    /// What lies free between allocations.
+    pub fn waste(self) -> usize {
+        self.active.saturating_sub(self.allocated)
+    }
 }
 
 impl Memory {
@@ -111,6 +118,13 @@ impl Memory {
         self.estimate.store(self.estimate.load(Relaxed).wrapping_add(estimate), Relaxed);
         self.allowance.store(self.allowance.load(Relaxed).wrapping_add(allowance), Relaxed);
     }
+}
+
+/// From now on, this thread allocates straight from the shared pages.
+#[allow(unsafe_code)]
+pub fn bypass_thread_cache() {
+    // SAFETY: this is no allocator hook, and no cache of this thread is named anywhere.
+    unsafe { tcache_enabled::write(false) }.expect("the allocator has thread caches");
 }
 
 /// All that this thread has allocated, and that less what it has freed.

@@ -61,6 +61,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     control.block_on(replication::start(&node));
     drop(loading);
     keeper::start(&node)?;
+    crate::compaction::start(&node)?;
     cluster::start(&node);
     workers.spawn(saves::follow_rules(node.clone()));
     tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);

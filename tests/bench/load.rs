@@ -36,7 +36,13 @@ impl Load {
         Ok((self.requests - unsent.get()) as f64 / start.elapsed().as_secs_f64())
     }
 
-    async fn drive(&self, mut socket: TcpStream, template: &RefCell<Template>, unsent: &Cell<usize>, start: Instant) -> io::Result<()> {
+    async fn drive(
+        &self,
+        mut socket: TcpStream,
+        template: &RefCell<Template>,
+        unsent: &Cell<usize>,
+        start: Instant,
+    ) -> io::Result<()> {
         socket.set_nodelay(true)?;
         let mut buffer = Vec::new();
         while unsent.get() > 0 && start.elapsed() < self.time {

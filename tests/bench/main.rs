@@ -40,7 +40,8 @@ async fn speed(rows: Vec<Vec<&str>>) -> io::Result<()> {
     for row in rows {
         let settings = row.get(5).copied().unwrap_or_default();
         let subscribers = settings.strip_prefix("subscribers ").map_or(0, number);
-        let load = Load { connections: number(row[1]), depth: number(row[2]), requests: usize::MAX, time: ROUND, subscribers };
+        let load =
+            Load { connections: number(row[1]), depth: number(row[2]), requests: usize::MAX, time: ROUND, subscribers };
         let servers = SYSTEMS.map(|program| start(program, if subscribers == 0 { settings } else { "" }));
         for server in &servers {
             fill(server, row[3]).await?;
@@ -53,7 +54,10 @@ async fn speed(rows: Vec<Vec<&str>>) -> io::Result<()> {
         }
         let [picket, redis, valkey] = rounds.map(median);
         let (ratio, places) = (picket / redis.max(valkey), usize::from(picket < 100.0));
-        println!("| {} | {} | {picket:.places$} | {redis:.places$} | {valkey:.places$} | {ratio:.2} |", row[0], load.depth);
+        println!(
+            "| {} | {} | {picket:.places$} | {redis:.places$} | {valkey:.places$} | {ratio:.2} |",
+            row[0], load.depth
+        );
         deep_ratios.extend((load.depth >= 32).then_some(ratio.ln()));
     }
     if !deep_ratios.is_empty() {

@@ -20,6 +20,10 @@ pub enum Program {
     Cli,
     /// A real Redis, from the folder that `REDIS_BIN` names.
     Redis,
+    /// The same from `VALKEY_BIN`.
+    Valkey,
+    /// Redis 7.0, from `REDIS7_BIN`.
+    Redis7,
 }
 
 impl Program {
@@ -28,17 +32,18 @@ impl Program {
             Self::Node => "picket-node",
             Self::Sentinel => "picket-sentinel",
             Self::Cli => "cluster-cli",
-            Self::Redis => "redis-server",
+            Self::Redis | Self::Redis7 => "redis-server",
+            Self::Valkey => "valkey-server",
         }
     }
 
     /// Where the program is. The first call brings it up to date, since Cargo builds no other package's programs for
     /// a test.
     pub fn path(self) -> &'static Path {
-        static PATHS: [OnceLock<PathBuf>; 4] = [const { OnceLock::new() }; 4];
+        static PATHS: [OnceLock<PathBuf>; 6] = [const { OnceLock::new() }; 6];
         PATHS[self as usize].get_or_init(|| match env::var_os(FOLDER_VARIABLE) {
-            _ if self == Self::Redis => {
-                Path::new(&env::var_os("REDIS_BIN").expect("scripts/interop.sh sets REDIS_BIN")).join(self.name())
+            _ if let Some(variable) = self.peer_variable() => {
+                Path::new(&env::var_os(variable).expect("scripts/interop.sh names the folder")).join(self.name())
             }
             Some(folder) => Path::new(&folder).join(self.name()),
             None => self.build(),
@@ -61,6 +66,15 @@ impl Program {
         let mut command = Command::new(words.next().expect("the program itself"));
         janitor::adopt(command.args(words).stdin(Stdio::null()).env_remove(Secret::VARIABLE));
         command
+    }
+
+    fn peer_variable(self) -> Option<&'static str> {
+        match self {
+            Self::Redis => Some("REDIS_BIN"),
+            Self::Valkey => Some("VALKEY_BIN"),
+            Self::Redis7 => Some("REDIS7_BIN"),
+            Self::Node | Self::Sentinel | Self::Cli => None,
+        }
     }
 
     fn build(self) -> PathBuf {

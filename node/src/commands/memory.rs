@@ -59,7 +59,7 @@ fn stats(call: &mut Call) -> Outcome {
 
 fn doctor(call: &mut Call) -> Outcome {
     let usage = super::node(call).memory.usage();
-    let (used, idle) = (usage.allocated >> 20, usage.active.saturating_sub(usage.allocated) >> 20);
+    let (used, idle) = (usage.allocated >> 20, usage.waste() >> 20);
     call.reply.verbatim(format!("{used} MB are in use, and {idle} MB lie free between allocations.\n"));
     Ok(())
 }

@@ -6,7 +6,7 @@
 const WITHOUT_EFFECT: &str = "
     active-defrag-cycle-max active-defrag-cycle-min active-defrag-cycle-us active-defrag-ignore-bytes
     active-defrag-max-scan-fields active-defrag-threshold-lower active-defrag-threshold-upper active-expire-effort
-    activedefrag activerehashing always-show-logo aof-load-corrupt-tail-max-size aof-load-truncated
+    activerehashing always-show-logo aof-load-corrupt-tail-max-size aof-load-truncated
     aof-rewrite-cpulist aof-rewrite-incremental-fsync aof-timestamp-enabled aof-use-rdb-preamble aof_rewrite_cpulist
     array-slice-size array-sparse-kmax array-sparse-kmin bgsave-cpulist bgsave_cpulist bio-cpulist bio_cpulist
     cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down cluster-allow-replica-migration

@@ -71,3 +71,16 @@ fn keys_that_nobody_asks_for_expire_and_their_memory_comes_back() {
     assert_eq!(figure(&mut client, "expired_keys"), 30_000);
     until("the memory to be free", || figure(&mut client, "used_memory") < LIMIT / 2);
 }
+
+#[test]
+fn pages_that_a_few_survivors_keep_are_given_back() {
+    let node = Server::node(&["--appendonly", "no"]);
+    let (mut client, value) = (node.client(), "v".repeat(400));
+    let keys: Vec<u32> = (0..100_000).collect();
+    for keys in keys.chunks(1000) {
+        client.call::<()>(("MSET", keys.iter().map(|key| (key, &value)).collect::<Vec<_>>()));
+    }
+    client.call::<()>(("DEL", keys.iter().filter(|key| *key % 10 != 0).collect::<Vec<_>>()));
+    until("the pages to be packed", || figure(&mut client, "allocator_active") < LIMIT);
+    assert_eq!(client.call::<String>(("GET", 99_990)), value);
+}

@@ -65,6 +65,13 @@ impl Entry {
         entry
     }
 
+    /// A long entry has pages of its own, and stays.
+    pub(super) fn reallocate(&mut self) {
+        if self.0.len() < 16 * 1024 {
+            self.0 = self.0.clone();
+        }
+    }
+
     /// Copies a large value now, if it is shared.
     pub fn unshare(&mut self) {
         if self.has(LARGE) {

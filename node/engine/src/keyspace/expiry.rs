@@ -1,7 +1,7 @@
 //! Deadlines: who acts on them, and the sweep that finds expired keys which nobody asks for.
 
 use super::lookup::Spot;
-use super::{Db, Edit, Entry, Event, Millis};
+use super::{Db, Edit, Entry, Event, Millis, SegmentCursor};
 use crate::types::{DataType, for_kind};
 
 /// The most parts of one value that a lookup or a step of the sweep removes.
@@ -17,13 +17,6 @@ pub enum Expiry {
     Hide,
     /// A replay sees it, since the log says when it went.
     Ignore,
-}
-
-/// Where the sweep stands.
-#[derive(Default)]
-pub(super) struct Sweeper {
-    partition: usize,
-    segment: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,13 +81,13 @@ impl Db {
         let last_due = self.now().saturating_sub(1);
         let (mut keys, mut ends) = (Vec::new(), vec![0]);
         while sweep.examined < budget {
-            let Sweeper { partition: index, segment } = self.sweeper;
+            let SegmentCursor { partition: index, segment } = self.sweeper;
             let Some(partition) = self.partitions.get_mut(index) else {
-                self.sweeper = Sweeper::default();
+                self.sweeper = SegmentCursor::default();
                 return Sweep { is_complete: true, ..sweep };
             };
             let Some(segment) = partition.table.next_due(segment, last_due).filter(|_| !partition.hidden) else {
-                self.sweeper = Sweeper { partition: index + 1, segment: 0 };
+                self.sweeper = SegmentCursor { partition: index + 1, segment: 0 };
                 continue;
             };
             self.sweeper.segment = segment + 1;

@@ -6,6 +6,7 @@
 mod access;
 mod changes;
 mod claims;
+mod compaction;
 mod digest;
 mod edit;
 mod entry;
@@ -33,6 +34,7 @@ pub use expiry::{Expiry, PARTS_AT_ONCE, Sweep};
 pub use listing::KeyCount;
 pub(crate) use lookup::Place;
 use partition::Partition;
+pub use partition::SegmentCursor;
 pub use snapshot::{Piece, SnapshotRunning};
 pub use write::Deadline;
 
@@ -61,7 +63,7 @@ pub struct Db {
     /// The first key of the running command, located already.
     first_key: lookup::KnownKey,
     access: Access,
-    sweeper: expiry::Sweeper,
+    sweeper: SegmentCursor,
     eviction_pool: eviction::Pool,
     /// What the running command would wait for, if it may.
     pub(crate) wait: Option<Wait>,
@@ -114,7 +116,7 @@ impl Db {
             stats: KeyspaceStats::default(),
             changes: Changes::default(),
             first_key: lookup::KnownKey::default(),
-            sweeper: expiry::Sweeper::default(),
+            sweeper: SegmentCursor::default(),
             eviction_pool: eviction::Pool::default(),
             wait: None,
         }

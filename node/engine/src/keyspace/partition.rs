@@ -17,6 +17,13 @@ pub(super) struct Partition {
     pub hidden: bool,
 }
 
+/// Where a round through all the keys stands. One that segments move under may miss some, until the next round.
+#[derive(Clone, Copy, Default)]
+pub struct SegmentCursor {
+    pub(super) partition: usize,
+    pub(super) segment: usize,
+}
+
 impl Partition {
     #[inline]
     pub fn insert(&mut self, hash: u64, mut entry: Entry) -> Position {

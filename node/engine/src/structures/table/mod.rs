@@ -252,6 +252,14 @@ impl<T: Item> Table<T> {
         segment.earliest = segment.items().filter_map(visit).min().unwrap_or(u64::MAX);
     }
 
+    /// Moves a segment's slots to a new allocation, and has `reallocate` do the same for each item.
+    pub fn reallocate(&mut self, segment: usize, reallocate: impl Fn(&mut T)) {
+        let slots = &mut self.segments[segment].slots;
+        slots.iter().flatten().for_each(T::prefetch);
+        *slots = slots.iter_mut().map(Option::take).collect();
+        slots.iter_mut().flatten().for_each(reallocate);
+    }
+
     /// The items of a segment, starting from a random one.
     pub fn sample(&self, segment: usize, rng: &mut fastrand::Rng) -> impl Iterator<Item = &T> + use<'_, T> {
         let segment = &self.segments[segment];

@@ -1,0 +1,38 @@
+//! Gives memory back after many deletions, when each page is kept by a few survivors.
+//!
+//! Every entry is simply allocated again. The allocator fills its oldest pages first, so the rest fall empty.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use picket_engine::keyspace::SegmentCursor;
+
+use crate::memory;
+use crate::node::Node;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// Less waste than this is left alone.
+const LEAST_WASTE: usize = 16 << 20;
+
+pub fn start(node: &Arc<Node>) -> io::Result<()> {
+    let node = node.clone();
+    thread::Builder::new().name("compact".into()).spawn(move || run(&node)).map(drop)
+}
+
+fn run(node: &Node) {
+    // The thread's cache would hand back the very place that was just freed.
+    memory::bypass_thread_cache();
+    // What the last pass could not mend, such as waste inside large collections, must not start the next.
+    let mut stubborn = 0;
+    loop {
+        thread::sleep(PERIOD);
+        let usage = node.memory.usage();
+        stubborn = usage.waste().min(stubborn);
+        if node.config.get().activedefrag && usage.waste() - stubborn > LEAST_WASTE.max(usage.allocated / 4) {
+            let mut cursor = SegmentCursor::default();
+            while node.with_engine(|engine| engine.db.reallocate_some(&mut cursor)) {}
+            stubborn = node.memory.usage().waste();
+        }
+    }
+}
