@@ -10,6 +10,7 @@ pub mod compaction;
 pub mod conditions;
 pub mod config;
 pub mod connection;
+pub mod daemon;
 pub mod durable;
 pub mod gate;
 pub mod import;

@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use picket_node::config::Invocation;
 use picket_node::rewind::Tool;
+use picket_node::{daemon, server};
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -14,7 +15,7 @@ static ALLOCATOR_OPTIONS: &u8 = &picket_node::platform::ALLOCATOR_OPTIONS.to_byt
 
 fn main() -> ExitCode {
     match run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("picket-node: {error}");
             ExitCode::FAILURE
@@ -22,16 +23,19 @@ fn main() -> ExitCode {
     }
 }
 
-fn run() -> Result<(), Box<dyn std::error::Error>> {
+fn run() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let arguments = arguments()?;
     if arguments.first().is_some_and(|word| word == "log") {
-        return Ok(Tool::parse_from(arguments).run()?);
+        return Ok(Tool::parse_from(arguments).run().map(|()| ExitCode::SUCCESS)?);
     }
     match Invocation::parse(&arguments)? {
         Invocation::Print(text) => print!("{text}"),
-        Invocation::Run(config) => picket_node::server::run(*config)?,
+        Invocation::Run(config) => match daemon::detach(&config.get())? {
+            Some(code) => return Ok(code),
+            None => server::run(*config)?,
+        },
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 fn arguments() -> Result<Vec<String>, String> {

@@ -15,7 +15,7 @@ use crate::import::{self, ImportError};
 use crate::log::{folder::LogError, keeper, recovery};
 use crate::node::Node;
 use crate::snapshot::saves;
-use crate::{connection, replication, shutdown, upkeep};
+use crate::{connection, daemon, replication, shutdown, upkeep};
 
 const MOST_DEFAULT_WORKERS: usize = 8;
 
@@ -65,6 +65,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     cluster::start(&node);
     workers.spawn(saves::follow_rules(node.clone()));
     tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
+    let _presence = daemon::announce(&settings);
 
     shutdown::wait(&node);
     // Freeing the data key by key would only delay the exit.

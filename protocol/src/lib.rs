@@ -1,5 +1,6 @@
 //! What the node, the sentinel and `cluster-cli` share.
 
+pub mod calendar;
 pub mod control;
 pub mod glob;
 pub mod link;

@@ -172,12 +172,20 @@ impl Server {
         *self.process.lock() = Some(self.command().stdout(log()).stderr(log()).spawn().expect("the program starts"));
     }
 
-    /// Waits until the server answers and is not loading. One that asks for a password counts as ready.
+    /// Waits until the server answers and is not loading. One that wants a password which is not among its
+    /// flags counts as ready.
     #[track_caller]
     pub fn wait_until_ready(&self) {
         eventually("the server to be ready", || {
             assert!(self.is_running(), "{} exited as it started", self.program.name());
-            match self.probe::<String>("INFO") {
+            let info = Client::connect(self.direct_address(), PROBE_TIMEOUT).and_then(|mut client| {
+                let flags = self.flags.lock().clone();
+                if let Some([_, password]) = flags.array_windows().rfind(|[flag, _]| flag == "--requirepass") {
+                    _ = client.try_call::<()>(("AUTH", password));
+                }
+                client.try_call::<String>("INFO")
+            });
+            match info {
                 Ok(info) if info.contains("\nloading:1") => Err("it is loading".to_owned()),
                 Err(error) if error.code() != Some("NOAUTH") => Err(error.to_string()),
                 _ => Ok(()),

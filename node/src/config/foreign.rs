@@ -16,16 +16,16 @@ const WITHOUT_EFFECT: &str = "
     cluster-slave-validity-factor cluster-slot-migration-handoff-max-lag-bytes cluster-slot-migration-log-max-len
     cluster-slot-migration-write-pause-timeout cluster-slot-stats-enabled commandlog-large-reply-max-len
     commandlog-large-request-max-len commandlog-reply-larger-than commandlog-request-larger-than crash-log-enabled
-    crash-memcheck-enabled daemonize disable-thp dual-channel-replication-enabled dynamic-hz enable-module-command
+    crash-memcheck-enabled disable-thp dual-channel-replication-enabled dynamic-hz enable-module-command
     enable-protected-configs events-per-io-thread extended-redis-compatibility hash-seed hide-user-data-from-log hz
     ignore-warnings io-threads-do-reads jemalloc-bg-thread key-memory-histograms latency-tracking
     latency-tracking-info-percentiles lazyfree-lazy-eviction lazyfree-lazy-expire lazyfree-lazy-server-del
     lazyfree-lazy-user-del lazyfree-lazy-user-flush list-compress-depth list-max-ziplist-entries
     list-max-ziplist-value locale-collate log-timestamp-format lookahead lua-replicate-commands
     max-new-connections-per-cycle max-new-tls-connections-per-cycle maxmemory-clients maxmemory-eviction-tenacity
-    mptcp no-appendfsync-on-rewrite oom-score-adj oom-score-adj-values pidfile prefetch-batch-max-size
-    proc-title-template propagation-error-behavior rdb-del-sync-files rdb-save-incremental-fsync rdb-version-check
-    rdbchecksum rdbcompression rdma-bind rdma-completion-vector rdma-rx-size repl-backlog-ttl repl-disable-tcp-nodelay
+    mptcp no-appendfsync-on-rewrite oom-score-adj oom-score-adj-values prefetch-batch-max-size proc-title-template
+    propagation-error-behavior rdb-del-sync-files rdb-save-incremental-fsync rdb-version-check rdbchecksum
+    rdbcompression rdma-bind rdma-completion-vector rdma-rx-size repl-backlog-ttl repl-disable-tcp-nodelay
     repl-diskless-load repl-diskless-sync repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-mptcp
     repl-ping-replica-period repl-ping-slave-period replica-full-sync-buffer-limit replica-ignore-disk-write-errors
     replica-ignore-maxmemory replica-lazy-flush sanitize-dump-payload server-cpulist server_cpulist set-proc-title
@@ -34,8 +34,8 @@ const WITHOUT_EFFECT: &str = "
     syslog-ident tcp-backlog tls-auth-clients tls-auth-clients-user tls-auto-reload-interval tls-ca-cert-dir
     tls-ca-cert-file tls-cert-file tls-ciphers tls-ciphersuites tls-client-cert-file tls-client-key-file
     tls-client-key-file-pass tls-dh-params-file tls-key-file tls-key-file-pass tls-prefer-server-ciphers tls-protocols
-    tls-session-cache-size tls-session-cache-timeout tls-session-caching unixsocketgroup
-    unixsocketperm vset-force-single-threaded-execution
+    tls-session-cache-size tls-session-cache-timeout tls-session-caching unixsocketgroup unixsocketperm
+    vset-force-single-threaded-execution
 ";
 
 /// Names, the value with which they ask for nothing, and what to do instead of any other.

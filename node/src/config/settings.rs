@@ -172,6 +172,10 @@ declare_settings! {
         hll_sparse_max_bytes: usize = "3000", Bytes(0), Live;
     }
     "Monitoring" {
+        /// Go on in the background once the node is ready. Set `logfile` too, or its log is lost.
+        daemonize: bool = "no", Flag, Fixed;
+        /// A file that holds the process id while the node runs.
+        pidfile: Option<PathBuf> = "", Optional(Path), Fixed;
         /// How much is logged.
         loglevel: logging::Level = "notice", LOG_LEVELS, Live;
         /// The form of the log's lines.

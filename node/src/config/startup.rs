@@ -65,8 +65,8 @@ fn complete(state: &mut State) -> Result<(), String> {
     let settings = &mut state.settings;
     check_combination(settings)?;
     settings.dir = path::absolute(&settings.dir).map_err(|error| format!("dir: {error}"))?;
-    // Redis works in `dir`, so these two are relative to it.
-    for path in [&mut settings.logfile, &mut settings.aclfile].into_iter().flatten() {
+    // Redis works in `dir`, so these are relative to it.
+    for path in [&mut settings.logfile, &mut settings.aclfile, &mut settings.pidfile].into_iter().flatten() {
         *path = settings.dir.join(&path);
     }
     if let Some(secret) = read_secret(&settings.cluster_secret_file)? {

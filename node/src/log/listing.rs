@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use picket_protocol::calendar::timestamp;
 use picket_protocol::resp::{Args, Limits, Parser};
 
 use super::Era;
@@ -16,7 +17,7 @@ pub fn for_each_command(journal: &[u8], mut visit: impl FnMut(Args<'_>) -> io::R
 
 /// Writes the record that starts at `offset`, and returns how many commands it holds.
 pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io::Result<u64> {
-    write!(out, "# offset {offset}, unix time {}.{:03}", record.time_ms / 1000, record.time_ms % 1000)?;
+    write!(out, "# offset {offset}, {} UTC", timestamp(record.time_ms))?;
     let mut commands = 0;
     match record.kind {
         Kind::Journal => {
@@ -63,7 +64,7 @@ mod tests {
 
         let text = String::from_utf8(out).unwrap();
         let (comment, command) = text.trim_end().split_once('\n').unwrap();
-        assert_eq!(comment, "# offset 40, unix time 5.007");
+        assert_eq!(comment, "# offset 40, 1970-01-01 00:00:05.007 UTC");
         assert!(!command.contains(char::is_control));
         assert_eq!(split_words(command.as_bytes()).unwrap(), words);
     }

@@ -8,3 +8,5 @@ mod log;
 mod memory;
 mod recipes;
 mod sentinels;
+mod settings;
+mod snapshots;

@@ -1,3 +1,4 @@
 //! Tests against a real Redis, whose programs are in the folder `REDIS_BIN`. `scripts/interop.sh` runs them.
 
 mod differential;
+mod moving;
