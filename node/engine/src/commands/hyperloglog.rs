@@ -43,19 +43,21 @@ fn open<'a>(db: &'a mut Db, key: &'a [u8]) -> Outcome<Edit<'a, Text>> {
         text.set(Text::new(hyperloglog::EMPTY));
         hyperloglog::forget_count(text.bytes_mut(0));
     }
-    sketch(text.bytes())?;
     Ok(text)
 }
 
 fn pfadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut text = open(db, args.at(0))?;
     let mut has_changed = text.is_new();
+    if args.len() == 1 {
+        sketch(text.bytes())?;
+    }
     for (at, element) in args.enumerate().skip(1) {
         let (index, value) = hyperloglog::observe(element);
         has_changed |= raise(&mut text, index, value).inspect_err(|_| {
             // What came before a corrupt run stays, and the log must hold nothing that fails.
             if has_changed {
-                text.log_as(&[&b"PFADD"[..]].into_iter().chain(args.take(at)).collect::<Vec<_>>());
+                text.log_with(&[b"PFADD"], args.slice(0..at));
             }
         })?;
     }

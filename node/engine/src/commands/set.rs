@@ -1,14 +1,15 @@
 //! Sets.
 
-use picket_protocol::resp::{Args, Reply, parse_integer};
+use picket_protocol::resp::{Args, Reply};
 
 use super::random::{Draws, Urn};
 use super::scan::{self, ScanOptions, Scanned};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome, parse};
 use crate::keyspace::{Db, Event, EventClass};
 use crate::structures::packed;
+use crate::types::Value;
 use crate::types::algebra::{self, Aggregate, Operand, Operation, Source};
-use crate::types::set::{Member, Set};
+use crate::types::set::{Member, Set, combine_integers};
 
 pub const FAMILY: Family = Family {
     group: Group::Set,
@@ -161,16 +162,15 @@ fn sdiff(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn list(db: &mut Db, keys: Args, reply: &mut Reply, operation: Operation) -> Outcome {
-    let mut operands = operands(db, keys)?;
-    let mut members = operation.apply(&mut operands, Aggregate::Count);
-    // Clients have come to expect small sets of integers in order.
-    let is_ordered =
-        |operand: &Operand| matches!(operand.source, Source::Plain(set) if set.is_ordered() || set.is_empty());
-    if operation == Operation::Union && operands.iter().all(is_ordered) {
-        members.sort_by_cached_key(|(member, _)| parse_integer(member));
+    let sets = read_all(db, keys)?;
+    if let Some(numbers) = combine_integers(&sets, operation) {
+        reply.set(numbers.len());
+        numbers.into_iter().for_each(|number| reply.bulk_integer(number));
+        return Ok(());
     }
+    let members = combine(&sets, operation);
     reply.set(members.len());
-    members.iter().for_each(|(member, _)| reply.bulk(member));
+    members.iter().for_each(|member| reply.bulk(member));
     Ok(())
 }
 
@@ -187,11 +187,12 @@ fn sdiffstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event: &'static str) -> Outcome {
-    let packing = db.settings.packing;
-    let result = operation.apply(&mut operands(db, args.from(1))?, Aggregate::Count);
-    let members: Vec<Member> = result.into_iter().map(|(member, _)| member).collect();
-    reply.count(members.len());
-    let set = Set::collect(&members, &packing);
+    let (packing, sets) = (db.settings.packing, read_all(db, args.from(1))?);
+    let set = match combine_integers(&sets, operation) {
+        Some(numbers) => Set::collect_integers(&numbers, &packing),
+        None => Set::collect(&combine(&sets, operation), &packing),
+    };
+    reply.count(set.as_value().count());
     db.put_or_remove(&args[0], set, event);
     Ok(())
 }
@@ -202,7 +203,11 @@ fn sintercard(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         return Err(Error::new("ERR Number of keys can't be greater than number of args"));
     }
     let limit = limit(args.from(1 + key_count))?;
-    reply.count(algebra::intersection_size(&mut operands(db, args.slice(1..1 + key_count))?, limit));
+    let sets = read_all(db, args.slice(1..1 + key_count))?;
+    reply.count(match combine_integers(&sets, Operation::Intersection) {
+        Some(numbers) => numbers.len().min(limit),
+        None => algebra::intersection_size(&mut operands(&sets), limit),
+    });
     Ok(())
 }
 
@@ -215,11 +220,19 @@ pub(super) fn limit(mut options: Args) -> Outcome<usize> {
         }
         limit = parse::at_least(parse::value(&mut options)?, 0, "ERR LIMIT can't be negative")?;
     }
-    Ok(limit)
+    Ok(if limit == 0 { usize::MAX } else { limit })
 }
 
-fn operands<'a>(db: &'a mut Db, keys: Args) -> Outcome<Vec<Operand<'a>>> {
-    Ok(db.read_all(keys)?.into_iter().map(|set| Source::Plain(set.unwrap_or(Set::EMPTY)).into()).collect())
+fn read_all<'a>(db: &'a mut Db, keys: Args) -> Outcome<Vec<Value<'a, Set>>> {
+    Ok(db.read_all(keys)?.into_iter().map(|set| set.unwrap_or(Set::EMPTY)).collect())
+}
+
+fn combine<'a>(sets: &[Value<'a, Set>], operation: Operation) -> Vec<Member<'a>> {
+    operation.apply(&mut operands(sets), Aggregate::Count).into_iter().map(|(member, _)| member).collect()
+}
+
+fn operands<'a>(sets: &[Value<'a, Set>]) -> Vec<Operand<'a>> {
+    sets.iter().map(|&set| Source::Plain(set).into()).collect()
 }
 
 #[cfg(test)]
@@ -266,6 +279,11 @@ mod tests {
             r#"SADD s 70000 -3 5 5 => 3
             SADD t 4 -9223372036854775808 => 2
             SUNION s t none => ["-9223372036854775808", "-3", "4", "5", "70000"]
+            SADD u 4 5 6 -3 => 4
+            SINTER s u => ["-3", "5"]
+            SDIFF s t u => ["70000"]
+            SINTERCARD 2 s u LIMIT 1 => 1
+            SUNIONSTORE t t u => 5
             SMISMEMBER s 5 05 +5 => [1, 0, 0]
             SADD s 05 => 1
             SMEMBERS s => ["-3", "5", "70000", "05"]

@@ -11,3 +11,4 @@ pub mod ranking;
 pub mod short_integer;
 pub mod subsequence;
 pub mod table;
+pub mod vectors;

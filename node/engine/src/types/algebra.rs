@@ -62,9 +62,9 @@ impl Operation {
     }
 }
 
-/// A `limit` of zero is none.
+/// It stops counting at `limit`.
 pub fn intersection_size(operands: &mut [Operand], limit: usize) -> usize {
-    let (limit, mut size) = (if limit == 0 { usize::MAX } else { limit }, 0);
+    let mut size = 0;
     intersect(operands, Aggregate::Count, |group| {
         size += group.len();
         if size < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }

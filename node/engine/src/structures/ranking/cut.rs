@@ -1,7 +1,7 @@
 //! A place in the order of a ranking, which is by score and then by name, and how to find it among sorted keys.
 
 use super::Scored;
-use crate::structures::block::{Block, prefetch};
+use crate::structures::block::prefetch;
 
 /// A cut by name alone makes sense only where the names are in order.
 #[derive(Clone, Copy, Debug)]
@@ -18,22 +18,9 @@ pub(super) struct Key<N> {
     pub name: N,
 }
 
-/// A pointer to a name.
 pub(super) trait Name {
     fn bytes(&self) -> &[u8];
-    fn prefetch(&self);
-}
-
-impl Name for Block {
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        self
-    }
-
-    #[inline]
-    fn prefetch(&self) {
-        Block::prefetch(self);
-    }
+    fn prefetch(&self) {}
 }
 
 impl Cut<'_> {
@@ -54,7 +41,7 @@ impl Cut<'_> {
     /// How many of the keys it [comes after](Self::comes_after). It reads as few names as it can.
     #[inline]
     pub(super) fn count_before<N: Name>(self, keys: &[Key<N>]) -> usize {
-        keys.iter().step_by(64 / size_of::<Key<N>>()).for_each(|key| prefetch(key));
+        prefetch_keys(keys);
         match self {
             Self::BeforeScore(bound) => keys.partition_point(|key| key.score < bound),
             Self::AfterScore(bound) => keys.partition_point(|key| key.score <= bound),
@@ -70,6 +57,12 @@ impl Cut<'_> {
             }
         }
     }
+}
+
+#[inline]
+pub(super) fn prefetch_keys<N>(keys: &[Key<N>]) {
+    const CACHE_LINE: usize = 64;
+    keys.iter().step_by(CACHE_LINE / size_of::<Key<N>>()).for_each(|key| prefetch(key));
 }
 
 /// A binary search would wait for memory at each step. This waits twice: for every eighth name, then for eight.

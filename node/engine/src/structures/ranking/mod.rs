@@ -14,7 +14,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 pub use cut::Cut;
-use cut::{Key, Name};
+use cut::{Key, Name, prefetch_keys};
 use tree::Node;
 
 use super::block::Block;
@@ -47,7 +47,7 @@ impl Order {
     }
 }
 
-/// The tree holds one alias of each record. A record leaves the table only after its alias has left the tree.
+/// The tree holds one alias of each record. A record changes, or leaves the table, only after that has left the tree.
 #[derive(Default)]
 pub struct Ranking {
     index: Table<Record>,
@@ -58,6 +58,11 @@ struct Record(Block);
 
 impl Record {
     const NAME_AT: usize = size_of::<f64>();
+
+    #[inline]
+    fn new(name: &[u8], score: f64) -> Self {
+        Self(Block::concat(&[&score.to_ne_bytes(), name]))
+    }
 
     #[inline]
     fn key(&self) -> &[u8] {
@@ -80,6 +85,16 @@ block_item!(Record);
 /// A second pointer to a record's bytes, which it does not own.
 struct Alias(ManuallyDrop<Record>);
 
+impl Alias {
+    /// # Safety
+    /// The alias is not used once the record's bytes have changed or been freed. A ranking sees to that for its tree.
+    #[inline]
+    unsafe fn of(record: &Record) -> Self {
+        // SAFETY: a record is a pointer to bytes that do not move with it, and the copy is never dropped.
+        Self(ManuallyDrop::new(unsafe { std::ptr::read(record) }))
+    }
+}
+
 impl Name for Alias {
     #[inline]
     fn bytes(&self) -> &[u8] {
@@ -93,6 +108,20 @@ impl Name for Alias {
 }
 
 impl Ranking {
+    /// Of a name that is repeated, the first is kept.
+    pub fn from_sorted<'a>(members: impl ExactSizeIterator<Item = Scored<'a>>) -> Self {
+        let (mut index, mut keys) = (Table::with_capacity(members.len()), Vec::with_capacity(members.len()));
+        for (name, score) in members {
+            let hash = index.hash(name);
+            if index.find(hash, name).is_none() {
+                let position = index.insert(hash, Record::new(name, score));
+                // SAFETY: the alias goes into the tree of the ranking that gets this table.
+                keys.push(Key { score, name: unsafe { Alias::of(index.at(position)) } });
+            }
+        }
+        Self { index, tree: Node::from_sorted(keys) }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.index.len()
@@ -137,12 +166,10 @@ impl Ranking {
                 self.index.at_mut(position).0[..Record::NAME_AT].copy_from_slice(&score.to_ne_bytes());
                 position
             }
-            None => self.index.insert(hash, Record(Block::concat(&[&score.to_ne_bytes(), name]))),
+            None => self.index.insert(hash, Record::new(name, score)),
         };
-        // SAFETY: the copy is never dropped, and stays in the tree, which is read only while `self` is borrowed. The
-        // record's bytes do not move, and are changed or freed only after the copy has left the tree.
-        let alias = Alias(ManuallyDrop::new(unsafe { std::ptr::read(self.index.at(position)) }));
-        self.tree.insert(Key { score, name: alias });
+        // SAFETY: the alias goes into this ranking's tree.
+        self.tree.insert(Key { score, name: unsafe { Alias::of(self.index.at(position)) } });
         true
     }
 
@@ -155,6 +182,7 @@ impl Ranking {
     }
 
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
+        let end = if ranks.start == 0 { Order::Rising } else { Order::Falling };
         self.tree.remove(ranks, &mut |leaving| {
             leaving.as_slice().iter().for_each(|key| key.name.prefetch());
             for key in leaving.as_slice() {
@@ -165,6 +193,10 @@ impl Ranking {
                 self.index.remove(position.expect("the table holds what the tree does"));
             }
         });
+        // Pops come in series. This fetches the slots of the next to go, and the record of the one after it.
+        if let Some((name, _)) = self.range(end.part_of(0..self.len(), 0..2), end).next() {
+            self.prefetch(name, Fetch::Slots);
+        }
     }
 
     pub fn random(&self, rng: &mut fastrand::Rng) -> Option<(Position, Scored<'_>)> {
@@ -190,6 +222,7 @@ impl Ranking {
     #[inline]
     fn rank_of(&self, record: &Record) -> usize {
         let (earlier, leaf) = self.tree.leaf_of(Cut::After(record.scored()));
+        prefetch_keys(leaf);
         earlier + leaf.iter().position(|key| key.name.0.0.is(&record.0)).expect("the tree holds what the table does")
     }
 
@@ -200,17 +233,9 @@ impl Ranking {
     }
 }
 
-impl<'a> FromIterator<Scored<'a>> for Ranking {
-    fn from_iter<I: IntoIterator<Item = Scored<'a>>>(members: I) -> Self {
-        let mut ranking = Self::default();
-        members.into_iter().for_each(|(name, score)| _ = ranking.update(name, |_| Some(score)));
-        ranking
-    }
-}
-
 impl Clone for Ranking {
     fn clone(&self) -> Self {
-        self.range(0..self.len(), Order::Rising).collect()
+        Self::from_sorted(self.range(0..self.len(), Order::Rising))
     }
 }
 
@@ -250,4 +275,11 @@ impl<'a> Iterator for Walk<'a> {
         }?;
         Some((key.name.bytes(), key.score))
     }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.stretch.len() + self.ranks.len();
+        (left, Some(left))
+    }
 }
+
+impl ExactSizeIterator for Walk<'_> {}

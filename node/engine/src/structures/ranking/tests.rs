@@ -30,7 +30,7 @@ fn a_ranking_behaves_like_a_sorted_vector() {
     for (seed, distinct_scores) in [1, 4, 100_000].into_iter().enumerate() {
         let (mut rng, mut ranking, mut model) = (Rng::with_seed(seed as u64), Ranking::default(), Model::new());
         for step in 0..9000 {
-            let name = rng.u32(..3000).to_string().into_bytes();
+            let name = format!("{:x>1$}", rng.u32(..1500), 30 * rng.usize(..2)).into_bytes();
             let old = model.iter().position(|(_, other)| *other == name).map(|rank| model.remove(rank).0);
             assert_eq!(ranking.score(&name), old);
             if rng.u8(..10) < if step < 5000 { 9 } else { 2 } {
@@ -45,6 +45,9 @@ fn a_ranking_behaves_like_a_sorted_vector() {
                 let ranks = start..model.len().min(start + rng.usize(..200));
                 ranking.remove_ranks(ranks.clone());
                 model.drain(ranks);
+                if step % 2000 == 0 {
+                    ranking = ranking.clone();
+                }
                 assert_same(&ranking, &model, &mut rng);
             }
         }

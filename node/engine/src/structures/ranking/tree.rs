@@ -1,12 +1,11 @@
 //! A B+tree whose branches count the keys below them, so that a rank is found as quickly as a key.
 //!
-//! Leaves grow and shrink in small steps, so a half-full leaf wastes nothing.
+//! Nodes grow and shrink in small steps, so one that is half full wastes little.
 
 use std::ops::Range;
 use std::vec::Drain;
 
 use super::cut::{Cut, Key, Name};
-use crate::structures::block::Block;
 
 /// With its share of spare room and of the branches.
 pub(super) const BYTES_PER_KEY: usize = 19;
@@ -14,8 +13,8 @@ pub(super) const BYTES_PER_KEY: usize = 19;
 const FULL: usize = if cfg!(test) { 12 } else { 64 };
 /// A node with fewer joins its neighbour.
 const SPARSE: usize = FULL / 4;
-/// In keys. It goes from one of the allocator's size classes to the next.
-const LEAF_STEP: usize = 8;
+/// Room for this many keys or children is made at a time.
+const STEP: usize = 8;
 
 /// Only a root is ever empty.
 pub(super) enum Node<N> {
@@ -27,9 +26,34 @@ pub(super) struct Branch<N> {
     /// At least two.
     children: Vec<Node<N>>,
     /// One between each two children: after all of the first, and not after any of the second.
-    bounds: Vec<Key<Block>>,
+    bounds: Vec<Key<Prefix>>,
     /// For each child, how many keys it and those before it hold.
     ends: Vec<usize>,
+}
+
+/// The start of a name, which a search can mostly read without following a pointer.
+enum Prefix {
+    Short(u8, [u8; 22]),
+    Long(Box<[u8]>),
+}
+
+impl Prefix {
+    fn new(name: &[u8]) -> Self {
+        let mut bytes = [0; _];
+        let Some(room) = bytes.get_mut(..name.len()) else { return Self::Long(name.into()) };
+        room.copy_from_slice(name);
+        Self::Short(name.len() as u8, bytes)
+    }
+}
+
+impl Name for Prefix {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Short(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Long(bytes) => bytes,
+        }
+    }
 }
 
 impl<N> Default for Node<N> {
@@ -39,6 +63,20 @@ impl<N> Default for Node<N> {
 }
 
 impl<N: Name> Node<N> {
+    pub fn from_sorted(keys: Vec<Key<N>>) -> Self {
+        let mut level: Vec<_> = deal(keys).map(Self::Leaf).collect();
+        while level.len() > 1 {
+            let branches = deal(level).map(|children| {
+                let bounds = children
+                    .array_windows()
+                    .map(|[lower, upper]| bound_between(lower.key_at(lower.len() - 1), upper.key_at(0)));
+                Self::Branch(Branch::new(bounds.collect(), children))
+            });
+            level = branches.collect();
+        }
+        level.pop().unwrap_or_default()
+    }
+
     /// The leaf in which `cut` falls, and the rank of its first key.
     #[inline]
     pub fn leaf_of(&self, cut: Cut) -> (usize, &[Key<N>]) {
@@ -56,7 +94,7 @@ impl<N: Name> Node<N> {
     pub fn insert(&mut self, key: Key<N>) {
         self.insert_below(key);
         if self.width() >= FULL {
-            let mut root = Branch::new(vec![std::mem::take(self)], Vec::new());
+            let mut root = Branch::new(Vec::new(), vec![std::mem::take(self)]);
             root.split(0);
             *self = Self::Branch(root);
         }
@@ -94,8 +132,7 @@ impl<N: Name> Node<N> {
         match self {
             Self::Leaf(keys) => {
                 let at = cut.count_before(keys);
-                keys.reserve_exact((keys.len() + 1).next_multiple_of(LEAF_STEP) - keys.len());
-                keys.insert(at, key);
+                insert_tightly(keys, at, key);
             }
             Self::Branch(branch) => {
                 let child = cut.count_before(&branch.bounds);
@@ -114,8 +151,8 @@ impl<N: Name> Node<N> {
             Self::Leaf(keys) => {
                 let count = most.min(keys.len() - rank);
                 visit(keys.drain(rank..rank + count));
-                if keys.capacity() > keys.len() + 2 * LEAF_STEP {
-                    keys.shrink_to((keys.len() + 1).next_multiple_of(LEAF_STEP));
+                if keys.capacity() > keys.len() + 2 * STEP {
+                    keys.shrink_to((keys.len() + 1).next_multiple_of(STEP));
                 }
                 count
             }
@@ -130,6 +167,11 @@ impl<N: Name> Node<N> {
                 count
             }
         }
+    }
+
+    fn key_at(&self, rank: usize) -> &Key<N> {
+        let (first, leaf) = self.leaf_at(rank);
+        &leaf[rank - first]
     }
 
     #[inline]
@@ -149,7 +191,7 @@ impl<N: Name> Node<N> {
 }
 
 impl<N: Name> Branch<N> {
-    fn new(children: Vec<Node<N>>, bounds: Vec<Key<Block>>) -> Box<Self> {
+    fn new(bounds: Vec<Key<Prefix>>, children: Vec<Node<N>>) -> Box<Self> {
         let mut branch = Box::new(Self { children, bounds, ends: Vec::new() });
         branch.recount();
         branch
@@ -174,13 +216,16 @@ impl<N: Name> Branch<N> {
                 (bound, Node::Leaf(upper))
             }
             Node::Branch(lower) => {
-                let upper = Self::new(lower.children.split_off(half), lower.bounds.split_off(half));
-                lower.ends.truncate(half);
-                (lower.bounds.remove(half - 1), Node::Branch(upper))
+                let upper = Self::new(lower.bounds.split_off(half), lower.children.split_off(half));
+                let bound = lower.bounds.remove(half - 1);
+                lower.bounds.shrink_to_fit();
+                lower.children.shrink_to_fit();
+                lower.recount();
+                (bound, Node::Branch(upper))
             }
         };
-        self.children.insert(child + 1, upper);
-        self.bounds.insert(child, bound);
+        insert_tightly(&mut self.children, child + 1, upper);
+        insert_tightly(&mut self.bounds, child, bound);
         self.recount();
     }
 
@@ -212,9 +257,24 @@ impl<N: Name> Branch<N> {
     }
 }
 
+#[inline]
+fn insert_tightly<T>(items: &mut Vec<T>, at: usize, item: T) {
+    items.reserve_exact((items.len() + 1).next_multiple_of(STEP) - items.len());
+    items.insert(at, item);
+}
+
+/// Shares the items out evenly among nodes that have some room left.
+fn deal<T>(items: Vec<T>) -> impl Iterator<Item = Vec<T>> {
+    let (hands, mut items) = (items.len().div_ceil(FULL * 3 / 4), items.into_iter());
+    (1..=hands).rev().map(move |hands_left| {
+        let share = items.len().div_ceil(hands_left);
+        items.by_ref().take(share).collect()
+    })
+}
+
 /// It has as much of the upper name as tells the two names apart.
-fn bound_between<N: Name>(lower: &Key<N>, upper: &Key<N>) -> Key<Block> {
+fn bound_between<N: Name>(lower: &Key<N>, upper: &Key<N>) -> Key<Prefix> {
     let name = upper.name.bytes();
     let shared = name.iter().zip(lower.name.bytes()).take_while(|(one, other)| one == other).count();
-    Key { score: upper.score, name: Block::concat(&[&name[..name.len().min(shared + 1)]]) }
+    Key { score: upper.score, name: Prefix::new(&name[..name.len().min(shared + 1)]) }
 }

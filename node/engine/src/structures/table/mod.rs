@@ -93,6 +93,15 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: Item> Table<T> {
+    /// Laid out as it would be once it held `count` items.
+    pub fn with_capacity(count: usize) -> Self {
+        let segment_count = count.div_ceil(MAX_SLOTS * 3 / 4).next_power_of_two();
+        let (depth, prefixes) = (segment_count.ilog2() as u8, 0..segment_count as u32);
+        let segments =
+            prefixes.clone().map(|prefix| Segment::with_room(count / segment_count, prefix, depth)).collect();
+        Self { segments, directory: prefixes.filter(|_| depth > 0).collect(), depth, ..Self::default() }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len

@@ -27,8 +27,12 @@ impl<T: Item> Segment<T> {
     /// `items` are in order of their tags.
     pub fn new(items: Vec<T>, prefix: u32, depth: u8, earliest: u64) -> Self {
         let mut segment = Self { len: items.len() as u16, slots: Box::default(), earliest, prefix, depth };
-        segment.lay_out(items, segment.slots_needed());
+        segment.lay_out(items, slots_needed(segment.len.into()));
         segment
+    }
+
+    pub fn with_room(items: usize, prefix: u32, depth: u8) -> Self {
+        Self { len: 0, slots: (0..slots_needed(items)).map(|_| None).collect(), earliest: u64::MAX, prefix, depth }
     }
 
     /// The 16 bits of `hash` that follow the prefix.
@@ -104,7 +108,7 @@ impl<T: Item> Segment<T> {
         self.slots[slot..=slot + displaced].rotate_left(1);
         self.len -= 1;
         if self.slots.len() > 16 && usize::from(self.len) < self.slots.len() * 3 / 8 {
-            self.resize(self.slots_needed());
+            self.resize(slots_needed(self.len.into()));
         }
         item
     }
@@ -138,14 +142,14 @@ impl<T: Item> Segment<T> {
             free = slot + 1;
         }
     }
+}
 
-    fn slots_needed(&self) -> usize {
-        let mut size = 4;
-        while most_items(size) <= self.len.into() {
-            size = next_size(size);
-        }
-        size
+fn slots_needed(items: usize) -> usize {
+    let mut size = 4;
+    while most_items(size) <= items {
+        size = next_size(size);
     }
+    size
 }
 
 /// The last slots are nobody's home, so that a run of items has room to end.

@@ -1,5 +1,6 @@
 //! Sets: packed while they are small, then a hash table.
 
+mod integers;
 mod member;
 mod small;
 
@@ -8,6 +9,7 @@ use std::borrow::Cow;
 use fastrand::Rng;
 use picket_rdb::{ValueType, write};
 
+pub use integers::combine_integers;
 pub use member::Member;
 use small::Small;
 
@@ -19,7 +21,7 @@ use crate::structures::block::Block;
 use crate::structures::packed;
 use crate::structures::table::{Fetch, Position, Table, block_item};
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Set(Table<Stored>);
 
 #[derive(Clone)]
@@ -41,13 +43,21 @@ impl Set {
     /// A set of `members`, which all differ, in the smallest form that suits them.
     pub fn collect(members: &[Member], packing: &Packing) -> NewValue<'static, Self> {
         small::pack(members, packing).map(|bytes| NewValue::Packed(Cow::Owned(bytes))).unwrap_or_else(|| {
-            let mut set = Self::default();
+            let mut set = Self(Table::with_capacity(members.len()));
             for group in members.chunks(16) {
                 group.iter().for_each(|member| set.prefetch(member, Fetch::Slots));
                 group.iter().for_each(|member| _ = set.insert(member));
             }
             NewValue::Large(set)
         })
+    }
+
+    /// The same from integers in rising order.
+    pub fn collect_integers(numbers: &[i64], packing: &Packing) -> NewValue<'static, Self> {
+        if numbers.len() <= packing.set_max_intset_entries {
+            return NewValue::Packed(Cow::Owned(small::pack_integers(numbers)));
+        }
+        Self::collect(&numbers.iter().map(|&number| number.into()).collect::<Vec<_>>(), packing)
     }
 
     pub fn load<'a>(
@@ -94,11 +104,6 @@ impl<'a> Value<'a, Set> {
             Self::Packed(bytes) => Small::new(bytes).find(member).is_ok(),
             Self::Large(set) => set.0.get(member).is_some(),
         }
-    }
-
-    /// Whether it is a small set of integers, whose members come in rising order.
-    pub fn is_ordered(self) -> bool {
-        matches!(self, Self::Packed(bytes) if Small::new(bytes).holds_integers())
     }
 
     #[inline]
@@ -191,7 +196,7 @@ impl DataType for Set {
 
     fn encoding(value: Value<Self>) -> &'static str {
         match value {
-            Value::Packed(_) if value.is_ordered() => "intset",
+            Value::Packed(bytes) if Small::new(bytes).holds_integers() => "intset",
             Value::Packed(_) => "listpack",
             Value::Large(_) => "hashtable",
         }

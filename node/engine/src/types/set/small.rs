@@ -28,10 +28,7 @@ pub(super) fn pack(members: &[Member], packing: &Packing) -> Option<Vec<u8>> {
         && let Some(mut numbers) = members.iter().map(|member| parse_integer(member)).collect::<Option<Vec<_>>>()
     {
         numbers.sort_unstable();
-        let width = numbers.iter().map(|&number| ShortInteger::width_of(number)).fold(2, usize::max);
-        let mut bytes = header(numbers.len(), width).to_vec();
-        numbers.into_iter().for_each(|number| bytes.extend_from_slice(&ShortInteger::with_width(number, width)));
-        return Some(bytes);
+        return Some(pack_integers(&numbers));
     }
     if members.len() > packing.set_max_entries || members.iter().any(|member| member.len() > packing.set_max_value) {
         return None;
@@ -39,6 +36,20 @@ pub(super) fn pack(members: &[Member], packing: &Packing) -> Option<Vec<u8>> {
     let mut bytes = header(members.len(), STRINGS).to_vec();
     members.iter().for_each(|member| packed::push(&mut bytes, member));
     Some(bytes)
+}
+
+/// `numbers` are in rising order.
+pub(super) fn pack_integers(numbers: &[i64]) -> Vec<u8> {
+    let extremes = numbers.first().into_iter().chain(numbers.last());
+    let width = extremes.map(|&number| ShortInteger::width_of(number)).fold(2, usize::max);
+    let mut bytes = header(numbers.len(), width).to_vec();
+    bytes.reserve(numbers.len() * width + size_of::<i64>());
+    for number in numbers {
+        // Copying a whole word and taking some back is quicker than copying a varying length.
+        bytes.extend_from_slice(&number.to_le_bytes());
+        bytes.truncate(bytes.len() + width - size_of::<i64>());
+    }
+    bytes
 }
 
 #[inline]
@@ -67,8 +78,14 @@ impl<'a> Small<'a> {
 
     #[inline]
     pub fn members(self) -> impl Iterator<Item = Member<'a>> {
-        let (integers, strings) = if self.holds_integers() { (self.len, &[][..]) } else { (0, self.body) };
-        (0..integers).map(move |index| self.integer_at(index).into()).chain(packed::strings(strings).map(Member::Text))
+        let strings = if self.holds_integers() { &[] } else { self.body };
+        self.integers().map(Member::from).chain(packed::strings(strings).map(Member::Text))
+    }
+
+    /// None in a set of strings.
+    #[inline]
+    pub fn integers(self) -> impl Iterator<Item = i64> {
+        (0..if self.holds_integers() { self.len } else { 0 }).map(move |index| self.integer_at(index))
     }
 
     pub fn member_at(self, index: usize) -> Option<Member<'a>> {
@@ -124,7 +141,7 @@ impl<'a> Small<'a> {
     }
 
     #[inline]
-    fn integer_at(self, index: usize) -> i64 {
+    pub fn integer_at(self, index: usize) -> i64 {
         ShortInteger::read(&self.body[index * self.width..], self.width)
     }
 }

@@ -5,7 +5,6 @@
 mod small;
 
 use std::borrow::Cow;
-use std::iter::Take;
 use std::ops::Range;
 
 use fastrand::Rng;
@@ -41,7 +40,7 @@ impl SortedSet {
         if scored.clone().all(|(name, _)| small::fits(members.len(), name, packing)) {
             NewValue::Packed(Cow::Owned(small::pack(scored)))
         } else {
-            NewValue::Large(Self(scored.collect()))
+            NewValue::Large(Self(Ranking::from_sorted(scored)))
         }
     }
 
@@ -63,7 +62,7 @@ impl<'a> Value<'a, SortedSet> {
     #[inline]
     pub fn count(self) -> usize {
         match self {
-            Self::Packed(bytes) => Small::new(bytes).len,
+            Self::Packed(bytes) => Small::new(bytes).count(),
             Self::Large(set) => set.0.len(),
         }
     }
@@ -94,7 +93,7 @@ impl<'a> Value<'a, SortedSet> {
     pub fn ranks_between(self, from: Cut, to: Cut) -> Range<usize> {
         match self {
             Self::Packed(bytes) => {
-                let mut records = Small::new(bytes).records();
+                let mut records = Small::new(bytes);
                 let start = records.skip_to(from);
                 start..start + records.skip_to(to)
             }
@@ -107,17 +106,10 @@ impl<'a> Value<'a, SortedSet> {
 
     #[inline]
     pub fn range(self, ranks: Range<usize>, order: Order) -> Members<'a> {
-        Members(match self {
-            Self::Packed(bytes) => {
-                let records = Small::new(bytes).records_from(ranks.start).take(ranks.len());
-                if order == Order::Rising || ranks.len() < 2 {
-                    Source::Run(records)
-                } else {
-                    Source::Stack(records.collect())
-                }
-            }
-            Self::Large(set) => Source::Tree(set.0.range(ranks, order)),
-        })
+        match self {
+            Self::Packed(bytes) => Members::Packed(Small::new(bytes).range(ranks, order)),
+            Self::Large(set) => Members::Large(set.0.range(ranks, order)),
+        }
     }
 
     pub fn members(self) -> Members<'a> {
@@ -134,13 +126,9 @@ impl<'a> Value<'a, SortedSet> {
     }
 }
 
-pub struct Members<'a>(Source<'a>);
-
-enum Source<'a> {
-    Run(Take<Records<'a>>),
-    /// A run can be read only forwards.
-    Stack(Vec<Scored<'a>>),
-    Tree(Walk<'a>),
+pub enum Members<'a> {
+    Packed(Records<'a>),
+    Large(Walk<'a>),
 }
 
 impl<'a> Iterator for Members<'a> {
@@ -148,10 +136,9 @@ impl<'a> Iterator for Members<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Scored<'a>> {
-        match &mut self.0 {
-            Source::Run(records) => records.next(),
-            Source::Stack(stack) => stack.pop(),
-            Source::Tree(walk) => walk.next(),
+        match self {
+            Self::Packed(records) => records.next(),
+            Self::Large(walk) => walk.next(),
         }
     }
 }
@@ -182,17 +169,20 @@ impl Edit<'_, SortedSet> {
     #[inline]
     pub fn update(&mut self, name: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) -> bool {
         let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.0.update(name, decide)) };
-        let small = Small::new(bytes);
-        let found = small.find(name);
+        let mut small = Small::new(bytes);
+        let (found, count) = (small.clone().find(name), small.count());
         let old = found.as_ref().map(|found| found.score);
         let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return false };
-        let gap = small.offset_of(Cut::After((name, score)));
+        let rank = small.skip_to(Cut::After((name, score)));
+        let gap = small.offset();
         match found {
             Some(found) => small::relocate(self, found.bytes, gap, (name, score)),
-            None if small::fits(small.len + 1, name, &self.settings().packing) => {
-                small::insert(self, gap, (name, score))
+            None if small::fits(count + 1, name, &self.settings().packing) => small::insert(self, gap, (name, score)),
+            None => {
+                let mut members: Vec<_> = self.value().members().collect();
+                members.insert(rank, (name, score));
+                self.set(NewValue::Large(SortedSet(Ranking::from_sorted(members.into_iter()))));
             }
-            None => self.set(NewValue::Large(SortedSet(small.records().chain([(name, score)]).collect()))),
         }
         true
     }
@@ -207,7 +197,7 @@ impl Edit<'_, SortedSet> {
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
         match self.value() {
             _ if ranks.is_empty() => {}
-            Value::Packed(bytes) => small::remove(self, Small::new(bytes).bytes_of(ranks.clone()), ranks.len()),
+            Value::Packed(bytes) => small::remove(self, Small::new(bytes).bytes_of(&ranks), ranks.len()),
             Value::Large(_) => self.large_mut().0.remove_ranks(ranks),
         }
     }
