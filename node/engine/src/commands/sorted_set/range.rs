@@ -77,6 +77,7 @@ fn name_cut(word: &[u8], is_upper: bool) -> Outcome<Cut<'_>> {
 }
 
 struct Query<'a> {
+    by: By,
     bounds: Bounds<'a>,
     order: Order,
     /// Which of the members within the bounds are wanted, counted in `order`.
@@ -112,7 +113,7 @@ impl<'a> Query<'a> {
         let start = if by == By::Rank { 0 } else { endless_if_negative(offset) };
         let (low, high) = if by != By::Rank && order == Falling { (1, 0) } else { (0, 1) };
         let bounds = Bounds::parse(by, args.at(low), args.at(high))?;
-        Ok(Self { bounds, order, page: start..start.saturating_add(endless_if_negative(count)), with_scores })
+        Ok(Self { by, bounds, order, page: start..start.saturating_add(endless_if_negative(count)), with_scores })
     }
 
     fn ranks(&self, set: Value<SortedSet>) -> Range<usize> {
@@ -155,10 +156,15 @@ fn list(db: &mut Db, args: Args, reply: &mut Reply, fixed: Option<(By, Order)>) 
 fn zrangestore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (query, packing) = (Query::parse(args.from(2), None, true)?, db.settings.packing);
     let set = db.read(&args[1])?.unwrap_or(SortedSet::EMPTY);
-    let mut members: Vec<_> = set.range(query.ranks(set), Rising).collect();
+    let ranks = query.ranks(set);
+    let mut members: Vec<_> = set.range(ranks.clone(), Rising).collect();
     reply.count(members.len());
     let copy = SortedSet::collect(&mut members, &packing);
     db.put_or_remove(&args[0], copy, "zrangestore");
+    if query.by == By::Name {
+        let [first, last] = spell_for_log(ranks);
+        db.log_as(&[b"ZRANGESTORE", &args[0], &args[1], first.as_bytes(), last.as_bytes()]);
+    }
     Ok(())
 }
 
@@ -198,9 +204,13 @@ fn remove(db: &mut Db, args: Args, reply: &mut Reply, by: By, event: &'static st
     reply.count(ranks.len());
     set.remove_ranks(ranks.clone());
     if by == By::Name && !ranks.is_empty() {
-        // Where names are out of order, what a search by name finds depends on the shape of the tree.
-        let (first, last) = (ranks.start.to_string(), (ranks.end - 1).to_string());
+        let [first, last] = spell_for_log(ranks);
         set.log_as(&[b"ZREMRANGEBYRANK", &args[0], first.as_bytes(), last.as_bytes()]);
     }
     Ok(())
+}
+
+/// A range by name is logged by rank: where names are out of order, what it finds depends on the shape of the tree.
+fn spell_for_log(ranks: Range<usize>) -> [String; 2] {
+    if ranks.is_empty() { [1, 0] } else { [ranks.start, ranks.end - 1] }.map(|rank| rank.to_string())
 }

@@ -92,6 +92,15 @@ fn ranges_go_by_rank_score_or_name() {
 }
 
 #[test]
+fn writes_by_name_are_logged_by_rank() {
+    let mut bench = Bench::new();
+    bench.check("ZADD z 0 a 0 b 0 c \n ZRANGESTORE copy z + (a BYLEX REV => 2");
+    assert_eq!(bench.last_logged(), "ZRANGESTORE copy z 1 2");
+    bench.check("ZRANGESTORE copy z - (a BYLEX => 0 \n ZREMRANGEBYLEX z - [b => 2");
+    assert_eq!(bench.last_logged(), "ZREMRANGEBYRANK z 0 1");
+}
+
+#[test]
 fn pops_take_from_either_end_and_serve_waiters_in_turn() {
     check_both_forms(
         r#"b> BZPOPMAX none z 0 => (blocked)
