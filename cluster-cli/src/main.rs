@@ -53,6 +53,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    output::heed_no_color();
     match run(Invocation::parse()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

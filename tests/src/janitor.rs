@@ -36,7 +36,7 @@ impl Janitor {
 }
 
 /// Makes the process that `command` starts die with the test process.
-pub(crate) fn adopt(command: &mut Command) -> &mut Command {
+pub fn adopt(command: &mut Command) -> &mut Command {
     command.process_group(JANITOR.group_leader.id().cast_signed())
 }
 

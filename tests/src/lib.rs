@@ -28,7 +28,7 @@ mod workload;
 
 pub use client::{Client, Wire, render};
 pub use deployment::{Deployment, GROUP_NAME, Plan};
-pub use janitor::{run_at_exit, scratch_folder};
+pub use janitor::{adopt, run_at_exit, scratch_folder};
 pub use load::Load;
 pub use ports::Ports;
 pub use programs::{Outcome, Program};

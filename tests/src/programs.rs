@@ -118,6 +118,12 @@ impl Outcome {
         self.stdout
     }
 
+    /// The JSON that a program that must have succeeded has printed.
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.success()).expect("the output is JSON")
+    }
+
     /// The standard error of a program that must have refused, without crashing.
     #[track_caller]
     pub fn failure(self) -> String {

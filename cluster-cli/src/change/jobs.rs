@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Consent;
 use super::progress::{self, JobView, slot_count};
 use crate::admin::Admin;
-use crate::output::{Format, Table, printable, units};
+use crate::output::{Format, Table, listed, printable, units};
 
 #[derive(clap::Args)]
 pub struct Jobs {
@@ -62,12 +62,13 @@ struct List(Vec<JobView>);
 
 impl fmt::Display for List {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut table = Table::new(&["JOB", "STATE", ">DONE", "BEGAN (UTC)", ">TOOK", "TASK", "REASON"]);
+        let mut table = Table::new(&["JOB", "STATE", ">DONE", "BEGAN (UTC)", ">TOOK", "TASK", "DETAIL"]);
         for job in &self.0 {
             let took = job.ended_ms.map(|ended| units::millis(ended.saturating_sub(job.began_ms))).unwrap_or_default();
             let (done, began) = (format!("{}%", job.percent), units::timestamp(job.began_ms));
-            let reason = printable(job.reason.as_deref().unwrap_or(""));
-            table.add(&[&job.id, &job.state, &done, &began, &took, &job.title, &reason]);
+            let moves = || listed(job.moves.iter().map(|it| format!("{} to {}: {}", it.from, it.to, it.phase)));
+            let detail = job.reason.as_deref().map_or_else(moves, printable);
+            table.add(&[&job.id, &job.state, &done, &began, &took, &job.title, &detail]);
         }
         if self.0.is_empty() { f.write_str("There have been no jobs.") } else { table.fmt(f) }
     }

@@ -158,6 +158,7 @@ impl RemoveNode {
                 });
                 ensure!(holdings.len() > 1, "{address} holds the last copy of the cluster's data; add a node first");
                 transfers = balance::drain(&holdings, shard.id);
+                reshard::check_room(&admin.access, &status, &transfers).await?;
                 format!("{}\nThen remove {address}, and with it {shard}.", reshard::describe(&status, &transfers))
             }
         };

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use picket_protocol::control::{Answer, ExportProgress, Request, Status};
-use picket_protocol::topology::{Job, JobId, JobState, MoveId, Transfer};
+use picket_protocol::control::{Answer, ExportPhase, ExportProgress, Request, Status};
+use picket_protocol::topology::{Job, JobId, JobState, Move, MoveId, ShardId, Transfer};
 use serde::Serialize;
 
 use super::Consent;
@@ -78,6 +78,32 @@ pub struct JobView {
     pub ended_ms: Option<u64>,
     pub pending: Vec<Transfer>,
     pub done: Vec<Transfer>,
+    /// The pending transfers that are under way.
+    pub moves: Vec<MoveView>,
+}
+
+#[derive(Serialize)]
+pub struct MoveView {
+    pub from: ShardId,
+    pub to: ShardId,
+    pub phase: &'static str,
+    #[serde(flatten)]
+    copied: ExportProgress,
+}
+
+impl MoveView {
+    fn of(status: &Status, attempt: &Move) -> Self {
+        let (export, copied) = status.progress(attempt).unzip();
+        let phase = match export.map(|export| &export.phase) {
+            None => "starting",
+            Some(ExportPhase::Copying) => "copying",
+            Some(ExportPhase::CaughtUp) => "caught-up",
+            Some(ExportPhase::Finishing) => "finishing",
+            Some(ExportPhase::Ready) => "ready",
+            Some(ExportPhase::Failed { .. }) => "failing",
+        };
+        Self { from: attempt.from, to: attempt.to, phase, copied: copied.unwrap_or_default() }
+    }
 }
 
 impl JobView {
@@ -90,14 +116,14 @@ impl JobView {
             JobState::Failed { reason } => ("failed", Some(reason)),
         };
         let (title, percent) = (printable(&title), (fraction_done(status, job) * 100.0) as u8);
-        Self { id, title, state, reason, percent, began_ms, ended_ms, pending, done }
+        let moves = moves(status, job).map(|attempt| MoveView::of(status, attempt)).collect();
+        Self { id, title, state, reason, percent, began_ms, ended_ms, pending, done, moves }
     }
 }
 
 /// From 0 to 1. A transfer counts for its share of the slots, and one under way by the keys that it has copied.
 fn fraction_done(status: &Status, job: &Job) -> f64 {
-    let attempts = status.topology.moves.iter().filter(|attempt| attempt.job == job.id);
-    let under_way = attempts.filter_map(|attempt| {
+    let under_way = moves(status, job).filter_map(|attempt| {
         let (_, ExportProgress { keys, total_keys, .. }) = status.progress(attempt)?;
         Some(attempt.slots.len() as f64 * keys.min(total_keys) as f64 / total_keys.max(1) as f64)
     });
@@ -105,6 +131,10 @@ fn fraction_done(status: &Status, job: &Job) -> f64 {
         (0, 0) => f64::from(job.state == JobState::Done),
         (done, pending) => (done as f64 + under_way.sum::<f64>()) / (done + pending) as f64,
     }
+}
+
+fn moves<'a>(status: &'a Status, job: &Job) -> impl Iterator<Item = &'a Move> {
+    status.topology.moves.iter().filter(|attempt| attempt.job == job.id)
 }
 
 pub fn slot_count(transfers: &[Transfer]) -> usize {
@@ -128,8 +158,7 @@ impl Meter {
     }
 
     fn show(&mut self, status: &Status, job: &Job) {
-        let attempts = status.topology.moves.iter().filter(|attempt| attempt.job == job.id);
-        self.copied.extend(attempts.filter_map(|attempt| Some((attempt.id, status.progress(attempt)?.1))));
+        self.copied.extend(moves(status, job).filter_map(|attempt| Some((attempt.id, status.progress(attempt)?.1))));
         let fraction = fraction_done(status, job);
         let text = format!("{:.0}%  {}", fraction * 100.0, self.pace(fraction));
         if self.bar.is_hidden() && self.last_line.elapsed() > LINE_PERIOD {

@@ -1,5 +1,7 @@
 //! `reshard` and `rebalance`: moving slots between shards.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 use futures_util::future::try_join_all;
@@ -55,6 +57,7 @@ impl Reshard {
             say!("There is nothing to move: shard {to} has those slots already.");
             return Ok(());
         }
+        check_room(&admin.access, &status, &transfers).await?;
         let plan = describe(&status, &transfers);
         self.job.run(admin, Request::Reshard { transfers }, plan).await
     }
@@ -90,7 +93,7 @@ impl Rebalance {
         if let Some(job) = status.jobs.iter().find(|job| job.is_running() && !job.pending.is_empty()) {
             bail!("job {} is moving slots; let it end, or cancel it", job.id);
         }
-        let (measure, weights) = match self.by.weigh(&admin.access, &status).await? {
+        let (measure, weights) = match self.by.weigh(&admin.access, &status, before.keys().copied()).await? {
             weights if weights.total(&SlotSet::all()) == 0 => (Measure::Slots, Weights::all(1)),
             weights => (self.by, weights),
         };
@@ -100,6 +103,7 @@ impl Rebalance {
             say!("There is nothing to move: the shards are as even as they can be.");
             return Ok(());
         }
+        check_room(&admin.access, &status, &transfers).await?;
 
         let mut effect = Table::new(&["SHARD", ">NOW", ">AFTER"]);
         for (shard, slots) in balance::after(&before, &transfers) {
@@ -111,11 +115,16 @@ impl Rebalance {
 }
 
 impl Measure {
-    async fn weigh(self, access: &Access, status: &Status) -> Result<Weights> {
+    async fn weigh(
+        self,
+        access: &Access,
+        status: &Status,
+        shards: impl IntoIterator<Item = ShardId>,
+    ) -> Result<Weights> {
         if self == Self::Slots {
             return Ok(Weights::all(1));
         }
-        let primaries = status.topology.cluster_shards().map(|shard| lookup::address(status, shard.primary));
+        let primaries = shards.into_iter().map(|id| lookup::address(status, status.topology.shards[&id].primary));
         let mut weights = Weights::all(0);
         for survey in try_join_all(primaries.map(|primary| Survey::take(access, primary, 0))).await? {
             for (slot, size) in survey.slots {
@@ -132,6 +141,26 @@ impl Measure {
             Self::Memory => units::bytes(weight),
         }
     }
+}
+
+/// Weighs the slots that go to shards with a memory limit. The sentinels can only take all slots to be alike.
+pub async fn check_room(access: &Access, status: &Status, transfers: &[Transfer]) -> Result<()> {
+    let primary = |shard| status.topology.shards[&shard].primary;
+    let limited = |shard| lookup::vitals(status, primary(shard)).filter(|vitals| vitals.max_memory > 0);
+    let at_risk = || transfers.iter().filter(|transfer| limited(transfer.to).is_some());
+    let weights = Measure::Memory.weigh(access, status, at_risk().map(|it| it.from).collect::<BTreeSet<_>>()).await?;
+    for (to, vitals) in transfers.iter().filter_map(|transfer| Some((transfer.to, limited(transfer.to)?))) {
+        let needed: u64 = at_risk().filter(|it| it.to == to).map(|it| weights.total(&it.slots)).sum();
+        let free = vitals.max_memory.saturating_sub(vitals.used_memory);
+        ensure!(
+            needed <= free,
+            "{} has {} of memory free and the slots need {}; raise its maxmemory or move fewer",
+            lookup::address(status, primary(to)),
+            units::bytes(free),
+            units::bytes(needed)
+        );
+    }
+    Ok(())
 }
 
 pub fn holdings(status: &Status) -> Result<Holdings> {

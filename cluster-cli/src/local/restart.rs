@@ -19,7 +19,7 @@ pub async fn roll(layout: &Layout, access: Access) -> Result<()> {
     if let Some(missing) = layout.processes().iter().find(|process| !process.is_running()) {
         bail!("{missing} is not running; bring it back with `cluster-cli local up` first");
     }
-    let (mut admin, nodes) = (admin_of_running(layout, access)?, layout.nodes());
+    let (mut admin, mut nodes) = (admin_of_running(layout, access)?, layout.nodes());
     let before = until_settled(&mut admin, &nodes).await?;
     for sentinel in layout.sentinels() {
         restart(&sentinel, &admin.access).await?;
@@ -27,6 +27,8 @@ pub async fn roll(layout: &Layout, access: Access) -> Result<()> {
         until_sentinels_are_up(&mut Admin::new(admin.access.by_way_of(sentinel.address()))).await?;
         say!("Restarted {sentinel}.");
     }
+    // Replicas first, so that no shard is handed to one that has yet to restart.
+    nodes.sort_by_key(|node| shard_to_hand_over(&before, node).is_some());
     for node in &nodes {
         let status = admin.status().await?;
         let led = shard_to_hand_over(&status, node);

@@ -18,6 +18,14 @@ macro_rules! say {
     }};
 }
 
+/// Lets `NO_COLOR` win even over `CLICOLOR_FORCE`.
+pub fn heed_no_color() {
+    if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+}
+
 /// Returns false once nobody reads the output any more.
 pub fn print_line(line: fmt::Arguments) -> bool {
     match writeln!(io::stdout(), "{line}") {

@@ -1,5 +1,6 @@
 //! End-to-end tests against real processes, one module a subject.
 
+mod cli;
 mod cluster;
 mod connections;
 mod copies;
@@ -7,6 +8,7 @@ mod failover;
 mod log;
 mod memory;
 mod recipes;
+mod reshard;
 mod sentinels;
 mod settings;
 mod snapshots;

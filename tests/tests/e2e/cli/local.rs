@@ -1,0 +1,127 @@
+//! Local clusters: `local up`, `add`, `restart` and `down`.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use picket_tests::{Client, Load, Outcome, PATIENCE, Ports, Program, run_at_exit, scratch_folder, until};
+use redis::cluster::ClusterClient;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::assert_refused;
+
+/// A folder and ports for a cluster, which is stopped when the test ends.
+struct Local {
+    folder: TempDir,
+    /// The sentinels', then the nodes'.
+    ports: Ports,
+}
+
+impl Local {
+    fn new() -> Self {
+        let _beside_the_cli = (Program::Node.path(), Program::Sentinel.path());
+        let local = Self { folder: scratch_folder(), ports: Ports::reserve(8) };
+        let (cli, folder) = (Program::Cli.path().to_str().unwrap(), local.folder.path().to_str().unwrap());
+        run_at_exit(&[cli, "local", "down", "--dir", folder]);
+        local
+    }
+
+    fn cli(&self, line: &str) -> Outcome {
+        Outcome::of(Program::Cli.command().args(line.split_whitespace()).env("PICKET_LOCAL_DIR", self.folder.path()))
+    }
+
+    fn up(&self, options: &str) -> Outcome {
+        self.cli(&format!("local up --sentinel-port {} --port {} {options}", self.ports.first(), self.node(0).port()))
+    }
+
+    fn node(&self, at: u16) -> SocketAddr {
+        ([127, 0, 0, 1], self.ports.first() + 3 + at).into()
+    }
+
+    fn client(&self, at: u16) -> Client {
+        Client::connect(self.node(at), PATIENCE).unwrap()
+    }
+
+    fn pid_file(&self, at: u16) -> PathBuf {
+        self.folder.path().join(format!("node-{}/pid", self.node(at).port()))
+    }
+
+    fn kill(&self, at: u16) {
+        kill_process(Pid::from_raw(self.client(at).info("process_id").parse().unwrap()).unwrap(), Signal::KILL)
+            .unwrap();
+        until("it to be gone", || fs::File::open(self.pid_file(at)).unwrap().try_lock_shared().is_ok());
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.cli("local down");
+    }
+}
+
+#[test]
+fn a_cluster_comes_up_heals_grows_and_keeps_its_data_over_a_stop() {
+    let local = Local::new();
+    assert!(local.up("--shards 2").success().contains(&format!("redis-cli -c -p {}", local.node(0).port())));
+    assert_eq!(local.client(0).text("SET {b}key value"), "OK");
+
+    local.kill(0);
+    until("the failover", || local.client(2).text("GET {b}key") == "value");
+    assert!(local.cli("local up").success().contains("Started 1 process "));
+    assert_eq!(local.client(0).info("master_link_status"), "up");
+    assert!(local.cli("local up").success().contains("running already"));
+    assert_refused(local.cli("local up --shards 3"), &["other options", "--dir"]);
+
+    assert!(local.cli("local add").success().contains(&format!("cluster-cli add-node {}", local.node(4))));
+    local.cli(&format!("add-node {} --yes", local.node(4))).success();
+    assert!(local.cli("local down").success().contains("Stopped 8 processes"));
+    assert_refused(local.cli("local status"), &["is down", "local up"]);
+    local.cli("local up").success();
+    assert_eq!(local.client(2).text("GET {b}key"), "value");
+
+    // The id of a dead process may be given to any other.
+    local.kill(1);
+    let mut bystander = Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    fs::write(local.pid_file(1), bystander.id().to_string()).unwrap();
+    fs::write(local.folder.path().join("notes.txt"), "mine").unwrap();
+    assert!(local.cli("local down --wipe").success().contains("Stopped 7 processes"));
+    assert!(bystander.wait().unwrap().success());
+    assert!(local.folder.path().join("notes.txt").exists() && !local.pid_file(0).exists());
+}
+
+#[test]
+fn a_start_that_fails_leaves_nothing_behind() {
+    let local = Local::new();
+    let squatter = TcpListener::bind(local.node(1)).unwrap();
+    assert_refused(local.up("--shards 2"), &[&format!("port {} is already in use", local.node(1).port()), "--port"]);
+    drop(squatter);
+    assert_refused(local.up("--shards 1 --replicas 0 -- --maxmemory plenty"), &["cannot start the node", "maxmemory"]);
+    assert!(local.up("--name cache").success().contains("for cache"));
+}
+
+#[test]
+fn a_rolling_restart_under_load_loses_nothing() {
+    let local = Local::new();
+    local.up("--shards 2").success();
+    let runs = || (0..4).map(|at| local.client(at).info("run_id")).collect::<Vec<_>>();
+    let seeds = (0..4).map(|at| format!("redis://{}", local.node(at)));
+    let client =
+        ClusterClient::builder(seeds).min_retry_wait(5).max_retry_wait(50).connection_timeout(Duration::from_secs(1));
+    let (mut client, before) = (client.build().unwrap().get_connection().unwrap(), runs());
+    let load = Load::start(0, move |count: &mut u64| {
+        *count += 1;
+        for key in ["{a}", "{b}"] {
+            assert_eq!(redis::cmd("INCR").arg(key).query(&mut client), Ok(*count));
+        }
+        true
+    });
+    load.advance(10);
+    local.cli("local restart").success();
+    load.advance(10);
+    load.stop();
+    assert!(runs().iter().zip(before).all(|(now, before)| *now != before));
+    assert_eq!([0, 1].map(|at| local.client(at).info("role")), ["master", "master"]);
+}

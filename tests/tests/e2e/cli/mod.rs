@@ -1,0 +1,15 @@
+//! `cluster-cli`, as an operator uses it.
+
+mod changes;
+mod local;
+mod refusals;
+mod reports;
+
+use picket_tests::Outcome;
+
+/// Asserts that a command was refused in one line that has all these words.
+#[track_caller]
+fn assert_refused(outcome: Outcome, words: &[&str]) {
+    let message = outcome.failure();
+    assert!(message.lines().count() == 1 && words.iter().all(|word| message.contains(word)), "{message}");
+}
