@@ -154,6 +154,8 @@ pub struct Opinion {
     pub from: SentinelId,
     /// The nodes that it cannot reach (SDOWN).
     pub down: Vec<Incarnation>,
+    /// Why, for each of those in turn.
+    pub causes: Vec<Cause>,
     /// For the leader: the latest reports of nodes that it cannot reach and the sender can.
     pub relayed: Vec<Report>,
 }

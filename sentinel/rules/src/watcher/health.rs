@@ -1,6 +1,7 @@
 //! Which nodes are down: in this sentinel's own view (SDOWN), and in that of a majority (ODOWN).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::time::Duration;
 
 use picket_protocol::control::{NodeStatus, Opinion, Report};
@@ -36,7 +37,7 @@ struct Contact {
 
 struct Peer {
     heard: Duration,
-    down: BTreeSet<Incarnation>,
+    down: BTreeMap<Incarnation, Cause>,
     relays: BTreeSet<NodeId>,
 }
 
@@ -72,8 +73,9 @@ impl Health {
     }
 
     /// Returns whether this is news.
-    pub fn weigh(&mut self, topology: &Topology, Opinion { from, down, relayed }: Opinion) -> bool {
-        let (down, relays) = (BTreeSet::from_iter(down), relayed.iter().map(|report| report.node).collect());
+    pub fn weigh(&mut self, topology: &Topology, Opinion { from, down, causes, relayed }: Opinion) -> bool {
+        let down = down.into_iter().zip(causes.into_iter().chain(iter::repeat(Cause::Silent))).collect();
+        let relays = relayed.iter().map(|report| report.node).collect();
         let mut is_news = self.peer(from).is_none_or(|peer| (&peer.down, &peer.relays) != (&down, &relays));
         self.peers.insert(from, Peer { heard: self.now, down, relays });
         for report in relayed {
@@ -105,11 +107,13 @@ impl Health {
 
     /// What to tell the other sentinels, if it has changed or is `due`.
     pub fn opinion(&mut self, leader: Option<SentinelId>, due: bool) -> Option<Opinion> {
-        let suspects = self.contacts.iter().filter(|(_, contact)| contact.suspicion.is_some());
-        let down = suspects.map(|(&node, contact)| Incarnation { node, run: contact.run }).collect();
-        let hidden_from_leader = leader.and_then(|leader| self.peer(leader)).into_iter().flat_map(|peer| &peer.down);
+        let suspects =
+            self.contacts.iter().filter_map(|(&node, it)| Some((Incarnation { node, run: it.run }, it.suspicion?)));
+        let (down, causes) = suspects.unzip();
+        let hidden_from_leader =
+            leader.and_then(|leader| self.peer(leader)).into_iter().flat_map(|peer| peer.down.keys());
         let relayed = hidden_from_leader.filter_map(|who| self.direct_report(who.node)).cloned().collect();
-        let opinion = Opinion { from: self.id, down, relayed };
+        let opinion = Opinion { from: self.id, down, causes, relayed };
         (due || opinion != self.last_opinion).then(|| {
             self.last_opinion = opinion.clone();
             opinion
@@ -120,7 +124,7 @@ impl Health {
     pub fn agreement(&self, members: &[Sentinel], who: Incarnation) -> Option<Vec<Address>> {
         let agrees = |id| match id == self.id {
             true => self.suspicion(who.node).is_some(),
-            false => self.peer(id).is_some_and(|peer| peer.down.contains(&who)),
+            false => self.peer(id).is_some_and(|peer| peer.down.contains_key(&who)),
         };
         is_majority(members, agrees).then(|| voters(members, agrees).map(|voter| voter.address.clone()).collect())
     }
@@ -131,6 +135,12 @@ impl Health {
 
     pub fn suspicion(&self, node: NodeId) -> Option<Cause> {
         self.contacts.get(&node)?.suspicion
+    }
+
+    /// Why a node is held to be down. The others may have seen it go before this sentinel has.
+    pub fn cause(&self, node: NodeId) -> Cause {
+        let mut theirs = self.peers.keys().filter_map(|&id| self.peer(id)).flat_map(|peer| &peer.down);
+        self.suspicion(node).or_else(|| Some(*theirs.find(|(who, _)| who.node == node)?.1)).unwrap_or(Cause::Silent)
     }
 
     pub fn silence(&self, node: NodeId) -> Duration {

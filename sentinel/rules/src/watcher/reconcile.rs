@@ -119,7 +119,7 @@ impl<'a> Reconciler<'a> {
         let anyone_will_do = primary.retired || Policy::of(self.topology(), Some(shard)).accept_loss;
         let could_succeed = |replica| anyone_will_do || shard.in_sync.members.contains_key(&replica);
         shard.replicas().any(|replica| could_succeed(replica) && self.standing(replica).is_some()).then(|| Election {
-            cause: self.cause(shard.primary),
+            cause: self.health.cause(shard.primary),
             voters,
             detection_ms: millis(self.health.silence(shard.primary)),
             began_ms: self.now.unix_ms,
@@ -200,7 +200,7 @@ impl<'a> Reconciler<'a> {
         let matter = Matter::Node(id, node.version);
         match (self.health.agreement(self.members, who), self.health.live_report(id)) {
             (Some(voters), _) if !node.down => {
-                self.propose(matter, Change::MarkDown { who, cause: self.cause(id), voters })
+                self.propose(matter, Change::MarkDown { who, cause: self.health.cause(id), voters })
             }
             (None, Some(_)) if node.down => self.propose(matter, Change::MarkUp { who }),
             (None, Some(report)) => {
@@ -235,10 +235,6 @@ impl<'a> Reconciler<'a> {
 
     fn standing(&self, node: NodeId) -> Option<&'a Standing> {
         self.health.live_report(node).map(|report| &report.standing)
-    }
-
-    fn cause(&self, node: NodeId) -> Cause {
-        self.health.suspicion(node).unwrap_or(Cause::Silent)
     }
 
     fn has_waited(&mut self, matter: Matter, patience: Duration) -> bool {
