@@ -3,6 +3,7 @@
 //! A request goes from `connection` through [`node::Node::batch`] into the engine. What it changed goes to the `log`,
 //! and its reply waits at the `gate`.
 
+pub mod broadcast;
 pub mod clock;
 pub mod cluster;
 pub mod commands;

@@ -6,9 +6,9 @@ use picket_protocol::link::Kind;
 use tokio::net::TcpStream;
 
 use crate::node::Node;
-use crate::{cluster, moves, replication};
+use crate::{broadcast, cluster, moves, replication};
 
-pub const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move];
+pub const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move, Kind::PubSub];
 
 /// Runs on the control runtime. The link has been accepted.
 pub async fn serve(node: Arc<Node>, kind: Kind, socket: TcpStream) {
@@ -17,6 +17,7 @@ pub async fn serve(node: Arc<Node>, kind: Kind, socket: TcpStream) {
         Kind::Replication => replication::serve_data(node, socket).await,
         Kind::Acks => replication::serve_acks(node, socket).await,
         Kind::Move => moves::serve(node, socket).await,
+        Kind::PubSub => broadcast::serve(node, socket).await,
         _ => unreachable!("{kind} links are not admitted"),
     };
     if let Err(error) = ending {

@@ -57,6 +57,9 @@ pub fn run(config: Config) -> Result<(), ServerError> {
         control.spawn(connection::accept(node.clone(), listener));
     }
     workers.spawn(upkeep::run(node.clone()));
+    if settings.cluster_enabled {
+        workers.spawn(crate::broadcast::run(node.clone()));
+    }
     load(&node)?;
     control.block_on(replication::start(&node));
     drop(loading);

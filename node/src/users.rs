@@ -3,10 +3,15 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use picket_protocol::topology::{Shared, Topology};
+
 use crate::durable;
 use crate::node::Node;
 
-/// Reads the users that the node is configured with.
+/// A copy of the cluster's users, so that a node that restarts knows them before it hears from a sentinel.
+const CLUSTER_USERS: &str = "cluster-users.acl";
+
+/// Reads the users that the node is configured with, and those that its cluster last had.
 pub fn load(node: &Node) -> io::Result<()> {
     let settings = node.config.get();
     let (source, outcome) = match &settings.aclfile {
@@ -20,7 +25,40 @@ pub fn load(node: &Node) -> io::Result<()> {
             ("the 'user' lines".to_owned(), node.with_engine(|engine| engine.define_users(lines)))
         }
     };
-    outcome.map_err(|fault| io::Error::other(format!("in {source}, {fault}")))
+    outcome.map_err(|fault| io::Error::other(format!("in {source}, {fault}")))?;
+    if node.cluster.is_watched() {
+        install(node, &remembered(&settings.dir)?);
+    }
+    Ok(())
+}
+
+/// Takes up the cluster's users and scripts. It waits for the engine and the disk.
+pub fn share(node: &Node, topology: &Topology) {
+    let users: String = topology.shared(Shared::User).flat_map(|(_, line)| [line, "\n"]).collect();
+    install(node, &users);
+    let scripts = topology.shared(Shared::Script).map(|(_, body)| body.as_bytes());
+    if let Err(error) = node.with_engine(|engine| engine.share_scripts(scripts)) {
+        tracing::warn!("a script of the cluster is not used: {:?}", error.text(""));
+    }
+    let dir = &node.config.get().dir;
+    if remembered(dir).ok().as_ref() != Some(&users)
+        && let Err(error) = save(&dir.join(CLUSTER_USERS), users.as_bytes())
+    {
+        tracing::warn!("cannot write {CLUSTER_USERS}: {error}");
+    }
+}
+
+fn install(node: &Node, users: &str) {
+    if let Err(fault) = node.with_engine(|engine| engine.share_users(users.lines().map(str::as_bytes))) {
+        tracing::warn!("a user of the cluster is not used: {:?}", fault.problem);
+    }
+}
+
+fn remembered(dir: &Path) -> io::Result<String> {
+    match std::fs::read_to_string(dir.join(CLUSTER_USERS)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        other => other,
+    }
 }
 
 pub fn save(path: &Path, text: &[u8]) -> io::Result<()> {

@@ -22,6 +22,28 @@ use crate::slot::{Slot, SlotSet};
 /// Values by lower-case name.
 pub type Settings = BTreeMap<String, String>;
 
+/// What the shared settings hold beside settings. Each is stored under a name with a colon, which no setting has.
+#[derive(Clone, Copy)]
+pub enum Shared {
+    /// By its name, as a line of an ACL file.
+    User,
+    /// By its SHA-1.
+    Script,
+}
+
+impl Shared {
+    pub fn setting(self, name: &str) -> String {
+        format!("{}{}", self.prefix(), name.to_ascii_lowercase())
+    }
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::User => "user:",
+            Self::Script => "script:",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Topology {
@@ -247,6 +269,11 @@ impl Topology {
     /// A shard's own setting, else the shared one.
     pub fn setting<'a>(&'a self, shard: Option<&'a Shard>, name: &str) -> Option<&'a str> {
         shard.and_then(|shard| shard.settings.get(name)).or_else(|| self.settings.get(name)).map(String::as_str)
+    }
+
+    /// The names and texts of all of one kind.
+    pub fn shared(&self, kind: Shared) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.iter().filter_map(move |(name, text)| Some((name.strip_prefix(kind.prefix())?, text.as_str())))
     }
 
     pub fn update_since(&self, version: u64) -> Update {

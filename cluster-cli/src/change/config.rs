@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use picket_protocol::control::{Request, Status};
 use picket_protocol::glob;
 use picket_protocol::resp::Value;
-use picket_protocol::topology::{Address, Settings, Shard};
+use picket_protocol::topology::{Address, Node, Settings, Shard};
 use picket_rules::Policy;
 use serde::Serialize;
 
@@ -97,12 +97,31 @@ impl Scope {
             settings.insert(name, value);
         }
         let request = Request::Configure { shard: shard.map(|shard| shard.id), settings };
-        if self.consent.submit(admin, request, plan.join("\n")).await?.is_some() {
-            admin.until_spread().await?;
-            say!("Every node that is up has the change.");
-        }
-        Ok(())
+        spread(admin, self.consent, request, plan.join("\n")).await
     }
+}
+
+/// Stores or removes one of the shared things that are not settings.
+pub async fn share(
+    admin: &mut Admin,
+    consent: Consent,
+    name: String,
+    text: Option<String>,
+    plan: String,
+) -> Result<()> {
+    spread(admin, consent, Request::Configure { shard: None, settings: [(name, text)].into() }, plan).await
+}
+
+async fn spread(admin: &mut Admin, consent: Consent, request: Request, plan: String) -> Result<()> {
+    if consent.submit(admin, request, plan).await?.is_some() {
+        admin.until_spread().await?;
+        say!("Every node that is up has the change.");
+    }
+    Ok(())
+}
+
+pub fn up_nodes(status: &Status) -> impl Iterator<Item = &Node> {
+    status.topology.nodes.values().filter(|node| !node.retired && status.is_reachable(node.profile.id))
 }
 
 struct Verdict {
@@ -120,10 +139,9 @@ async fn vet(
     name: &str,
     value: Option<&str>,
 ) -> Result<Verdict> {
-    let nodes = status.topology.nodes.values().filter(|node| !node.retired && status.is_reachable(node.profile.id));
     let words: Vec<_> = ["PICKET.SHARABLE", name].into_iter().chain(value).collect();
     let mut verdict = None;
-    for node in nodes.filter(|node| shard.is_none_or(|shard| node.shard == Some(shard.id))) {
+    for node in up_nodes(status).filter(|node| shard.is_none_or(|shard| node.shard == Some(shard.id))) {
         let mut connection = access.connect(&node.profile.address).await?;
         let reply = match connection.call(&words).await {
             Err(error) if is_refusal(&error) && error.root_cause().to_string().starts_with("ERR ") => {
@@ -160,7 +178,8 @@ impl Listing {
     fn of(status: &Status, pattern: &str) -> Self {
         let own = status.topology.shards.values().map(|shard| (Some(lookup::label(shard)), &shard.settings));
         let rows = |(shard, settings): (Option<String>, &Settings)| {
-            let wanted = settings.iter().filter(|(name, _)| glob::matches(pattern.as_bytes(), name.as_bytes()));
+            let plain = settings.iter().filter(|(name, _)| !name.contains(':'));
+            let wanted = plain.filter(|(name, _)| glob::matches(pattern.as_bytes(), name.as_bytes()));
             let row = |(name, value): (&String, &String)| Row {
                 name: name.clone(),
                 value: shown(name, value).into(),

@@ -1,6 +1,7 @@
 //! The commands that change a cluster. Each is checked by the sentinels, shown as a plan, agreed to, submitted, and
 //! watched until its result is live.
 
+mod acl;
 mod config;
 mod consent;
 pub mod create;
@@ -10,6 +11,7 @@ mod nodes;
 pub mod progress;
 mod recruits;
 mod reshard;
+mod script;
 mod sentinels;
 
 use anyhow::Result;
@@ -41,6 +43,12 @@ pub enum Command {
     /// Show or change the settings that all nodes share
     #[command(subcommand)]
     Config(config::Command),
+    /// Show or change the users that all nodes share
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// Show or change the Lua scripts that all nodes keep
+    #[command(subcommand)]
+    Script(script::Command),
 }
 
 impl Command {
@@ -56,6 +64,8 @@ impl Command {
             Self::Jobs(command) => command.run(admin).await,
             Self::Sentinel(command) => command.run(admin).await,
             Self::Config(command) => command.run(admin).await,
+            Self::Acl(command) => command.run(admin).await,
+            Self::Script(command) => command.run(admin).await,
         }
     }
 }

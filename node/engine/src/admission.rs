@@ -131,8 +131,7 @@ impl Engine {
         flags: Flags,
         keys: impl Iterator<Item = &'k [u8]> + Clone,
     ) -> Result<(), Refusal> {
-        let may_write =
-            flags.contains(Flags::WRITE) || flags.contains(Flags::RUNS_COMMANDS) && !flags.contains(Flags::READONLY);
+        let may_write = flags.intersects(Flags::WRITE | Flags::MAY_WRITE);
         if self.pause.is_some_and(|pause| may_write || flags.contains(Flags::PUBLISHES) || pause.hold == Hold::All) {
             return Err(Refusal::Hold);
         }

@@ -120,7 +120,8 @@ impl Engine {
     /// Says whether the client was answered. If not, it keeps its place.
     fn retry(&mut self, client: ClientKey) -> bool {
         let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
-        let mut reply = Reply::new(self.clients[client].protocol());
+        let (mut reply, earlier_mail) =
+            (Reply::new(self.clients[client].protocol()), self.clients[client].mailbox.bytes.len());
         let writes = blocked.resolved.command.flags.contains(Flags::WRITE);
         let may_run = !self.clients[client].is_closing && (!writes || self.may_write_unasked());
         if may_run {
@@ -132,7 +133,8 @@ impl Engine {
         let is_answered = may_run && self.db.wait.take().is_none();
         if is_answered {
             self.stop_waiting(client);
-            self.clients[client].send(|mail| mail.raw(&reply.bytes));
+            // The reply goes before any invalidation that its own command has caused.
+            self.clients[client].send(|mail| _ = mail.bytes.splice(earlier_mail..earlier_mail, reply.bytes));
         }
         is_answered
     }

@@ -76,6 +76,8 @@ pub struct Client {
     pub(crate) is_suspended: bool,
     /// Since when its next command has waited for a failover or a move.
     pub(crate) held_since: Option<Millis>,
+    /// It is closing because its mailbox was full.
+    pub(crate) is_overrun: bool,
     pub(crate) login: Login,
     pub(crate) subscriptions: Option<Box<Subscriptions>>,
     pub(crate) tracker: Option<Box<Tracker>>,

@@ -202,7 +202,7 @@ impl Engine {
         if let Err(error) = &outcome {
             reply.bytes.truncate(start);
             self.stats.commands[resolved.id.index()].failed += 1;
-            self.stats.reply_error(reply, &error.text(self.commands.full_name(resolved.id)));
+            self.stats.reply_error(reply, &error.text_for(self.commands.full_name(resolved.id), request));
         }
         if self.clients[client].tracker.is_some() {
             self.track(client, resolved, request);

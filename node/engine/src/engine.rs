@@ -217,6 +217,7 @@ impl Engine {
     pub fn disconnect(&mut self, client: ClientKey) {
         self.reset_client(client);
         self.held.remove(&client);
+        self.stats.overrun_clients += u64::from(self.clients[client].is_overrun);
         self.clients.remove(client);
     }
 

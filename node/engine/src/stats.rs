@@ -19,6 +19,8 @@ pub struct Stats {
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<String, u64>,
     pub connections: u64,
+    /// Those that were closed because their mailbox was full.
+    pub overrun_clients: u64,
     pub evicted_scripts: u64,
     /// How many logins, commands, keys and channels the ACL has refused.
     pub refusals: [u64; 4],

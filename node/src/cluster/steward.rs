@@ -28,7 +28,7 @@ pub enum Task {
 struct Steward {
     node: Arc<Node>,
     placement: Option<Placement>,
-    shared_settings: Settings,
+    shared_settings: Option<Settings>,
     /// Dropping one of these ends the wait in it.
     drain: JoinSet<()>,
     export: JoinSet<()>,
@@ -52,10 +52,12 @@ impl Steward {
         let (topology, shard) = (&placement.topology, placement.shard());
         let mut settings = topology.settings.clone();
         settings.extend(shard.into_iter().flat_map(|shard| shard.settings.clone()));
-        if settings != self.shared_settings {
+        if self.shared_settings.as_ref() != Some(&settings) {
             self.node.config.share(&settings);
             self.node.off_thread(|node| node.with_engine(|it| it.set_settings(node.config.get().for_engine()))).await;
-            self.shared_settings = settings;
+            let topology = topology.clone();
+            self.node.off_thread(move |node| crate::users::share(node, &topology)).await;
+            self.shared_settings = Some(settings);
         }
         if shard.is_some() || self.node.config.get().cluster_enabled {
             self.node.cluster.is_watched.store(true, SeqCst);

@@ -72,7 +72,7 @@ enum Wait {
 
 /// Rung by the engine when it has something for the client.
 #[derive(Default)]
-struct Bell(Notify);
+pub struct Bell(pub Notify);
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {

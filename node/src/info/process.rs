@@ -59,7 +59,7 @@ fn human(bytes: usize) -> String {
     }
 }
 
-pub fn traffic(node: &Node, _: &mut Engine, fields: &mut Fields) {
+pub fn traffic(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     let traffic = &node.traffic;
     let ([_, input, output], [requests, input_rate, output_rate]) = (traffic.totals(), traffic.rates());
     fields
@@ -70,7 +70,10 @@ pub fn traffic(node: &Node, _: &mut Engine, fields: &mut Fields) {
         .add("instantaneous_output_kbps", format_args!("{:.2}", output_rate / 1024.0))
         .add("rejected_connections", traffic.rejected.load(Relaxed))
         .add("client_query_buffer_limit_disconnections", traffic.input_limit_closes.load(Relaxed))
-        .add("client_output_buffer_limit_disconnections", traffic.output_limit_closes.load(Relaxed));
+        .add(
+            "client_output_buffer_limit_disconnections",
+            traffic.output_limit_closes.load(Relaxed) + engine.stats.overrun_clients,
+        );
 }
 
 pub fn cpu(_: &Node, _: &mut Engine, fields: &mut Fields) {

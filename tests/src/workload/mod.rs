@@ -24,6 +24,7 @@ const REPEATABLE: &[&str] = &[
     include_str!("families/places.txt"),
     include_str!("families/sorting.txt"),
     include_str!("families/hyperloglogs.txt"),
+    include_str!("families/scripts.txt"),
 ];
 
 /// What these do hangs on the clock or on chance, or Redis lacks them.

@@ -12,3 +12,6 @@ mod reshard;
 mod sentinels;
 mod settings;
 mod snapshots;
+mod messages;
+mod scripts;
+mod users;

@@ -6,34 +6,39 @@ use picket_protocol::resp::Reply;
 
 use super::DEFAULT;
 use super::selector::{CATEGORIES, Selector};
-use super::user::User;
+use super::user::{User, Vocabulary};
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
 use crate::engine::Engine;
 
 pub(crate) const FAMILY: Family = Family {
     group: Group::Server,
-    commands: &[Command::container(
-        "acl",
-        &[
-            Command::server("whoami", 2, whoami, "Names the connection's user.").with(Flags::NOSCRIPT),
-            Command::server("cat", -2, cat, "Names the categories, or the commands of one.").with(Flags::NOSCRIPT),
-            Command::server("genpass", -2, genpass, "Makes a random password.").with(Flags::NOSCRIPT),
-            Command::server("setuser", -3, setuser, "Adds a user to this node, or changes one.")
-                .admin()
-                .with(Flags::SECRET),
-            Command::server("getuser", 3, getuser, "Describes a user.").admin(),
-            Command::server("deluser", -3, deluser, "Removes users, and closes their connections.").admin(),
-            Command::server("users", 2, users, "Names the users.").admin(),
-            Command::server("list", 2, list, "Describes the users as an ACL file does.").admin(),
-            Command::server("dryrun", -4, dryrun, "Says whether a user may run a command.").admin(),
-            Command::server("log", -2, log, "Lists the latest refusals, or forgets them.").admin(),
-            Command::server("load", 2, load, "Reads the users from the ACL file.").admin(),
-            Command::server("save", 2, save, "Writes the users to the ACL file.").admin(),
-            Command::HELP,
-        ],
-        "Manages users and their permissions.",
-    )],
+    commands: &[
+        Command::container(
+            "acl",
+            &[
+                Command::server("whoami", 2, whoami, "Names the connection's user.").with(Flags::NOSCRIPT),
+                Command::server("cat", -2, cat, "Names the categories, or the commands of one.").with(Flags::NOSCRIPT),
+                Command::server("genpass", -2, genpass, "Makes a random password.").with(Flags::NOSCRIPT),
+                Command::server("setuser", -3, setuser, "Adds a user to this node, or changes one.")
+                    .admin()
+                    .with(Flags::SECRET),
+                Command::server("getuser", 3, getuser, "Describes a user.").admin(),
+                Command::server("deluser", -3, deluser, "Removes users, and closes their connections.").admin(),
+                Command::server("users", 2, users, "Names the users.").admin(),
+                Command::server("list", 2, list, "Describes the users as an ACL file does.").admin(),
+                Command::server("dryrun", -4, dryrun, "Says whether a user may run a command.").admin(),
+                Command::server("log", -2, log, "Lists the latest refusals, or forgets them.").admin(),
+                Command::server("load", 2, load, "Reads the users from the ACL file.").admin(),
+                Command::server("save", 2, save, "Writes the users to the ACL file.").admin(),
+                Command::HELP,
+            ],
+            "Manages users and their permissions.",
+        ),
+        Command::server("picket.user", -2, preview, "Describes the user that rules would make, for cluster-cli acl.")
+            .admin()
+            .with(Flags::SECRET),
+    ],
 };
 
 const NO_FILE: Error = Error::new(
@@ -54,14 +59,14 @@ fn cat(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
             let members = engine.commands.iter().filter(|listing| listing.categories().any(|own| own == category));
             reply.bulks(members.map(|listing| &listing.full_name).collect::<Vec<_>>());
         }
-        _ => return Err(Error::subcommand_syntax("ACL", "CAT")),
+        _ => return Err(Error::SubcommandSyntax),
     }
     Ok(())
 }
 
 fn genpass(Call { args, reply, .. }: &mut Call) -> Outcome {
     let bits = match args.get(0).map(parse::integer).transpose()?.unwrap_or(256) {
-        _ if args.len() > 1 => return Err(Error::subcommand_syntax("ACL", "GENPASS")),
+        _ if args.len() > 1 => return Err(Error::SubcommandSyntax),
         bits @ 1..=4096 => bits as usize,
         _ => {
             return Err(Error::new(
@@ -158,7 +163,7 @@ fn dryrun(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
 fn log(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     let entries = &mut engine.acl.log.entries;
     match args.get(0) {
-        _ if args.len() > 1 => return Err(Error::subcommand_syntax("ACL", "LOG")),
+        _ if args.len() > 1 => return Err(Error::SubcommandSyntax),
         Some(word) if &*keyword(word) == b"RESET" => {
             entries.clear();
             reply.ok();
@@ -184,5 +189,16 @@ fn save(Call { engine, reply, .. }: &mut Call) -> Outcome {
     let outcome = engine.host.write_acl_file(&engine.own_users_text()).ok_or(NO_FILE)?;
     outcome.map_err(|error| format!("ERR There was an error trying to save the ACLs: {error}"))?;
     reply.ok();
+    Ok(())
+}
+
+/// Also says whether this node has a user of that name of its own.
+fn preview(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
+    // A cluster's user must be the same on every node, whatever its `acl-pubsub-default`.
+    let vocabulary = Vocabulary { all_channels: false, ..engine.vocabulary() };
+    let user = User::new(&args[0], vocabulary).and_then(|user| user.with(args.from(1), vocabulary));
+    reply.array(2);
+    reply.bulk(user.map_err(|bad| format!("ERR {bad}"))?.describe());
+    reply.flag(engine.acl.own.contains_key(&args[0]));
     Ok(())
 }

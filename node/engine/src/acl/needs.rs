@@ -105,3 +105,16 @@ pub fn sort_lookup(request: Args) -> Option<&'static str> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Bench;
+
+    #[test]
+    fn only_real_commands_are_listed() {
+        let commands = Bench::new().engine.commands.clone();
+        let mut names = LESSER.iter().flat_map(|(_, names)| names.split(' '));
+        assert_eq!(names.find(|name| commands.find(name.as_bytes()).is_none()), None);
+    }
+}

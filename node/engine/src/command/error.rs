@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use picket_protocol::resp::Args;
+
 /// When a handler fails, whatever it has written of its reply is taken back.
 pub type Outcome<T = ()> = Result<T, Error>;
 
@@ -11,6 +13,8 @@ pub enum Error {
     Text(Cow<'static, str>),
     /// To be followed by `'name' command`.
     NamingCommand(&'static str),
+    /// A subcommand was given more words than it takes, though its arity allows them.
+    SubcommandSyntax,
 }
 
 impl Error {
@@ -30,15 +34,19 @@ impl Error {
         Self::Text(Cow::Borrowed(text))
     }
 
-    /// For a subcommand whose arity allows more words than it takes.
-    pub fn subcommand_syntax(container: &str, subcommand: &str) -> Self {
-        format!("ERR unknown subcommand or wrong number of arguments for '{subcommand}'. Try {container} HELP.").into()
+    /// The text for a request whose command has the full name `command`.
+    pub fn text_for(&self, command: &str, request: Args) -> Cow<'_, str> {
+        match self {
+            Self::SubcommandSyntax => subcommand_syntax(&printable(&request[0]), &printable(&request[1])).into(),
+            _ => self.text(command),
+        }
     }
 
     pub fn text(&self, command: &str) -> Cow<'_, str> {
         match self {
             Self::Text(text) => Cow::Borrowed(text),
             Self::NamingCommand(start) => format!("{start} '{command}' command").into(),
+            Self::SubcommandSyntax => Self::ARITY.text(command).into_owned().into(),
         }
     }
 }
@@ -52,4 +60,9 @@ impl From<String> for Error {
 /// A client's word, fit to be quoted in an error.
 pub fn printable(word: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(&word[..word.len().min(128)])
+}
+
+fn subcommand_syntax(container: &str, subcommand: &str) -> String {
+    let container = container.to_uppercase();
+    format!("ERR unknown subcommand or wrong number of arguments for '{subcommand}'. Try {container} HELP.")
 }

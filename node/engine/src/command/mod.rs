@@ -66,6 +66,8 @@ bitflags::bitflags! {
         const PUBLISHES = 1 << 26;
         /// Runs even in the middle of a slow script.
         const WHILE_BUSY = 1 << 27;
+        /// The commands that it runs may be writes.
+        const MAY_WRITE = 1 << 28;
 
         const TOUCHES_DATA = Self::WRITE.bits() | Self::READONLY.bits() | Self::RUNS_COMMANDS.bits();
     }

@@ -33,8 +33,12 @@ impl Engine {
         if resolved.command.flags.contains(Flags::ADMIN) {
             return;
         }
-        let (now, client) = (self.db.now(), &self.clients[client]);
-        let source = if client.peer.address.is_empty() { "log" } else { &client.peer.address };
+        let (now, is_script, client) = (self.db.now(), self.script_caller() == Some(client), &self.clients[client]);
+        let source = match client.peer.address.as_str() {
+            _ if is_script => "lua",
+            "" => "log",
+            address => address,
+        };
         let mut line = format!("{}.{:06} [{} {source}]", now / 1000, now % 1000 * 1000, client.db);
         for word in super::shown_words(resolved, request) {
             _ = write!(line, " \"{}\"", word.escape_ascii().to_string().replace("\\'", "'"));

@@ -95,13 +95,14 @@ fn publish(Call { engine, caller, args, reply }: &mut Call, topic: Topic) -> Out
         engine.post(channel, message);
     } else if engine.may_write_unasked() && engine.host.has_replicas() {
         engine.db.log_command();
+        engine.touched_data = true;
     }
     Ok(())
 }
 
 fn channels(Call { engine, args, reply, .. }: &mut Call, topic: Topic) -> Outcome {
     if args.len() > 1 {
-        return Err(Error::subcommand_syntax("PUBSUB", if topic == Shard { "SHARDCHANNELS" } else { "CHANNELS" }));
+        return Err(Error::SubcommandSyntax);
     }
     let names = engine.pubsub.listeners[topic as usize].keys();
     reply.bulks(names.filter(|name| glob::matches(args.get(0).unwrap_or(b"*"), name)).collect::<Vec<_>>());

@@ -56,10 +56,19 @@ pub(crate) struct PubSub {
     outbox: Outbox,
 }
 
-/// The PUBLISH commands that the other nodes of a cluster have yet to be sent.
+/// PUBLISH commands, one after the other.
+#[derive(Default)]
+pub struct Messages {
+    pub commands: Vec<u8>,
+    pub count: u64,
+}
+
+/// What the other nodes of a cluster have yet to be sent.
 #[derive(Default)]
 struct Outbox {
-    commands: Vec<u8>,
+    messages: Messages,
+    /// Whether a message may tell of a change, and so must not leave before that is safe.
+    follows_data: bool,
     courier: Option<Waker>,
 }
 
@@ -86,7 +95,7 @@ impl Client {
     #[inline]
     pub(crate) fn push(&mut self, items: usize, encoded: &[u8], limit: usize) {
         if limit != 0 && self.mailbox.bytes.len() + encoded.len() > limit {
-            self.mailbox.bytes = Vec::new();
+            (self.mailbox.bytes, self.is_overrun) = (Vec::new(), true);
             self.close();
         } else if !self.is_closing {
             self.send(|mail| {
@@ -130,23 +139,24 @@ impl Engine {
     }
 
     /// Takes the PUBLISH commands that are for the other nodes of the cluster. `courier` is woken when there are more.
-    pub fn take_outbox(&mut self, courier: &Waker) -> Vec<u8> {
+    pub fn take_outbox(&mut self, courier: &Waker) -> Messages {
         self.pubsub.outbox.courier = Some(courier.clone());
-        let commands = std::mem::take(&mut self.pubsub.outbox.commands);
-        if !commands.is_empty() {
-            // A message may tell of any change.
+        if std::mem::take(&mut self.pubsub.outbox.follows_data) {
+            self.touched_data = true;
             self.db.changes.claims.see_all();
         }
-        commands
+        std::mem::take(&mut self.pubsub.outbox.messages)
     }
 
     fn post(&mut self, channel: &[u8], message: &[u8]) {
-        let Outbox { commands, courier: Some(courier) } = &mut self.pubsub.outbox else { return };
-        if commands.is_empty() {
+        let Outbox { messages, follows_data, courier: Some(courier) } = &mut self.pubsub.outbox else { return };
+        if messages.count == 0 {
             courier.wake_by_ref();
         }
-        if commands.len() < MAX_OUTBOX {
-            encode_command(commands, [b"PUBLISH", channel, message]);
+        if messages.commands.len() < MAX_OUTBOX {
+            encode_command(&mut messages.commands, [b"PUBLISH", channel, message]);
+            messages.count += 1;
+            *follows_data |= self.touched_data || self.depth > 1;
         } else {
             self.stats.dropped_messages += 1;
         }

@@ -77,7 +77,7 @@ fn a_cluster_node_posts_messages_and_ends_the_shard_channels_of_a_slot_that_left
     route_all(&mut bench, Route::Serve);
     bench.engine.take_outbox(Waker::noop());
     bench.check("b> SSUBSCRIBE foo \n PUBLISH c hi => 0 \n SPUBLISH bar hi => 0");
-    assert_eq!(bench.engine.take_outbox(Waker::noop()), b"*3\r\n$7\r\nPUBLISH\r\n$1\r\nc\r\n$2\r\nhi\r\n");
+    assert_eq!(bench.engine.take_outbox(Waker::noop()).commands, b"*3\r\n$7\r\nPUBLISH\r\n$1\r\nc\r\n$2\r\nhi\r\n");
     route_all(&mut bench, Route::Replica("there:1".into()));
     bench.check("b> => \n SPUBLISH foo hi => -MOVED 12182 there:1");
     route_all(&mut bench, Route::Moved("there:1".into()));

@@ -20,9 +20,9 @@ pub const fn manager(name: &'static str, arity: i32, handler: ServerHandler, sum
 pub(crate) const FAMILY: Family = Family {
     group: Group::Scripting,
     commands: &[
-        runner("eval", |call| eval(call, false), "Runs a Lua script."),
+        runner("eval", |call| eval(call, false), "Runs a Lua script.").with(Flags::MAY_WRITE),
         runner("eval_ro", |call| eval(call, true), "Runs a Lua script that only reads.").with(Flags::READONLY),
-        runner("evalsha", |call| evalsha(call, false), "Runs a known script by its SHA-1."),
+        runner("evalsha", |call| evalsha(call, false), "Runs a known script by its SHA-1.").with(Flags::MAY_WRITE),
         runner("evalsha_ro", |call| evalsha(call, true), "Runs a known script that only reads.").with(Flags::READONLY),
         Command::container(
             "script",

@@ -18,7 +18,7 @@ const ADDS: Flags = Flags::WRITE.union(Flags::DENYOOM);
 pub(crate) const FAMILY: Family = Family {
     group: Group::Scripting,
     commands: &[
-        runner("fcall", |call| fcall(call, false), "Calls a function."),
+        runner("fcall", |call| fcall(call, false), "Calls a function.").with(Flags::MAY_WRITE),
         runner("fcall_ro", |call| fcall(call, true), "Calls a function that only reads.").with(Flags::READONLY),
         Command::container(
             "function",
@@ -59,14 +59,14 @@ fn load(call: &mut Call) -> Outcome {
     if let Some(option) = call.args.take(last).find(|option| &*keyword(option) != b"REPLACE") {
         return Err(format!("ERR Unknown option given: {}", printable(option)).into());
     }
-    let names = install(call, &[call.args.at(last)], if last > 0 { Policy::Replace } else { Policy::Append })?;
+    let names = install(call, &[call.args.at(last)], if last > 0 { Policy::Replace } else { Policy::Add })?;
     call.reply.bulk(&names[0]);
     Ok(())
 }
 
 fn restore(call: &mut Call) -> Outcome {
     let policy = match &*keyword(call.args.get(1).unwrap_or(b"APPEND")) {
-        _ if call.args.len() > 2 => return Err(Error::subcommand_syntax("FUNCTION", "RESTORE")),
+        _ if call.args.len() > 2 => return Err(Error::SubcommandSyntax),
         b"APPEND" => Policy::Append,
         b"REPLACE" => Policy::Replace,
         b"FLUSH" => Policy::Flush,
@@ -75,7 +75,7 @@ fn restore(call: &mut Call) -> Outcome {
         }
     };
     let sources = read_libraries(call.args.at(0)).map_err(payload_error)?;
-    install(call, &sources.iter().map(|source| &source[..]).collect::<Vec<_>>(), policy)?;
+    install(call, &sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), policy)?;
     call.reply.ok();
     Ok(())
 }
@@ -91,7 +91,7 @@ fn delete(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
 
 fn flush(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     if args.len() > 1 {
-        return Err(Error::subcommand_syntax("FUNCTION", "FLUSH"));
+        return Err(Error::SubcommandSyntax);
     }
     if !args.all(is_flush_mode) {
         return Err(Error::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));

@@ -45,6 +45,8 @@ pub struct Libraries {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Policy {
     /// They stay, and a new one with the name of one of them is refused.
+    Add,
+    /// The same, for FUNCTION RESTORE, whose refusal is worded a little differently.
     Append,
     Replace,
     Flush,
@@ -128,9 +130,11 @@ impl Engine {
         let mut new: Vec<Library> = Vec::new();
         let outcome = sources.iter().try_for_each(|source| {
             let (name, code) = parse_header(source)?;
-            let is_installed = policy == Policy::Append && self.scripts.libraries.by_name.contains_key(&name);
+            let is_installed =
+                matches!(policy, Policy::Add | Policy::Append) && self.scripts.libraries.by_name.contains_key(&name);
             if is_installed || new.iter().any(|library| library.name == name) {
-                return Err(format!("ERR Library '{name}' already exists").into());
+                let name = if policy == Policy::Add { format!("'{name}'") } else { name };
+                return Err(format!("ERR Library {name} already exists").into());
             }
             let deadline = is_timed.then(|| self.host.micros() + LOAD_TIMEOUT_MICROS);
             let (functions, outcome) = self.with_sandbox(|sandbox, engine| register(sandbox, engine, code, deadline));

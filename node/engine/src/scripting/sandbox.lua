@@ -125,6 +125,9 @@ table.insert, table.remove, table.sort, table.move = guarded(table.insert), guar
 math.mod, string.gfind = math.fmod, string.gmatch
 math.randomseed(seed)
 
+local tohex = bit.tohex
+function bit.tohex(number, digits) return tohex(number, math.max(-8, math.min(digits or 8, 8))) end
+
 globals.bit, globals.coroutine, globals.math = read_only(bit), read_only(coroutine), read_only(math)
 globals.string, globals.table = read_only(string), read_only(table)
 globals.os = read_only(library('os', {}, 'clock'))
@@ -226,8 +229,17 @@ function redis.debug() end
 globals.redis = read_only(redis)
 globals.server = globals.redis
 
+-- Valkey's name for it, which its complaints then use too.
+local function as_server(succeeded, fault)
+  if type(fault) == 'table' then fault.err = fault.err:gsub('redis%.', 'server.') end
+  return succeeded, fault
+end
+
 local loading = { redis = read_only(strict(server('log register_function'))) }
-loading.server = loading.redis
+loading.server = read_only(strict(server('log')))
+contents[loading.server].register_function = function(...)
+  return check(as_server(natives['redis.register_function'](...)))
+end
 
 local environment_metatable = { __index = strict(globals), __newindex = refuse_change, __metatable = NO_METAMETHODS }
 local environment = setmetatable({}, environment_metatable)

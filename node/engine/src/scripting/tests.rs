@@ -89,6 +89,18 @@ fn flags_decide_what_may_run_when_memory_is_full() {
 }
 
 #[test]
+fn a_pause_of_writes_holds_a_script_even_beside_a_read() {
+    check(
+        r#"MULTI
+        GET k
+        EVAL "return redis.call('set', 'k', 1)" 0
+        b> CLIENT PAUSE 100 WRITE
+        EXEC => (held)
+        b> EVAL_RO "return 1" 0 => 1"#,
+    );
+}
+
+#[test]
 fn undeclared_keys_may_be_in_any_slot_that_the_node_serves() {
     let (mut bench, mut routes) = (Bench::with_layout(Layout::Slots), Routes::default());
     routes.set(&SlotSet::all(), Route::Serve);

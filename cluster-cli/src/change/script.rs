@@ -1,0 +1,84 @@
+//! `script`: Lua scripts that the sentinels keep for all nodes, so that EVALSHA finds them anywhere.
+
+use std::path::PathBuf;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use picket_protocol::topology::Shared;
+use serde::Serialize;
+
+use super::Consent;
+use super::config::{share, up_nodes};
+use crate::admin::Admin;
+use crate::output::{Format, printable};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the scripts
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Keep a script on every node, and print its SHA-1
+    Load {
+        /// Its bytes are the script, with any last line break
+        file: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Stop keeping a script. Nodes that have it keep it until SCRIPT FLUSH or a restart
+    Delete {
+        sha: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+impl Command {
+    pub async fn run(self, admin: &mut Admin) -> Result<()> {
+        let status = admin.status().await?;
+        match self {
+            Self::List { format } => format
+                .print(&Listing(status.topology.shared(Shared::Script).map(|(sha, body)| Row { sha, body }).collect())),
+            Self::Load { file, consent } => {
+                let body = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+                let node = up_nodes(&status).next().context("no node is up that could compile it; start one first")?;
+                let mut connection = admin.access.connect(&node.profile.address).await?;
+                let reply = connection.call(&["SCRIPT", "LOAD", &body]).await?;
+                let sha = reply.as_str().ok_or_else(|| connection.garbled())?;
+                let plan = format!("Keep the script {} on all nodes.", printable(sha));
+                share(admin, consent.only_if(false), Shared::Script.setting(sha), Some(body), plan).await
+            }
+            Self::Delete { sha, consent } => {
+                let setting = Shared::Script.setting(&sha);
+                ensure!(
+                    status.topology.settings.contains_key(&setting),
+                    "the cluster has no script {sha}; see `script list`"
+                );
+                share(admin, consent, setting, None, format!("Stop keeping the script {sha}.")).await
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Listing<'a>(Vec<Row<'a>>);
+
+#[derive(Serialize)]
+struct Row<'a> {
+    sha: &'a str,
+    body: &'a str,
+}
+
+impl fmt::Display for Listing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("The cluster keeps no scripts. `script load` adds one.");
+        }
+        let line = |Row { sha, body }: &Row| {
+            let start: String = body.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(60).collect();
+            printable(format!("{sha}  {start}").trim_end())
+        };
+        f.write_str(&self.0.iter().map(line).collect::<Vec<_>>().join("\n"))
+    }
+}
