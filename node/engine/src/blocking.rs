@@ -95,8 +95,11 @@ impl Engine {
         self.act_for(Origin::User);
         while let Some((db, key)) = self.blocking.ready.pop_front() {
             let mut passed = 0;
-            loop {
-                let Some(client) = self.blocking.waiters.clients(db, &key).nth(passed) else { break };
+            while let Some((its_db, client)) = self.blocking.waiters.nth(&key, passed) {
+                if its_db != db {
+                    passed += 1;
+                    continue;
+                }
                 let kind = self.db.in_database(db, |db| db.existing(&key).map(Entry::kind));
                 let wait = &self.clients[client].blocked.as_ref().expect("a waiter is blocked").wait;
                 let is_due = kind == Some(wait.kind) || wait.wake_on_loss;

@@ -37,6 +37,11 @@ impl KeyIndex {
         self.0.get(key).into_iter().flatten().filter(move |interest| interest.0 == db).map(|interest| interest.1)
     }
 
+    /// The interest in a key of that name, in any database, that so many others stand before.
+    pub fn nth(&self, key: &[u8], index: usize) -> Option<(usize, ClientKey)> {
+        self.0.get(key)?.get(index).copied()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (usize, &[u8], ClientKey)> {
         self.0.iter().flat_map(|(key, clients)| clients.iter().map(|&(db, client)| (db, key.as_slice(), client)))
     }

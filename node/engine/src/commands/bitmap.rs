@@ -107,25 +107,29 @@ fn bitpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    fn merge(result: &mut [u8], source: &[u8], operator: impl Fn(u8, u8) -> u8) {
-        let (common, rest) = result.split_at_mut(source.len());
-        common.iter_mut().zip(source).for_each(|(byte, other)| *byte = operator(*byte, *other));
-        rest.iter_mut().for_each(|byte| *byte = operator(*byte, 0));
-    }
-    let (operator, destination, keys) = (keyword(&args[0]), args.at(1), args.from(2));
-    let apply: fn(&mut [u8], &[u8]) = match &*operator {
-        b"AND" => |result, source| merge(result, source, |one, other| one & other),
-        b"OR" => |result, source| merge(result, source, |one, other| one | other),
-        b"XOR" => |result, source| merge(result, source, |one, other| one ^ other),
-        b"NOT" if keys.len() == 1 => |result, source| merge(result, source, |_, other| !other),
+    /// The result is made in pieces that stay in the cache while every source is merged into them.
+    const PIECE: usize = 8192;
+    let (destination, keys) = (args.at(1), args.from(2));
+    type Merge = fn(&mut [u8], &[u8]);
+    let (apply, is_negated): (Merge, _) = match &*keyword(&args[0]) {
+        b"AND" => (|result, source| merge(result, source, |one, other| one & other), false),
+        b"OR" => (|result, source| merge(result, source, |one, other| one | other), false),
+        b"XOR" => (|result, source| merge(result, source, |one, other| one ^ other), false),
+        b"NOT" if keys.len() == 1 => (|result, source| merge(result, source, |_, other| !other), true),
         b"NOT" => return Err(Error::new("ERR BITOP NOT must be called with a single source key.")),
         _ => return Err(Error::SYNTAX),
     };
     let values = db.read_all::<Text>(keys)?;
     let sources = values.iter().map(|value| value.unwrap_or(Value::EMPTY).bytes());
     let len = sources.clone().map(<[u8]>::len).max().unwrap_or(0);
-    let mut result = vec![if &*operator == b"AND" { u8::MAX } else { 0 }; len];
-    sources.for_each(|source| apply(&mut result, source));
+    let mut result = Vec::with_capacity(len);
+    for start in (0..len).step_by(PIECE) {
+        let end = len.min(start + PIECE);
+        let pieces = sources.clone().map(|source| &source[start.min(source.len())..end.min(source.len())]);
+        result.extend_from_slice(pieces.clone().next().expect("there is a source"));
+        result.resize(end, 0);
+        pieces.skip(usize::from(!is_negated)).for_each(|piece| apply(&mut result[start..], piece));
+    }
     if len == 0 {
         db.remove(destination);
     } else {
@@ -133,6 +137,13 @@ fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     }
     reply.count(len);
     Ok(())
+}
+
+/// Zeros follow `source`.
+fn merge(result: &mut [u8], source: &[u8], operator: impl Fn(u8, u8) -> u8) {
+    let (common, rest) = result.split_at_mut(source.len());
+    common.iter_mut().zip(source).for_each(|(byte, other)| *byte = operator(*byte, *other));
+    rest.iter_mut().for_each(|byte| *byte = operator(*byte, 0));
 }
 
 #[derive(Clone, Copy)]

@@ -66,7 +66,7 @@ impl<'a, T: DataType> Edit<'a, T> {
         Self { db, key, spot, position, event, state: State::Untouched, data_type: PhantomData }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> Value<'_, T> {
         self.db.partitions[self.spot.partition].table.at(self.position).own_value()
     }

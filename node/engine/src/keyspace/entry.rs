@@ -104,7 +104,7 @@ impl Entry {
     }
 
     /// `None` if the key holds another type.
-    #[inline]
+    #[inline(always)]
     pub fn value<T: DataType>(&self) -> Option<Value<'_, T>> {
         self.holds::<T>().then(|| {
             if self.has(LARGE) {
@@ -117,7 +117,7 @@ impl Entry {
     }
 
     /// For a caller that has checked the type.
-    #[inline]
+    #[inline(always)]
     pub(super) fn own_value<T: DataType>(&self) -> Value<'_, T> {
         self.value().expect("the entry holds this type")
     }
@@ -245,7 +245,7 @@ impl Entry {
     }
 
     /// The entry's own count of its large value, which the caller must not give up.
-    #[inline]
+    #[inline(always)]
     fn handle<T: DataType>(&self) -> ManuallyDrop<Arc<T>> {
         assert!(self.has(LARGE) && self.holds::<T>(), "the entry holds the large form of this type");
         let address = self.word_at(self.value_start()) as usize;

@@ -139,17 +139,20 @@ impl Db {
         places.for_each(|place| fetch(place, Fetch::Item));
     }
 
-    /// Prefetches inside the large value at `key`, if there is one, and says whether there is.
+    /// Prefetches inside the value at `key`, and says whether that is a large one.
     #[inline]
     pub(crate) fn prefetch_member(&self, key: &[u8], place: Place, member: &[u8], fetch: Fetch) -> bool {
         self.entry_at(self.locate_at(key, place)).is_some_and(|entry| {
             for_kind!(entry.kind(), T => match entry.own_value::<T>() {
-                Value::Large(large) => {
-                    large.prefetch(member, fetch);
-                    true
-                }
-                Value::Packed(_) => false,
-            })
+                            Value::Large(large) => {
+                                large.prefetch(member, fetch);
+                                true
+                            }
+                            Value::Packed(bytes) => {
+            T::prefetch_packed(bytes);
+            false
+            }
+                        })
         })
     }
 

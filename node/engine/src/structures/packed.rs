@@ -5,29 +5,37 @@
 use std::ops::{Deref, Range};
 
 /// A number as seven bits a byte, the lowest first. All bytes but the last have their top bit set.
+///
+/// It is put together in a register: bytes that are stored singly and then loaded at once stall the processor.
 #[derive(Clone, Copy)]
 pub struct Varint {
-    bytes: [u8; 10],
-    len: u8,
+    bytes: [u8; 16],
+    len: usize,
 }
 
 impl Varint {
-    #[inline]
+    #[inline(always)]
     pub fn new(mut number: u64) -> Self {
-        let (mut bytes, mut last) = ([0; 10], 0);
+        let (mut bits, mut last) = (0, 0);
         while number >= 0x80 {
-            bytes[last] = number as u8 | 0x80;
+            bits |= u128::from(number as u8 | 0x80) << (8 * last);
             (number, last) = (number >> 7, last + 1);
         }
-        bytes[last] = number as u8;
-        Self { bytes, len: last as u8 + 1 }
+        Self { bytes: (bits | u128::from(number) << (8 * last)).to_le_bytes(), len: last + 1 }
+    }
+
+    /// Two numbers below 2^56, one after the other.
+    #[inline(always)]
+    pub fn pair(first: u64, second: u64) -> Self {
+        let (first, second) = (Self::new(first), Self::new(second));
+        let bits = u128::from_le_bytes(first.bytes) | u128::from_le_bytes(second.bytes) << (8 * first.len);
+        Self { bytes: bits.to_le_bytes(), len: first.len + second.len }
     }
 
     /// As it stands behind what it measures, to be read backwards.
-    #[inline]
-    pub fn reversed(mut self) -> Self {
-        self.bytes[..self.len.into()].reverse();
-        self
+    #[inline(always)]
+    pub fn reversed(self) -> Self {
+        Self { bytes: (u128::from_le_bytes(self.bytes) << (128 - 8 * self.len)).to_be_bytes(), len: self.len }
     }
 
     /// Reads one from `bytes`, which may be a run's from either end.
@@ -50,12 +58,12 @@ impl Deref for Varint {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.bytes[..self.len.into()]
+        &self.bytes[..self.len]
     }
 }
 
 /// What stands in front of `string`: `edit.splice(at..at, &[&prefix(member), member])`.
-#[inline]
+#[inline(always)]
 pub fn prefix(string: &[u8]) -> Varint {
     Varint::new(string.len() as u64)
 }
@@ -69,6 +77,12 @@ pub fn push_number(run: &mut Vec<u8>, number: u64) {
 pub fn push(run: &mut Vec<u8>, string: &[u8]) {
     push_number(run, string.len() as u64);
     run.extend_from_slice(string);
+}
+
+/// Copies the parts to the front of `room`, which then starts after them.
+#[inline]
+pub fn fill(room: &mut &mut [u8], parts: &[&[u8]]) {
+    parts.iter().for_each(|part| room.split_off_mut(..part.len()).expect("there is room").copy_from_slice(part));
 }
 
 /// Takes a number off the front.

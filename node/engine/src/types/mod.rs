@@ -162,6 +162,9 @@ pub trait DataType: Clone + Send + Sync + 'static {
     /// Starts loading what a command that names `member` will need.
     fn prefetch(&self, _member: &[u8], _fetch: Fetch) {}
 
+    /// The same for a packed value, whose first bytes are on their way already.
+    fn prefetch_packed(_bytes: &[u8]) {}
+
     /// Removes and logs up to [`PARTS_AT_ONCE`](crate::keyspace::PARTS_AT_ONCE) of the parts that have expired.
     fn expire_parts(_edit: &mut crate::keyspace::Edit<Self>) {}
 }

@@ -41,7 +41,7 @@ pub const FAMILY: Family = Family {
 };
 
 /// Opens a hash, a new one if need be, for a command that changes the fields `names`.
-#[inline]
+#[inline(always)]
 fn open<'a, 'n>(
     db: &'a mut Db,
     key: &'a [u8],
@@ -156,7 +156,7 @@ fn put_all(db: &mut Db, args: Args) -> Outcome<usize> {
     }
     let pairs = args.from(1).pairs();
     let mut hash = open(db, args.at(0), pairs.clone().map(|(name, _)| name), "hset")?;
-    Ok(pairs.filter(|&(name, value)| hash.put(Field { name, value, deadline: None })).count())
+    Ok(hash.put_all(pairs.map(|(name, value)| Field { name, value, deadline: None })))
 }
 
 fn hset(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {

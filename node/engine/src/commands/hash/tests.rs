@@ -76,8 +76,8 @@ fn a_replica_hides_expired_fields_and_removes_none() {
 fn a_crowd_of_expired_fields_goes_in_steps_and_is_never_seen() {
     let mut bench = Bench::new();
     let count = 8 * PARTS_AT_ONCE;
-    (0..count).for_each(|field| bench.check(&format!("HSETEX h PX 10 FIELDS 1 f{field:04} 7")));
-    bench.check(&format!("+11ms \n HINCRBY h f{:04} 1 => 1", count - 1));
+    (1..count).for_each(|field| bench.check(&format!("HSETEX h PX 9 FIELDS 1 f{field} 7")));
+    bench.check("HSETEX h PX 10 FIELDS 1 last 7 \n +11ms \n HINCRBY h last 1 => 1");
     assert_eq!(bench.run("HLEN h"), (count - 2 * PARTS_AT_ONCE).to_string());
     bench.check(r#"HVALS h => ["1"]"#);
     assert!(bench.batch(|engine| engine.expire_some(usize::MAX)).is_complete);
@@ -89,12 +89,17 @@ fn a_crowd_of_expired_fields_goes_in_steps_and_is_never_seen() {
 fn a_hash_behaves_like_a_map_as_it_grows_and_expires() {
     for (seed, most_packed) in [(1, 512), (2, 12)] {
         let (mut bench, mut rng) = (Bench::new(), fastrand::Rng::with_seed(seed));
-        bench.configure(|settings| settings.packing.hash_max_entries = most_packed);
+        bench.configure(|settings| {
+            (settings.packing.hash_max_entries, settings.packing.hash_max_value) = (most_packed, 300)
+        });
         let mut model = BTreeMap::<String, (String, Option<Millis>)>::new();
         for _ in 0..1500 {
             bench.now += 1;
             model.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= bench.now));
-            let (name, value) = (format!("f{}", rng.u8(..20)), "v".repeat(rng.usize(1..=64)));
+            let (name, value) = (
+                format!("f{}", rng.u8(..120)),
+                "v".repeat(if rng.u8(..20) == 0 { rng.usize(235..=300) } else { rng.usize(1..=70) }),
+            );
             let deadline = bench.now + rng.u64(1..100);
             match rng.u8(..5) {
                 0 => {

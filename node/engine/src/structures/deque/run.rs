@@ -29,7 +29,7 @@ pub struct Framed<'a> {
 }
 
 impl<'a> Framed<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(element: &'a [u8]) -> Self {
         let length = packed::prefix(element);
         Self { length, element, reversed_length: length.reversed() }
@@ -53,11 +53,7 @@ impl<'a> Framed<'a> {
                 (*first, *last) = (length, length);
                 middle.copy_from_slice(self.element);
             }
-            (_, mut room) => {
-                for part in self.parts() {
-                    room.split_off_mut(..part.len()).expect("there is room").copy_from_slice(part);
-                }
-            }
+            (_, mut room) => packed::fill(&mut room, &self.parts()),
         }
     }
 }

@@ -136,6 +136,15 @@ impl<T: Item> Table<T> {
         self.find(self.hash(key), key).map(|position| self.at(position))
     }
 
+    /// An item whose key has this hash.
+    pub fn with_hash(&self, hash: u64) -> Option<&T> {
+        let segment = self.segments.get(self.segment_of(hash))?;
+        let tag = segment.tag_of(hash);
+        let mut alike =
+            segment.slots[segment.seek(tag)..].iter().map_while(|slot| slot.as_ref().filter(|item| item.tag() == tag));
+        alike.find(|item| self.hash(item.key()) == hash)
+    }
+
     #[inline]
     pub fn at(&self, position: Position) -> &T {
         self.segments[position.segment as usize].slots[position.slot as usize].as_ref().expect("a position is fresh")

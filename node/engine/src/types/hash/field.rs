@@ -3,10 +3,6 @@
 //! ```text
 //! name length | value length * 2 + has a deadline | name | value | deadline (8, if any)
 //! ```
-//!
-//! The lengths stand together so that a search waits for memory once a field, not twice.
-
-use std::ops::Range;
 
 use picket_rdb::Field;
 
@@ -15,12 +11,21 @@ use crate::structures::block::Block;
 use crate::structures::packed::{self, Varint};
 use crate::structures::table::block_item;
 
-/// Calls `write` with the parts of the field's layout.
-#[inline]
-pub fn encode<R>(field: Field, write: impl FnOnce(&[&[u8]]) -> R) -> R {
-    let value_length = Varint::new((field.value.len() as u64) << 1 | u64::from(field.deadline.is_some()));
-    let deadline = field.deadline.map(Millis::to_le_bytes);
-    write(&[&packed::prefix(field.name), &value_length, field.name, field.value, bytes_of(&deadline)])
+/// Calls `write` with the parts of the field's layout, and `trailer` after them.
+#[inline(always)]
+pub fn encode<R>(field: Field, trailer: &[u8], write: impl FnOnce(&[&[u8]]) -> R) -> R {
+    let (lengths, deadline) = (lengths(field), field.deadline.map(Millis::to_le_bytes));
+    write(&[&lengths, field.name, field.value, bytes_of(&deadline), trailer])
+}
+
+#[inline(always)]
+pub fn size(field: Field) -> usize {
+    lengths(field).len() + field.name.len() + field.value.len() + field.deadline.map_or(0, |time| size_of_val(&time))
+}
+
+#[inline(always)]
+fn lengths(field: Field) -> Varint {
+    Varint::pair(field.name.len() as u64, (field.value.len() as u64) << 1 | u64::from(field.deadline.is_some()))
 }
 
 #[inline]
@@ -29,7 +34,7 @@ fn bytes_of(deadline: &Option<[u8; size_of::<Millis>()]>) -> &[u8] {
 }
 
 /// Takes a field off the front.
-#[inline]
+#[inline(always)]
 pub fn take<'a>(run: &mut &'a [u8]) -> Field<'a> {
     let (name_length, value_length) = (packed::take_number(run) as usize, packed::take_number(run) as usize);
     let mut next = |size| run.split_off(..size).expect("a field is whole");
@@ -43,20 +48,6 @@ pub fn all(mut run: &[u8]) -> impl Iterator<Item = Field<'_>> + Clone {
     std::iter::from_fn(move || (!run.is_empty()).then(|| take(&mut run)))
 }
 
-/// The field of that name, and where it stands.
-#[inline]
-pub fn find<'a>(run: &'a [u8], name: &[u8]) -> Option<(Field<'a>, Range<usize>)> {
-    let mut rest = run;
-    while !rest.is_empty() {
-        let start = run.len() - rest.len();
-        let field = take(&mut rest);
-        if packed::same(field.name, name) {
-            return Some((field, start..run.len() - rest.len()));
-        }
-    }
-    None
-}
-
 /// A field in an allocation of its own.
 #[derive(Clone)]
 pub struct Record(Block);
@@ -64,7 +55,7 @@ pub struct Record(Block);
 impl Record {
     #[inline]
     pub fn new(field: Field) -> Self {
-        Self(encode(field, Block::concat))
+        Self(encode(field, &[], Block::concat))
     }
 
     #[inline]
@@ -75,7 +66,7 @@ impl Record {
     /// `field` has the same name.
     #[inline]
     pub fn overwrite(&mut self, field: Field) {
-        encode(field, |parts| self.0.splice(0..self.0.len(), parts));
+        encode(field, &[], |parts| self.0.splice(0..self.0.len(), parts));
     }
 
     pub fn replace_deadline(&mut self, deadline: Option<Millis>) -> Option<Millis> {

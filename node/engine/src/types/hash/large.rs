@@ -11,8 +11,8 @@ use crate::structures::table::Table;
 #[derive(Clone, Default)]
 pub struct Hash {
     pub(super) table: Table<Record>,
-    /// Each with its field's name.
-    pub(super) deadlines: BTreeSet<(Millis, Box<[u8]>)>,
+    /// Each with the table's hash of its field's name, which is keyed and long enough to stand for the name.
+    pub(super) deadlines: BTreeSet<(Millis, u64)>,
 }
 
 impl Hash {
@@ -22,40 +22,42 @@ impl Hash {
         let hash = self.table.hash(field.name);
         let Some(position) = self.table.find(hash, field.name) else {
             self.table.insert(hash, Record::new(field));
-            self.move_deadline(field.name, None, field.deadline);
+            self.move_deadline(hash, None, field.deadline);
             return true;
         };
         let record = self.table.at_mut(position);
         let old_deadline = record.field().deadline;
         record.overwrite(field);
-        self.move_deadline(field.name, old_deadline, field.deadline);
+        self.move_deadline(hash, old_deadline, field.deadline);
         false
     }
 
     /// The field exists.
     pub(super) fn set_deadline(&mut self, name: &[u8], deadline: Option<Millis>) {
-        let position = self.table.find(self.table.hash(name), name).expect("the field exists");
+        let hash = self.table.hash(name);
+        let position = self.table.find(hash, name).expect("the field exists");
         let old = self.table.at_mut(position).replace_deadline(deadline);
-        self.move_deadline(name, old, deadline);
+        self.move_deadline(hash, old, deadline);
     }
 
     pub(super) fn remove(&mut self, name: &[u8]) -> bool {
-        let Some(record) = self.table.remove_key(name) else { return false };
-        self.move_deadline(name, record.field().deadline, None);
+        let hash = self.table.hash(name);
+        let Some(position) = self.table.find(hash, name) else { return false };
+        let old = self.table.remove(position).field().deadline;
+        self.move_deadline(hash, old, None);
         true
     }
 
+    /// The fields whose deadline comes before `horizon`.
+    pub(super) fn due(&self, horizon: Millis) -> impl Iterator<Item = Field<'_>> {
+        self.deadlines.range(..(horizon, 0)).filter_map(|&(_, hash)| self.table.with_hash(hash)).map(Record::field)
+    }
+
     #[inline]
-    fn move_deadline(&mut self, name: &[u8], old: Option<Millis>, new: Option<Millis>) {
+    fn move_deadline(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
         if old != new {
-            let mut entry = (old.unwrap_or(0), Box::from(name));
-            if old.is_some() {
-                self.deadlines.remove(&entry);
-            }
-            if let Some(new) = new {
-                entry.0 = new;
-                self.deadlines.insert(entry);
-            }
+            old.into_iter().for_each(|old| _ = self.deadlines.remove(&(old, hash)));
+            self.deadlines.extend(new.map(|new| (new, hash)));
         }
     }
 }

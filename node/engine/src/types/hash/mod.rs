@@ -1,74 +1,49 @@
 //! Hashes, whose fields may each have a deadline.
 //!
-//! A packed hash is its count, its earliest deadline plus one (or zero), and its fields in the order of their coming.
-//!
 //! Expired fields are removed a bounded number at a time, and only by a primary. So readers go through [`Live`], which
 //! hides the rest, and writers first [`reap`](Edit::reap) those that they name.
 
 mod field;
 mod large;
-
-use std::ops::Range;
+mod small;
 
 use fastrand::Rng;
 pub use large::Hash;
 pub use picket_rdb::Field;
 use picket_rdb::write::{self, ExpiringHashWriter};
 use picket_rdb::{self as rdb, ValueType};
+use small::Small;
 
-use super::{DataType, InvalidValue, Kind, NewValue, Output, Value};
+use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
 use crate::command::Outcome;
 use crate::keyspace::{Db, Edit, Millis, PARTS_AT_ONCE};
 use crate::settings::Packing;
-use crate::structures::packed::{self, Varint};
+use crate::structures::packed;
 use crate::structures::table::{Fetch, Position};
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Header {
-    count: usize,
-    earliest: Option<Millis>,
-}
-
-impl Header {
-    /// The header of a packed hash, and its fields.
-    #[inline]
-    fn split(mut bytes: &[u8]) -> (Self, &[u8]) {
-        if bytes.is_empty() {
-            return Default::default();
-        }
-        let count = packed::take_number(&mut bytes) as usize;
-        (Self { count, earliest: packed::take_number(&mut bytes).checked_sub(1) }, bytes)
-    }
-
-    #[inline]
-    fn encode(self) -> [Varint; 2] {
-        [self.count as u64, self.earliest.map_or(0, |earliest| earliest + 1)].map(Varint::new)
-    }
-}
 
 impl Hash {
     /// The latest deadline that a field can have, as in Redis.
     pub const LAST_DEADLINE: Millis = (1 << 46) - 1;
 
     pub(super) fn load(fields: rdb::Fields, packing: &Packing) -> Result<NewValue<'static, Self>, InvalidValue> {
-        const REPEATED: InvalidValue = InvalidValue("a hash repeats a field");
-        let (count, earliest) = (fields.len(), fields.earliest_deadline());
         if fields.clone().any(|field| field.deadline > Some(Self::LAST_DEADLINE)) {
             return Err(InvalidValue("a field's deadline is out of range"));
         }
-        if !fields.clone().all(|field| stays_packed(count, field, packing)) {
+        let large = || {
             let mut hash = Self::default();
-            return if { fields }.all(|field| hash.put(field)) { Ok(NewValue::Large(hash)) } else { Err(REPEATED) };
-        }
-        if super::repeats(fields.clone().map(|field| field.name)) {
-            return Err(REPEATED);
-        }
-        let mut bytes = Vec::with_capacity(256);
-        Header { count, earliest }.encode().iter().for_each(|number| bytes.extend_from_slice(number));
-        for field in fields {
-            field::encode(field, |parts| parts.iter().for_each(|part| bytes.extend_from_slice(part)));
-        }
-        Ok(NewValue::Packed(bytes.into()))
+            fields.clone().all(|field| hash.put(field)).then_some(NewValue::Large(hash))
+        };
+        Self::pack(fields.clone(), packing).or_else(large).ok_or(InvalidValue("a hash repeats a field"))
+    }
+
+    /// `None` if the fields are too many or too long, or if a name comes twice.
+    #[inline]
+    fn pack<'f>(
+        fields: impl ExactSizeIterator<Item = Field<'f>> + Clone,
+        packing: &Packing,
+    ) -> Option<NewValue<'static, Self>> {
+        let fits = fields.clone().all(|field| stays_packed(fields.len(), field, packing));
+        (fits && !repeats(fields.clone().map(|field| field.name))).then(|| NewValue::Packed(Small::pack(fields).into()))
     }
 }
 
@@ -77,38 +52,36 @@ impl<'a> Value<'a, Hash> {
     #[inline]
     pub fn count(self) -> usize {
         match self {
-            Self::Packed(bytes) => Header::split(bytes).0.count,
+            Self::Packed(bytes) => Small::new(bytes).count(),
             Self::Large(hash) => hash.table.len(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, name: &[u8]) -> Option<Field<'a>> {
         match self {
-            Self::Packed(bytes) => field::find(Header::split(bytes).1, name).map(|(field, _)| field),
+            Self::Packed(bytes) => Small::new(bytes).find(name).map(|(field, _)| field),
             Self::Large(hash) => hash.table.get(name).map(field::Record::field),
         }
     }
 
     #[inline]
     fn fields(self) -> impl Iterator<Item = Field<'a>> {
-        let (run, table) = match self {
-            Self::Packed(bytes) => (Header::split(bytes).1, None),
-            Self::Large(hash) => (&[][..], Some(hash.table.iter())),
+        let (small, table) = match self {
+            Self::Packed(bytes) => (Small::new(bytes), None),
+            Self::Large(hash) => (Small::default(), Some(hash.table.iter())),
         };
-        field::all(run).chain(table.into_iter().flatten().map(field::Record::field))
+        small.fields().chain(table.into_iter().flatten().map(field::Record::field))
     }
 
-    /// The names of the fields whose deadline comes before `horizon`.
-    fn due(self, horizon: Millis) -> impl Iterator<Item = &'a [u8]> {
-        let (run, index) = match self {
-            Self::Packed(bytes) if is_due(Hash::next_deadline(self), horizon) => (Header::split(bytes).1, None),
-            Self::Packed(_) => (&[][..], None),
-            Self::Large(hash) => (&[][..], Some(&hash.deadlines)),
+    /// The fields whose deadline comes before `horizon`.
+    fn due(self, horizon: Millis) -> impl Iterator<Item = Field<'a>> {
+        let (small, timed) = match self {
+            Self::Packed(bytes) if is_due(Hash::next_deadline(self), horizon) => (Small::new(bytes), None),
+            Self::Packed(_) => (Small::default(), None),
+            Self::Large(hash) => (Small::default(), Some(hash.due(horizon))),
         };
-        let indexed = index.into_iter().flatten().take_while(move |(deadline, _)| *deadline < horizon);
-        let packed = field::all(run).filter(move |field| is_due(field.deadline, horizon));
-        packed.map(|field| field.name).chain(indexed.map(|(_, name)| &**name))
+        small.fields().filter(move |field| is_due(field.deadline, horizon)).chain(timed.into_iter().flatten())
     }
 }
 
@@ -130,7 +103,7 @@ impl<'a> Live<'a> {
         self.stored.count() - self.stored.due(self.horizon).count()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, name: &[u8]) -> Option<Field<'a>> {
         self.stored.get(name).filter(|field| self.shows(field))
     }
@@ -178,20 +151,34 @@ impl Edit<'_, Hash> {
         }
     }
 
+    /// Says how many of the fields are new.
+    #[inline]
+    pub fn put_all<'f>(&mut self, fields: impl ExactSizeIterator<Item = Field<'f>> + Clone) -> usize {
+        if self.is_new()
+            && let Some(packed) = Hash::pack(fields.clone(), &self.settings().packing)
+        {
+            self.set(packed);
+            return fields.len();
+        }
+        fields.filter(|&field| self.put(field)).count()
+    }
+
     /// Says whether the field is new.
     #[inline]
     pub fn put(&mut self, field: Field) -> bool {
         if let Value::Packed(bytes) = self.value() {
-            let (header, run) = Header::split(bytes);
-            let old = field::find(run, field.name);
-            let is_new = old.is_none();
-            if stays_packed(header.count + usize::from(is_new), field, &self.settings().packing) {
-                let (old, span) = old.map_or((None, run.len()..run.len()), |(old, span)| (old.deadline, span));
-                self.splice_packed(span, old, Some(field));
+            let small = Small::new(bytes);
+            let place = small.find(field.name).map(|(_, place)| place);
+            let is_new = place.is_none();
+            if stays_packed(small.count() + usize::from(is_new), field, &self.settings().packing) {
+                match place {
+                    Some(place) => self.replace_packed(place, Some(field)),
+                    None => self.append_packed(field),
+                }
                 return is_new;
             }
             let mut hash = Hash::default();
-            field::all(run).for_each(|field| _ = hash.put(field));
+            small.fields().for_each(|field| _ = hash.put(field));
             self.repack(NewValue::Large(hash));
         }
         self.large_mut().put(field)
@@ -199,19 +186,17 @@ impl Edit<'_, Hash> {
 
     /// The field exists.
     pub fn set_deadline(&mut self, name: &[u8], deadline: Option<Millis>) {
-        let Value::Packed(bytes) = self.value() else {
-            return self.large_mut().set_deadline(name, deadline);
-        };
-        let (old, span) = field::find(Header::split(bytes).1, name).expect("the field exists");
-        let (value, old) = (old.value.to_vec(), old.deadline);
-        self.splice_packed(span, old, Some(Field { name, value: &value, deadline }));
+        let Value::Packed(bytes) = self.value() else { return self.large_mut().set_deadline(name, deadline) };
+        let (old, place) = Small::new(bytes).find(name).expect("the field exists");
+        let value = old.value.to_vec();
+        self.replace_packed(place, Some(Field { name, value: &value, deadline }));
     }
 
     #[inline]
     pub fn remove(&mut self, name: &[u8]) -> bool {
         let Value::Packed(bytes) = self.value() else { return self.try_large(|hash| hash.remove(name)) };
-        let Some((old, span)) = field::find(Header::split(bytes).1, name) else { return false };
-        self.splice_packed(span, old.deadline, None);
+        let Some((_, place)) = Small::new(bytes).find(name) else { return false };
+        self.replace_packed(place, None);
         true
     }
 
@@ -219,32 +204,6 @@ impl Edit<'_, Hash> {
     pub fn remove_as_past(&mut self, names: &[&[u8]]) {
         if names.iter().filter(|name| self.remove(name)).count() > 0 {
             self.log_as(&[&[b"HDEL", self.key()], names].concat());
-        }
-    }
-
-    /// Puts `new` in place of `span` of the fields: of nothing, or of one field, which had `old_deadline`.
-    #[inline]
-    fn splice_packed(&mut self, span: Range<usize>, old_deadline: Option<Millis>, new: Option<Field>) {
-        let Value::Packed(bytes) = self.value() else { unreachable!("the hash is packed") };
-        let (old_header, run) = Header::split(bytes);
-        let start = bytes.len() - run.len();
-        let mut others_earliest = old_header.earliest;
-        if old_deadline.is_some() && old_deadline == old_header.earliest {
-            let others = field::all(&run[..span.start]).chain(field::all(&run[span.end..]));
-            others_earliest = others.filter_map(|field| field.deadline).min();
-        }
-        let header = Header {
-            count: old_header.count + usize::from(new.is_some()) - usize::from(!span.is_empty()),
-            earliest: others_earliest.into_iter().chain(new.and_then(|field| field.deadline)).min(),
-        };
-        let span = start + span.start..start + span.end;
-        match new {
-            Some(field) => field::encode(field, |parts| self.splice(span, parts)),
-            None => self.splice(span, &[]),
-        }
-        if header != old_header {
-            let [count, earliest] = header.encode();
-            self.splice(0..start, &[&count, &earliest]);
         }
     }
 }
@@ -266,7 +225,7 @@ impl DataType for Hash {
     }
 
     fn memory(&self) -> usize {
-        const A_DEADLINE: usize = 56;
+        const A_DEADLINE: usize = 32;
         self.table.memory(field::Record::memory) + self.deadlines.len() * A_DEADLINE
     }
 
@@ -291,7 +250,7 @@ impl DataType for Hash {
     #[inline]
     fn next_deadline(value: Value<Self>) -> Option<Millis> {
         match value {
-            Value::Packed(bytes) => Header::split(bytes).0.earliest,
+            Value::Packed(bytes) => Small::new(bytes).earliest,
             Value::Large(hash) => hash.deadlines.first().map(|(deadline, _)| *deadline),
         }
     }
@@ -301,9 +260,17 @@ impl DataType for Hash {
         self.table.prefetch(self.table.hash(name), fetch);
     }
 
+    #[inline]
+    fn prefetch_packed(bytes: &[u8]) {
+        Small::new(bytes).prefetch_slots();
+    }
+
     fn expire_parts(hash: &mut Edit<Self>) {
         let mut names = Vec::new();
-        hash.value().due(hash.db().horizon()).take(PARTS_AT_ONCE).for_each(|name| packed::push(&mut names, name));
+        hash.value()
+            .due(hash.db().horizon())
+            .take(PARTS_AT_ONCE)
+            .for_each(|field| packed::push(&mut names, field.name));
         hash.remove_as_past(&packed::strings(&names).collect::<Vec<_>>());
     }
 }
