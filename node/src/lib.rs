@@ -21,6 +21,7 @@ pub mod log;
 #[cfg(test)]
 mod manual;
 pub mod memory;
+mod metrics;
 pub mod moves;
 pub mod node;
 pub mod platform;

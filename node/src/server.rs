@@ -42,7 +42,8 @@ pub fn run(config: Config) -> Result<(), ServerError> {
         .build()?;
     let _context = control.enter();
 
-    let listeners = listen(&settings)?;
+    let listeners = listen(&settings, settings.port)?;
+    let monitors = if settings.metrics_port == 0 { Vec::new() } else { listen(&settings, settings.metrics_port)? };
     let _folder = FolderLock::acquire(&settings.dir)?;
     let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
     config.log_surprises();
@@ -55,6 +56,9 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     let loading = node.conditions.begin_loading();
     for listener in listeners {
         control.spawn(connection::accept(node.clone(), listener));
+    }
+    for listener in monitors {
+        control.spawn(picket_protocol::metrics::serve(listener, node.clone()));
     }
     workers.spawn(upkeep::run(node.clone()));
     if settings.cluster_enabled {
@@ -102,10 +106,10 @@ pub fn worker_count(settings: &Settings) -> usize {
     NonZero::new(settings.io_threads).map_or_else(|| (cores() / 2).clamp(1, MOST_DEFAULT_WORKERS), NonZero::get)
 }
 
-fn listen(settings: &Settings) -> Result<Vec<TcpListener>, StartError> {
+fn listen(settings: &Settings, port: u16) -> Result<Vec<TcpListener>, StartError> {
     let mut listeners = Vec::new();
     for address in &settings.bind {
-        match startup::listen((address.ip, settings.port).into()) {
+        match startup::listen((address.ip, port).into()) {
             Ok(listener) => listeners.push(listener),
             Err(StartError::Listen { .. }) if address.optional => {}
             Err(error) => return Err(error),

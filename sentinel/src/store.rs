@@ -35,6 +35,7 @@ mod tests {
     use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
     use openraft::testing::log::{StoreBuilder, Suite};
     use openraft::{RaftLogReader, RaftSnapshotBuilder, StorageError};
+    use picket_protocol::topology::Shard;
     use tempfile::{TempDir, tempdir};
 
     use super::*;
@@ -85,6 +86,33 @@ mod tests {
         assert_eq!(store.log.read_committed().await.unwrap(), Some(log_id(2, 5)));
         assert_eq!(store.log.get_log_state().await.unwrap().last_purged_log_id, Some(log_id(1, 2)));
         assert_eq!(store.machine.applied_state().await.unwrap().0, Some(log_id(1, 3)));
+    }
+
+    /// The fixture is what `kill -9` left of a sentinel after two reshards, two handovers and a failover. It holds a
+    /// snapshot and a log beyond it. Never replace it: add another for a new format.
+    #[tokio::test]
+    async fn a_folder_of_the_first_format_still_opens() {
+        let folder = tempdir().unwrap();
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1/sentinel.redb");
+        std::fs::copy(fixture, folder.path().join(disk::FILE_NAME)).unwrap();
+        let Store { mut log, mut machine, .. } = Store::open(folder.path()).unwrap();
+        let snapshot_end = machine.applied_state().await.unwrap().0.unwrap().index;
+        let tail = log.try_get_log_entries(snapshot_end + 1..).await.unwrap();
+        machine.apply(stream::iter(tail.into_iter().map(|entry| Ok((entry, None))))).await.unwrap();
+
+        let image = Arc::clone(&machine.subscribe().borrow());
+        let topology = &image.state.topology;
+        let describe =
+            |shard: &Shard| format!("{shard}: {} [{}]", topology.primary_of(shard).profile.address, shard.slots);
+        assert_eq!(
+            topology.shards.values().map(describe).collect::<Vec<_>>(),
+            [
+                "shard 1: 127.0.0.1:22201 [200-8191]",
+                "shard 2: 127.0.0.1:22202 [0-199,8192-16383]",
+                "group mymaster: 127.0.0.1:22206 []",
+            ]
+        );
+        assert_eq!(topology.setting(topology.group("mymaster"), "down-after-milliseconds"), Some("2000"));
     }
 
     #[test]

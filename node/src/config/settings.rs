@@ -24,6 +24,8 @@ declare_settings! {
         bind: Vec<BindAddress> = "* -::*", BindList, Fixed;
         /// The one port for clients, replicas and sentinels.
         port: u16 = "6379", Number(1..), Fixed;
+        /// Serve `/metrics`, `/health` and `/ready` over HTTP on this port; 0 does not.
+        metrics_port: u16 = "0", Number(0..), Fixed;
         /// Threads that serve connections; 0 means one for every two cores, at most 8.
         io_threads: usize = "0", Number(0..=256), Fixed;
         /// Connections past this many are refused.

@@ -7,6 +7,7 @@ mod copies;
 mod failover;
 mod log;
 mod memory;
+mod metrics;
 mod recipes;
 mod reshard;
 mod sentinels;

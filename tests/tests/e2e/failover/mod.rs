@@ -1,6 +1,8 @@
 //! The promises of `docs/failover.md`, against real processes.
 
 mod crashes;
+#[cfg(target_os = "linux")]
+mod disks;
 mod handovers;
 mod identity;
 mod partitions;

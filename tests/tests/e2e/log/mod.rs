@@ -1,7 +1,7 @@
 //! The log on standalone nodes: on disk, through crashes, and on its way to replicas.
 
 #[cfg(target_os = "linux")]
-mod disk;
+pub mod disk;
 #[cfg(target_os = "linux")]
 mod faults;
 mod recovery;

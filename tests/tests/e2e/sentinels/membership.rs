@@ -1,6 +1,8 @@
 //! Sentinels are added, removed, replaced and wiped, and there is only ever one set.
 
-use picket_tests::{Deployment, Program, Server, until};
+use std::thread;
+
+use picket_tests::{Client, Deployment, Plan, Program, Server, until};
 
 use super::{loner, trio, wait_for_voters};
 
@@ -26,6 +28,30 @@ fn sentinels_that_lose_their_disks_rejoin_and_can_still_fail_over() {
     group.leader().kill();
     old.kill();
     assert_ne!(group.primary().address(), old.address());
+}
+
+#[test]
+fn a_sentinel_that_was_away_for_long_catches_up_from_a_snapshot() {
+    let group = Plan::group(0).start();
+    let absent = &group.sentinels[0];
+    assert!(absent.terminate().success());
+    let set = |client: &mut Client, value: u64| {
+        until("a change", || client.text(&format!("SENTINEL SET mymaster down-after-milliseconds {value}")) == "OK");
+    };
+    // More changes than the log keeps, from several clients so that they share their fsyncs.
+    thread::scope(|scope| {
+        for mut client in (0..20).map(|_| group.leader().client()) {
+            scope.spawn(move || (0..30).for_each(|_| set(&mut client, 5000)));
+        }
+    });
+    set(&mut group.leader().client(), 4321);
+
+    let knows_it = || absent.client().text("SENTINEL MASTER mymaster").contains("down-after-milliseconds, 4321");
+    absent.start();
+    until("it to catch up", knows_it);
+    group.sentinels.iter().for_each(Server::kill);
+    absent.start();
+    assert!(absent.client().info("raft_applied_index").parse::<u64>().unwrap() > 400, "the snapshot was not kept");
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! What a sentinel says when it cannot start, and the folders that it must be able to start on.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 
-use picket_tests::{Ports, Program, Server, Wire, until};
+use picket_tests::{Program, Server};
 
 use super::loner;
 
@@ -47,25 +46,4 @@ fn its_files_are_private_and_damage_is_refused() {
     bytes[4096..].fill(0x55);
     fs::write(&file, bytes).unwrap();
     assert_one_line_with(&sentinel.start_is_refused(), ["sentinel.redb", "rejoin"]);
-}
-
-#[test]
-fn the_metrics_port_tells_alive_from_ready() {
-    let (port, absent) = (Ports::reserve(1), Server::new(Program::Sentinel, &[]));
-    let sentinel = Server::new(Program::Sentinel, &["--metrics-port", &port.first().to_string()]);
-    let peers = format!("{},{}", sentinel.address(), absent.address());
-    [&sentinel, &absent].iter().for_each(|server| server.add_flags(&["--peers", &peers]));
-    sentinel.start();
-    let ask = |request: &str| Wire::connect((Ipv4Addr::LOCALHOST, port.first()).into()).send(request).until_closed();
-    let get = |path: &str| ask(&format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"));
-
-    assert!(get("/health").starts_with("HTTP/1.1 200"));
-    assert!(get("/ready").starts_with("HTTP/1.1 503"));
-    assert!(get("/other").starts_with("HTTP/1.1 404"));
-    assert!(ask("*1\r\n$4\r\nPING\r\n").starts_with("HTTP/1.1 400"));
-    absent.start();
-    until("readiness", || get("/ready").starts_with("HTTP/1.1 200"));
-    until("the metrics", || {
-        get("/metrics").contains(&format!("picket_sentinel_up{{sentinel=\"{}\"}} 1", absent.address()))
-    });
 }

@@ -1,0 +1,40 @@
+//! A primary whose disk is full gives way, and one whose disk is slow does not.
+
+use picket_tests::{Deployment, Host, Plan, eventually};
+
+use super::{assert_none_lost, epoch, fill, outlast_a_failover, successor, writer};
+use crate::log::disk::Controls;
+
+fn group_with_its_primary_on(disk: &Controls) -> Deployment {
+    let group = Plan::group(1).sentinels(1).hosts(vec![Host::default(), disk.host()]).start();
+    assert_eq!(group.primary().address(), group.nodes[0].address());
+    group
+}
+
+#[test]
+fn a_full_disk_brings_a_handover_and_the_node_rejoins_when_there_is_room() {
+    let disk = Controls::new();
+    let group = group_with_its_primary_on(&disk);
+    let old = group.primary();
+    let mut keys = fill(old, "before");
+    disk.set("full", true);
+    assert!(old.probe::<()>(("SET", "unsure", 1)).is_err());
+    let new = successor(&group, old);
+    keys.extend(fill(new, "after"));
+    assert_none_lost(new, &keys);
+
+    disk.set("full", false);
+    old.wait_for("aof_last_write_status", "ok");
+    eventually("a handover back", || group.sentinels[0].probe::<()>(("SENTINEL", "FAILOVER", "mymaster")));
+    assert_none_lost(successor(&group, new), &keys);
+}
+
+#[test]
+fn an_fsync_that_hangs_is_not_a_failure() {
+    let disk = Controls::new();
+    let group = group_with_its_primary_on(&disk);
+    let (before, locks) = (epoch(&group), writer(group.primary(), "lock", &["NX"], 1));
+    disk.set("hung", true);
+    outlast_a_failover(&locks);
+    assert_eq!(epoch(&group), before);
+}
