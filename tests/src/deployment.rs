@@ -152,11 +152,16 @@ impl Deployment {
     }
 
     /// The `redis` crate's cluster client, set to retry promptly.
-    pub fn cluster_client(&self) -> ClusterConnection {
+    pub fn cluster_library(&self) -> ClusterClient {
         let seeds = self.nodes.iter().map(|node| format!("redis://{}", node.address()));
         let client = ClusterClient::builder(seeds).min_retry_wait(5).max_retry_wait(100);
-        let client = client.connection_timeout(PROBE_TIMEOUT).build().expect("valid addresses");
-        eventually("a cluster connection", || client.get_connection())
+        client.connection_timeout(PROBE_TIMEOUT).build().expect("valid addresses")
+    }
+
+    /// A connection of that client. It reloads the slot map on `MOVED`, but not when a node is gone: make another.
+    pub fn cluster_client(&self) -> ClusterConnection {
+        let library = self.cluster_library();
+        eventually("a cluster connection", || library.get_connection())
     }
 
     /// Waits until a running node is both named as the primary for `key` and acts as one.

@@ -5,29 +5,34 @@ use redis::Commands;
 
 use super::{assert_none_lost, fill, successor, writer};
 
+/// One for each of three shards.
+const TAGS: [&str; 3] = ["a", "b", "c"];
+
 #[test]
 fn a_cluster_client_loses_nothing_while_primaries_are_killed_again_and_again() {
     let cluster = Deployment::cluster(3, 1);
-    let loads = ["left", "right"].map(|name| {
-        let (mut client, mut numbers) = (cluster.cluster_client(), 0u64..);
+    let loads = TAGS.map(|tag| {
+        let (library, mut client, mut numbers) = (cluster.cluster_library(), cluster.cluster_client(), 0u64..);
         Load::start(Vec::new(), move |acknowledged| {
             let number = numbers.next().unwrap();
-            let key = format!("{name}:{number}");
-            client.set(&key, number).map(|()| acknowledged.push((key, number))).is_ok()
+            let key = format!("{{{tag}}}{number}");
+            let is_written = client.set(&key, number).map(|()| acknowledged.push(key)).is_ok();
+            if !is_written && let Ok(fresh) = library.get_connection() {
+                client = fresh;
+            }
+            is_written
         })
     });
-    for round in 0..9 {
-        let victim = cluster.primary_of(["a", "b", "c"][round % 3]);
+    for tag in TAGS.iter().cycle().take(9) {
+        let victim = cluster.primary_of(tag);
         victim.kill();
         loads.iter().for_each(|load| load.advance(50));
         victim.start();
         cluster.wait_until_whole();
     }
 
-    let acknowledged = loads.map(Load::stop).concat();
-    let mut client = cluster.cluster_client();
-    for (key, number) in acknowledged {
-        assert_eq!(client.get(&key), Ok(Some(number)), "{key}");
+    for (tag, acknowledged) in TAGS.iter().zip(loads.map(Load::stop)) {
+        assert_none_lost(cluster.primary_of(tag), &acknowledged);
     }
 }
 
@@ -63,12 +68,11 @@ fn a_frozen_primary_wakes_to_serve_nothing_stale_and_rejoins() {
 fn every_shard_recovers_when_a_zone_takes_all_the_primaries_and_the_leader() {
     let cluster = Deployment::cluster(3, 1);
     let mut client = cluster.cluster_client();
-    let keys = ["a", "b", "c"];
-    keys.iter().for_each(|key| client.set(key, key).unwrap());
-    let zone: Vec<_> = keys.iter().map(|key| cluster.primary_of(key)).chain([cluster.leader()]).collect();
+    TAGS.iter().for_each(|key| client.set(key, key).unwrap());
+    let zone: Vec<_> = TAGS.iter().map(|key| cluster.primary_of(key)).chain([cluster.leader()]).collect();
     zone.into_iter().for_each(Server::kill);
-    for key in keys {
-        assert_eq!(eventually("a read", || client.get::<_, String>(key)), key);
+    for key in TAGS {
+        assert_eq!(eventually("a read", || cluster.cluster_client().get::<_, String>(key)), key);
     }
 }
 
