@@ -159,7 +159,7 @@ impl Gate {
             }
             verdict
         };
-        marks.wait_for(attempt).await
+        marks.wait_in_crowd(attempt).await
     }
 
     /// Waits until `ticket` and all before it are confirmed. They then pass even if the role ends before they are shown.

@@ -1,6 +1,6 @@
 //! How far the log has got on its ways to the disk and the replicas, readable without a lock.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use tokio::sync::Notify;
 
@@ -40,11 +40,16 @@ pub struct Marks {
     /// Received by every counted replica.
     pub acked: Mark,
     changed: Notify,
+    crowd: Notify,
+    /// Whether the crowd has yet to hear of an announcement.
+    is_untold: AtomicBool,
 }
 
 impl Marks {
     pub fn announce(&self) {
         self.changed.notify_waiters();
+        self.is_untold.store(true, SeqCst);
+        self.crowd.notify_one();
     }
 
     /// Asks `check` now and after every announcement, until it has an answer.
@@ -55,6 +60,21 @@ impl Marks {
                 return answer;
             }
             changed.await;
+        }
+    }
+
+    /// Like [`Marks::wait_for`], for the many connections. An announcement wakes one of them, which wakes the rest:
+    /// waking each from another thread would cost a system call and a context switch apiece.
+    pub async fn wait_in_crowd<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+        loop {
+            let woken = self.crowd.notified();
+            if let Some(answer) = check() {
+                return answer;
+            }
+            woken.await;
+            if self.is_untold.swap(false, SeqCst) {
+                self.crowd.notify_waiters();
+            }
         }
     }
 }
