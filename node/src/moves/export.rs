@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
-use picket_protocol::link::{self, Kind as LinkKind};
+use picket_protocol::link::{self, Kind};
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, MoveId};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use super::tail::{Filter, Tail};
-use super::{CHECKPOINT, into_blocking};
-use crate::log::record::{Kind, Record};
+use super::{CHECKPOINT, into_blocking, pieces};
+use crate::log::record::Record;
 use crate::replication::frame::{self, FrameReader};
 use crate::snapshot::Snapshot;
 use crate::{Node, clock};
@@ -105,8 +105,7 @@ pub fn export(node: &Arc<Node>, export: Export) -> Exporter {
 async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<TcpStream> {
     let secret = node.config.get().cluster_secret.clone();
     let opening = async {
-        let mut socket =
-            link::dial(target.endpoint(), LinkKind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
+        let mut socket = link::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
         socket.write_all(&frame::message(id)).await?;
         let mut frames = FrameReader::new(socket);
         frames.message::<MoveId>().await?;
@@ -134,11 +133,14 @@ fn send(
     let mut sender = Sender { node, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
 
     let mut encoded = Vec::new();
-    snapshot.entries(|body, keys| {
-        encoded.clear();
-        Record { kind: Kind::Entries, time_ms: clock::unix_ms(), body }.encode(&mut encoded);
+    snapshot.entries(|entries, keys| {
+        pieces::split(entries, keys, |kind, body| {
+            encoded.clear();
+            Record { kind, time_ms: clock::unix_ms(), body }.encode(&mut encoded);
+            sender.write(&encoded, |_| u64::MAX)
+        })?;
         sender.report.send_modify(|status| status.progress.keys += keys);
-        sender.write(&encoded, |_| u64::MAX)
+        Ok(())
     })?;
     drop(encoded);
     sender.catch_up()?;

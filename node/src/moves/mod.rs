@@ -6,6 +6,7 @@
 
 mod export;
 mod import;
+mod pieces;
 mod tail;
 
 use std::{io, sync::Arc};

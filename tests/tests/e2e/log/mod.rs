@@ -4,6 +4,7 @@
 pub mod disk;
 #[cfg(target_os = "linux")]
 mod faults;
+mod moves;
 mod recovery;
 mod replication;
 
