@@ -53,3 +53,25 @@ pub fn forget(folder: &Folder) {
         tracing::warn!("cannot mark the log in {:?} as incomplete: {error}", folder.path());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_complete_within_its_boot_or_as_it_was_closed() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = Folder::within(root.path());
+        fs::create_dir(folder.path()).unwrap();
+        let after = |state, offset| {
+            note(&folder, 7, state);
+            if_complete(&folder, offset)
+        };
+        assert_eq!(after(State::open(), 100), platform::boot_id().map(|_| 7));
+        assert_eq!(after(State::Open { boot_id: Some("an earlier boot".into()) }, 100), None);
+        assert_eq!(after(State::Closed { offset: 100 }, 99), None);
+        assert_eq!(after(State::Closed { offset: 100 }, 100), Some(7));
+        forget(&folder);
+        assert_eq!(if_complete(&folder, 100), None);
+    }
+}

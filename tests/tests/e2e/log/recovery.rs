@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use picket_tests::{Server, until};
+use picket_tests::{Program, Server, until};
 
 use super::{assert_balanced, digest, fill, log_files, node, rewrite, teller};
 
@@ -132,15 +132,20 @@ fn the_log_can_be_switched_on_and_off_under_writes() {
 /// The folder holds every kind of record, as the first release of its format wrote it. It must never be regenerated.
 #[test]
 fn a_log_of_format_1_still_opens() {
-    let node = node(&[]);
-    node.lose_disk();
+    let node = Server::new(Program::Node, &["--cluster-enabled", "yes"]);
     fs::create_dir(node.dir().join("log")).unwrap();
     for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/log-1")).unwrap().map(Result::unwrap)
     {
         fs::copy(entry.path(), node.dir().join("log").join(entry.file_name())).unwrap();
     }
     node.start();
-    let mut client = node.client();
+
+    // A cluster node with no slots shows no key, so a standalone node reads its snapshot.
+    assert_eq!(node.client().text("SAVE"), "OK");
+    let reader = Server::new(Program::Node, &[]);
+    fs::copy(node.dir().join("dump.rdb"), reader.dir().join("dump.rdb")).unwrap();
+    reader.start();
+    let mut client = reader.client();
     assert_eq!(client.text("MGET in-base in-tail imported counter"), "[1, 2, 3, 4]");
     assert_eq!(client.text("PEXPIRETIME in-tail"), "4102444800000");
     assert_eq!(client.text("DBSIZE"), "4");
