@@ -37,6 +37,9 @@ pub use writer::Writer;
 const LARGEST_IDLE_BUFFER: usize = 4 << 20;
 
 pub struct Log {
+    /// Held while a record is copied, which can take long. Taken before `head`.
+    unflushed: Mutex<Vec<u8>>,
+    /// Never held for long, so the control runtime may read it.
     head: Mutex<Head>,
     /// The bytes on their way out. Holding it makes a thread the one that flushes.
     flushing: Mutex<Vec<u8>>,
@@ -48,7 +51,6 @@ pub struct Log {
 
 #[derive(Default)]
 struct Head {
-    unflushed: Vec<u8>,
     history: History,
     /// Whether another node may hold a copy of the log.
     is_shared: bool,
@@ -58,9 +60,9 @@ impl Log {
     /// An empty log that records nothing yet.
     pub fn new() -> Arc<Self> {
         let marks = Arc::<Marks>::default();
-        let (head, flushing, is_recording) = Default::default();
+        let (unflushed, head, flushing, is_recording) = Default::default();
         let (fanout, writer) = (Arc::new(Fanout::new(marks.clone())), Writer::new(marks.clone()));
-        Arc::new(Self { head, flushing, is_recording, marks, fanout, writer })
+        Arc::new(Self { unflushed, head, flushing, is_recording, marks, fanout, writer })
     }
 
     /// False while there is neither a file nor a replica to write for. Journals need not be built then.
@@ -107,9 +109,9 @@ impl Log {
 
     /// Returns the log's end. Call it under the engine lock.
     pub fn append_record(&self, record: Record<'_>) -> u64 {
-        let mut head = self.head.lock();
-        record.encode(&mut head.unflushed);
-        let history = &mut head.history;
+        let mut unflushed = self.unflushed.lock();
+        record.encode(&mut unflushed);
+        let history = &mut self.head.lock().history;
         if record.kind == Kind::EraStart
             && let Some(era) = Era::decode(record.body, history.end)
         {
@@ -129,12 +131,12 @@ impl Log {
     /// Continues the log of a snapshot that replaces all data. No file may be attached.
     pub fn restart(&self, history: History) {
         let _flushing = self.flushing.lock();
-        let mut head = self.head.lock();
+        self.unflushed.lock().clear();
         self.fanout.restart_at(history.end);
         self.marks.synced.set(0);
         self.marks.end.set(history.end);
         self.marks.flushed.set(history.end);
-        (head.unflushed, head.history) = (Vec::new(), history);
+        self.head.lock().history = history;
         self.marks.announce();
     }
 
@@ -158,7 +160,7 @@ impl Log {
     /// The bytes that its buffers hold. The two that take turns in a flush are about alike.
     pub fn memory(&self) -> usize {
         let held = self.fanout.span();
-        (held.end - held.start) as usize + 2 * self.head.lock().unflushed.capacity()
+        (held.end - held.start) as usize + 2 * self.unflushed.lock().capacity()
     }
 
     pub fn history(&self) -> History {
@@ -194,9 +196,9 @@ impl Log {
 
     fn write_out(&self, buffer: &mut Vec<u8>) -> u64 {
         let end = {
-            let mut head = self.head.lock();
-            std::mem::swap(&mut head.unflushed, buffer);
-            head.history.end
+            let mut unflushed = self.unflushed.lock();
+            std::mem::swap(&mut *unflushed, buffer);
+            self.end()
         };
         if !buffer.is_empty() {
             // The file comes first, so that a primary that is killed here is not behind its replicas.

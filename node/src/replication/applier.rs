@@ -6,6 +6,7 @@ use std::io::{self, BufRead, Read, Write};
 use super::inbox::{Inbox, Parcel};
 use super::spill::Spill;
 use super::{LinkState, divergence};
+use crate::config::AppendFsync;
 use crate::log::record::Assembler;
 use crate::log::store::Files;
 use crate::log::{History, recovery};
@@ -36,6 +37,9 @@ fn apply(node: &Node, assembler: &mut Assembler) -> io::Result<()> {
         Ok(())
     };
     let outcome = apply_all().inspect_err(|_| _ = node.replication.set_whole(false));
+    if node.config.get().appendfsync == AppendFsync::Always {
+        node.log.writer.want_sync(node.log.end());
+    }
     node.log.writer.remind();
     outcome
 }

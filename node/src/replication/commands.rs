@@ -107,8 +107,9 @@ fn wait(call: &mut Call) -> Outcome {
         return Err(Error::new("ERR WAIT cannot be used with replica instances."));
     }
     let wanted = parse::integer(call.args.at(0))?;
-    let count = |node: &Node, end| [node.log.fanout.count_live(|replica| replica.ack.received >= end)];
-    await_counts(call, node, [wanted], |_, _| (), count)
+    let count = |node: &Node, end| [node.log.fanout.count_live(|replica| replica.ack.applied >= end)];
+    let ask = |node: &Node, end| node.log.fanout.send_to_all(Frame::ApplyWanted(end));
+    await_counts(call, node, [wanted], ask, count)
 }
 
 fn waitaof(call: &mut Call) -> Outcome {
@@ -154,11 +155,16 @@ fn await_counts<const N: usize>(
     call.defer(|mut reply| async move {
         let end = node.log.end();
         node.log.try_flush();
-        ask(&node, end);
         let is_enough = || count(&node, end).iter().zip(wanted).all(|(&count, wanted)| count as i64 >= wanted);
+        if !is_enough() {
+            ask(&node, end);
+        }
         let is_demoted = || node.replication.shown_primary().is_some();
-        let _ = tokio::time::timeout(patience, node.log.marks.wait_for(|| (is_enough() || is_demoted()).then_some(())))
-            .await;
+        let _ = tokio::time::timeout(
+            patience,
+            node.log.marks.wait_in_crowd(|| (is_enough() || is_demoted()).then_some(())),
+        )
+        .await;
         if is_demoted() {
             reply.error(DEMOTED)
         } else {

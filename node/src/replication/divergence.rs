@@ -27,7 +27,7 @@ pub fn set_aside(node: &Node, primary: &History) {
 /// Lists the log from the offset `from` on, and returns the number of commands.
 fn write(node: &Node, from: u64, path: &Path) -> io::Result<u64> {
     let mut out = BufWriter::new(folder::create(path)?);
-    writeln!(out, "# Writes that this node made as primary and that its shard never got, from offset {from} on.")?;
+    writeln!(out, "# Writes that this node had and its new primary did not, from offset {from} on.")?;
     let mut commands = 0;
     let mut list = |mut offset, run: Run<'_>| {
         for record in run {

@@ -16,6 +16,7 @@ mod tag {
     pub const LOG: u8 = b'l';
     pub const SNAPSHOT: u8 = b's';
     pub const HEARTBEAT: u8 = b'h';
+    pub const APPLY_WANTED: u8 = b'w';
     pub const SYNC_WANTED: u8 = b'f';
     pub const ACK: u8 = b'a';
 }
@@ -29,7 +30,9 @@ pub enum Frame<'a> {
     /// The next bytes of a full sync's snapshot. An empty one ends it.
     Snapshot(&'a [u8]),
     Heartbeat(Heartbeat),
-    /// Asks the replica to fsync as soon as it has the log up to this offset.
+    /// Asks for an acknowledgement as soon as the log is applied up to this offset.
+    ApplyWanted(u64),
+    /// Asks for an fsync of the log up to this offset, and an acknowledgement of it, at once.
     SyncWanted(u64),
     Ack(Ack),
 }
@@ -47,6 +50,8 @@ pub struct Heartbeat {
 pub struct Ack {
     /// The end of the last record that has arrived whole.
     pub received: u64,
+    /// Its readers see the log up to here.
+    pub applied: u64,
     /// `None` if it keeps no log on disk.
     pub synced: Option<u64>,
     /// The newest that it has received.
@@ -69,9 +74,10 @@ impl<'a> Frame<'a> {
             Self::Heartbeat(Heartbeat { sent, lease }) => {
                 put(tag::HEARTBEAT, [micros(sent), micros(lease)].map(u64::to_le_bytes).as_flattened());
             }
+            Self::ApplyWanted(offset) => put(tag::APPLY_WANTED, &offset.to_le_bytes()),
             Self::SyncWanted(offset) => put(tag::SYNC_WANTED, &offset.to_le_bytes()),
-            Self::Ack(Ack { received, synced, heartbeat: Heartbeat { sent, lease }, is_live }) => {
-                let words = [micros(sent), micros(lease), received, synced.unwrap_or(NO_DISK), is_live.into()];
+            Self::Ack(Ack { received, applied, synced, heartbeat: Heartbeat { sent, lease }, is_live }) => {
+                let words = [micros(sent), micros(lease), received, applied, synced.unwrap_or(NO_DISK), is_live.into()];
                 put(tag::ACK, words.map(u64::to_le_bytes).as_flattened());
             }
         }
@@ -92,12 +98,14 @@ impl<'a> Frame<'a> {
             tag::LOG => Self::Log(payload),
             tag::SNAPSHOT => Self::Snapshot(payload),
             tag::HEARTBEAT => Self::Heartbeat(heartbeat()?),
+            tag::APPLY_WANTED => Self::ApplyWanted(word(0)?),
             tag::SYNC_WANTED => Self::SyncWanted(word(0)?),
             tag::ACK => Self::Ack(Ack {
                 received: word(2)?,
-                synced: Some(word(3)?).filter(|&synced| synced != NO_DISK),
+                applied: word(3)?,
+                synced: Some(word(4)?).filter(|&synced| synced != NO_DISK),
                 heartbeat: heartbeat()?,
-                is_live: word(4)? != 0,
+                is_live: word(5)? != 0,
             }),
             _ => return None,
         })
@@ -208,8 +216,9 @@ mod tests {
             Frame::Log(&piece),
             Frame::Snapshot(b""),
             Frame::Heartbeat(heartbeat),
+            Frame::ApplyWanted(8),
             Frame::SyncWanted(9),
-            Frame::Ack(Ack { received: 5, synced: Some(4), heartbeat, is_live: true }),
+            Frame::Ack(Ack { received: 6, applied: 5, synced: Some(4), heartbeat, is_live: true }),
             Frame::Ack(Ack::default()),
         ];
         let bytes = frames.map(Frame::to_vec).concat();

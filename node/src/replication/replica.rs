@@ -16,6 +16,7 @@ use super::handshake::{Hello, Welcome};
 use super::inbox::Inbox;
 use super::{LinkState, Upstream, applier};
 use crate::log::History;
+use crate::log::marks::Mark;
 use crate::log::record::Boundary;
 use crate::{Node, clock, import};
 
@@ -95,7 +96,8 @@ struct Session<'a> {
     snapshot: Option<History>,
     silence_limit: Duration,
     received: Boundary,
-    sync_wanted: Option<u64>,
+    /// The offsets at which the primary waits to hear that they are applied, and fsynced.
+    wanted: [Option<u64>; 2],
     heartbeat: Heartbeat,
     acked_heartbeat: Heartbeat,
 }
@@ -130,7 +132,7 @@ impl<'a> Session<'a> {
             silence_limit: if upstream.mandate.is_some() { SILENCE_WHEN_WATCHED } else { settings.repl_timeout },
             received: Boundary::at(snapshot.as_ref().map_or(own_end, |history| history.end)),
             snapshot,
-            sync_wanted: None,
+            wanted: [None; 2],
             heartbeat: Heartbeat::default(),
             acked_heartbeat: Heartbeat::default(),
         })
@@ -161,8 +163,10 @@ impl<'a> Session<'a> {
             if is_fenced && self.heartbeat.sent > self.acked_heartbeat.sent + self.acked_heartbeat.lease {
                 return Ok(());
             }
-            let Self { inbox, frames, sync_wanted, .. } = self;
-            let is_synced = || sync_wanted.filter(|&wanted| marks.synced.get() >= wanted);
+            let Self { inbox, frames, wanted, .. } = self;
+            let is_reached = |wanted: Option<u64>, mark: &Mark| wanted.is_some_and(|offset| mark.get() >= offset);
+            let reached =
+                || wanted.iter().zip([&marks.flushed, &marks.synced]).position(|(&at, mark)| is_reached(at, mark));
             tokio::select! {
                 biased;
                 _ = orders.changed(), if !is_fenced => {
@@ -171,7 +175,7 @@ impl<'a> Session<'a> {
                     }
                     (self.acks, self.silence_limit, is_fenced) = (None, SILENCE_WHEN_FENCED, true);
                 }
-                _ = marks.wait_for(is_synced), if sync_wanted.is_some() => self.sync_wanted = None,
+                index = marks.wait_for(reached), if *wanted != [None; 2] => self.wanted[index] = None,
                 read = async { inbox.room().await; frames.fill().await } => {
                     read?;
                     heard_at = Instant::now();
@@ -198,8 +202,9 @@ impl<'a> Session<'a> {
                 Frame::Snapshot([]) => self.inbox.put(|parcel| parcel.ends_snapshot = true),
                 Frame::Snapshot(bytes) => self.inbox.put(|parcel| parcel.snapshot.extend_from_slice(bytes)),
                 Frame::Heartbeat(heartbeat) => self.heartbeat = heartbeat,
+                Frame::ApplyWanted(offset) => self.wanted[0] = self.wanted[0].max(Some(offset)),
                 Frame::SyncWanted(offset) => {
-                    self.sync_wanted = Some(offset);
+                    self.wanted[1] = self.wanted[1].max(Some(offset));
                     self.node.log.writer.want_sync(offset);
                 }
                 Frame::Message(_) | Frame::Ack(_) => return Err(frame::unexpected()),
@@ -219,7 +224,8 @@ impl<'a> Session<'a> {
             }
             let is_live = replication.link() == LinkState::Up;
             let synced = log.writer.is_persistent().then(|| log.marks.synced.get());
-            let ack = Ack { received: self.received.offset(), synced, heartbeat: self.heartbeat, is_live };
+            let (received, applied) = (self.received.offset(), log.marks.flushed.get());
+            let ack = Ack { received, applied, synced, heartbeat: self.heartbeat, is_live };
             Frame::Ack(ack).encode(&mut self.unsent_ack);
         }
         match socket.try_write(&self.unsent_ack) {

@@ -64,6 +64,7 @@ fn a_replica_copies_follows_refuses_writes_and_can_be_promoted() {
 
     writer.text("SET fresh 1 EX 1000");
     assert_eq!(writer.text("WAIT 1 0"), "1");
+    assert_eq!(reader.text("GET fresh"), "1");
     assert_eq!(writer.text("WAIT 2 20"), "1");
     assert_eq!(writer.text("WAITAOF 0 1 0"), "[0, 1]");
     wait_until_equal(&primary, &replica);
@@ -128,6 +129,24 @@ fn a_replica_that_stops_reading_is_dropped_at_its_limit_and_comes_back() {
         assert!(client.info("repl_backlog_histlen").parse::<u64>().unwrap() < 3 << 20);
         client.info("connected_slaves") == "0"
     });
+    replica.thaw();
+    wait_until_equal(&primary, &replica);
+}
+
+#[test]
+fn what_a_stalled_replica_has_not_read_evicts_nothing() {
+    let primary = node(&["--appendonly", "no", "--maxmemory-policy", "allkeys-lru"]);
+    let (replica, mut client) = (replica_of(&primary, &["--appendonly", "no"]), primary.client());
+    fill(&mut client, 100, 20_000);
+    let used: usize = client.info("used_memory").parse().unwrap();
+    client.text(&format!("CONFIG SET maxmemory {}", used + (4 << 20)));
+    replica.freeze();
+    (0..15).for_each(|_| fill(&mut client, 100, 20_000));
+    assert_eq!(client.info("evicted_keys"), "0");
+
+    fill(&mut client, 600, 20_000);
+    assert_ne!(client.info("evicted_keys"), "0");
+    client.text("CONFIG SET maxmemory 0");
     replica.thaw();
     wait_until_equal(&primary, &replica);
 }
