@@ -1,12 +1,50 @@
-//! Replaces a file so that a crash at any point leaves either the old content or the new.
+//! Files that must reach the disk: replaced in one step, and written out as they grow.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use crate::log::folder;
+use crate::platform;
 
-/// `fill` writes the new content. A failure leaves no trace.
+const WRITEBACK_STEP: u64 = 8 << 20;
+
+/// Fills an empty file, and keeps the disk busy meanwhile. The last fsync is then short, and so are the log's.
+pub struct WriteBehind<'a> {
+    file: &'a File,
+    written: u64,
+    handed_over: u64,
+}
+
+impl<'a> WriteBehind<'a> {
+    pub fn new(file: &'a File) -> Self {
+        Self { file, written: 0, handed_over: 0 }
+    }
+}
+
+impl Write for WriteBehind<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.written += count as u64;
+        if self.written >= self.handed_over + WRITEBACK_STEP {
+            platform::start_writeback(self.file, self.handed_over, WRITEBACK_STEP);
+            self.handed_over += WRITEBACK_STEP;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for WriteBehind<'_> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
+    }
+}
+
+/// `fill` writes the new content. A crash leaves either that or the old, and a failure leaves no trace.
 pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let replaced = folder::create(&draft).and_then(|file| {

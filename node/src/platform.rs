@@ -38,6 +38,11 @@ mod system {
             Err(error) => Err(error.into()),
         }
     }
+
+    /// Has the disk start on a range that was just written. This advice drops only clean pages, and these are not.
+    pub fn start_writeback(file: &File, start: u64, length: u64) {
+        _ = rustix::fs::fadvise(file, start, length.try_into().ok(), rustix::fs::Advice::DontNeed);
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -65,4 +70,6 @@ mod system {
     pub fn reserve(_file: &File, _start: u64, _length: u64) -> io::Result<()> {
         Ok(())
     }
+
+    pub fn start_writeback(_file: &File, _start: u64, _length: u64) {}
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use picket_engine::command::{Call, Command, Error, Family, Group, Outcome};
+use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome};
 use picket_engine::keyspace::KeyspaceStats;
 use picket_engine::stats::Stats;
 use picket_protocol::glob;
@@ -20,7 +20,7 @@ pub const FAMILY: Family = Family {
 
 const CONFIG: &[Command] = &[
     Command::server("get", -3, get, "Returns the settings whose names match patterns.").admin(),
-    Command::server("set", -4, set, "Changes settings, all or none.").admin(),
+    Command::server("set", -4, set, "Changes settings, all or none.").admin().with(Flags::SECRET),
     Command::server("rewrite", 2, rewrite, "Stores the changed settings in the data folder.").admin(),
     Command::server("resetstat", 2, reset_statistics, "Sets the counters of INFO to zero.").admin(),
     Command::HELP,

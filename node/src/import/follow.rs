@@ -15,6 +15,7 @@ use picket_protocol::topology::Address;
 use super::replayer::{ReplayError, Replayer};
 use crate::log::keeper;
 use crate::replication::{self, LinkState};
+use crate::snapshot::commands::NO_PSYNC;
 use crate::{Node, snapshot};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -94,8 +95,10 @@ impl Follower<'_> {
                 return Ok(());
             }
             let is_final = match &setback {
-                Setback::Link(ClientError::Refused(text)) if text.starts_with("ERR unknown command") => {
-                    return Err(io::Error::other("it takes neither Picket's replicas nor Redis's"));
+                Setback::Link(ClientError::Refused(text))
+                    if text == NO_PSYNC || text.starts_with("ERR unknown command") =>
+                {
+                    return Err(io::Error::other("it does not serve PSYNC"));
                 }
                 Setback::Link(_) => false,
                 Setback::Io(error) => error.kind() == ErrorKind::InvalidData,

@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs::File, thread};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::store::Files;
 use crate::config::{AppendFsync, Settings};
+use crate::durable::WriteBehind;
 use crate::{Node, snapshot};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -153,15 +154,16 @@ pub fn rewrite(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
 fn write_files(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
     node.log.start_recording();
     files.start_tail()?;
-    let mut base = Cancellable { file: files.create_base()?, node, was_on: node.config.get().appendonly };
+    let file = files.create_base()?;
+    let mut base = Cancellable { file: WriteBehind::new(&file), node, was_on: node.config.get().appendonly };
     let mut history = None;
     snapshot::write(node, || history = Some(node.log.history()), &mut base)?;
-    files.commit(base.file, history.expect("a snapshot has a cut"))
+    files.commit(file, history.expect("a snapshot has a cut"))
 }
 
 /// A new base that is given up when `appendonly` is switched off.
 struct Cancellable<'a> {
-    file: File,
+    file: WriteBehind<'a>,
     node: &'a Node,
     was_on: bool,
 }

@@ -4,7 +4,7 @@ use std::io::{self, Seek};
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome};
+use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
 use picket_protocol::resp::Reply;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -25,8 +25,13 @@ pub const FAMILY: Family = Family {
         Command::server("bgsave", -1, bgsave, "Starts to save a snapshot.").admin(),
         Command::server("lastsave", 1, lastsave, "Returns the time of the last save.").fast().with(Flags::DANGEROUS),
         Command::server("sync", 1, sync, "Sends a snapshot, and closes the connection.").admin().with(Flags::NO_MULTI),
+        Command::server("replconf", -1, replconf, "Takes the options that come before SYNC.").admin(),
+        Command::server("psync", -3, psync, "Tells a Redis that it cannot be a replica of Picket.").admin(),
     ],
 };
+
+/// After an error with any other code, Redis would fall back on `SYNC`, and load one snapshot after another.
+pub const NO_PSYNC: &str = "NOMASTERLINK Only Picket can be a replica of Picket; take a snapshot with redis-cli --rdb";
 
 const ALREADY_SAVING: Error = Error::new("ERR Background save already in progress");
 const KEEPALIVE: Duration = Duration::from_secs(1);
@@ -63,6 +68,23 @@ fn sync(call: &mut Call) -> Outcome {
         })
     })));
     Ok(())
+}
+
+fn replconf(call: &mut Call) -> Outcome {
+    const HARMLESS: [&str; 5] = ["capa", "rdb-only", "listening-port", "ip-address", "version"];
+    if !call.args.len().is_multiple_of(2) {
+        return Err(Error::SYNTAX);
+    }
+    let is_harmless = |name: &[u8]| HARMLESS.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
+    if let Some((name, _)) = call.args.pairs().find(|(name, _)| !is_harmless(name)) {
+        return Err(format!("ERR Unrecognized REPLCONF option: {}", printable(name)).into());
+    }
+    call.reply.ok();
+    Ok(())
+}
+
+fn psync(_: &mut Call) -> Outcome {
+    Err(Error::new(NO_PSYNC))
 }
 
 /// By way of a nameless file: its version and length are then known, and a slow reader holds up no writer.

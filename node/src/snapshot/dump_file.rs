@@ -1,7 +1,7 @@
 //! `dump.rdb`: one instant's data, in the oldest RDB version that holds it, so that Redis can load it too.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -12,6 +12,7 @@ use picket_rdb::{Reader, Record};
 
 use super::Snapshot;
 use crate::config::Settings;
+use crate::durable::WriteBehind;
 use crate::node::Node;
 use crate::{clock, durable};
 
@@ -54,14 +55,14 @@ impl Origin {
 pub(super) fn save(node: &Node) -> io::Result<u64> {
     let (path, mut changes) = (path(&node.config.get()), 0);
     durable::replace(&path, |file| {
-        changes = write_to(node, file)?;
+        changes = write_to(node, WriteBehind::new(file))?;
         keep_original(&path)
     })?;
     Ok(changes)
 }
 
 /// Fills an empty file.
-pub(super) fn write_to(node: &Node, file: &File) -> io::Result<u64> {
+pub(super) fn write_to(node: &Node, file: impl Write + Seek) -> io::Result<u64> {
     let (mut changes, mut is_whole, mut now) = (0, false, 0);
     let snapshot = Snapshot::begin_with(node, None, |engine| {
         (changes, is_whole, now) = (engine.change_count(), node.has_all_data(), clock::unix_ms());

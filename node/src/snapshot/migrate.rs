@@ -13,7 +13,7 @@ pub const FAMILY: Family = Family {
     group: Group::Generic,
     commands: &[Command::write("migrate", -6, migrate, "Moves or copies keys to another server.")
         .keys(Keys::Custom(key_positions))
-        .with(Flags::DANGEROUS)
+        .with(Flags::DANGEROUS.union(Flags::SECRET))
         .even_when_full()],
 };
 

@@ -217,6 +217,15 @@ fn what_picket_cannot_hold_stops_the_link_and_is_named() {
 }
 
 #[test]
+fn a_redis_that_tries_to_follow_picket_is_told_why_not_and_keeps_its_data() {
+    let (picket, redis) = (started(Program::Node, &[]), started(Program::Redis, &[]));
+    redis.client().text("SET kept 1");
+    redis.client().text(&format!("REPLICAOF 127.0.0.1 {}", picket.port()));
+    until("the refusal", || redis.log().contains("Only Picket can be a replica"));
+    assert_eq!(redis.client().text("GET kept"), "1");
+}
+
+#[test]
 fn keys_migrate_both_ways_and_a_live_server_is_imported() {
     for peer in PEERS {
         let [original, picket, returned] = [peer, Program::Node, peer].map(|program| started(program, &[]));

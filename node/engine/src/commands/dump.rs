@@ -13,6 +13,8 @@ pub const FAMILY: Family = Family {
     commands: &[
         Command::read("dump", 2, dump, "Returns a key's value in RDB format."),
         Command::write("restore", -4, restore, "Creates a key from what DUMP gave.").with(Flags::DANGEROUS),
+        Command::write("restore-asking", -4, restore, "RESTORE, as a Redis Cluster's MIGRATE sends it.")
+            .with(Flags::DANGEROUS),
     ],
 };
 
@@ -92,7 +94,10 @@ pub fn payload_error(fault: Fault) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::check;
+    use picket_protocol::resp::Value;
+    use picket_rdb::{Version, write};
+
+    use crate::testing::{Bench, check};
 
     /// Valkey 9.1's dump of the string `b`.
     const PAYLOAD: &str = r#""\x00\x01bP\x00\xd9\x0eq\x008\xb1uw""#;
@@ -113,6 +118,40 @@ mod tests {
             GET k => nil
         "#;
         check(&transcript.replace("PAYLOAD", PAYLOAD));
+    }
+
+    #[test]
+    fn a_mutated_payload_is_refused_or_gives_a_value_that_works() {
+        const TYPES: [(&str, &str); 6] = [
+            ("RPUSH k a b 3", "LRANGE k 0 -1; LPOP k 9"),
+            ("SADD k 1 2 3", "SMEMBERS k; SPOP k 9"),
+            ("ZADD k 1 a 2 b 2 c", "ZRANK k b; ZPOPMIN k 9"),
+            ("HSET k a 1 b 2 c 3; HEXPIRE k 9 FIELDS 1 b", "HTTL k FIELDS 2 a b; HGETALL k; HDEL k a b c"),
+            ("BF.RESERVE k 0.1 2; BF.MADD k a b c d", "BF.INFO k; BF.MADD k e f g h i j; BF.EXISTS k a"),
+            (
+                "XADD k 1 a 1; XADD k 2 b 2; XADD k 3 a 3; XGROUP CREATE k g 0; XREADGROUP GROUP g c COUNT 2 STREAMS k >",
+                "XINFO STREAM k FULL; XAUTOCLAIM k g d 0 0; XREADGROUP GROUP g c STREAMS k >; XADD k * a 1; XDEL k 2",
+            ),
+        ];
+        let (mut bench, mut rng) = (Bench::new(), fastrand::Rng::with_seed(1));
+        for (making, using) in TYPES {
+            bench.check(&format!("DEL k\n{}", making.replace(';', "\n")));
+            let Value::Bulk(dump) = bench.call(&["DUMP", "k"]) else { panic!("{making} made nothing") };
+            let mut restored = 0;
+            for _ in 0..600 {
+                let mut payload = dump[..dump.len() - 10].to_vec();
+                for _ in 0..rng.usize(1..3) {
+                    let (at, from) = (rng.usize(..payload.len()), rng.usize(..payload.len()));
+                    payload[at] = if rng.bool() { rng.u8(..) } else { payload[from] };
+                }
+                write::seal_payload(&mut payload, 0, Version::REDIS_7_4);
+                if let Value::Status(_) = bench.call(&[&b"RESTORE"[..], b"k", b"0", &payload, b"REPLACE"]) {
+                    restored += 1;
+                    using.split(';').for_each(|command| _ = bench.run(command));
+                }
+            }
+            assert!((1..600).contains(&restored), "{making}: {restored}");
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use picket_protocol::slot::SlotSet;
 use picket_rdb::{Version, write};
 
 use super::{Changes, Db, Entry, Partition};
-use crate::structures::table::Position;
+use crate::structures::table::{Item, Position};
 use crate::types::Output;
 
 /// Writers are held while more than this many bytes wait to be taken.
@@ -83,7 +83,10 @@ impl Snapshot {
     fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Position>) -> usize {
         let Some(walk) = partition.walk else { return 0 };
         positions.clear();
-        let cursor = partition.table.scan(walk.cursor, 32, |position, _| positions.push(position));
+        let cursor = partition.table.scan(walk.cursor, 32, |position, entry| {
+            entry.prefetch();
+            positions.push(position);
+        });
         positions.iter().for_each(|&position| self.save(partition, position));
         partition.walk = (cursor != 0).then_some(Walk { cursor, ..walk });
         positions.len()
