@@ -13,4 +13,6 @@ if [ ! -x "$REDIS7_BIN/redis-server" ]; then
     (cd "$peers/redis7" && apt-get download redis-server redis-tools && for deb in *.deb; do dpkg -x "$deb" .; done)
 fi
 
+tests/clients/install.sh
+
 exec cargo test --workspace --test interop -- "$@"
