@@ -20,9 +20,13 @@ pub const FAMILY: Family = Family {
     group: Group::Cluster,
     commands: &[
         Command::container("cluster", SUBCOMMANDS, "A container for cluster commands."),
-        Command::server("readonly", 1, readonly, "Lets this connection read from a cluster's replica.").fast(),
-        Command::server("readwrite", 1, readwrite, "Undoes READONLY.").fast(),
-        Command::server("asking", 1, asking, "Does nothing: a slot is never split between two nodes.").fast(),
+        Command::server("readonly", 1, readonly, "Lets this connection read from a cluster's replica.")
+            .about(&["connection"])
+            .fast(),
+        Command::server("readwrite", 1, readwrite, "Undoes READONLY.").about(&["connection"]).fast(),
+        Command::server("asking", 1, asking, "Does nothing: a slot is never split between two nodes.")
+            .about(&["connection"])
+            .fast(),
         Command::server("picket.sentinels", 1, sentinels, "Lists the addresses of the node's sentinels."),
     ],
 };

@@ -25,8 +25,12 @@ pub const FAMILY: Family = Family {
             .fast()
             .with(Flags::NOSCRIPT)
             .with(Flags::DANGEROUS),
-        Command::server("wait", 3, wait, "Waits until replicas have the writes so far.").blocking(),
-        Command::server("waitaof", 4, waitaof, "Waits until the writes so far are fsynced.").blocking(),
+        Command::server("wait", 3, wait, "Waits until replicas have the writes so far.")
+            .about(&["connection"])
+            .blocking(),
+        Command::server("waitaof", 4, waitaof, "Waits until the writes so far are fsynced.")
+            .about(&["connection"])
+            .blocking(),
     ],
 };
 

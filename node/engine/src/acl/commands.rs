@@ -42,7 +42,7 @@ pub(crate) const FAMILY: Family = Family {
 };
 
 const NO_FILE: Error = Error::new(
-    "ERR This Redis instance is not configured to use an ACL file. Start the node with 'aclfile' to keep its users in one.",
+    "ERR This Redis instance is not configured to use an ACL file. Start the node with 'aclfile' to have one.",
 );
 
 fn whoami(Call { engine, caller, reply, .. }: &mut Call) -> Outcome {
@@ -70,7 +70,8 @@ fn genpass(Call { args, reply, .. }: &mut Call) -> Outcome {
         bits @ 1..=4096 => bits as usize,
         _ => {
             return Err(Error::new(
-                "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to 4096",
+                "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number \
+                 up to 4096",
             ));
         }
     };

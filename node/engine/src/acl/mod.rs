@@ -134,6 +134,7 @@ impl Engine {
         if self.needs_login(client) {
             return Err(Error::new("NOAUTH Authentication required."));
         }
+        self.clients[client].last_command = Some(resolved.id);
         self.check_permission(client, resolved, request).map_err(|denial| match denial {
             Denial::SortOption(_) => format!("ERR {}", self.explain(client, resolved, denial)).into(),
             _ => format!("NOPERM {}", self.explain(client, resolved, denial)).into(),

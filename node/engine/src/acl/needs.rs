@@ -47,6 +47,8 @@ pub enum Needs {
     Keys([Access; 2]),
     /// Its option GET reads.
     Set,
+    /// Only some of its operations write.
+    Bitfield,
     /// Its patterns may read any key.
     Sort,
     /// So many of its arguments are channels.
@@ -66,6 +68,7 @@ impl Needs {
         let flags = listing.resolved.command.flags;
         match listing.full_name.as_str() {
             "set" => Self::Set,
+            "bitfield" => Self::Bitfield,
             "sort" | "sort_ro" => Self::Sort,
             "publish" | "spublish" => Self::Channels(1),
             "subscribe" | "ssubscribe" => Self::Channels(usize::MAX),
@@ -85,6 +88,10 @@ impl Needs {
             Self::Set => {
                 let reads = request.from(3).any(|word| matches!(&*keyword(word), b"GET" | b"IFEQ" | b"IFNE"));
                 Some([if reads { RW } else { W }; 2])
+            }
+            Self::Bitfield => {
+                let writes = request.from(2).any(|word| matches!(&*keyword(word), b"SET" | b"INCRBY"));
+                Some([if writes { RW } else { R }; 2])
             }
             Self::Sort => Some([R, W]),
             Self::Nothing | Self::Channels(_) | Self::Patterns => None,
@@ -114,7 +121,8 @@ mod tests {
     #[test]
     fn only_real_commands_are_listed() {
         let commands = Bench::new().engine.commands.clone();
-        let mut names = LESSER.iter().flat_map(|(_, names)| names.split(' '));
+        // MEMORY is declared by the node.
+        let mut names = LESSER.iter().flat_map(|(_, names)| names.split(' ')).filter(|name| *name != "memory|usage");
         assert_eq!(names.find(|name| commands.find(name.as_bytes()).is_none()), None);
     }
 }

@@ -84,6 +84,8 @@ pub struct Command {
     pub flags: Flags,
     pub keys: Keys,
     pub subcommands: &'static [Command],
+    /// Its ACL categories by subject, if they are not that of its group.
+    pub subjects: &'static [&'static str],
     /// Which word, counting the name, is a member of the first key's value. It is fetched ahead.
     pub member_at: Option<usize>,
 }
@@ -101,6 +103,7 @@ impl Command {
             flags: Flags::empty(),
             keys: Keys::None,
             subcommands: &[],
+            subjects: &[],
             member_at: None,
         }
     }
@@ -132,6 +135,10 @@ impl Command {
 
     pub const fn keys(self, keys: Keys) -> Self {
         Self { keys, ..self }
+    }
+
+    pub const fn about(self, subjects: &'static [&'static str]) -> Self {
+        Self { subjects, ..self }
     }
 
     pub const fn member_at(self, word: usize) -> Self {

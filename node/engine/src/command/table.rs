@@ -156,10 +156,10 @@ fn is_named(command: &Command, word: &[u8]) -> bool {
 impl Listing {
     /// Its ACL categories, without their `@`.
     pub fn categories(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let flags = self.resolved.command.flags;
+        let Command { flags, subjects, .. } = *self.resolved.command;
         let is_data = self.group != Group::Scripting;
         [
-            self.group.names().1,
+            self.group.names().1.filter(|_| subjects.is_empty()),
             (flags.contains(Flags::READONLY) && is_data).then_some("read"),
             flags.contains(Flags::WRITE).then_some("write"),
             flags.contains(Flags::ADMIN).then_some("admin"),
@@ -169,5 +169,6 @@ impl Listing {
         ]
         .into_iter()
         .flatten()
+        .chain(subjects.iter().copied())
     }
 }

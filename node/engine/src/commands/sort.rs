@@ -21,9 +21,11 @@ pub const FAMILY: Family = Family {
     group: Group::Generic,
     commands: &[
         Command::server("sort", -2, |call| sort(call, true), "Returns or stores a collection's elements, sorted.")
+            .about(&["set", "sortedset", "list"])
             .with(Flags::WRITE.union(Flags::DENYOOM).union(Flags::DANGEROUS))
             .keys(Keys::Custom(sort_keys)),
         Command::server("sort_ro", -2, |call| sort(call, false), "SORT without its option to store.")
+            .about(&["set", "sortedset", "list"])
             .with(Flags::READONLY.union(Flags::DANGEROUS))
             .keys(Keys::FIRST),
     ],

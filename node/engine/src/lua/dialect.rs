@@ -5,7 +5,8 @@
 const MAY_FAIL: [&[u8]; 7] =
     [b"redis.", b"server.", b"cjson.encode(", b"cjson.decode(", b"cmsgpack.pack(", b"struct.pack(", b"error("];
 
-pub fn translate(mut source: &[u8]) -> Vec<u8> {
+/// An error starts with its line.
+pub fn translate(mut source: &[u8]) -> Result<Vec<u8>, String> {
     // LuaJIT takes a chunk for bytecode by its first byte, so with this blank it never does.
     let mut out = b" ".to_vec();
     while let [first, ..] = source {
@@ -14,6 +15,10 @@ pub fn translate(mut source: &[u8]) -> Vec<u8> {
             b'"' | b'\'' => copy_string(token, &mut out),
             // Suffixes such as `LL` would load LuaJIT's C types. With one more letter they are malformed, as in 5.1.
             b'0'..=b'9' if token.iter().any(|byte| b"iIlLuU".contains(byte)) => out.extend([token, b"z"].concat()),
+            0x80.. => {
+                let line = 1 + memchr::memchr_iter(b'\n', &out).count();
+                return Err(format!("{line}: unexpected symbol near '{}'", String::from_utf8_lossy(token)));
+            }
             // At the start of a line LuaJIT may take it for a directive.
             b'#' => out.extend_from_slice(b" #"),
             _ if token == b"return" && MAY_FAIL.iter().any(|name| source.trim_ascii_start().starts_with(name)) => {
@@ -22,11 +27,11 @@ pub fn translate(mut source: &[u8]) -> Vec<u8> {
             _ => out.extend_from_slice(token),
         }
     }
-    out
+    Ok(out)
 }
 
 fn token_length(source: &[u8]) -> usize {
-    let is_wordy = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    let is_wordy = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     let run = |belongs: &dyn Fn(&u8) -> bool| source.iter().take_while(|byte| belongs(byte)).count();
     match source {
         [b'-', b'-', rest @ ..] => {
@@ -80,7 +85,7 @@ mod tests {
             ("\n#line", "\n #line"),
             ("--[[ ' ]] 1i '", "--[[ ' ]] 1iz '"),
         ] {
-            assert_eq!(str::from_utf8(&translate(source.as_bytes())[1..]), Ok(translated));
+            assert_eq!(str::from_utf8(&translate(source.as_bytes()).unwrap()[1..]), Ok(translated));
         }
     }
 }

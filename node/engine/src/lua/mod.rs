@@ -77,7 +77,7 @@ unsafe impl<C> Send for Lua<C> {}
 impl<C: Context> Lua<C> {
     /// With the base, table, string, math and bit libraries. The compiler to machine code is never started.
     pub fn new() -> Self {
-        // SAFETY: the state is new, and `Shared` lives until it is closed. Nothing refuses memory yet, so nothing raises.
+        // SAFETY: the state is new, and `Shared` lives until it is closed. No memory is refused yet, so nothing raises.
         unsafe {
             let state = ffi::luaL_newstate();
             assert!(!state.is_null(), "there is memory for an interpreter");
@@ -218,7 +218,7 @@ unsafe extern "C" fn allocate(shared: *mut c_void, block: *mut c_void, old: usiz
 }
 
 unsafe extern "C-unwind" fn call_native<C: Context>(state: *mut lua_State) -> c_int {
-    // SAFETY: Lua runs only within `Lua::call`, which lends the context. Callbacks do not nest, so this is its one user.
+    // SAFETY: Lua runs only within `Lua::call`, which lends the context. Callbacks do not nest to share it.
     let (shared, context, index) = unsafe {
         let shared = shared_of(state);
         (shared, &mut *shared.context.get().cast::<C>(), ffi::lua_tonumber(state, ffi::lua_upvalueindex(1)))

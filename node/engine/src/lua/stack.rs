@@ -246,7 +246,8 @@ impl Stack {
 
     /// Pushes the function that Lua 5.1 source stands for, or says what is wrong with it. Bytecode is not source.
     pub fn compile(&mut self, source: &[u8], name: &CStr) -> Result<Slot, String> {
-        let source = dialect::translate(source);
+        let file = || name.to_string_lossy().trim_start_matches(['@', '=']).to_owned();
+        let source = dialect::translate(source).map_err(|problem| format!("{}:{problem}", file()))?;
         // The parser's memory is not limited as it goes. This is more than it takes.
         if self.check_room(source.len().saturating_mul(32)).is_err() {
             return Err("not enough memory (lua-memory-limit)".into());

@@ -120,8 +120,21 @@ local function through_lua(start)
   end
 end
 
-coroutine.create, coroutine.wrap, coroutine.isyieldable = through_lua(coroutine.create), through_lua(coroutine.wrap), nil
-table.insert, table.remove, table.sort, table.move = guarded(table.insert), guarded(table.remove), guarded(table.sort), nil
+coroutine.create, coroutine.wrap = through_lua(coroutine.create), through_lua(coroutine.wrap)
+table.remove, table.sort = guarded(table.remove), guarded(table.sort)
+coroutine.isyieldable, table.move = nil, nil
+
+local insert = table.insert
+function table.insert(target, ...)
+  if contents[target] then error(READ_ONLY, 0) end
+  -- It would shift every place up from there, in one step that nothing can interrupt.
+  local position = select('#', ...) == 2 and tonumber((...))
+  if position and not (position > -2^16 and position < 2^31) then
+    error("bad argument #2 to 'insert' (position out of bounds)", 2)
+  end
+  return insert(target, ...)
+end
+
 math.mod, string.gfind = math.fmod, string.gmatch
 math.randomseed(seed)
 
@@ -178,7 +191,8 @@ local function new_cjson()
   local sparse = setting('encode_sparse_array', { false, 2, 10 }, { switch, count, count })
   local encode_depth = setting('encode_max_depth', { 1000 }, { depth })
   local precision = setting('encode_number_precision', { 14 }, { integer_in(1, 14) })
-  local encode_invalid = setting('encode_invalid_numbers', { false }, { one_of { on = true, off = false, null = 'null' } })
+  local switch_or_null = one_of { on = true, off = false, null = 'null' }
+  local encode_invalid = setting('encode_invalid_numbers', { false }, { switch_or_null })
   local decode_depth = setting('decode_max_depth', { 1000 }, { depth })
   local decode_invalid = setting('decode_invalid_numbers', { true }, { switch })
   setting('encode_keep_buffer', { true }, { switch })
@@ -207,7 +221,8 @@ local function server(functions)
   return library('redis', members, functions)
 end
 
-local redis, call = server('log setresp set_repl sha1hex error_reply status_reply acl_check_cmd'), natives['redis.call']
+local redis = server('log setresp set_repl sha1hex error_reply status_reply acl_check_cmd')
+local call = natives['redis.call']
 redis.REPL_NONE, redis.REPL_AOF, redis.REPL_SLAVE, redis.REPL_REPLICA, redis.REPL_ALL = 0, 1, 2, 2, 3
 
 function redis.call(...)

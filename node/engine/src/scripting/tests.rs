@@ -40,9 +40,10 @@ fn an_error_keeps_its_code_names_its_line_and_counts_once() {
     bench.check(
         r#"SET k v
         EVAL "local key = KEYS[1]\nreturn redis.call('lpop', key)" 1 k => -WRONGTYPE Operation against a key holding the wrong kind of value script: ...
+        EVAL "return '\xfe'\n\xfe" 0 => -ERR Error compiling script (new function): user_script:2: unexpected symbol near...
         EVAL "return +" 0 => -ERR Error compiling script (new function): user_script:1: unexpected symbol near '+'"#,
     );
-    assert_eq!(bench.engine.stats.error_replies, 2);
+    assert_eq!(bench.engine.stats.error_replies, 3);
     assert!(bench.run(r#"EVAL "\nreturn redis.call('lpop', 'k')" 0"#).ends_with(", on @user_script:2."));
 }
 
@@ -130,6 +131,7 @@ fn nothing_outlives_a_script_or_leads_out_of_the_sandbox() {
         return type(loadstring('#\n' .. string.dump(function() end))) => "nil"
         return type(loadstring('return 1LL')) => "nil"
         return loadstring('return _G')() == _G => 1
+        table.insert({}, -2^31, 1) => -ERR user_script:1: bad argument #2 to 'insert' (position out of bounds)
         local all = {unpack({}, -2^31, 2^31 - 1)} => -ERR user_script:1: too many results to unpack
         return #loadstring('return [' .. ('='):rep(1e5) .. '[ab]' .. ('='):rep(1e5) .. ']')() => 2"#,
     );

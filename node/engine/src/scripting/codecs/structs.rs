@@ -27,7 +27,9 @@ struct Field {
 impl Field {
     /// Where it starts, if the last one ended at `offset`.
     fn start(self, offset: usize) -> usize {
-        offset.next_multiple_of(self.alignment)
+        // For a size that is no power of two this aligns nothing, but it is the layout that Redis gives.
+        let mask = self.alignment - 1;
+        offset + ((self.alignment - (offset & mask)) & mask)
     }
 
     /// Turns little-endian bytes into the field's order, or back.

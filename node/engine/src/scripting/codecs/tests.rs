@@ -47,7 +47,7 @@ fn structs_have_the_layout_of_c() {
         &mut Bench::new(),
         r#"return struct.pack('>h<!4bic0s', -2, 1, 2, 'ab', 'c') => "\xff\xfe\x01\x00\x02\x00\x00\x00abc\x00"
         return {struct.unpack('dLc0', struct.pack('dLc0', 7, 2, 'ab'))} => [7, "ab", 19]
-        return struct.size('!bdi') => 20
+        return {struct.size('!bdi'), struct.size('!i3h')} => [20, 8]
         struct.unpack('i', 'a') => -ERR user_script:1: bad argument #2 to 'unpack' (data string too short)"#,
     );
 }
