@@ -81,6 +81,11 @@ pub struct Field<'a> {
     pub deadline: Option<u64>,
 }
 
+impl Field<'_> {
+    /// The latest that Redis allows, in the year 4199. Valkey's later ones are read as this.
+    pub const LAST_DEADLINE: u64 = (1 << 46) - 1;
+}
+
 /// The fields of a hash.
 #[derive(Clone, Debug)]
 pub struct Fields<'a> {

@@ -8,6 +8,8 @@ use picket_tests::{Client, Outcome, Program, Server, Workload, render, scratch_f
 use redis::Value;
 
 const PEERS: [Program; 3] = [Program::Redis, Program::Valkey, Program::Redis7];
+/// Valkey's later ones come in as this.
+const LAST_FIELD_DEADLINE: i64 = (1 << 46) - 1;
 const ROUNDS: u64 = 12;
 const SCRIPTS_A_ROUND: usize = 300;
 
@@ -39,6 +41,7 @@ fn add_landmarks(server: &Server) {
     client.text("XGROUP CREATE big-stream readers 0");
     client.text("XREADGROUP GROUP readers reader COUNT 150 STREAMS big-stream >");
     client.text("HPEXPIREAT big-hash 4102444800000 FIELDS 1 0-");
+    client.text("HPEXPIREAT big-hash 9000000000000000 FIELDS 1 1-t");
     let library = "#!lua name=library\nredis.register_function('answer', function() return 42 end)";
     client.call::<String>(("FUNCTION", "LOAD", "REPLACE", library));
 }
@@ -69,8 +72,12 @@ fn describe(client: &mut Client, key: &[u8]) -> String {
         "set" => client.call::<Vec<Value>>(("SMEMBERS", key)).iter().map(|member| format!("{member:?}")).collect(),
         _ => {
             let fields: Vec<(Vec<u8>, Value)> = client.call(("HGETALL", key));
-            let mut deadline =
-                |name: &[u8]| client.try_call(("HPEXPIRETIME", key, "FIELDS", 1, name)).unwrap_or([-1_i64]);
+            let mut deadline = |name: &[u8]| {
+                client
+                    .try_call(("HPEXPIRETIME", key, "FIELDS", 1, name))
+                    .unwrap_or([-1])
+                    .map(|at: i64| at.min(LAST_FIELD_DEADLINE))
+            };
             fields
                 .iter()
                 .map(|(name, value)| format!("{}={value:?}{:?}", name.escape_ascii(), deadline(name)))
@@ -231,7 +238,7 @@ fn keys_migrate_both_ways_and_a_live_server_is_imported() {
         let [original, picket, returned] = [peer, Program::Node, peer].map(|program| started(program, &[]));
         add_landmarks(&original);
         // Valkey and Redis each have their own form for these, and RESTORE sends Redis's.
-        original.client().text(if peer == Program::Valkey { "HPERSIST big-hash FIELDS 1 0-" } else { "PING" });
+        original.client().text(if peer == Program::Valkey { "HPERSIST big-hash FIELDS 2 0- 1-t" } else { "PING" });
         Program::Cli
             .run(&["import", &original.address().to_string(), "--node", &picket.address().to_string()])
             .success();

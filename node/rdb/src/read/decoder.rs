@@ -10,7 +10,7 @@ use super::stream::StreamDecoder;
 use super::{module, open_payload};
 use crate::error::ensure;
 use crate::format::encoding::*;
-use crate::{Fault, Fields, Pairs, Value, ValueType, Version};
+use crate::{Fault, Field, Fields, Pairs, Value, ValueType, Version};
 
 enum Kind {
     List,
@@ -198,7 +198,7 @@ impl Decoder {
         for _ in 0..input.number()? {
             self.arena.read(input)?;
             self.arena.read(input)?;
-            self.deadlines.push(input.time()?);
+            self.deadlines.push(input.time()?.map(|deadline| deadline.min(Field::LAST_DEADLINE)));
         }
         Ok(())
     }

@@ -96,22 +96,25 @@ impl Listing {
     }
 }
 
-fn parse_deadline(amount: &[u8], unit: TimeUnit, now: Millis) -> Outcome<Millis> {
-    match parse::integer(amount)? {
-        ..0 => Err(Error::new("ERR invalid expire time, must be >= 0")),
-        amount => Some(unit.deadline(amount, now)?).filter(|&at| at <= Hash::LAST_DEADLINE).ok_or(Error::EXPIRE_TIME),
-    }
+fn parse_deadline(amount: &[u8], unit: TimeUnit, db: &Db) -> Outcome<Millis> {
+    let deadline = match parse::integer(amount)? {
+        ..0 => return Err(Error::new("ERR invalid expire time, must be >= 0")),
+        amount => unit.deadline(amount, db.now())?,
+    };
+    // A Valkey that this node follows allows later ones, which are as good as the last.
+    let is_allowed = deadline <= Hash::LAST_DEADLINE || db.is_replaying();
+    is_allowed.then_some(deadline.min(Hash::LAST_DEADLINE)).ok_or(Error::EXPIRE_TIME)
 }
 
 /// The one option of HGETEX or HSETEX that says what becomes of the deadlines.
-struct Lifetime {
+struct Lifetime<'a> {
     chosen: Option<Deadline>,
     /// The option that takes no time, and what it means.
     plain: (&'static str, Deadline),
-    now: Millis,
+    db: &'a Db,
 }
 
-impl Lifetime {
+impl Lifetime<'_> {
     /// Says whether `option` is of this kind.
     fn parse(&mut self, option: &[u8], args: &mut Args) -> Outcome<bool> {
         let (unit, (plain_name, plain)) = (TimeUnit::from_option(option), self.plain);
@@ -123,7 +126,7 @@ impl Lifetime {
         }
         self.chosen = Some(match unit {
             Some(unit) => {
-                Deadline::At(parse_deadline(args.next().ok_or(Error::new("ERR missing expire time"))?, unit, self.now)?)
+                Deadline::At(parse_deadline(args.next().ok_or(Error::new("ERR missing expire time"))?, unit, self.db)?)
             }
             None => plain,
         });
@@ -194,7 +197,7 @@ fn ttl(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
 fn expire(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
     const CONDITIONS: [&[u8]; 4] = [b"NX", b"XX", b"GT", b"LT"];
     db.first_holding::<Hash>(args.slice(0..1))?;
-    let (deadline, mut given) = (parse_deadline(&args[1], unit, db.now())?, [false; 4]);
+    let (deadline, mut given) = (parse_deadline(&args[1], unit, db)?, [false; 4]);
     let names = Listing::ToExpire.parse(args.from(2), |option, _| {
         Ok(CONDITIONS.iter().position(|&name| name == option).inspect(|&index| given[index] = true).is_some())
     })?;
@@ -238,7 +241,7 @@ fn hgetdel(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn hgetex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     db.first_holding::<Hash>(args.slice(0..1))?;
-    let mut lifetime = Lifetime { chosen: None, plain: ("PERSIST", Deadline::Clear), now: db.now() };
+    let mut lifetime = Lifetime { chosen: None, plain: ("PERSIST", Deadline::Clear), db };
     let names = Listing::Names.parse(args.from(1), |option, rest| lifetime.parse(option, rest))?;
     let fate = if let Some(Deadline::At(deadline)) = lifetime.chosen { Fate::of(deadline, db) } else { Fate::Persist };
     fate.deal(db, (args.at(0), names), reply, |field, reply| {
@@ -248,7 +251,7 @@ fn hgetex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn hsetex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let mut lifetime = Lifetime { chosen: None, plain: ("KEEPTTL", Deadline::Keep), now: db.now() };
+    let mut lifetime = Lifetime { chosen: None, plain: ("KEEPTTL", Deadline::Keep), db };
     let mut must_exist = None;
     let listed = Listing::Pairs.parse(args.from(1), |option, rest| match option {
         b"FNX" | b"FXX" if must_exist.replace(option == b"FXX").is_some() => {

@@ -23,7 +23,7 @@ use crate::structures::table::{Fetch, Position};
 
 impl Hash {
     /// The latest deadline that a field can have, as in Redis.
-    pub const LAST_DEADLINE: Millis = (1 << 46) - 1;
+    pub const LAST_DEADLINE: Millis = rdb::Field::LAST_DEADLINE;
 
     pub(super) fn load(fields: rdb::Fields, packing: &Packing) -> Result<NewValue<'static, Self>, InvalidValue> {
         if fields.clone().any(|field| field.deadline > Some(Self::LAST_DEADLINE)) {
