@@ -64,10 +64,13 @@ impl Steward {
         }
         if let Some(cluster) = topology.cluster.filter(|_| self.node.cluster.is_watched()) {
             let sentinels = topology.sentinels.iter().map(|sentinel| sentinel.address.clone()).collect();
-            remember(&self.node, |identity| (identity.cluster, identity.sentinels) = (Some(cluster), sentinels));
+            let is_enrolled = self.node.config.get().sentinels.is_empty();
+            remember(&self.node, |it| *it = Identity { id: it.id, cluster: Some(cluster), sentinels, is_enrolled });
         }
+        let version = topology.version;
         self.placement = Some(placement);
         self.route(false).await;
+        driver::feed(&self.node, Input::Routed(version));
     }
 
     async fn route(&self, closes_clients: bool) {

@@ -5,6 +5,7 @@
 use std::path::{self, Path, PathBuf};
 
 use picket_protocol::link::Secret;
+use picket_protocol::topology::Address;
 
 use super::sources::{ConfigError, Directive, read_arguments, read_file};
 use super::state::State;
@@ -81,8 +82,11 @@ fn complete(state: &mut State) -> Result<(), String> {
 
 fn check_combination(settings: &Settings) -> Result<(), &'static str> {
     let has_sentinels = !settings.sentinels.is_empty();
+    let mut announced = settings.cluster_announce_ip.iter().chain(&settings.cluster_announce_hostname);
     if settings.replicaof.is_some() && has_sentinels {
         Err("replicaof cannot go with sentinels, which give each node its role; remove one of them")
+    } else if announced.any(|host| format!("{host}:1").parse::<Address>().is_err()) {
+        Err("cluster-announce-ip and cluster-announce-hostname each take one IP address or host name")
     } else if settings.aclfile.is_some() && !settings.users.is_empty() {
         Err("users come from aclfile or from user lines, not both; move the lines into the file")
     } else {

@@ -113,6 +113,7 @@ fn a_mistake_is_named_with_its_file_and_line() {
     assert_eq!(refusal("requirepass \"open"), "redis.conf:1: the quotes are unbalanced");
     assert!(refusal("requirepass two words").contains("it takes one value"));
     assert!(refusal("dbfilename ../x").contains("just a filename"));
+    assert!(refusal("cluster-announce-hostname a,b").contains("one IP address or host name"));
     assert!(refusal(b"\xFF\xFEp\0o\0r\0t\0").contains("save the file as UTF-8"));
 
     let folder = Folder::new();

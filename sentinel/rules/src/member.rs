@@ -35,6 +35,8 @@ pub enum Input {
         quorum: bool,
     },
     Topology(Box<Update>),
+    /// [`Order::Route`] is done, for the topology of this version.
+    Routed(u64),
     /// [`Order::Fence`] is done.
     Fenced(Fenced),
     /// [`Order::Lead`] is done. No lease that this node granted as a replica outlasts `promised_until`.
@@ -80,8 +82,6 @@ pub struct Ack {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
     // These take effect before the next poll.
-    /// Route commands by the member's topology and this.
-    Route(Duty),
     /// Replies wait for these replicas. With `sync_claims`, claims wait for the local disk too.
     Count {
         replicas: Vec<Incarnation>,
@@ -91,7 +91,10 @@ pub enum Order {
     /// Send every sentinel a report.
     Report,
 
-    // These take time. Each ends the role before it.
+    // The rest take time, and each waits for the one before.
+    /// Route commands by the topology that the member has now, and by this.
+    Route(Duty),
+
     Fence(Epoch),
     Follow {
         epoch: Epoch,
@@ -209,6 +212,7 @@ impl Member {
                 self.quorum_until = if quorum { now + QUORUM_FRESH_FOR } else { self.quorum_until };
             }
             Input::Topology(update) => self.learn(*update),
+            Input::Routed(version) => self.standing.version = version,
             Input::Fenced(fenced) if self.role == Role::Fenced(fenced.epoch) => self.standing.fenced = Some(fenced),
             Input::Leading { epoch, promised_until } if self.role == Role::Primary(epoch) => {
                 self.take_office(now, epoch, promised_until);
@@ -248,7 +252,6 @@ impl Member {
             orders.insert(0, Order::Route(routed.1.clone()));
             self.routed = routed;
         }
-        self.standing.version = self.topology.version;
         if self.standing != self.reported {
             self.reported = self.standing.clone();
             orders.push(Order::Report);
@@ -332,8 +335,8 @@ impl Member {
             (Role::Primary(epoch), _) => Order::Lead(epoch),
         });
         self.shard = self.shard().map(|shard| shard.id);
-        let Standing { resigning, orphaned, .. } = std::mem::take(&mut self.standing);
-        self.standing = Standing { resigning, orphaned, ..Standing::default() };
+        let Standing { version, resigning, orphaned, .. } = std::mem::take(&mut self.standing);
+        self.standing = Standing { version, resigning, orphaned, ..Standing::default() };
     }
 
     fn take_office(&mut self, now: Duration, epoch: Epoch, promised_until: Option<Duration>) {

@@ -55,7 +55,8 @@ pub struct Process {
     ready_at: Duration,
     /// The shard, and those of its slots, whose commands it executes.
     serves: Option<(ShardId, SlotSet)>,
-    routes: VecDeque<Option<(ShardId, SlotSet)>>,
+    /// For each [`Order::Route`] in the queue, the topology's version and what it will serve.
+    routes: VecDeque<(u64, Option<(ShardId, SlotSet)>)>,
     links: BTreeSet<(Place, NodeId)>,
     next_registration: Duration,
     next_fsync: Duration,
@@ -218,7 +219,11 @@ impl Process {
     fn tick(&mut self, now: Duration, network: &mut Network) {
         while now >= self.ready_at && self.plane.fencing.is_none() {
             match self.queue.pop_front() {
-                Some(Order::Route(_)) => self.serves = self.routes.pop_front().unwrap(),
+                Some(Order::Route(_)) => {
+                    let (version, serves) = self.routes.pop_front().unwrap();
+                    self.serves = serves;
+                    self.plane.inputs.push(Input::Routed(version));
+                }
                 Some(order) => self.plane.obey(now, order, network),
                 None => break,
             }
@@ -265,7 +270,8 @@ impl Process {
                 Order::Count { .. } | Order::Lease(_) => self.plane.obey(now, order, network),
                 Order::Route(ref duty) => {
                     let shard = self.member.shard().filter(|_| duty.leads);
-                    self.routes.push_back(shard.map(|shard| (shard.id, shard.slots.difference(&duty.held))));
+                    let serves = shard.map(|shard| (shard.id, shard.slots.difference(&duty.held)));
+                    self.routes.push_back((self.member.topology().version, serves));
                     self.queue.push_back(order);
                 }
                 order => self.queue.push_back(order),
