@@ -7,8 +7,6 @@ pub const FAMILY: Family = Family {
     commands: &[
         Command::container("module", MODULE, "Picket has no modules."),
         Command::server("failover", -1, failover, "Refused: sentinels do the failovers.").admin(),
-        Command::server("psync", -3, no_psync, "Refused: replicas use links of their own.").admin(),
-        Command::server("replconf", -1, no_psync, "Refused, like PSYNC.").admin(),
         Command::server("lolwut", -1, lolwut, "Draws a fence, and names the version.").fast(),
     ],
 };
@@ -32,10 +30,6 @@ fn no_modules(_: &mut Call) -> Outcome {
 
 fn failover(_: &mut Call) -> Outcome {
     Err(Error::new("ERR FAILOVER is not supported: use cluster-cli failover, CLUSTER FAILOVER or SENTINEL FAILOVER"))
-}
-
-fn no_psync(_: &mut Call) -> Outcome {
-    Err(Error::new("ERR Redis cannot be a replica of Picket. SYNC gives a snapshot"))
 }
 
 fn lolwut(call: &mut Call) -> Outcome {
