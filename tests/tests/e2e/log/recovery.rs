@@ -43,7 +43,8 @@ fn a_kill_at_any_moment_of_a_rewrite_or_a_save_loses_nothing() {
     fill(&mut node.client(), 5000, 100);
     for round in 0..8 {
         let teller = teller(&node);
-        node.client().text(if round % 4 == 3 { "BGSAVE" } else { "BGREWRITEAOF" });
+        let answer = node.client().text(if round % 4 == 3 { "BGSAVE" } else { "BGREWRITEAOF" });
+        assert!(answer.ends_with("started"), "{answer}");
         teller.advance(fastrand::u64(0..1 << round));
         node.kill();
         let step = teller.stop();

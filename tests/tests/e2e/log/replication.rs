@@ -193,12 +193,12 @@ fn writes_that_only_a_deposed_primary_had_are_kept_in_a_file() {
 fn a_replica_hides_an_expired_key_and_leaves_its_fate_to_the_primary() {
     let primary = node(&[]);
     let replica = replica_of(&primary, &[]);
-    primary.client().text("DEBUG SET-ACTIVE-EXPIRE 0");
-    primary.client().text("SET brief 1 PX 20");
+    // The two run in one batch, and a paused primary expires nothing.
+    primary.wire().send("SET brief 1 PX 20\r\nCLIENT PAUSE 600000 WRITE\r\n").expect("+OK\r\n+OK\r\n");
     until("the key to arrive", || replica.client().text("DBSIZE") == "1");
     until("the key to be hidden", || replica.client().text("GET brief") == "nil");
     assert_eq!(replica.client().text("DBSIZE"), "1");
-    primary.client().text("GET brief");
+    assert_eq!(primary.client().text("CLIENT UNPAUSE"), "OK");
     until("the deletion to arrive", || replica.client().text("DBSIZE") == "0");
 }
 
