@@ -8,7 +8,7 @@ use picket_protocol::slot::{hash_tag, key_slot};
 
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome};
-use crate::keyspace::{Db, Entry};
+use crate::keyspace::{Db, Entry, Millis};
 use crate::structures::packed;
 use crate::structures::ranking::Order;
 use crate::types::hash::Live;
@@ -54,10 +54,9 @@ struct Sorting<'a> {
 }
 
 /// An element, with what it is sorted by.
-struct Row {
+struct Row<'a> {
     number: f64,
-    /// Where it stands among the texts of all rows.
-    text: Option<Range<usize>>,
+    text: Option<&'a [u8]>,
     index: usize,
 }
 
@@ -87,14 +86,14 @@ fn sort(call: &mut Call, may_store: bool) -> Outcome {
     match sorting.destination {
         Some(destination) => {
             let mut values = Vec::new();
-            sorting.fetch_all(db, &elements, |value| packed::push(&mut values, value.unwrap_or_default()));
+            sorting.fetch_all(db, &elements, |value| packed::push(&mut values, value.unwrap_or_default()))?;
             let values: Vec<_> = packed::strings(&values).collect();
             reply.count(values.len());
             db.put_or_remove(destination, List::load(values.into_iter(), &db.settings.packing), "sortstore");
         }
         None => {
             reply.array(elements.len() * sorting.gets.len());
-            sorting.fetch_all(db, &elements, |value| reply.bulk_or_null(value));
+            sorting.fetch_all(db, &elements, |value| reply.bulk_or_null(value))?;
         }
     }
     Ok(())
@@ -167,29 +166,37 @@ impl<'a> Sorting<'a> {
             }
             return Ok(elements);
         }
-        let (mut key, mut texts, mut rows) = (Vec::new(), Vec::new(), Vec::with_capacity(elements.len()));
+        let (mut key, mut rows) = (Vec::new(), Vec::with_capacity(elements.len()));
         for (index, element) in elements.iter().enumerate() {
-            let weight = self.by.fetch(db, element, &mut key);
-            let number = weight.filter(|_| !self.is_alphabetic).map_or(Ok(0.0), number)?;
-            let text = if self.is_alphabetic { weight } else { Some(*element) }.map(|text| {
-                texts.extend_from_slice(text);
-                texts.len() - text.len()..texts.len()
-            });
-            rows.push(Row { number, text, index });
+            let number =
+                self.by.fetch(db, element, &mut key).filter(|_| !self.is_alphabetic).map_or(Ok(0.0), number)?;
+            rows.push(Row { number, text: Some(element), index });
         }
-        let text = |row: &Row| row.text.clone().map(|range| &texts[range]);
+        if self.is_alphabetic {
+            for row in &mut rows {
+                row.text = self.by.resolve(elements[row.index], &mut key, db.horizon(), |key| db.peek(key));
+            }
+        }
         keep_first(&mut rows, self.page.end, |one, other| {
-            let by_weight = one.number.total_cmp(&other.number).then_with(|| text(one).cmp(&text(other)));
+            let by_weight = one.number.total_cmp(&other.number).then_with(|| one.text.cmp(&other.text));
             self.order.direct(by_weight).then(one.index.cmp(&other.index))
         });
         Ok(rows.iter().skip(self.page.start).map(|row| elements[row.index]).collect())
     }
 
-    fn fetch_all(&self, db: &mut Db, elements: &[&[u8]], mut visit: impl FnMut(Option<&[u8]>)) {
-        let mut key = Vec::new();
+    /// Patterns can repeat a value any number of times, so what they add to the elements' own size is limited.
+    fn fetch_all(&self, db: &mut Db, elements: &[&[u8]], mut visit: impl FnMut(Option<&[u8]>)) -> Outcome {
+        const OVERHEAD: usize = 8;
+        let (mut key, mut room) = (Vec::new(), db.longest_string());
         for element in elements {
-            self.gets.iter().for_each(|pattern| visit(pattern.fetch(db, element, &mut key)));
+            room = room.saturating_add(OVERHEAD + element.len());
+            for pattern in &self.gets {
+                let value = pattern.fetch(db, element, &mut key);
+                room = room.checked_sub(OVERHEAD + value.map_or(0, <[u8]>::len)).ok_or(Error::STRING_TOO_LONG)?;
+                visit(value);
+            }
         }
+        Ok(())
     }
 }
 
@@ -232,12 +239,23 @@ impl<'a> Pattern<'a> {
 
     /// `key` is room to work in.
     fn fetch<'d>(self, db: &'d mut Db, element: &'d [u8], key: &mut Vec<u8>) -> Option<&'d [u8]> {
+        self.resolve(element, key, db.horizon(), |key| db.entry(key))
+    }
+
+    fn resolve<'d>(
+        self,
+        element: &'d [u8],
+        key: &mut Vec<u8>,
+        horizon: Millis,
+        look_up: impl FnOnce(&[u8]) -> Option<&'d Entry>,
+    ) -> Option<&'d [u8]> {
         let Self::Key { before, after, field } = self else { return matches!(self, Self::Element).then_some(element) };
         key.clear();
         [before, element, after].into_iter().for_each(|part| key.extend_from_slice(part));
+        let entry = look_up(key)?;
         match field {
-            Some(name) => Some(Live::read(db, key).ok()?.get(name)?.value),
-            None => Some(db.read::<Text>(key).ok()??.bytes()),
+            Some(name) => Some(Live { stored: entry.value()?, horizon }.get(name)?.value),
+            None => Some(entry.value::<Text>()?.bytes()),
         }
     }
 }
@@ -287,6 +305,18 @@ mod tests {
             +10ms
             SORT s BY w:* GET w:* STORE out => 3
             LRANGE out 0 -1 => ["", "2", "3"]"#,
+        );
+    }
+
+    #[test]
+    fn patterns_cannot_multiply_a_value_without_bound() {
+        let mut bench = Bench::new();
+        bench.configure(|settings| settings.proto_max_bulk_len = 30);
+        bench.check(
+            "RPUSH l 1 1 1 1 1
+            SET k1 0123456789
+            SORT l STORE out => 5
+            SORT l GET k* STORE out => -ERR string exceeds maximum allowed size (proto-max-bulk-len)",
         );
     }
 

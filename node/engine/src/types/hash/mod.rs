@@ -89,7 +89,7 @@ impl<'a> Value<'a, Hash> {
 #[derive(Clone, Copy)]
 pub struct Live<'a> {
     pub stored: Value<'a, Hash>,
-    horizon: Millis,
+    pub horizon: Millis,
 }
 
 impl<'a> Live<'a> {

@@ -5,8 +5,14 @@ use super::small::Small;
 use crate::types::Value;
 use crate::types::algebra::Operation;
 
-/// The result in rising order, or `None` if any of the sets has another form.
+/// A union holds all its sets' members at once before it drops repeats, and a request can name one set many times.
+const MOST_SETS: usize = 64;
+
+/// The result in rising order, or `None` if there are many sets or any has another form.
 pub fn combine_integers(sets: &[Value<Set>], operation: Operation) -> Option<Vec<i64>> {
+    if sets.len() > MOST_SETS {
+        return None;
+    }
     let sets = sets.iter().map(|set| match set {
         Value::Packed(bytes) => Some(Small::new(bytes)).filter(|small| small.holds_integers() || small.len == 0),
         Value::Large(_) => None,
