@@ -1,7 +1,9 @@
 //! What a local cluster is made of, as recorded in its folder.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
@@ -120,7 +122,11 @@ impl Layout {
 
     pub fn save(&self) -> Result<()> {
         let (file, draft) = (self.folder.join(FILE), self.folder.join(FILE).with_extension("new"));
-        let written = fs::write(&draft, serde_json::to_vec_pretty(self)?).and_then(|()| fs::rename(&draft, &file));
+        // The nodes' settings may hold a password.
+        let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+        let written = opened
+            .and_then(|out| Ok(serde_json::to_writer_pretty(out, self)?))
+            .and_then(|()| fs::rename(&draft, &file));
         written.with_context(|| format!("cannot write {}", file.display()))
     }
 

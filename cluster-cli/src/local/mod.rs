@@ -7,7 +7,7 @@ mod restart;
 use std::fs;
 use std::path::{self, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use picket_protocol::control::Status;
 use picket_protocol::startup::FolderLock;
 use picket_protocol::topology::Address;
@@ -127,28 +127,33 @@ async fn up(layout: Layout, access: Access) -> Result<()> {
     missing().iter().try_for_each(Process::check_can_start)?;
     let _lock = FolderLock::acquire(&layout.folder)?;
     let (missing, is_new) = (missing(), Layout::load(&layout.folder)?.is_none());
+    if let Some(taken) = missing.iter().map(Process::folder).find(|folder| is_new && folder.exists()) {
+        bail!("{} is in the way; move it, or choose another --dir", taken.display());
+    }
     layout.save()?;
-    if let Err(error) = process::start(&missing, &access).await {
-        if is_new {
-            process::stop(&missing).await?;
-            wipe_folder(&layout)?;
-        }
-        return Err(error);
+    let status = bring_up(&layout, &missing, access).await;
+    if status.is_err() && is_new {
+        process::stop(&missing).await?;
+        wipe_folder(&layout)?;
     }
-
-    let mut admin = admin_of(&layout, access);
-    let status = admin.until("the sentinels have a leader", |status| status.topology.cluster.is_some()).await?;
-    if status.topology.shards.is_empty() {
-        create::quietly(&mut admin, &layout.founders(), layout.shards.into(), layout.name.as_deref()).await?;
-    }
-    until_sentinels_are_up(&mut admin).await?;
-    let status = until_settled(&mut admin, &layout.nodes()).await?;
+    let status = status?;
     match missing.len() {
         0 => say!("Everything is running already.\n"),
         started => say!("Started {} in {}.\n", processes(started), layout.folder.display()),
     }
     say!("{}\n{}", Overview::of(&status), how_to_connect(&layout, &status));
     Ok(())
+}
+
+async fn bring_up(layout: &Layout, missing: &[Process], access: Access) -> Result<Status> {
+    process::start(missing, &access).await?;
+    let mut admin = admin_of(layout, access);
+    let status = admin.until("the sentinels have a leader", |status| status.topology.cluster.is_some()).await?;
+    if status.topology.shards.is_empty() {
+        create::quietly(&mut admin, &layout.founders(), layout.shards.into(), layout.name.as_deref()).await?;
+    }
+    until_sentinels_are_up(&mut admin).await?;
+    until_settled(&mut admin, &layout.nodes()).await
 }
 
 /// Waits until the sentinels know these nodes in their present runs, and each has its place.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use picket_tests::{Client, Load, Outcome, PATIENCE, Ports, Program, run_at_exit, scratch_folder, until};
+use picket_tests::{Client, Load, Outcome, PATIENCE, Ports, Program, eventually, run_at_exit, scratch_folder, until};
 use redis::cluster::ClusterClient;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -99,6 +99,11 @@ fn a_start_that_fails_leaves_nothing_behind() {
     assert_refused(local.up("--shards 2"), &[&format!("port {} is already in use", local.node(1).port()), "--port"]);
     drop(squatter);
     assert_refused(local.up("--shards 1 --replicas 0 -- --maxmemory plenty"), &["cannot start the node", "maxmemory"]);
+    assert_refused(local.up("--name it's --replicas 0"), &["a group's name"]);
+    let theirs = local.pid_file(0).with_file_name("");
+    fs::create_dir(&theirs).unwrap();
+    assert_refused(local.up("--shards 2"), &["is in the way", "--dir"]);
+    fs::remove_dir(theirs).unwrap();
     assert!(local.up("--name cache").success().contains("for cache"));
 }
 
@@ -110,11 +115,16 @@ fn a_rolling_restart_under_load_loses_nothing() {
     let seeds = (0..4).map(|at| format!("redis://{}", local.node(at)));
     let client =
         ClusterClient::builder(seeds).min_retry_wait(5).max_retry_wait(50).connection_timeout(Duration::from_secs(1));
-    let (mut client, before) = (client.build().unwrap().get_connection().unwrap(), runs());
+    let (client, mut connection, before) = (client.build().unwrap(), None, runs());
     let load = Load::start(0, move |count: &mut u64| {
         *count += 1;
         for key in ["{a}", "{b}"] {
-            assert_eq!(redis::cmd("INCR").arg(key).query(&mut client), Ok(*count));
+            // A connection to a node that has restarted is dead, but what was sent on it has not been applied.
+            let value: u64 = eventually("a reply", || {
+                let mut open = connection.take().map_or_else(|| client.get_connection(), Ok)?;
+                redis::cmd("INCR").arg(key).query(&mut open).inspect(|_| connection = Some(open))
+            });
+            assert_eq!(value, *count);
         }
         true
     });
