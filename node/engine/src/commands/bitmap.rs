@@ -8,6 +8,7 @@ use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome};
 use crate::keyspace::{Db, Deadline};
 use crate::structures::bits;
+use crate::structures::vectors::with_wide_vectors;
 use crate::types::Value;
 use crate::types::string::Text;
 
@@ -142,7 +143,14 @@ fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 /// Zeros follow `source`.
 fn merge(result: &mut [u8], source: &[u8], operator: impl Fn(u8, u8) -> u8) {
     let (common, rest) = result.split_at_mut(source.len());
-    common.iter_mut().zip(source).for_each(|(byte, other)| *byte = operator(*byte, *other));
+    with_wide_vectors(
+        #[inline(always)]
+        || {
+            for (byte, other) in common.iter_mut().zip(source) {
+                *byte = operator(*byte, *other);
+            }
+        },
+    );
     rest.iter_mut().for_each(|byte| *byte = operator(*byte, 0));
 }
 

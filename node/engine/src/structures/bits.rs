@@ -1,7 +1,8 @@
 //! Bytes as a row of bits. Bit 0 is the highest of the first byte, and all bits past the end are zero.
-#![allow(unsafe_code)]
 
 use std::ops::Range;
+
+use super::vectors::with_wide_vectors;
 
 /// The `width` bits from `offset` on, which are at most 64, as a number.
 #[inline]
@@ -25,7 +26,11 @@ pub fn set(bytes: &mut [u8], offset: usize, width: usize, number: u64) {
 /// How many bits of `range` are one.
 pub fn count(bytes: &[u8], range: Range<usize>) -> usize {
     let (head, whole, tail) = split(range);
-    head.chain(tail).filter(|&bit| get(bytes, bit, 1) == 1).count() + count_quickly(&bytes[whole])
+    let in_whole_bytes = with_wide_vectors(
+        #[inline(always)]
+        || count_ones(&bytes[whole]),
+    );
+    in_whole_bytes + head.chain(tail).filter(|&bit| get(bytes, bit, 1) == 1).count()
 }
 
 /// The first bit of `range` that is `wanted`.
@@ -56,30 +61,6 @@ fn span_of(offset: usize, width: usize) -> (Range<usize>, usize) {
 #[inline]
 fn mask(width: usize) -> u64 {
     u64::MAX >> (64 - width)
-}
-
-/// The baseline of x86-64 has no instruction that counts bits, so this picks a build for the processor at hand.
-fn count_quickly(bytes: &[u8]) -> usize {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx512vpopcntdq,popcnt")]
-        fn with_avx512(bytes: &[u8]) -> usize {
-            count_ones(bytes)
-        }
-        #[target_feature(enable = "avx2,popcnt")]
-        fn with_avx2(bytes: &[u8]) -> usize {
-            count_ones(bytes)
-        }
-        if is_x86_feature_detected!("popcnt") && is_x86_feature_detected!("avx512vpopcntdq") {
-            // SAFETY: the processor has these features.
-            return unsafe { with_avx512(bytes) };
-        }
-        if is_x86_feature_detected!("popcnt") && is_x86_feature_detected!("avx2") {
-            // SAFETY: as above.
-            return unsafe { with_avx2(bytes) };
-        }
-    }
-    count_ones(bytes)
 }
 
 #[inline(always)]

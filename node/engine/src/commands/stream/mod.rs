@@ -13,7 +13,7 @@ use wire::{parse_id, text, write_entry};
 
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome};
-use crate::keyspace::{Db, Edit, Millis};
+use crate::keyspace::{Db, Edit, Event, EventClass, Millis};
 use crate::types::Value;
 use crate::types::stream::{MAX_ENTRY_SIZE, Stream, StreamId, Threshold};
 
@@ -278,6 +278,9 @@ fn xsetid(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     if max_deleted != StreamId::MIN {
         stream.max_deleted_id = max_deleted;
     }
+    edit.keep_quiet();
+    drop(edit);
+    db.notify(&args[0], Event { class: EventClass::Stream, name: "xsetid" });
     reply.ok();
     Ok(())
 }

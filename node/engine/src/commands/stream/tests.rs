@@ -72,13 +72,14 @@ fn a_group_tracks_who_owes_what() {
 }
 
 #[test]
-fn a_consumer_does_not_disturb_a_watcher() {
+fn bookkeeping_does_not_disturb_a_watcher() {
     check(
         "XGROUP CREATE s g 0 MKSTREAM
         XADD s 1 a 1
         WATCH s
         XREADGROUP GROUP g new STREAMS s >
         XACK s g 1
+        XSETID s 5
         MULTI
         EXEC => []",
     );
