@@ -18,14 +18,17 @@ pub fn set(body: &mut [u8], index: usize, value: u8) {
 }
 
 pub fn merge_into(body: &[u8], registers: &mut Registers) {
+    // As a function's parameters, the two are known not to overlap.
+    #[inline(always)]
+    fn merge(body: &[u8], registers: &mut Registers) {
+        for (&[low, middle, high], registers) in body.as_chunks().0.iter().zip(registers.as_chunks_mut::<4>().0) {
+            let values = [low & 63, (low >> 6 | middle << 2) & 63, (middle >> 4 | high << 4) & 63, high >> 2];
+            registers.iter_mut().zip(&values).for_each(|(register, &value)| *register = value.max(*register));
+        }
+    }
     with_wide_vectors(
         #[inline(always)]
-        || {
-            for ([low, middle, high], registers) in body.as_chunks().0.iter().zip(registers.as_chunks_mut::<4>().0) {
-                let values = [low & 63, (low >> 6 | middle << 2) & 63, (middle >> 4 | high << 4) & 63, high >> 2];
-                *registers = std::array::from_fn(|at| registers[at].max(values[at]));
-            }
-        },
+        || merge(body, registers),
     );
 }
 
