@@ -61,6 +61,9 @@ class Worker(rq.SimpleWorker):
     def _install_signal_handlers(self):
         pass
 
+    def unsubscribe(self):
+        """The listener thread blocks for a minute at a time, so the next worker does not wait for it."""
+
 
 def supervise(client):
     """A connection error may end the worker and leave its job unfinished, so both are started again."""
