@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use picket_protocol::link::Secret;
+use picket_protocol::net::{Tls, TlsFiles};
 use picket_protocol::resp::{Client, ClientError, Value};
 use picket_protocol::topology::Address;
 use tokio::time::timeout;
@@ -44,6 +45,23 @@ pub struct Options {
     #[arg(long, global = true, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
+    /// Speak TLS to every server
+    #[arg(long, global = true, value_name = "yes|no", env = "PICKET_TLS", default_value = "no")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    tls: bool,
+
+    /// The certificate chain to show, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "PICKET_TLS_CERT_FILE")]
+    tls_cert_file: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "PICKET_TLS_KEY_FILE")]
+    tls_key_file: Option<PathBuf>,
+
+    /// The authorities that sign the other ends' certificates
+    #[arg(long, global = true, value_name = "FILE", env = "PICKET_TLS_CA_CERT_FILE")]
+    tls_ca_cert_file: Option<PathBuf>,
+
     /// How long to wait for a sentinel or node that does not answer, or is still starting
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 10)]
     timeout: u32,
@@ -61,6 +79,9 @@ pub struct Access {
 
 impl Access {
     pub fn new(options: Options) -> Result<Self> {
+        let files =
+            TlsFiles { cert: options.tls_cert_file, key: options.tls_key_file, ca_cert: options.tls_ca_cert_file };
+        Tls { files, accepts: None, dials: options.tls }.install()?;
         Ok(Self {
             secret: secret(options.cluster_secret.as_deref(), options.cluster_secret_file.as_deref())?,
             password: secret(options.password.as_deref(), options.password_file.as_deref())?,

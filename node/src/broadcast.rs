@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use picket_engine::pubsub::{Messages, Topic};
 use picket_protocol::link::{self, Kind};
+use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser};
 use picket_protocol::topology::{Address, RunId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
@@ -133,12 +133,12 @@ async fn send<Room>(
 }
 
 /// Serves an accepted link. It needs the engine, so it moves to the workers.
-pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
-    let socket = socket.into_std()?;
-    node.workers.clone().spawn(async move { receive(&node, TcpStream::from_std(socket)?).await }).await?
+pub async fn serve(node: Arc<Node>, socket: Stream) -> io::Result<()> {
+    let socket = socket.move_to(&node.workers)?;
+    node.workers.clone().spawn(async move { receive(&node, socket).await }).await?
 }
 
-async fn receive(node: &Node, mut socket: TcpStream) -> io::Result<()> {
+async fn receive(node: &Node, mut socket: Stream) -> io::Result<()> {
     const READ: usize = 64 * 1024;
     let (mut parser, mut input) = (Parser::default(), Vec::new());
     loop {

@@ -262,7 +262,12 @@ mod tests {
         socket.writable().await.unwrap();
         let member = Incarnation { node: Default::default(), run: Default::default() };
         let replica = Replica::new(Some(member), Address::default());
-        assert!(gate.log.fanout.attach(Feed::new(FEED, replica, Outlet::new(socket), 0)));
+        assert!(gate.log.fanout.attach(Feed::new(
+            FEED,
+            replica,
+            Outlet::new(picket_protocol::net::Stream::plain(socket)),
+            0
+        )));
         gate.log.fanout.count(&[member]);
         acknowledge(gate, 0);
         listener.accept().await.unwrap().0

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use picket_protocol::link::Kind;
-use tokio::net::TcpStream;
+use picket_protocol::net::Stream;
 
 use crate::node::Node;
 use crate::{broadcast, cluster, moves, replication};
@@ -11,7 +11,7 @@ use crate::{broadcast, cluster, moves, replication};
 pub const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move, Kind::PubSub];
 
 /// Runs on the control runtime. The link has been accepted.
-pub async fn serve(node: Arc<Node>, kind: Kind, socket: TcpStream) {
+pub async fn serve(node: Arc<Node>, kind: Kind, socket: Stream) {
     let ending = match kind {
         Kind::Control => cluster::serve(node, socket).await,
         Kind::Replication => replication::serve_data(node, socket).await,

@@ -123,7 +123,7 @@ impl Memory {
 /// From now on, this thread allocates straight from the shared pages.
 #[allow(unsafe_code)]
 pub fn bypass_thread_cache() {
-    // SAFETY: this is no allocator hook, and no cache of this thread is named anywhere.
+    // SAFETY: the thread is running its own code: no destructor of a thread-local, and no hook of the allocator.
     unsafe { tcache_enabled::write(false) }.expect("the allocator has thread caches");
 }
 

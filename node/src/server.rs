@@ -27,6 +27,8 @@ pub enum ServerError {
     Log(#[from] LogError),
     #[error(transparent)]
     Import(#[from] ImportError),
+    #[error(transparent)]
+    Tls(#[from] picket_protocol::net::TlsError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -34,15 +36,14 @@ pub enum ServerError {
 /// Returns once the node has been shut down.
 pub fn run(config: Config) -> Result<(), ServerError> {
     let settings = config.get();
-    let control = Builder::new_multi_thread().worker_threads(1).thread_name("control").enable_all().build()?;
-    let workers = Builder::new_multi_thread()
-        .worker_threads(worker_count(&settings))
-        .thread_name("worker")
-        .enable_all()
-        .build()?;
+    let runtime =
+        |name, threads| Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build();
+    let (door, control) = (runtime("accept", 1)?, runtime("control", 1)?);
+    let workers = runtime("worker", worker_count(&settings))?;
     let _context = control.enter();
 
-    let listeners = listen(&settings, settings.port)?;
+    settings.for_tls().install()?;
+    let listeners = door.block_on(async { listen(&settings, settings.port) })?;
     let monitors = if settings.metrics_port == 0 { Vec::new() } else { listen(&settings, settings.metrics_port)? };
     let _folder = FolderLock::acquire(&settings.dir)?;
     let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
@@ -55,7 +56,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     cluster::prepare(&node);
     let loading = node.conditions.begin_loading();
     for listener in listeners {
-        control.spawn(connection::accept(node.clone(), listener));
+        door.spawn(connection::accept(node.clone(), listener));
     }
     for listener in monitors {
         control.spawn(picket_protocol::metrics::serve(listener, node.clone()));
@@ -76,7 +77,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
 
     shutdown::wait(&node);
     // Freeing the data key by key would only delay the exit.
-    std::mem::forget((node, workers));
+    std::mem::forget((node, workers, door));
     drop(_context);
     control.shutdown_background();
     Ok(())

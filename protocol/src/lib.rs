@@ -6,6 +6,7 @@ pub mod glob;
 pub mod link;
 pub mod logging;
 pub mod metrics;
+pub mod net;
 pub mod psync;
 pub mod resp;
 pub mod slot;

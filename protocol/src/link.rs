@@ -9,11 +9,11 @@ mod guard;
 use std::{fmt, io, time::Duration};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpStream, ToSocketAddrs};
 
 pub use channel::{Channel, Receiver, Sender};
 pub use guard::{Guard, PROTECTED_MODE_ERROR, Refusal, Secret};
 
+use crate::net::Stream;
 use crate::resp::encode_command;
 
 /// The command that opens a link.
@@ -90,15 +90,9 @@ impl DialError {
 }
 
 /// Opens a link, giving up after two seconds. No byte beyond the acceptance has been read from the socket.
-pub async fn dial(address: impl ToSocketAddrs, kind: Kind, secret: Option<&Secret>) -> Result<TcpStream, DialError> {
+pub async fn dial(address: (&str, u16), kind: Kind, secret: Option<&Secret>) -> Result<Stream, DialError> {
     let opening = async {
-        let mut socket = TcpStream::connect(address).await?;
-        // Dialling a dead local port over and over can land on that very port, and would keep its owner from returning.
-        if socket.local_addr()? == socket.peer_addr()? {
-            socket.set_zero_linger()?;
-            return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
-        }
-        socket.set_nodelay(true)?;
+        let mut socket = Stream::connect(address).await?;
         socket.write_all(&opening_command(kind, secret)).await?;
         read_answer(&mut socket).await?;
         Ok(socket)
@@ -107,8 +101,7 @@ pub async fn dial(address: impl ToSocketAddrs, kind: Kind, secret: Option<&Secre
 }
 
 /// Tells the dialler that [`Guard::admit`] let it in. From here on the socket speaks the link's own protocol.
-pub async fn accept(socket: &mut TcpStream) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+pub async fn accept(socket: &mut Stream) -> io::Result<()> {
     socket.write_all(ACCEPTED).await
 }
 
@@ -121,7 +114,7 @@ fn opening_command(kind: Kind, secret: Option<&Secret>) -> Vec<u8> {
     command
 }
 
-async fn read_answer(socket: &mut TcpStream) -> Result<(), DialError> {
+async fn read_answer(socket: &mut Stream) -> Result<(), DialError> {
     let mut start = [0; ACCEPTED.len()];
     socket.read_exact(&mut start).await?;
     if &start == ACCEPTED {
@@ -143,7 +136,7 @@ mod tests {
     use super::*;
 
     /// Dials a server that reads the opening command and then sends `answer`.
-    async fn dial_one_that_says(answer: &'static [u8]) -> Result<TcpStream, DialError> {
+    async fn dial_one_that_says(answer: &'static [u8]) -> Result<Stream, DialError> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(async move {
@@ -151,7 +144,7 @@ mod tests {
             socket.read_exact(&mut opening_command(Kind::Acks, None)).await.unwrap();
             socket.write_all(answer).await.unwrap();
         });
-        dial(address, Kind::Acks, None).await
+        dial(("127.0.0.1", address.port()), Kind::Acks, None).await
     }
 
     #[tokio::test]

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use openraft::errors::{ClientWriteError, RaftError};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request};
 use picket_protocol::link::Channel;
+use picket_protocol::net::Stream;
 use picket_protocol::topology::SentinelId;
 use picket_rules::{Command, Handling};
-use tokio::{net::TcpStream, time::timeout};
+use tokio::time::timeout;
 
 use crate::peers::{self, Call, PeerError, PeerLink};
 use crate::{Sentinel, membership, nodes};
@@ -23,7 +24,7 @@ const QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves one admin link.
-pub async fn serve(sentinel: &Arc<Sentinel>, socket: TcpStream) {
+pub async fn serve(sentinel: &Arc<Sentinel>, socket: Stream) {
     let mut channel = Channel::<Request, Outcome>::new(socket);
     loop {
         let outcome = match channel.receive().await {

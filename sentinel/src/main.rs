@@ -40,6 +40,8 @@ enum Error {
     #[error(transparent)]
     Store(#[from] OpenError),
     #[error(transparent)]
+    Tls(#[from] picket_protocol::net::TlsError),
+    #[error(transparent)]
     System(#[from] io::Error),
     #[error("Raft has stopped: {0}; check the disk that holds --dir, then start the sentinel again")]
     Raft(String),
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
 
 async fn run(mut settings: Settings) -> Result<(), Error> {
     settings.policy().try_for_each(|(name, value)| Policy::check(name, value)).map_err(Error::Setting)?;
+    settings.tls().install()?;
     let address = SocketAddr::new(settings.bind, settings.port);
     let listener = startup::listen(address)?;
     let metrics_address = settings.metrics_port.map(|port| SocketAddr::new(settings.bind, port));

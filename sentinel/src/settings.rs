@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgAction, Parser};
 use picket_protocol::link::{Guard, Secret};
 use picket_protocol::logging::{Format, Level};
+use picket_protocol::net::{ClientAuth, Tls, TlsFiles};
 use picket_protocol::topology::Address;
 
 /// Watches Picket nodes and fails them over. Run three or five, on different hosts.
@@ -47,6 +48,26 @@ pub struct Settings {
     /// Turn away other hosts until a password or the cluster secret is set
     #[arg(long, value_name = "yes|no", default_value = "yes", value_parser = yes_or_no, action = ArgAction::Set)]
     protected_mode: bool,
+
+    /// Speak TLS, on the port and to the other processes
+    #[arg(long, value_name = "yes|no", default_value = "no", value_parser = yes_or_no, action = ArgAction::Set)]
+    tls: bool,
+
+    /// The certificate chain to show, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_cert_file: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key_file: Option<PathBuf>,
+
+    /// The authorities that sign the other ends' certificates
+    #[arg(long, value_name = "FILE")]
+    tls_ca_cert_file: Option<PathBuf>,
+
+    /// Whether clients must show a certificate
+    #[arg(long, value_name = "yes|no", default_value = "yes", value_parser = yes_or_no, action = ArgAction::Set)]
+    tls_auth_clients: bool,
 
     /// How long a node may be silent before it is down, unless the cluster has been given a value [default: 1000]
     #[arg(long, value_name = "MS")]
@@ -97,6 +118,13 @@ impl Settings {
             ("failover-accept-loss", &self.failover_accept_loss),
         ];
         flags.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+
+    pub fn tls(&self) -> Tls {
+        let (cert, key, ca_cert) =
+            (self.tls_cert_file.clone(), self.tls_key_file.clone(), self.tls_ca_cert_file.clone());
+        let auth = if self.tls_auth_clients { ClientAuth::Yes } else { ClientAuth::No };
+        Tls { files: TlsFiles { cert, key, ca_cert }, accepts: self.tls.then_some(auth), dials: self.tls }
     }
 
     pub fn guard(&self) -> Guard {

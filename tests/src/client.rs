@@ -12,7 +12,7 @@ use redis::{
     Value, from_redis_value_ref,
 };
 
-use crate::PATIENCE;
+use crate::{Certificates, PATIENCE};
 
 /// A connection to one server.
 pub struct Client(Connection);
@@ -20,9 +20,19 @@ pub struct Client(Connection);
 impl Client {
     /// Connects. Both that and each reply may take up to `timeout`.
     pub fn connect(address: SocketAddr, timeout: Duration) -> RedisResult<Self> {
+        Self::connect_with(address, timeout, None)
+    }
+
+    /// The same, under TLS if there are certificates.
+    pub fn connect_with(address: SocketAddr, timeout: Duration, tls: Option<&Certificates>) -> RedisResult<Self> {
         let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
-        let target = (address.ip().to_string(), address.port()).into_connection_info()?.set_redis_settings(settings);
-        let connection = redis::Client::open(target)?;
+        let target = |scheme| {
+            format!("{scheme}://{address}").into_connection_info().map(|info| info.set_redis_settings(settings))
+        };
+        let connection = match tls {
+            Some(certificates) => redis::Client::build_with_tls(target("rediss")?, certificates.for_client())?,
+            None => redis::Client::open(target("redis")?)?,
+        };
         let connection = connection.get_connection_with_timeout(timeout)?;
         connection.set_read_timeout(Some(timeout))?;
         connection.set_write_timeout(Some(timeout))?;

@@ -7,7 +7,7 @@ use redis::RedisResult;
 use redis::cluster::{ClusterClient, ClusterConnection};
 
 use crate::server::PROBE_TIMEOUT;
-use crate::{Client, Host, Outcome, Program, Server, eventually, until};
+use crate::{Host, Outcome, Program, Server, eventually, until};
 
 /// The name under which the sentinels know a group.
 pub const GROUP_NAME: &str = "mymaster";
@@ -23,6 +23,7 @@ pub struct Plan {
     sentinel_flags: Vec<String>,
     hosts: Vec<Host>,
     relayed: bool,
+    cli_flags: Vec<String>,
 }
 
 impl Plan {
@@ -41,6 +42,7 @@ impl Plan {
             sentinel_flags: vec![],
             hosts: vec![],
             relayed: false,
+            cli_flags: vec![],
         }
     }
 
@@ -61,6 +63,14 @@ impl Plan {
     /// Places the sentinels and then the nodes on these hosts, in order. Any beyond them run on loopback.
     pub fn hosts(self, hosts: Vec<Host>) -> Self {
         Self { hosts, ..self }
+    }
+
+    /// Has every program speak TLS.
+    pub fn tls(mut self) -> Self {
+        for flags in [&mut self.node_flags, &mut self.sentinel_flags, &mut self.cli_flags] {
+            flags.extend(crate::Certificates::trusted().flags());
+        }
+        self
     }
 
     /// Puts every node [behind a relay](Server::behind_relay).
@@ -141,7 +151,13 @@ impl Deployment {
     pub fn cli(&self, line: &str) -> Outcome {
         let answers = |sentinel: &&Server| !sentinel.probe::<()>("PING").is_err_and(|error| error.is_io_error());
         let sentinel = self.sentinels.iter().find(answers).unwrap_or(&self.sentinels[0]).address().to_string();
-        Outcome::of(Program::Cli.command().args(["--sentinel", &sentinel]).args(line.split_whitespace()))
+        Outcome::of(
+            Program::Cli
+                .command()
+                .args(["--sentinel", &sentinel])
+                .args(&self.plan.cli_flags)
+                .args(line.split_whitespace()),
+        )
     }
 
     /// Runs `cluster-cli create` over all the nodes.
@@ -188,7 +204,7 @@ impl Deployment {
 
     /// Whom a node of a cluster, or a sentinel of a group, names as the primary for `key`.
     pub fn primary_according_to(&self, server: &Server, key: &str) -> RedisResult<Option<SocketAddr>> {
-        let mut client = Client::connect(server.direct_address(), PROBE_TIMEOUT)?;
+        let mut client = server.connect(PROBE_TIMEOUT)?;
         if self.is_cluster() { client.owner_of(key_slot(key.as_bytes())) } else { client.primary_of_group(GROUP_NAME) }
     }
 

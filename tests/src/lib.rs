@@ -23,6 +23,7 @@ mod ports;
 mod programs;
 mod relay;
 mod server;
+mod tls;
 mod wait;
 mod workload;
 
@@ -34,5 +35,6 @@ pub use ports::Ports;
 pub use programs::{Outcome, Program};
 pub use relay::Relay;
 pub use server::{Host, Server};
+pub use tls::Certificates;
 pub use wait::{PATIENCE, eventually, until};
 pub use workload::{Request, Workload};

@@ -12,6 +12,7 @@ use redis::{FromRedisValue, RedisResult, ToRedisArgs};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::Certificates;
 use crate::{Client, Outcome, PATIENCE, Ports, Program, Relay, Wire, eventually, scratch_folder, until};
 
 /// How long to wait for a server that may be frozen or cut off.
@@ -116,7 +117,13 @@ impl Server {
 
     #[track_caller]
     pub fn client(&self) -> Client {
-        Client::connect(self.direct_address(), PATIENCE).expect("the server accepts a connection")
+        self.connect(PATIENCE).expect("the server accepts a connection")
+    }
+
+    /// With the [trusted](Certificates::trusted) certificates, if the server was given `--tls`.
+    pub fn connect(&self, timeout: std::time::Duration) -> RedisResult<Client> {
+        let has_tls = self.flags.lock().iter().any(|flag| flag == "--tls");
+        Client::connect_with(self.direct_address(), timeout, has_tls.then(Certificates::trusted))
     }
 
     #[track_caller]
@@ -126,12 +133,12 @@ impl Server {
 
     /// Sends one command on a fresh connection, and gives up soon if the server is down or frozen.
     pub fn probe<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
-        Client::connect(self.direct_address(), PROBE_TIMEOUT)?.try_call(words)
+        self.connect(PROBE_TIMEOUT)?.try_call(words)
     }
 
     /// Whether the server answers, and `INFO` has `field` at `value`.
     pub fn reports(&self, field: &str, value: &str) -> bool {
-        let info = Client::connect(self.direct_address(), PROBE_TIMEOUT).and_then(|mut client| client.try_info());
+        let info = self.connect(PROBE_TIMEOUT).and_then(|mut client| client.try_info());
         info.is_ok_and(|info| info.get(field).is_some_and(|found| found == value))
     }
 
@@ -178,7 +185,7 @@ impl Server {
     pub fn wait_until_ready(&self) {
         eventually("the server to be ready", || {
             assert!(self.is_running(), "{} exited as it started", self.program.name());
-            let info = Client::connect(self.direct_address(), PROBE_TIMEOUT).and_then(|mut client| {
+            let info = self.connect(PROBE_TIMEOUT).and_then(|mut client| {
                 let flags = self.flags.lock().clone();
                 if let Some([_, password]) = flags.array_windows().rfind(|[flag, _]| flag == "--requirepass") {
                     _ = client.try_call::<()>(("AUTH", password));

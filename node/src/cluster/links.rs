@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use picket_protocol::control::{Outcome, Refusal, Report, Request, ToNode};
 use picket_protocol::link::{self, Channel, DialError, Kind};
+use picket_protocol::net::Stream;
 use picket_protocol::topology::{Address, ClusterId};
 use picket_rules::member::Input;
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::{driver, steward};
@@ -24,8 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 const COMPLAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// Serves a sentinel's control link until it ends.
-pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
-    let own_host = Address::from(socket.local_addr()?).host;
+pub async fn serve(node: Arc<Node>, socket: Stream) -> io::Result<()> {
+    let own_host = Address::from(socket.socket().local_addr()?).host;
     let (mut channel, mut news) = (Channel::<ToNode, Report>::new(socket), node.cluster.news.subscribe());
     loop {
         tokio::select! {
@@ -111,6 +111,6 @@ async fn dial(node: &Node, address: &Address) -> Result<Channel<Outcome, Request
     let secret = node.config.get().cluster_secret.clone();
     let dialling = timeout(DIAL_PATIENCE, link::dial(address.endpoint(), Kind::Admin, secret.as_ref()));
     let socket = dialling.await.map_err(io::Error::from)??;
-    driver::note_own_host(node, Address::from(socket.local_addr()?).host);
+    driver::note_own_host(node, Address::from(socket.socket().local_addr()?).host);
     Ok(Channel::new(socket))
 }

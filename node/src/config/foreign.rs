@@ -31,9 +31,7 @@ const WITHOUT_EFFECT: &str = "
     replica-ignore-maxmemory replica-lazy-flush sanitize-dump-payload server-cpulist server_cpulist set-proc-title
     slave-ignore-maxmemory slave-lazy-flush slot-migration-max-failover-repl-bytes slowlog-entry-max-argc
     slowlog-entry-max-string-len stream-idmp-duration stream-idmp-maxsize supervised syslog-enabled syslog-facility
-    syslog-ident tcp-backlog tls-auth-clients tls-auth-clients-user tls-auto-reload-interval tls-ca-cert-dir
-    tls-ca-cert-file tls-cert-file tls-ciphers tls-ciphersuites tls-client-cert-file tls-client-key-file
-    tls-client-key-file-pass tls-dh-params-file tls-key-file tls-key-file-pass tls-prefer-server-ciphers tls-protocols
+    syslog-ident tcp-backlog tls-auto-reload-interval tls-dh-params-file tls-prefer-server-ciphers
     tls-session-cache-size tls-session-cache-timeout tls-session-caching unixsocketgroup unixsocketperm
     vset-force-single-threaded-execution
 ";
@@ -42,8 +40,12 @@ const WITHOUT_EFFECT: &str = "
 pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("rename-command", "", "commands cannot be renamed; deny them with an ACL rule such as -flushall"),
     ("loadmodule", "", "Picket loads no modules; Bloom filters are built in"),
-    ("tls-port cluster-announce-tls-port cluster-announce-client-tls-port", "0", "Picket does not speak TLS"),
-    ("tls-replication tls-cluster", "no", "Picket does not speak TLS"),
+    ("cluster-announce-tls-port cluster-announce-client-tls-port", "0", "use cluster-announce-port"),
+    ("tls-protocols tls-ciphers tls-ciphersuites", "", "Picket offers TLS 1.2 and 1.3, with rustls's ciphers"),
+    ("tls-client-cert-file tls-client-key-file", "", "tls-cert-file and tls-key-file serve for dialling too"),
+    ("tls-key-file-pass tls-client-key-file-pass", "", "decrypt the key, and guard it by its file's permissions"),
+    ("tls-ca-cert-dir", "", "put the authorities in tls-ca-cert-file"),
+    ("tls-auth-clients-user", "off", "a certificate does not log in; use AUTH"),
     ("unixsocket", "", "Picket listens on TCP only"),
     ("rdma-port", "0", "Picket listens on TCP only"),
     ("bind-source-addr", "", "Picket cannot choose the source address of its connections"),

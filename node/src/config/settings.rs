@@ -11,6 +11,7 @@ use picket_engine::keyspace::{EventFilter, EvictionPolicy};
 use picket_engine::settings::{self as engine, Packing};
 use picket_protocol::link::Secret;
 use picket_protocol::logging;
+use picket_protocol::net::{ClientAuth, Tls, TlsFiles};
 
 use super::declaration::declare_settings;
 use super::forms::{Bytes, Choice, FileName, Flag, Millis, Number, Optional, Parsed, Password, Path, Seconds, Text};
@@ -23,7 +24,7 @@ declare_settings! {
         /// The addresses to listen on. One that starts with `-` may be missing.
         bind: Vec<BindAddress> = "* -::*", BindList, Fixed;
         /// The one port for clients, replicas and sentinels.
-        port: u16 = "6379", Number(1..), Fixed;
+        port: u16 = "6379", Number(0..), Fixed;
         /// Serve `/metrics`, `/health` and `/ready` over HTTP on this port; 0 does not.
         metrics_port: u16 = "0", Number(0..), Fixed;
         /// Threads that serve connections; 0 means one for every two cores, at most 8.
@@ -60,6 +61,22 @@ declare_settings! {
         acl_pubsub_default: bool = "resetchannels", Choice(&[("resetchannels", false), ("allchannels", true)]), Live;
         /// Who may run `DEBUG`; `local` means clients on loopback.
         enable_debug_command: Audience = "no", Audience::CHOICE, Fixed;
+    }
+    "TLS" {
+        /// Whether the port speaks TLS, to clients and to the other processes alike.
+        tls: bool = "no", Flag, Fixed;
+        /// Redis's way to say `port N` and `tls yes`. It needs `port 0`, since a node has one port.
+        tls_port: u16 = "0", Number(0..), Fixed;
+        /// Whether a node without sentinels dials its primary with TLS. One with sentinels does if it has `tls`.
+        tls_replication | "tls-cluster": bool = "no", Flag, Fixed;
+        /// The node's certificate chain, in PEM. The three files are read again when they change.
+        tls_cert_file: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// Its private key, in PEM.
+        tls_key_file: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// The authorities that sign the certificates of clients and of the other processes.
+        tls_ca_cert_file: Option<PathBuf> = "", Optional(Path), Fixed;
+        /// Whether clients must show a certificate.
+        tls_auth_clients: ClientAuth = "yes", CLIENT_AUTH, Fixed;
     }
     "Cluster" {
         /// The sentinels that give this node its role. Without them the node stands alone.
@@ -194,6 +211,17 @@ declare_settings! {
 }
 
 impl Settings {
+    pub fn for_tls(&self) -> Tls {
+        let (cert, key, ca_cert) =
+            (self.tls_cert_file.clone(), self.tls_key_file.clone(), self.tls_ca_cert_file.clone());
+        let is_managed = self.cluster_enabled || !self.sentinels.is_empty();
+        Tls {
+            files: TlsFiles { cert, key, ca_cert },
+            accepts: self.tls.then_some(self.tls_auth_clients),
+            dials: self.tls_replication || self.tls && is_managed,
+        }
+    }
+
     /// The part that the engine acts on.
     pub fn for_engine(&self) -> engine::Settings {
         engine::Settings {
@@ -263,6 +291,9 @@ pub enum AppendFsync {
 impl AppendFsync {
     const CHOICE: Choice<Self> = Choice(&[("always", Self::Always), ("everysec", Self::EverySecond), ("no", Self::No)]);
 }
+
+const CLIENT_AUTH: Choice<ClientAuth> =
+    Choice(&[("yes", ClientAuth::Yes), ("optional", ClientAuth::Optional), ("no", ClientAuth::No)]);
 
 const LOG_LEVELS: Choice<logging::Level> = {
     use logging::Level::*;

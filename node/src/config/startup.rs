@@ -65,6 +65,9 @@ fn evaluate<'a>(mut directives: impl Iterator<Item = &'a Directive>) -> Result<S
 fn complete(state: &mut State) -> Result<(), String> {
     let settings = &mut state.settings;
     check_combination(settings)?;
+    if settings.tls_port != 0 {
+        (settings.port, settings.tls) = (settings.tls_port, true);
+    }
     settings.dir = path::absolute(&settings.dir).map_err(|error| format!("dir: {error}"))?;
     // Redis works in `dir`, so these are relative to it.
     for path in [&mut settings.logfile, &mut settings.aclfile, &mut settings.pidfile].into_iter().flatten() {
@@ -87,6 +90,8 @@ fn check_combination(settings: &Settings) -> Result<(), &'static str> {
         Err("replicaof cannot go with sentinels, which give each node its role; remove one of them")
     } else if announced.any(|host| format!("{host}:1").parse::<Address>().is_err()) {
         Err("cluster-announce-ip and cluster-announce-hostname each take one IP address or host name")
+    } else if (settings.port == 0) == (settings.tls_port == 0) {
+        Err("a node has one port; give port, or tls-port with port 0")
     } else if settings.aclfile.is_some() && !settings.users.is_empty() {
         Err("users come from aclfile or from user lines, not both; move the lines into the file")
     } else {

@@ -1,6 +1,7 @@
 //! Accepts connections, and tells links from clients by their first request.
 //!
-//! This runs on the control runtime, so a sentinel or a replica gets in however busy or full the node is.
+//! This runs on a thread of its own. So a sentinel or a replica gets in however busy or full the node is, and a storm
+//! of handshakes delays no heartbeat.
 
 use std::io;
 use std::net::IpAddr;
@@ -9,11 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
+use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser, Reply};
 use picket_protocol::startup::{make_room_for_clients, next_connection};
 use rustix::net::sockopt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::links;
@@ -56,10 +59,10 @@ pub async fn accept(node: Arc<Node>, listener: TcpListener) {
     }
 }
 
-async fn greet(node: Arc<Node>, mut socket: TcpStream, peer: IpAddr, seat: Result<Seat, &str>) -> io::Result<()> {
+async fn greet(node: Arc<Node>, socket: TcpStream, peer: IpAddr, seat: Result<Seat, &str>) -> io::Result<()> {
     let settings = node.config.get();
-    socket.set_nodelay(true)?;
     keep_alive(&socket, settings.tcp_keepalive)?;
+    let mut socket = Stream::accept(socket).await?;
 
     let (mut parser, mut bytes) = (Parser::default(), Vec::new());
     let idle_time = Some(settings.timeout).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
@@ -72,8 +75,7 @@ async fn greet(node: Arc<Node>, mut socket: TcpStream, peer: IpAddr, seat: Resul
         return match node.guard().admit(&request.from(1).collect::<Vec<_>>(), peer, links::SERVED) {
             Ok(kind) => {
                 link::accept(&mut socket).await?;
-                links::serve(node, kind, socket).await;
-                Ok(())
+                hand_to(&node.control.clone(), socket, move |socket| links::serve(node, kind, socket))
             }
             Err(refusal) => refuse(socket, &refusal.to_string()).await,
         };
@@ -81,13 +83,10 @@ async fn greet(node: Arc<Node>, mut socket: TcpStream, peer: IpAddr, seat: Resul
     match seat {
         Ok(seat) => {
             opening??;
-            let socket = socket.into_std()?;
-            node.workers.clone().spawn(async move {
-                super::serve(node, TcpStream::from_std(socket)?, bytes).await;
+            hand_to(&node.workers.clone(), socket, |socket| async move {
+                super::serve(node, socket, bytes).await;
                 drop(seat);
-                io::Result::Ok(())
-            });
-            Ok(())
+            })
         }
         Err(reason) => {
             node.traffic.rejected.fetch_add(1, Relaxed);
@@ -96,10 +95,17 @@ async fn greet(node: Arc<Node>, mut socket: TcpStream, peer: IpAddr, seat: Resul
     }
 }
 
+fn hand_to<F>(runtime: &Handle, socket: Stream, serve: impl FnOnce(Stream) -> F) -> io::Result<()>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    runtime.spawn(serve(socket.move_to(runtime)?));
+    Ok(())
+}
+
 /// Reads until the first request is whole, or is clearly not the opening of a link.
-async fn read_opening(socket: &mut TcpStream, parser: &mut Parser, bytes: &mut Vec<u8>) -> io::Result<()> {
+async fn read_opening(socket: &mut Stream, parser: &mut Parser, bytes: &mut Vec<u8>) -> io::Result<()> {
     while bytes.len() < LONGEST_OPENING {
-        socket.readable().await?;
         bytes.reserve(LONGEST_OPENING);
         if socket.read_buf(bytes).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -112,7 +118,7 @@ async fn read_opening(socket: &mut TcpStream, parser: &mut Parser, bytes: &mut V
     Ok(())
 }
 
-async fn refuse(mut socket: TcpStream, reason: &str) -> io::Result<()> {
+async fn refuse(mut socket: Stream, reason: &str) -> io::Result<()> {
     let mut reply = Reply::default();
     reply.error(reason);
     socket.write_all(&reply.bytes).await?;

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Instant;
 
+use picket_protocol::net::Stream;
 use picket_protocol::resp::Reply;
-use tokio::net::TcpStream;
 
 use super::Traffic;
 use crate::config::OutputLimit;
@@ -65,11 +65,11 @@ impl Output {
     }
 
     /// Writes what the socket takes without waiting.
-    pub fn send_some(&mut self, socket: &TcpStream, traffic: &Traffic) -> io::Result<()> {
+    pub fn send_some(&mut self, socket: &Stream, traffic: &Traffic) -> io::Result<()> {
         if self.unsent() == 0 {
             return Ok(());
         }
-        match socket.try_write(&self.reply.bytes[self.sent..]) {
+        match socket.try_write(&[io::IoSlice::new(&self.reply.bytes[self.sent..])]) {
             Ok(count) => {
                 self.sent += count;
                 traffic.count_output(count);

@@ -12,9 +12,9 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, OptionFuture};
 use picket_engine::clients::{ClientKey, Peer};
 use picket_engine::{Deferred, Engine, Next};
+use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -37,7 +37,7 @@ const HOLD_RETRY: Duration = Duration::from_millis(5);
 const LINGER: Duration = Duration::from_secs(2);
 
 /// What a command gives to `Call::hand_over` to take the socket for a protocol of its own.
-pub struct Successor(pub Box<dyn FnOnce(TcpStream) -> BoxFuture<'static, ()> + Send>);
+pub struct Successor(pub Box<dyn FnOnce(Stream) -> BoxFuture<'static, ()> + Send>);
 
 /// Why a connection ends.
 enum End {
@@ -82,7 +82,7 @@ impl Wake for Bell {
 
 struct Connection {
     node: Arc<Node>,
-    socket: TcpStream,
+    socket: Stream,
     client: ClientKey,
     bell: Arc<Bell>,
     settings: watch::Receiver<Arc<Settings>>,
@@ -95,9 +95,13 @@ struct Connection {
 }
 
 /// Serves a client until it leaves. `first_bytes` have been read from it already.
-async fn serve(node: Arc<Node>, socket: TcpStream, first_bytes: Vec<u8>) {
-    let (Ok(address), Ok(local_address)) = (socket.peer_addr(), socket.local_addr()) else { return };
-    let peer = Peer { address: address.to_string(), local_address: local_address.to_string(), fd: socket.as_raw_fd() };
+async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>) {
+    let (Ok(address), Ok(local_address)) = (socket.socket().peer_addr(), socket.socket().local_addr()) else { return };
+    let peer = Peer {
+        address: address.to_string(),
+        local_address: local_address.to_string(),
+        fd: socket.socket().as_raw_fd(),
+    };
     let bell = Arc::new(Bell::default());
     let waker = Waker::from(bell.clone());
     let connect = move |engine: &mut Engine| {
@@ -274,7 +278,7 @@ impl Connection {
             return Ok(());
         };
         counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        tracing::warn!("closing the client at {:?}, which is over {setting}", self.socket.peer_addr().ok());
+        tracing::warn!("closing the client at {:?}, which is over {setting}", self.socket.socket().peer_addr().ok());
         if self.output.unsent() > 0 {
             return Err(End::Abort);
         }
@@ -284,7 +288,7 @@ impl Connection {
 
     async fn send_all(&mut self) -> std::io::Result<()> {
         while self.output.unsent() > 0 {
-            timeout(LINGER, self.socket.writable()).await??;
+            timeout(LINGER, self.socket.socket().writable()).await??;
             self.output.send_some(&self.socket, &self.node.traffic)?;
         }
         Ok(())
@@ -297,7 +301,7 @@ impl Connection {
 }
 
 /// Closing a socket with unread input resets it, which can destroy replies on their way. So the rest is read first.
-async fn hang_up(socket: &mut TcpStream) -> std::io::Result<()> {
+async fn hang_up(socket: &mut Stream) -> std::io::Result<()> {
     socket.shutdown().await?;
     timeout(LINGER, tokio::io::copy(&mut socket.take(16 << 20), &mut tokio::io::sink())).await?.map(drop)
 }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::{sync::Arc, time::Duration};
 
+use picket_protocol::net::Stream;
 use picket_protocol::topology::{Address, Incarnation};
-use tokio::{net::TcpStream, sync::Notify};
+use tokio::sync::Notify;
 
 use super::backlog::Backlog;
 use crate::clock;
@@ -34,13 +35,13 @@ impl Replica {
 
 /// What a feed shares with the task that looks after it.
 pub struct Outlet {
-    pub socket: TcpStream,
+    pub socket: Stream,
     /// Rung when bytes are left to send, and when the feed ends.
     pub attention: Notify,
 }
 
 impl Outlet {
-    pub fn new(socket: TcpStream) -> Arc<Self> {
+    pub fn new(socket: Stream) -> Arc<Self> {
         Arc::new(Self { socket, attention: Notify::new() })
     }
 }
@@ -114,7 +115,7 @@ impl Feed {
     fn write(&mut self, backlog: &Backlog) -> io::Result<usize> {
         let (front, back) = self.lead_in.as_slices();
         let pieces = [front, back, &backlog.piece_at(self.sent)[..self.owed]];
-        let count = self.outlet.socket.try_write_vectored(&pieces.map(IoSlice::new))?;
+        let count = self.outlet.socket.try_write(&pieces.map(IoSlice::new))?;
         let of_log = count.saturating_sub(self.lead_in.len());
         self.lead_in.drain(..count - of_log);
         self.owed -= of_log;

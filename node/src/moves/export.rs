@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
 use picket_protocol::link::{self, Kind};
+use picket_protocol::net::Stream;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, MoveId};
 use tokio::io::AsyncWriteExt;
@@ -102,7 +103,7 @@ pub fn export(node: &Arc<Node>, export: Export) -> Exporter {
     Exporter { status, finish }
 }
 
-async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<TcpStream> {
+async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<Stream<TcpStream>> {
     let secret = node.config.get().cluster_secret.clone();
     let opening = async {
         let mut socket = link::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
@@ -114,14 +115,14 @@ async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<Tcp
     let socket = tokio::time::timeout(DIAL_PATIENCE, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let socket =
         socket.map_err(|error| io::Error::other(format!("the target {target} does not take the slots: {error}")))?;
-    socket.set_write_timeout(Some(SEND_PATIENCE))?;
-    socket.set_read_timeout(Some(POLL))?;
+    socket.socket().set_write_timeout(Some(SEND_PATIENCE))?;
+    socket.socket().set_read_timeout(Some(POLL))?;
     Ok(socket)
 }
 
 fn send(
     node: &Node,
-    socket: TcpStream,
+    socket: Stream<TcpStream>,
     slots: SlotSet,
     report: watch::Sender<Status>,
     orders: mpsc::Receiver<()>,
@@ -149,7 +150,7 @@ fn send(
 
 struct Sender<'a> {
     node: &'a Node,
-    socket: TcpStream,
+    socket: Stream<TcpStream>,
     tail: Tail,
     report: watch::Sender<Status>,
     orders: mpsc::Receiver<()>,

@@ -5,10 +5,10 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
+use picket_protocol::net::Stream;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::MoveId;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -47,7 +47,7 @@ pub async fn end_import(node: &Node) {
 }
 
 /// Serves a source's link until it ends.
-pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
+pub async fn serve(node: Arc<Node>, socket: Stream) -> io::Result<()> {
     let mut frames = FrameReader::new(socket);
     let id: MoveId = timeout(LONGEST_PARKING, frames.message()).await??;
     let slots_of = move |expected: &Option<(MoveId, SlotSet)>| expected.clone().filter(|it| it.0 == id).map(|it| it.1);
@@ -58,12 +58,12 @@ pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
 
     let mut socket = frames.into_inner();
     socket.write_all(&frame::message(&id)).await?;
-    let socket = Arc::new(into_blocking(socket)?);
+    let mut link = into_blocking(socket)?;
     let (is_over, on_over) = watch::channel(false);
-    let link = socket.clone();
+    let socket = link.socket().try_clone()?;
     let mut work = std::pin::pin!(node.off_thread(move |node| {
-        let outcome = Receiver { node, socket: &link, on_over }.run(&slots);
-        outcome.inspect_err(|error| drop(writeln!(&*link, "{error}")))
+        let outcome = Receiver { node, socket: &mut link, on_over }.run(&slots);
+        outcome.inspect_err(|error| drop(writeln!(link, "{error}")))
     }));
     tokio::select! {
         outcome = &mut work => return outcome,
@@ -76,23 +76,23 @@ pub async fn serve(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
 
 struct Receiver<'a> {
     node: &'a Node,
-    socket: &'a std::net::TcpStream,
+    socket: &'a mut Stream<std::net::TcpStream>,
     on_over: watch::Receiver<bool>,
 }
 
 impl Receiver<'_> {
     fn run(&mut self, slots: &SlotSet) -> io::Result<()> {
-        let Self { node, mut socket, .. } = *self;
+        let node = self.node;
         log_drop(node, slots)?;
         let (mut assembler, mut buffer, mut synced) = (Assembler::default(), vec![0; 256 << 10], node.log.end());
-        while let length @ 1.. = io::Read::read(&mut socket, &mut buffer)? {
+        while let length @ 1.. = io::Read::read(self.socket, &mut buffer)? {
             assembler.push(&buffer[..length]);
             while let Some(run) = assembler.next_run()? {
                 recovery::adopt(node, run)?;
                 // Nothing follows a checkpoint until it is answered.
                 if run.last() == Some(CHECKPOINT) {
                     self.make_durable()?;
-                    socket.write_all(b"\n")?;
+                    self.socket.write_all(b"\n")?;
                 }
                 node.log.flush();
                 let end = node.log.end();

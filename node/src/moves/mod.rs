@@ -11,9 +11,9 @@ mod tail;
 
 use std::{io, sync::Arc};
 
+use picket_protocol::net::Stream;
 use picket_protocol::resp::OwnedArgs;
 use picket_protocol::slot::SlotSet;
-use tokio::net::TcpStream;
 
 use crate::log::record::{Kind, Record};
 use crate::log::recovery;
@@ -40,8 +40,7 @@ fn log_drop(node: &Node, slots: &SlotSet) -> io::Result<()> {
 }
 
 /// Both ends work on threads of their own.
-fn into_blocking(socket: TcpStream) -> io::Result<std::net::TcpStream> {
-    let socket = socket.into_std()?;
-    socket.set_nonblocking(false)?;
-    Ok(socket)
+fn into_blocking(socket: Stream) -> io::Result<Stream<std::net::TcpStream>> {
+    let stream = socket.convert(tokio::net::TcpStream::into_std)?;
+    stream.socket().set_nonblocking(false).and(Ok(stream))
 }

@@ -3,8 +3,8 @@
 use std::io::{self, Read, Write};
 use std::{sync::Arc, sync::atomic::Ordering::Relaxed, time::Duration};
 
+use picket_protocol::net::Stream;
 use picket_protocol::topology::Address;
-use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,8 +22,8 @@ const HEARTBEATS_PER_LEASE: u32 = 5;
 const LONGEST_PARKING: Duration = Duration::from_secs(1);
 
 /// Serves a data link until it ends.
-pub async fn serve_data(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
-    let peer = Address::from(socket.peer_addr()?);
+pub async fn serve_data(node: Arc<Node>, socket: Stream) -> io::Result<()> {
+    let peer = Address::from(socket.socket().peer_addr()?);
     let mut frames = FrameReader::new(socket);
     let Hello { mandate, host, port, history } = timeout(node.config.get().repl_timeout, frames.message()).await??;
     let address = host.and_then(|host| format!("{host}:{port}").parse().ok()).unwrap_or(Address { port, ..peer });
@@ -36,8 +36,12 @@ pub async fn serve_data(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
     let _ = timeout(LONGEST_PARKING, state.wait_for(|state| link.refusal(state).is_none())).await;
     let refusal = link.refusal(&state.borrow());
     if let Some(reason) = refusal {
-        link.outlet.socket.writable().await?;
-        return link.outlet.socket.try_write(&frame::message(&Welcome::Refused { reason: reason.into() })).map(drop);
+        link.outlet.socket.socket().writable().await?;
+        return link
+            .outlet
+            .socket
+            .try_write(&[io::IoSlice::new(&frame::message(&Welcome::Refused { reason: reason.into() }))])
+            .map(drop);
     }
 
     node.log.share();
@@ -65,7 +69,7 @@ pub async fn serve_data(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
 }
 
 /// Serves a link of acknowledgements until it ends, and then ends its data link.
-pub async fn serve_acks(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
+pub async fn serve_acks(node: Arc<Node>, socket: Stream) -> io::Result<()> {
     let mut frames = FrameReader::new(socket);
     let id = timeout(node.config.get().repl_timeout, frames.message()).await??;
     let ending = read_acks(&node, id, &mut frames).await;
@@ -73,7 +77,7 @@ pub async fn serve_acks(node: Arc<Node>, socket: TcpStream) -> io::Result<()> {
     ending
 }
 
-async fn read_acks(node: &Node, id: u64, frames: &mut FrameReader<TcpStream>) -> io::Result<()> {
+async fn read_acks(node: &Node, id: u64, frames: &mut FrameReader<Stream>) -> io::Result<()> {
     // A change of role ends every feed, so whatever is acknowledged below belongs to this epoch.
     let (epoch, patience) = (node.replication.state.borrow().role.led_epoch(), node.config.get().repl_timeout);
     let mut reported = Duration::ZERO;
@@ -141,7 +145,7 @@ impl Link {
                     fanout.ensure_attached(self.id)?;
                     is_behind = true;
                 }
-                ready = self.outlet.socket.writable(), if is_behind => {
+                ready = self.outlet.socket.socket().writable(), if is_behind => {
                     ready?;
                     is_behind = false;
                     fanout.send(self.id, None)?;

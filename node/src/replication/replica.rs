@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::{io, time::Duration};
 
 use picket_protocol::link::{self, DialError, Kind};
+use picket_protocol::net::Stream;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -87,9 +87,9 @@ async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver
 
 struct Session<'a> {
     node: &'a Arc<Node>,
-    frames: FrameReader<TcpStream>,
+    frames: FrameReader<Stream>,
     /// `None` once it has failed, or the replica is fenced. The data link is read to its end all the same.
-    acks: Option<TcpStream>,
+    acks: Option<Stream>,
     unsent_ack: Vec<u8>,
     inbox: Arc<Inbox>,
     /// The log of the snapshot that comes first, if one does.
@@ -228,7 +228,7 @@ impl<'a> Session<'a> {
             let ack = Ack { received, applied, synced, heartbeat: self.heartbeat, is_live };
             Frame::Ack(ack).encode(&mut self.unsent_ack);
         }
-        match socket.try_write(&self.unsent_ack) {
+        match socket.try_write(&[io::IoSlice::new(&self.unsent_ack)]) {
             Ok(count) => drop(self.unsent_ack.drain(..count)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => self.acks = None,
@@ -237,6 +237,6 @@ impl<'a> Session<'a> {
 
     /// Asks the kernel, because a timer can fire first when it was this process that stood still.
     fn has_unread_bytes(&self) -> bool {
-        rustix::net::recv(self.frames.source(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok()
+        rustix::net::recv(self.frames.source().socket(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok()
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
+use picket_protocol::net::Stream;
 use picket_protocol::resp::Reply;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{dump_file, load, saves};
@@ -88,7 +88,7 @@ fn psync(_: &mut Call) -> Outcome {
 }
 
 /// By way of a nameless file: its version and length are then known, and a slow reader holds up no writer.
-async fn send_snapshot(node: Arc<Node>, mut socket: TcpStream) -> io::Result<()> {
+async fn send_snapshot(node: Arc<Node>, mut socket: Stream) -> io::Result<()> {
     let settings = node.config.get();
     let mut making = std::pin::pin!(node.off_thread(|node| {
         let mut file = tempfile::tempfile_in(&node.config.get().dir)?;

@@ -7,12 +7,12 @@ use std::{io, pin::Pin};
 use futures_util::{SinkExt, StreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio_serde::Framed;
 use tokio_util::bytes::{Bytes, BytesMut};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::{DialError, Kind, Secret, dial};
+use crate::net::Stream;
 
 const LARGEST_MESSAGE: usize = 64 << 20;
 
@@ -24,7 +24,7 @@ pub struct Channel<In, Out> {
 
 impl<In: DeserializeOwned + Unpin, Out: Serialize + Unpin> Channel<In, Out> {
     /// Wraps a socket that has been through [`dial`] or [`accept`](super::accept).
-    pub fn new(socket: TcpStream) -> Self {
+    pub fn new(socket: Stream) -> Self {
         let frames = || LengthDelimitedCodec::builder().max_frame_length(LARGEST_MESSAGE).new_codec();
         let (input, output) = socket.into_split();
         Self {
@@ -33,7 +33,7 @@ impl<In: DeserializeOwned + Unpin, Out: Serialize + Unpin> Channel<In, Out> {
         }
     }
 
-    pub async fn dial(address: impl ToSocketAddrs, kind: Kind, secret: Option<&Secret>) -> Result<Self, DialError> {
+    pub async fn dial(address: (&str, u16), kind: Kind, secret: Option<&Secret>) -> Result<Self, DialError> {
         dial(address, kind, secret).await.map(Self::new)
     }
 
@@ -54,7 +54,7 @@ impl<In: DeserializeOwned + Unpin, Out: Serialize + Unpin> Channel<In, Out> {
 }
 
 /// The receiving half of a [`Channel`].
-pub struct Receiver<In>(Framed<FramedRead<OwnedReadHalf, LengthDelimitedCodec>, In, (), NamedFields>);
+pub struct Receiver<In>(Framed<FramedRead<Stream<OwnedReadHalf>, LengthDelimitedCodec>, In, (), NamedFields>);
 
 impl<In: DeserializeOwned + Unpin> Receiver<In> {
     /// The next message; a closed link is `UnexpectedEof`. Cancelling the wait loses nothing.
@@ -64,7 +64,7 @@ impl<In: DeserializeOwned + Unpin> Receiver<In> {
 }
 
 /// The sending half of a [`Channel`]. Dropping it closes that direction.
-pub struct Sender<Out>(Framed<FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>, (), Out, NamedFields>);
+pub struct Sender<Out>(Framed<FramedWrite<Stream<OwnedWriteHalf>, LengthDelimitedCodec>, (), Out, NamedFields>);
 
 impl<Out: Serialize + Unpin> Sender<Out> {
     /// Returns once the kernel has the whole message.
@@ -113,8 +113,10 @@ mod tests {
     #[tokio::test]
     async fn an_old_and_a_new_process_understand_each_other() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut new = Channel::<New, New>::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap());
-        let mut old = Channel::<Old, Old>::new(listener.accept().await.unwrap().0);
+        let mut new = Channel::<New, New>::new(
+            Stream::connect(("127.0.0.1", listener.local_addr().unwrap().port())).await.unwrap(),
+        );
+        let mut old = Channel::<Old, Old>::new(Stream::plain(listener.accept().await.unwrap().0));
 
         new.send(New { zone: "north".into(), epoch: 7 }).await.unwrap();
         assert_eq!(old.receive().await.unwrap(), Old { epoch: 7 });

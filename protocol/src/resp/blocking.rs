@@ -5,6 +5,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::{ClientError, encode_command};
+use crate::net::Stream;
 
 const BUFFER_SIZE: usize = 256 << 10;
 const MAX_LINE: u64 = 4096;
@@ -12,7 +13,7 @@ const MAX_LINE: u64 = 4096;
 pub struct BlockingClient(BufReader<Socket>);
 
 /// Reports a timeout in words that say so.
-struct Socket(TcpStream);
+struct Socket(Stream<TcpStream>);
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -25,14 +26,14 @@ impl Read for Socket {
 
 impl BlockingClient {
     /// Connecting, and each later wait for the server, may take up to `timeout`.
-    pub fn connect(address: impl ToSocketAddrs, timeout: Duration) -> io::Result<Self> {
+    pub fn connect(address: (&str, u16), timeout: Duration) -> io::Result<Self> {
         let attempt =
             |earlier: io::Result<_>, address| earlier.or_else(|_| TcpStream::connect_timeout(&address, timeout));
         let socket = address.to_socket_addrs()?.fold(Err(ErrorKind::NotFound.into()), attempt)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(timeout))?;
         socket.set_write_timeout(Some(timeout))?;
-        Ok(Self(BufReader::with_capacity(BUFFER_SIZE, Socket(socket))))
+        Ok(Self(BufReader::with_capacity(BUFFER_SIZE, Socket(Stream::connected(socket, address.0)?))))
     }
 
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<String, ClientError> {
@@ -43,7 +44,7 @@ impl BlockingClient {
     pub fn send(&mut self, words: &[impl AsRef<[u8]>]) -> io::Result<()> {
         let mut request = Vec::new();
         encode_command(&mut request, words);
-        self.socket().write_all(&request)
+        self.0.get_mut().0.write_all(&request)
     }
 
     /// The next line with its type's mark. A server sends empty ones while it prepares a snapshot; they are skipped.
@@ -68,6 +69,6 @@ impl BlockingClient {
     }
 
     pub fn socket(&self) -> &TcpStream {
-        &self.0.get_ref().0
+        self.0.get_ref().0.socket()
     }
 }

@@ -3,10 +3,10 @@
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, ToSocketAddrs};
 
 use super::reply::encode_command;
 use super::value::{MalformedReply, Value};
+use crate::net::Stream;
 
 const READ_SIZE: usize = 16 * 1024;
 
@@ -24,7 +24,7 @@ pub enum ClientError {
 }
 
 pub struct Client {
-    socket: TcpStream,
+    socket: Stream,
     output: Vec<u8>,
     input: Vec<u8>,
     /// How much of `input` has been given out as replies.
@@ -32,9 +32,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+    pub async fn connect(address: (&str, u16)) -> io::Result<Self> {
+        let socket = Stream::connect(address).await?;
         Ok(Self { socket, output: Vec::new(), input: Vec::new(), taken: 0 })
     }
 
@@ -67,10 +66,5 @@ impl Client {
                 return Err(ClientError::Closed);
             }
         }
-    }
-
-    /// The socket, and what was read from it past the last reply.
-    pub fn into_parts(mut self) -> (TcpStream, Vec<u8>) {
-        (self.socket, self.input.split_off(self.taken))
     }
 }

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use picket_protocol::link::Channel;
+use picket_protocol::net::Stream;
 use picket_rules::Event;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::time::timeout;
 
 use super::{Answer, Call};
 use crate::{Sentinel, admin, raft};
@@ -12,7 +13,7 @@ use crate::{Sentinel, admin, raft};
 /// Frees the link of a host that vanished. A caller that was only quiet dials again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub async fn serve(sentinel: &Arc<Sentinel>, socket: TcpStream) {
+pub async fn serve(sentinel: &Arc<Sentinel>, socket: Stream) {
     let mut channel = Channel::<Call, Answer>::new(socket);
     while let Ok(Ok(call)) = timeout(IDLE_TIMEOUT, channel.receive()).await {
         let Some(answer) = answer(sentinel, call).await else { return };

@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc};
 
 use picket_protocol::link::{self, Kind, PROTECTED_MODE_ERROR};
+use picket_protocol::net::Stream;
 use picket_protocol::resp::{Args, Limits, Parser};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -20,7 +21,8 @@ enum Ending {
     Link(Kind),
 }
 
-pub async fn serve(sentinel: Arc<Sentinel>, mut socket: TcpStream, peer: SocketAddr, id: i64) {
+pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr, id: i64) {
+    let Ok(mut socket) = Stream::accept(socket).await else { return };
     let ending = converse(&mut Session::new(Arc::clone(&sentinel), peer, id), &mut socket).await;
     if let Ok(Ending::Link(kind)) = ending
         && link::accept(&mut socket).await.is_ok()
@@ -32,8 +34,7 @@ pub async fn serve(sentinel: Arc<Sentinel>, mut socket: TcpStream, peer: SocketA
     }
 }
 
-async fn converse(session: &mut Session, socket: &mut TcpStream) -> io::Result<Ending> {
-    socket.set_nodelay(true)?;
+async fn converse(session: &mut Session, socket: &mut Stream) -> io::Result<Ending> {
     let (mut input, mut parser) = (Vec::new(), Parser::default());
     loop {
         let limits = Limits { max_bulk_len: LARGEST_REQUEST, authenticated: session.is_authenticated };

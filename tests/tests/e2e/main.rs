@@ -15,4 +15,5 @@ mod scripts;
 mod sentinels;
 mod settings;
 mod snapshots;
+mod tls;
 mod users;

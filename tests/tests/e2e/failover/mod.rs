@@ -8,18 +8,19 @@ mod identity;
 mod partitions;
 mod patience;
 mod restarts;
+mod tls;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use picket_tests::{Client, Deployment, GROUP_NAME, Load, PATIENCE, Server, eventually, until};
+use picket_tests::{Deployment, GROUP_NAME, Load, PATIENCE, Server, eventually, until};
 
 /// Well past the default `down-after-milliseconds`.
 const LONG_ENOUGH_TO_FAIL_OVER: Duration = Duration::from_millis(1500);
 
 /// Writes fresh keys to one node, `batch` at a time, for as long as it says OK. Records the acknowledged keys.
 fn writer(node: &Server, prefix: &'static str, options: &'static [&'static str], batch: usize) -> Load<Vec<String>> {
-    let mut client = Client::connect(node.direct_address(), PATIENCE).ok();
+    let mut client = node.connect(PATIENCE).ok();
     Load::start(Vec::new(), move |acknowledged: &mut Vec<String>| {
         let keys: Vec<_> = (0..batch).map(|number| format!("{prefix}:{}", acknowledged.len() + number)).collect();
         let mut pipeline = redis::pipe();
