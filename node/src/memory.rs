@@ -30,6 +30,7 @@ pub struct Memory {
     is_stale: AtomicBool,
     /// Handed to the freeing thread and not yet freed.
     being_freed: AtomicUsize,
+    values_being_freed: AtomicUsize,
     peak: AtomicUsize,
     garbage: mpsc::Sender<(Garbage, usize)>,
 }
@@ -53,14 +54,25 @@ impl Usage {
 impl Memory {
     pub fn start() -> Arc<Self> {
         let (garbage, incoming) = mpsc::channel::<(Garbage, usize)>();
-        let (estimate, allowance, limit, being_freed, peak) = Default::default();
-        let memory = Arc::new(Self { estimate, allowance, limit, is_stale: true.into(), being_freed, peak, garbage });
+        let (estimate, allowance, limit, being_freed, values_being_freed, peak) = Default::default();
+        let memory = Arc::new(Self {
+            estimate,
+            allowance,
+            limit,
+            is_stale: true.into(),
+            being_freed,
+            values_being_freed,
+            peak,
+            garbage,
+        });
         let weak = Arc::downgrade(&memory);
         let free = move || {
             for (garbage, bytes) in incoming {
+                let values = garbage.len();
                 drop(garbage);
                 if let Some(memory) = weak.upgrade() {
                     memory.being_freed.fetch_sub(bytes, Relaxed);
+                    memory.values_being_freed.fetch_sub(values, Relaxed);
                     memory.invalidate();
                 }
             }
@@ -83,6 +95,10 @@ impl Memory {
 
     pub fn being_freed(&self) -> usize {
         self.being_freed.load(Relaxed)
+    }
+
+    pub fn values_being_freed(&self) -> usize {
+        self.values_being_freed.load(Relaxed)
     }
 
     /// What counts against `maxmemory`: all but the `buffers` of the log, and what is being freed. Only within a batch.
@@ -109,6 +125,7 @@ impl Memory {
         self.shift(net.wrapping_sub(garbage_bytes as u64), gross.wrapping_neg());
         if !garbage.is_empty() {
             self.being_freed.fetch_add(garbage_bytes, Relaxed);
+            self.values_being_freed.fetch_add(garbage.len(), Relaxed);
             _ = self.garbage.send((garbage, garbage_bytes));
         }
     }

@@ -49,6 +49,7 @@ pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("allocator_resident", usage.resident)
         .add("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / usage.allocated as f64))
         .add("mem_not_counted_for_evict", node.log.memory() + node.memory.being_freed())
+        .add("lazyfree_pending_objects", node.memory.values_being_freed())
         .add("mem_allocator", "jemalloc");
 }
 
