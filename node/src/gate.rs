@@ -70,11 +70,13 @@ pub struct Gate {
     void_through: AtomicU64,
     /// Those among them that were safe before it ended.
     honoured: Mutex<Option<RangeInclusive<u64>>>,
+    /// Up to where this role's log was found to be safe.
+    settled: AtomicU64,
 }
 
 impl Gate {
     pub fn new(log: Arc<Log>) -> Self {
-        let (confirms_all, syncs_always, syncs_claims, last, void_through, honoured) = Default::default();
+        let (confirms_all, syncs_always, syncs_claims, last, void_through, honoured, settled) = Default::default();
         let (lease_ends_micros, confirms_claims) = (UNLIMITED.into(), true.into());
         Self {
             log,
@@ -86,6 +88,7 @@ impl Gate {
             last,
             void_through,
             honoured,
+            settled,
         }
     }
 
@@ -167,11 +170,18 @@ impl Gate {
         let first = self.void_through.load(SeqCst) + 1;
         self.pass(Ticket { confirmed: ticket.written, ..ticket }).await?;
         *self.honoured.lock() = Some(first..=ticket.serial);
+        self.settled.store(ticket.written, SeqCst);
         Ok(())
+    }
+
+    /// Whether nothing has been logged since [`settle`](Self::settle).
+    pub fn is_settled(&self) -> bool {
+        self.settled.load(SeqCst) == self.log.end()
     }
 
     /// Withholds every ticket issued so far. Call it under the engine lock, before loosening anything for a new role.
     pub fn void(&self) {
+        self.settled.store(0, SeqCst);
         self.void_through.store(self.last.0.load(Relaxed), SeqCst);
         self.log.marks.announce();
     }

@@ -49,7 +49,7 @@ fn evict_some(engine: &mut Engine) -> bool {
 fn close_idle_clients(engine: &mut Engine, timeout: Duration) {
     if !timeout.is_zero() {
         let oldest = engine.db.now().saturating_sub(timeout.as_millis() as u64);
-        let clients = engine.clients.iter_mut().filter(|client| !client.is_blocked() && !client.is_subscriber());
+        let clients = engine.clients.iter_mut().filter(|client| !client.is_stalled() && !client.is_subscriber());
         clients.filter(|client| client.active_at < oldest).for_each(|client| client.close());
     }
 }

@@ -68,6 +68,7 @@ impl Engine {
 
     pub(crate) fn set_pause(&mut self, pause: Option<Pause>) {
         self.pause = pause;
+        self.blocking.note_change_to_all();
         self.act_for(Origin::User);
         self.wake_held();
     }

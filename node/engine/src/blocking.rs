@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use picket_protocol::resp::{Args, OwnedArgs, Reply};
 
 use crate::admission::Refusal;
-use crate::clients::{ClientKey, Origin};
+use crate::clients::{ClientKey, Origin, ReplyMode};
 use crate::command::{Error, Flags, Resolved};
 use crate::engine::{Engine, Role};
 use crate::key_index::KeyIndex;
@@ -17,6 +17,8 @@ pub(crate) struct Blocked {
     pub wait: Wait,
     resolved: Resolved,
     request: OwnedArgs,
+    /// The client had asked for no reply to it.
+    is_silent: bool,
 }
 
 #[derive(Default)]
@@ -68,13 +70,15 @@ impl Engine {
         wait.keys.dedup();
         wait.keys.iter().for_each(|waited| self.blocking.waiters.add(client.db, waited, key));
         let request = wait.retry_as.take().unwrap_or_else(|| OwnedArgs::new(request));
-        client.blocked = Some(Box::new(Blocked { wait, resolved, request }));
+        client.blocked =
+            Some(Box::new(Blocked { wait, resolved, request, is_silent: client.reply_mode != ReplyMode::On }));
         self.note_observers();
     }
 
     pub(crate) fn stop_waiting(&mut self, key: ClientKey) -> Option<Box<Blocked>> {
         let client = &mut self.clients[key];
         let blocked = client.blocked.take()?;
+        client.active_at = self.db.now();
         blocked.wait.keys.iter().for_each(|waited| self.blocking.waiters.remove(client.db, waited, key));
         self.note_observers();
         Some(blocked)
@@ -82,12 +86,23 @@ impl Engine {
 
     /// Answers a waiting client with `error`, or as if it had timed out. Says whether it was waiting.
     pub(crate) fn unblock(&mut self, client: ClientKey, error: Option<&Error>) -> bool {
-        let Some(blocked) = self.stop_waiting(client) else { return false };
-        self.clients[client].send(|mail| match error {
-            Some(error) => self.stats.reply_error(mail, &error.text(blocked.resolved.command.name)),
-            None => mail.null_array(),
-        });
+        let Some(blocked) = &self.clients[client].blocked else { return false };
+        let mut reply = Reply::new(self.clients[client].protocol());
+        match error {
+            Some(error) => self.stats.reply_error(&mut reply, &error.text(blocked.resolved.command.name)),
+            None => reply.null_array(),
+        }
+        self.answer(client, reply, usize::MAX);
         true
+    }
+
+    /// Ends a wait. The reply goes behind at most `earlier_mail` bytes of the client's mail.
+    fn answer(&mut self, client: ClientKey, reply: Reply, earlier_mail: usize) {
+        let is_silent = self.stop_waiting(client).is_some_and(|blocked| blocked.is_silent);
+        self.clients[client].send(|mail| {
+            let at = earlier_mail.min(mail.bytes.len());
+            mail.bytes.splice(at..at, if is_silent { Vec::new() } else { reply.bytes });
+        });
     }
 
     pub(crate) fn serve_waiters(&mut self) {
@@ -135,9 +150,8 @@ impl Engine {
         self.clients[client].blocked = Some(blocked);
         let is_answered = may_run && self.db.wait.take().is_none();
         if is_answered {
-            self.stop_waiting(client);
             // The reply goes before any invalidation that its own command has caused.
-            self.clients[client].send(|mail| _ = mail.bytes.splice(earlier_mail..earlier_mail, reply.bytes));
+            self.answer(client, reply, earlier_mail);
         }
         is_answered
     }

@@ -63,7 +63,7 @@ impl Engine {
         if let Some(next) = self.interruption(client) {
             return Progress { next, ..progress };
         }
-        if !requests.is_empty() {
+        if !requests.is_empty() || self.clients[client].is_suspended {
             self.clients[client].active_at = self.db.now();
         }
         self.act_for(self.clients[client].origin);
@@ -144,6 +144,10 @@ impl Engine {
             Ok(resolved) => {
                 self.clients[client].last_command = Some(resolved.id);
                 self.invoke(client, resolved, request, reply);
+                if !matches!(resolved.command.handler, Handler::Data(_)) {
+                    // It may have begun or ended a pause.
+                    self.act_for(self.clients[client].origin);
+                }
                 if self.db.wait.is_some() {
                     reply.bytes.truncate(start);
                     self.start_waiting(client, resolved, request);

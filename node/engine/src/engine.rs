@@ -230,6 +230,14 @@ impl Engine {
         self.stop_tracking(client);
     }
 
+    /// For a primary that is deposed: mail that has not left may tell of claims that its successor never got.
+    pub fn withhold_mail(&mut self) {
+        for client in self.clients.iter_mut().filter(|client| !client.mailbox.bytes.is_empty()) {
+            client.mailbox.bytes.clear();
+            client.close();
+        }
+    }
+
     pub fn role(&self) -> Role {
         self.role
     }
@@ -269,9 +277,12 @@ impl Engine {
         self.db.changes.count
     }
 
-    /// Sets how expired keys look to the commands that follow.
+    /// Sets how expired keys look to the commands that follow. That never changes under a command that was admitted.
     #[inline]
     pub(crate) fn act_for(&mut self, origin: Origin) {
+        if self.depth > 0 {
+            return;
+        }
         self.db.changes.expiry = match origin {
             Origin::Upstream => Expiry::Ignore,
             Origin::User if self.may_write_unasked() => Expiry::Delete,

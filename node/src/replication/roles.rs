@@ -125,6 +125,9 @@ async fn change(node: &Arc<Node>, role: Role) -> Position {
 fn switch(node: &Node, engine: &mut Engine, was_watched: bool, role: &Role) {
     let Node { log, gate, .. } = node;
     if was_watched {
+        if !gate.is_settled() {
+            engine.withhold_mail();
+        }
         gate.void();
     }
     count(node, &[], false);

@@ -143,3 +143,22 @@ fn shutdown_keeps_the_data() {
     node.start();
     assert_eq!(node.client().text("GET k"), "v");
 }
+
+#[test]
+fn a_long_wait_does_not_count_as_idleness() {
+    let node = Server::node(&["--timeout", "1"]);
+    node.wire().send("BLPOP q 1.3\r\nWAIT 1 1300\r\nPING\r\n").expect("*-1\r\n:0\r\n+PONG\r\n");
+}
+
+#[test]
+fn a_waiter_whose_own_pop_overflows_its_mail_harms_nobody() {
+    let node = Server::node(&["--notify-keyspace-events", "KEA", "--client-output-buffer-limit", "pubsub 80 0 0"]);
+    let mut waiter = node.wire();
+    waiter.send("HELLO 3\r\n").reply();
+    waiter.send("SUBSCRIBE __keyspace@0__:qq\r\n").reply();
+    waiter.send("BLPOP qq 0\r\n");
+    node.wait_for("blocked_clients", "1");
+    assert_eq!(node.client().text("RPUSH qq x"), "1");
+    waiter.until_closed();
+    assert_eq!(node.client().text("PING"), "PONG");
+}

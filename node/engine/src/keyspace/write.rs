@@ -3,7 +3,7 @@
 use picket_protocol::slot::SlotSet;
 
 use super::lookup::Spot;
-use super::{Db, Edit, Entry, Event, Millis};
+use super::{Db, Edit, Entry, Event, Millis, Partition};
 use crate::command::{Error, Outcome};
 use crate::structures::table::Position;
 use crate::types::{DataType, NewValue};
@@ -150,7 +150,9 @@ impl Db {
 
     /// Empties one database, or all. Hidden slots stay, since they are another shard's until their move ends.
     pub fn flush(&mut self, db: Option<usize>) {
-        if self.partitions.iter().any(|partition| partition.hidden && !partition.table.is_empty()) {
+        // A flush is logged as itself only if it spared nothing, so its replay spares nothing, whatever is hidden then.
+        let is_spared = |partition: &Partition| partition.hidden && !partition.table.is_empty();
+        if !self.is_replaying() && self.partitions.iter().any(is_spared) {
             let visible: SlotSet = self.visible().map(|(slot, _)| slot as u16).collect();
             self.drop_slots(&visible);
             self.log_as(&[b"PICKET.DROPSLOTS", visible.to_string().as_bytes()]);

@@ -45,3 +45,17 @@ fn a_demotion_answers_each_waiter_once() {
     let reply = bench.run("");
     assert!(reply.starts_with("-UNBLOCKED") && reply.ends_with("replica?) (closed)"), "{reply}");
 }
+
+#[test]
+fn a_wait_whose_reply_is_skipped_ends_in_silence() {
+    check("CLIENT REPLY SKIP => \n BLPOP q 1 => (blocked) \n +1000ms \n PING => PONG");
+    check("CLIENT REPLY SKIP => \n BLPOP q 0 => (blocked) \n b> RPUSH q x \n LLEN q => 0");
+}
+
+#[test]
+fn a_job_that_was_not_collected_is_withheld_from_the_client_of_a_deposed_primary() {
+    let mut bench = Bench::new();
+    bench.check("b> BLPOP q 0 => (blocked) \n RPUSH q job");
+    bench.batch(|engine| engine.withhold_mail());
+    bench.check("b> => (closed) \n PING => PONG");
+}

@@ -79,3 +79,13 @@ fn a_scan_crosses_slots() {
         }
     }
 }
+
+#[test]
+fn a_flush_is_replayed_though_the_slots_are_hidden_by_then() {
+    let mut bench = cluster();
+    bench.check("SET foo 1 \n FLUSHALL \n LPUSH foo x");
+    let mut restarted = bench.fresh_engine();
+    restarted.set_routes(Routes::default());
+    bench.log.iter().for_each(|(time, journal)| restarted.replay(*time, journal).unwrap());
+    assert_eq!(restarted.db.count_in_slot(12182), 1);
+}

@@ -51,3 +51,22 @@ fn plain_writes_after_a_watch_are_a_claim() {
     bench.check("WATCH k \n MULTI \n SET k 2 \n EXEC");
     assert!(bench.claimed);
 }
+
+#[test]
+fn a_pause_begins_only_when_its_transaction_is_done() {
+    check(
+        r#"SET k 10 PX 10
+        b> BLPOP q 0 => (blocked)
+        +15ms
+        MULTI
+        CLIENT PAUSE 20 WRITE
+        INCR k
+        RPUSH q x
+        EXEC => [OK, 1, 1]
+        DBSIZE => 2
+        b> => (blocked)
+        +20ms
+        PING
+        b> => ["q", "x"]"#,
+    );
+}
