@@ -79,8 +79,10 @@ fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
     if !options.now {
         node.control.block_on(replication::let_replicas_catch_up(node));
     }
+    let unless_forced = |error| if options.force { Ok(()) } else { Err(error) };
+    crate::log::keeper::finish_switching_on(node).or_else(unless_forced)?;
     saves::at_shutdown(node, options)?;
-    node.store.close().or_else(|error| if options.force { Ok(()) } else { Err(error) })
+    node.store.close().or_else(unless_forced)
 }
 
 /// The handlers are in place when this returns, before the future is first polled.

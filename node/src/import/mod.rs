@@ -40,8 +40,9 @@ pub fn prefers_log(node: &Node) -> bool {
     let (dump, log) = (dump_file::path(&settings), node.store.folder.path());
     let log_files = fs::read_dir(log).into_iter().flatten().flatten().map(|entry| entry.path());
     let Some(log_time) = last_change(log_files) else { return true };
-    let dump_is_newer = last_change([&dump]) > Some(log_time);
-    if dump_is_newer && !(settings.appendonly && Origin::of(&dump).is_picket) {
+    let origin = Origin::of(&dump);
+    let dump_is_newer = origin.began_at > log_time;
+    if dump_is_newer && !(settings.appendonly && origin.is_picket) {
         let (loaded, ignored) = if settings.appendonly { (log, &*dump) } else { (&*dump, log) };
         tracing::warn!("starting from {loaded:?} and not from {ignored:?}; move one away to use the other");
     }
@@ -51,13 +52,12 @@ pub fn prefers_log(node: &Node) -> bool {
 /// Sets a log aside once a snapshot has overtaken it, so that switching `appendonly` on cannot bring old data back.
 pub fn retire_outdated_log(node: &Node) {
     let log = node.store.folder.path();
-    if node.config.get().appendonly || !log.exists() {
+    if node.config.get().appendonly || !matches!(node.store.folder.manifest(), Ok(Some(_))) {
         return;
     }
     let _files = node.store.files();
     if !node.log.writer.is_attached() {
-        let retired = log.with_added_extension("outdated");
-        _ = fs::remove_dir_all(&retired);
+        let retired = crate::durable::unused_name(log, "outdated");
         match fs::rename(log, &retired) {
             Ok(()) => tracing::info!("the snapshot is newer than the log, which is now {retired:?} and can be deleted"),
             Err(error) => tracing::warn!("cannot set the outdated {log:?} aside: {error}"),
@@ -70,10 +70,12 @@ pub fn load_files(node: &Node) -> Result<(), ImportError> {
     let (settings, began) = (node.config.get(), Instant::now());
     let dump = Some(dump_file::path(&settings)).filter(|path| path.symlink_metadata().is_ok());
     let aof = if dump.is_none() || settings.appendonly { aof::find(&settings)? } else { Vec::new() };
-    // An append-only file may be a leftover. It is one for certain if the snapshot began after its last change.
+    // An append-only file may be a leftover. It is one if the snapshot began after its last change, or is Picket's own:
+    // that came after the move, whatever a copy has since done to the files' times.
     let aof_time = last_change(&aof).unwrap_or_else(SystemTime::now);
+    let is_later = |origin: Origin| origin.is_picket || origin.began_at > aof_time;
     let loaded = match (dump, aof.last()) {
-        (Some(dump), last) if last.is_none() || Origin::of(&dump).began_at > aof_time => {
+        (Some(dump), last) if last.is_none() || is_later(Origin::of(&dump)) => {
             let load = |file| snapshot::load(node, BufReader::with_capacity(READ_BUFFER, file));
             File::open(&dump).and_then(load).map_err(ImportError::at(&dump))?;
             dump

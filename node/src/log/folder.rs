@@ -16,8 +16,8 @@ use crate::durable;
 const NAME: &str = "log";
 const MANIFEST: &str = "manifest.json";
 
-const REMEDY: &str = "nothing was changed; move the 'log' folder away to start empty and refill from a healthy \
-    primary, or restore a backup";
+const REMEDY: &str = "nothing was changed; move the 'log' folder and any older snapshot away to start empty and \
+    refill from a healthy primary, or restore a backup";
 
 /// Why a log cannot be read.
 #[derive(Debug, thiserror::Error)]

@@ -109,9 +109,23 @@ fn is_rewrite_due(node: &Node, settings: &Settings) -> bool {
     let has_grown = growth > 0
         && size >= settings.auto_aof_rewrite_min_size as u64
         && (size - base).saturating_mul(100) >= base.saturating_mul(growth);
-    let is_needed =
-        settings.appendonly && (has_grown || !node.log.writer.is_persistent()) && node.replication.is_whole();
-    rewrites.is_requested || (is_needed && rewrites.retry_at.is_none_or(|at| at <= Instant::now()))
+    let is_needed = settings.appendonly && (has_grown || !node.log.writer.is_persistent());
+    let may_retry = rewrites.retry_at.is_none_or(|at| at <= Instant::now());
+    // Part of the data must never replace files that hold all of it.
+    node.replication.is_whole() && (rewrites.is_requested || is_needed && may_retry)
+}
+
+/// Before a shutdown: if `appendonly` was just switched on, the old files must not be what the next start finds.
+pub fn finish_switching_on(node: &Node) -> io::Result<()> {
+    let writer = &node.log.writer;
+    let is_due =
+        || node.config.get().appendonly && !writer.is_persistent() && !writer.is_broken() && node.has_all_data();
+    if !is_due() {
+        return Ok(());
+    }
+    // This waits for a rewrite that is running.
+    let mut files = node.store.files();
+    if is_due() { rewrite(node, &mut files) } else { Ok(()) }
 }
 
 /// Replaces the log's files with a snapshot and a new tail, and logs how that went.

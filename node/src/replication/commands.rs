@@ -38,7 +38,7 @@ const DEMOTED: &str = "UNBLOCKED force unblock from blocking operation, instance
 
 fn bgrewriteaof(call: &mut Call) -> Outcome {
     let node = commands::node(call);
-    if node.conditions.is_loading() {
+    if !node.has_all_data() {
         return Err(LOADING);
     }
     if !node.keeper.request_rewrite() {

@@ -181,9 +181,13 @@ impl Db {
 
     /// Whether a write to `keys` must wait for the snapshot. If it did not, it would have to copy a heavy value.
     pub(crate) fn snapshot_holds<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
-        let mut holds = self.changes.snapshot.as_ref().is_some_and(|snapshot| snapshot.records.len() > MAX_BACKLOG);
+        let is_full = self.changes.snapshot.as_ref().is_some_and(|snapshot| snapshot.records.len() > MAX_BACKLOG);
+        let mut keys = keys.peekable();
+        // Work that names no key may touch any, and in a cluster the rest keeps to its slot.
+        let mut holds = is_full && (keys.peek().is_none() || !self.is_cluster());
         for key in keys {
             let spot = self.locate(key);
+            holds |= is_full && self.partitions[spot.partition].walk.is_some();
             if let Some(position) = spot.position.filter(|_| self.entry_at(spot).is_some_and(Entry::is_heavy)) {
                 self.changes.save_first(&mut self.partitions[spot.partition], position);
                 holds |= self.entry_at(spot).is_some_and(Entry::is_shared);

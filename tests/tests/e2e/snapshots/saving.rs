@@ -120,3 +120,41 @@ fn switching_appendonly_between_starts_never_brings_old_data_back() {
     restart_with("yes");
     check(&node, "GET state => saved");
 }
+
+#[test]
+fn a_shutdown_right_after_the_log_is_switched_on_keeps_the_newest_data() {
+    let node = Server::node(&[]);
+    check(&node, "SET k 1 => OK \n CONFIG SET appendonly no => OK");
+    node.wait_for("aof_enabled", "0");
+    check(&node, "SET k 2 => OK \n SETRANGE ballast 30000000 x => 30000001");
+    node.wire().send("CONFIG SET appendonly yes\r\nSHUTDOWN\r\n").until_closed();
+    node.wait_for_exit();
+    node.start();
+    check(&node, "GET k => 2");
+}
+
+#[test]
+fn a_snapshot_is_as_old_as_its_beginning_whatever_its_file_says() {
+    let node = Server::node(&[]);
+    check(&node, "SET k old => OK \n SAVE => OK");
+    let saved_at = node.client().call::<u64>("LASTSAVE");
+    until("a later second", || node.client().call::<(u64, u64)>("TIME").0 > saved_at + 1);
+    check(&node, "SET k new => OK");
+    node.kill();
+    let dump = node.dir().join("dump.rdb");
+    fs::write(&dump, fs::read(&dump).unwrap()).unwrap();
+    node.add_flags(&["--appendonly", "no"]);
+    node.start();
+    check(&node, "GET k => new");
+}
+
+#[test]
+fn a_folder_named_log_that_is_not_pickets_is_left_alone() {
+    let node = Server::new(picket_tests::Program::Node, &["--appendonly", "no"]);
+    let theirs = node.dir().join("log/redis.log");
+    fs::create_dir(node.dir().join("log")).and_then(|()| fs::write(&theirs, "mine")).unwrap();
+    node.start();
+    check(&node, "SAVE => OK");
+    assert!(node.terminate().success());
+    assert_eq!(fs::read_to_string(theirs).unwrap(), "mine");
+}
