@@ -107,7 +107,7 @@ fn a_mistake_is_named_with_its_file_and_line() {
         refusal("\n\nrequirpass x"),
         "redis.conf:3: requirpass: there is no such setting; did you mean requirepass?"
     );
-    assert_eq!(refusal("port 70000"), "redis.conf:1: port: argument must be between 1 and 65535 inclusive");
+    assert_eq!(refusal("port 70000"), "redis.conf:1: port: argument must be between 0 and 65535 inclusive");
     assert_eq!(refusal("maxmemory 1.5gb"), "redis.conf:1: maxmemory: argument must be a memory value");
     assert_eq!(refusal("requirepass"), "redis.conf:1: requirepass: it needs a value");
     assert_eq!(refusal("requirepass \"open"), "redis.conf:1: the quotes are unbalanced");
