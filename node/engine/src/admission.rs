@@ -88,7 +88,7 @@ impl Engine {
             && self.conditions.data_refusal.is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&mut self, key: ClientKey, resolved: Resolved, request: Args) -> Result<(), Refusal> {
         let (client, flags) = (&self.clients[key], resolved.command.flags);
         if client.origin == Origin::Upstream {
@@ -125,7 +125,7 @@ impl Engine {
     }
 
     /// The checks that depend on what the work touches, and not on who asks.
-    #[inline]
+    #[inline(always)]
     fn admit_work<'k>(
         &mut self,
         client: ClientKey,

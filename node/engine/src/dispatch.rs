@@ -12,6 +12,7 @@ use crate::command::{Call, Error, Flags, Handler, Resolved};
 use crate::commands;
 use crate::engine::Engine;
 use crate::keyspace::{Millis, Place};
+use crate::structures::packed;
 use crate::structures::table::Fetch;
 
 /// This many lookups wait for memory at the same time.
@@ -99,16 +100,22 @@ impl Engine {
     #[inline]
     fn look_ahead<'a>(&mut self, client: ClientKey, plans: &mut [Plan<'a>], request: impl Fn(usize) -> Args<'a>) {
         self.db.changes.db = self.clients[client].db;
+        let mut last = None;
         for (index, plan) in plans.iter_mut().enumerate() {
             let request = request(index);
-            plan.resolved = self.commands.resolve(request).filter(|found| found.command.accepts(request.len()));
+            // A pipeline mostly repeats its command.
+            let is_repeat = |(name, found): &(&[u8], Resolved)| {
+                found.command.subcommands.is_empty() && found.name_words == 1 && packed::same(name, request.at(0))
+            };
+            last = last.filter(is_repeat).or_else(|| Some((request.at(0), self.commands.resolve(request)?)));
+            plan.resolved = last.map(|(_, found)| found).filter(|found| found.command.accepts(request.len()));
             let first_key = plan.resolved.and_then(|found| found.command.keys.first(request));
             plan.first_key = first_key.map(|key| (key, self.db.place(key)));
         }
         if plans.len() == 1 {
             return;
         }
-        self.db.prefetch(plans.iter().filter_map(|plan| Some(plan.first_key?.1)));
+        self.db.prefetch(plans, |plan| plan.first_key.as_mut().map(|(_, place)| place));
         for fetch in [Fetch::Slots, Fetch::Item] {
             let mut any_is_large = false;
             for (index, plan) in plans.iter().enumerate() {

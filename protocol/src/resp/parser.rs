@@ -165,7 +165,7 @@ impl Parser {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn bulk(request: &[u8], at: usize, limits: Limits) -> Result<Option<Word>, ProtocolError> {
     let (length, start) = match request[at..] {
         [b'$', ones @ b'0'..=b'9', b'\r', _, ..] => (usize::from(ones - b'0'), at + 4),
@@ -228,7 +228,7 @@ impl<'a> Requests<'a> {
     }
 
     /// The words of one request, the command's name first. There is always at least that one.
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, index: usize) -> Args<'a> {
         match &self.requests[index] {
             Request::Array { bytes, words } => Args::new(&self.input[bytes.clone()], &self.words[words.clone()]),

@@ -214,7 +214,7 @@ pub fn encode_command(out: &mut Vec<u8>, words: impl IntoIterator<Item: AsRef<[u
     words.for_each(|word| put_bulk(out, word.as_ref()));
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     // Reserving once keeps the line end from doubling the buffer of a huge value.
     out.reserve(bytes.len() + 32);
@@ -223,7 +223,7 @@ pub(super) fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(b"\r\n");
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn put_header(out: &mut Vec<u8>, kind: u8, number: usize) {
     let digit = |place: usize| b'0' + (number / place % 10) as u8;
     match number {

@@ -40,7 +40,7 @@ impl Keys {
     pub const PAIRED: Self = Self::Range { first: 1, last: -1, step: 2 };
 
     /// A request that is wrong about its count has no counted keys. Its handler will say so.
-    #[inline]
+    #[inline(always)]
     pub fn positions(self, request: Args) -> KeyPositions {
         let counted = |at: usize| {
             let count = request.get(at).and_then(parse_integer).and_then(|count| usize::try_from(count).ok());
@@ -58,7 +58,7 @@ impl Keys {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn first<'a>(self, request: Args<'a>) -> Option<&'a [u8]> {
         match self {
             Self::Range { first, .. } => request.get(first),
@@ -66,7 +66,7 @@ impl Keys {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of<'a>(self, request: Args<'a>) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
         self.positions(request).map(move |position| request.at(position))
     }

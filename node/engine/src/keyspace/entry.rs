@@ -79,7 +79,7 @@ impl Entry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self) -> &[u8] {
         &self.0[self.key_range()]
     }
@@ -89,13 +89,13 @@ impl Entry {
         Kind::ALL[usize::from(self.0[0] & KIND)]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deadline(&self) -> Option<Millis> {
         self.has(HAS_DEADLINE).then(|| self.word_at(self.key_range().end))
     }
 
     /// The earliest deadline of the key or of any part of its value.
-    #[inline]
+    #[inline(always)]
     pub fn next_deadline(&self) -> Option<Millis> {
         if !self.has(PARTS_EXPIRE) {
             return self.deadline();
@@ -131,7 +131,7 @@ impl Entry {
         self.0.memory() + if self.has(LARGE) { for_kind!(self.kind(), T => self.handle::<T>().memory()) } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_heavy(&self) -> bool {
         self.has(LARGE) && self.memory() > HEAVY
     }
@@ -190,7 +190,7 @@ impl Entry {
         self.set_flag(MARK, mark);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_deadline(&mut self, deadline: Option<Millis>) {
         if deadline.is_some() || self.has(HAS_DEADLINE) {
             let time = deadline.map(Millis::to_ne_bytes);
@@ -269,7 +269,7 @@ impl Entry {
         self.0[0] & KIND == T::KIND as u8 && is_type_of_its_kind::<T>()
     }
 
-    #[inline]
+    #[inline(always)]
     fn key_range(&self) -> Range<usize> {
         let (start, len) = match self.0[KEY_LEN_AT] {
             LONG_KEY => (KEY_LEN_AT + 1 + WORD, self.word_at(KEY_LEN_AT + 1) as usize),
@@ -278,7 +278,7 @@ impl Entry {
         start..start + len
     }
 
-    #[inline]
+    #[inline(always)]
     fn value_start(&self) -> usize {
         self.key_range().end + if self.has(HAS_DEADLINE) { WORD } else { 0 }
     }
@@ -289,7 +289,7 @@ impl Entry {
         self.value_start()
     }
 
-    #[inline]
+    #[inline(always)]
     fn value_bytes(&self) -> &[u8] {
         &self.0[self.value_start()..]
     }

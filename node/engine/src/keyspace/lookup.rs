@@ -7,12 +7,14 @@ use crate::command::{Error, Outcome};
 use crate::structures::table::{Fetch, Position, shared_hash};
 use crate::types::{DataType, Value, for_kind};
 
-/// What can be worked out about a key without looking at the keyspace.
+/// What is worked out about a key before its command runs.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Place {
     pub hash: u64,
     /// Zero outside a cluster.
     pub slot: Slot,
+    /// Where fetching ahead found it likely to be.
+    guess: Position,
 }
 
 /// A key, known by where its bytes are in memory, and its place.
@@ -32,7 +34,7 @@ pub(super) struct Spot {
 
 impl Db {
     /// The value of a key, for a command that reads it.
-    #[inline]
+    #[inline(always)]
     pub fn read<T: DataType>(&mut self, key: &[u8]) -> Outcome<Option<Value<'_, T>>> {
         self.entry(key).map(|entry| entry.value().ok_or(Error::WRONG_TYPE)).transpose()
     }
@@ -47,7 +49,7 @@ impl Db {
     }
 
     /// A key of any type, for a command that reads it. This counts as a use, and as a hit or a miss.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, key: &[u8]) -> Option<&Entry> {
         let spot = self.find(key);
         self.count_read(key, spot.position.is_some());
@@ -84,12 +86,16 @@ impl Db {
         self.entry_at(self.locate(key)).filter(|entry| self.is_live(entry))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn place(&self, key: &[u8]) -> Place {
-        Place { hash: shared_hash(key), slot: if self.is_cluster() { key_slot(key) } else { 0 } }
+        Place {
+            hash: shared_hash(key),
+            slot: if self.is_cluster() { key_slot(key) } else { 0 },
+            guess: Position::default(),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn known_place(&self, key: &[u8]) -> Place {
         if self.first_key.bytes == identity(key) { self.first_key.place } else { self.place(key) }
     }
@@ -109,7 +115,7 @@ impl Db {
                 count += 1;
             }
             if count > 1 {
-                self.prefetch(places[..count].iter().copied());
+                self.prefetch(&mut places[..count], |place| Some(place));
             }
             for (place, item) in places[..count].iter().zip(items.by_ref()) {
                 self.know(Some((key_of(item), *place)));
@@ -130,13 +136,16 @@ impl Db {
 
     /// Fetches the entries of these keys. The loops are tight, since the processor overlaps only loads that are close.
     #[inline]
-    pub(crate) fn prefetch(&self, places: impl Iterator<Item = Place> + Clone) {
-        let fetch = |place: Place, fetch| {
-            let table = &self.partitions[self.partition_of(place)].table;
-            table.prefetch(table.own_hash(place.hash), fetch);
-        };
-        places.clone().for_each(|place| fetch(place, Fetch::Slots));
-        places.for_each(|place| fetch(place, Fetch::Item));
+    pub(crate) fn prefetch<I>(&self, items: &mut [I], place_of: impl Fn(&mut I) -> Option<&mut Place>) {
+        let table_of = |place: Place| &self.partitions[self.partition_of(place)].table;
+        for place in items.iter_mut().filter_map(&place_of) {
+            let table = table_of(*place);
+            table.prefetch(table.own_hash(place.hash), Fetch::Slots);
+        }
+        for place in items.iter_mut().filter_map(&place_of) {
+            let table = table_of(*place);
+            place.guess = table.guess(table.own_hash(place.hash));
+        }
     }
 
     /// Prefetches inside the value at `key`, and says whether that is a large one.
@@ -157,7 +166,7 @@ impl Db {
     }
 
     /// Looks a key up as a command should see it: what has expired is gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, key: &[u8]) -> Spot {
         let spot = self.locate(key);
         self.changes.claims.see(spot.hash);
@@ -177,19 +186,21 @@ impl Db {
     }
 
     /// Looks a key up as it is stored.
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate(&self, key: &[u8]) -> Spot {
         self.locate_at(key, self.known_place(key))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate_at(&self, key: &[u8], place: Place) -> Spot {
         let partition = self.partition_of(place);
         let table = &self.partitions[partition].table;
-        Spot { partition, hash: place.hash, position: table.find(table.own_hash(place.hash), key) }
+        let is_guessed = table.holds_at(place.guess, key);
+        let position = if is_guessed { Some(place.guess) } else { table.find(table.own_hash(place.hash), key) };
+        Spot { partition, hash: place.hash, position }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn entry_at(&self, spot: Spot) -> Option<&Entry> {
         Some(self.partitions[spot.partition].table.at(spot.position?))
     }

@@ -138,7 +138,7 @@ impl Db {
                 if group.is_empty() {
                     break;
                 }
-                db.prefetch(group.iter().map(|(place, _)| *place));
+                db.prefetch(&mut group, |(place, _)| Some(place));
                 for (place, entry) in group.drain(..) {
                     let spot = db.locate_at(entry.key(), place);
                     db.remove_at(spot).into_iter().for_each(|old| db.changes.discard(old));
@@ -227,7 +227,7 @@ impl Db {
         self.insert_at(spot, entry);
     }
 
-    #[inline]
+    #[inline(always)]
     fn update_at(&mut self, spot: Spot, position: Position, change: impl FnOnce(&mut Entry)) {
         let partition = &mut self.partitions[spot.partition];
         self.changes.save_first(partition, position);

@@ -72,12 +72,13 @@ impl Block {
 
     #[inline]
     pub fn tag(&self) -> u16 {
-        (self.0.addr().get() >> TAG_SHIFT) as u16
+        // Inverted, so that an absent block reads as the last tag without a branch.
+        !(self.0.addr().get() >> TAG_SHIFT) as u16
     }
 
     #[inline]
     pub fn set_tag(&mut self, tag: u16) {
-        self.0 = self.start().map_addr(|address| address | usize::from(tag) << TAG_SHIFT);
+        self.0 = self.start().map_addr(|address| address | usize::from(!tag) << TAG_SHIFT);
     }
 
     /// Starts loading the first bytes, without waiting for them.

@@ -145,13 +145,13 @@ impl<T: Item> Table<T> {
         alike.find(|item| self.hash(item.key()) == hash)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, position: Position) -> &T {
         self.segments[position.segment as usize].slots[position.slot as usize].as_ref().expect("a position is fresh")
     }
 
     /// The key and the block's tag must stay as they are. To swap the whole item, use [`replace`](Self::replace).
-    #[inline]
+    #[inline(always)]
     pub fn at_mut(&mut self, position: Position) -> &mut T {
         self.segments[position.segment as usize].slots[position.slot as usize].as_mut().expect("a position is fresh")
     }
@@ -195,12 +195,30 @@ impl<T: Item> Table<T> {
 
     #[inline]
     pub fn prefetch(&self, hash: u64, fetch: Fetch) {
-        let Some(segment) = self.segments.get(self.segment_of(hash)) else { return };
-        let tag = segment.tag_of(hash);
         match fetch {
-            Fetch::Slots => segment.prefetch_home(tag),
-            Fetch::Item => segment.prefetch_item(segment.seek(tag)),
+            Fetch::Slots if let Some(segment) = self.segments.get(self.segment_of(hash)) => {
+                segment.prefetch_home(segment.tag_of(hash));
+            }
+            Fetch::Slots => {}
+            Fetch::Item => _ = self.guess(hash),
         }
+    }
+
+    /// Where the item with this hash most likely is. That item is fetched ahead.
+    #[inline(always)]
+    pub fn guess(&self, hash: u64) -> Position {
+        let index = self.segment_of(hash);
+        let Some(segment) = self.segments.get(index) else { return Position::default() };
+        let slot = segment.seek(segment.tag_of(hash));
+        segment.prefetch_item(slot);
+        Position::new(index, slot)
+    }
+
+    /// Whether a guess is right. It may be of any age, or another table's.
+    #[inline(always)]
+    pub fn holds_at(&self, guess: Position, key: &[u8]) -> bool {
+        let slot = self.segments.get(guess.segment as usize).and_then(|segment| segment.slots.get(guess.slot as usize));
+        slot.is_some_and(|slot| slot.as_ref().is_some_and(|item| super::packed::same(item.key(), key)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
@@ -285,7 +303,7 @@ impl<T: Item> Table<T> {
         segment.slots[start..].iter().chain(&segment.slots[..start]).flatten()
     }
 
-    #[inline]
+    #[inline(always)]
     fn segment_of(&self, hash: u64) -> usize {
         if self.depth == 0 { 0 } else { self.directory[(hash >> (64 - self.depth)) as usize] as usize }
     }
@@ -372,6 +390,13 @@ impl<T: Item> Segment<T> {
     }
 }
 
+/// Nowhere.
+impl Default for Position {
+    fn default() -> Self {
+        Self { segment: u32::MAX, slot: 0 }
+    }
+}
+
 impl Position {
     #[inline]
     fn new(segment: usize, slot: usize) -> Self {
@@ -380,7 +405,7 @@ impl Position {
 }
 
 /// The same for every table of this process.
-#[inline]
+#[inline(always)]
 pub fn shared_hash(key: &[u8]) -> u64 {
     use std::hash::{BuildHasher, Hasher};
     let mut hasher = HASHER.build_hasher();

@@ -42,7 +42,7 @@ impl<T: Item> Segment<T> {
     }
 
     /// The first slot that is empty or holds `tag` or a later one.
-    #[inline]
+    #[inline(always)]
     pub fn seek(&self, tag: u16) -> usize {
         let is_earlier = |slot: &&Option<T>| slot.as_ref().map_or(u16::MAX, T::tag) < tag;
         let mut slot = home(tag, self.slots.len());
