@@ -149,11 +149,15 @@ impl Deployment {
 
     /// Runs `cluster-cli` with a line of words, against a sentinel that answers.
     pub fn cli(&self, line: &str) -> Outcome {
+        self.cli_on(&Host::default(), line)
+    }
+
+    pub fn cli_on(&self, host: &Host, line: &str) -> Outcome {
         let answers = |sentinel: &&Server| !sentinel.probe::<()>("PING").is_err_and(|error| error.is_io_error());
         let sentinel = self.sentinels.iter().find(answers).unwrap_or(&self.sentinels[0]).address().to_string();
         Outcome::of(
             Program::Cli
-                .command()
+                .command_behind(&host.wrapper)
                 .args(["--sentinel", &sentinel])
                 .args(&self.plan.cli_flags)
                 .args(line.split_whitespace()),

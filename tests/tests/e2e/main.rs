@@ -14,6 +14,8 @@ mod reshard;
 mod scripts;
 mod sentinels;
 mod settings;
+#[cfg(target_os = "linux")]
+mod shim;
 mod snapshots;
 mod tls;
 mod users;

@@ -3,9 +3,10 @@
 use picket_tests::{Deployment, Host, Plan, eventually};
 
 use super::{assert_none_lost, epoch, fill, outlast_a_failover, successor, writer};
-use crate::log::disk::Controls;
+use crate::log::disk::simulated_disk;
+use crate::shim::Shim;
 
-fn group_with_its_primary_on(disk: &Controls) -> Deployment {
+fn group_with_its_primary_on(disk: &Shim) -> Deployment {
     let group = Plan::group(1).sentinels(1).hosts(vec![Host::default(), disk.host()]).start();
     assert_eq!(group.primary().address(), group.nodes[0].address());
     group
@@ -13,7 +14,7 @@ fn group_with_its_primary_on(disk: &Controls) -> Deployment {
 
 #[test]
 fn a_full_disk_brings_a_handover_and_the_node_rejoins_when_there_is_room() {
-    let disk = Controls::new();
+    let disk = simulated_disk();
     let group = group_with_its_primary_on(&disk);
     let old = group.primary();
     let mut keys = fill(old, "before");
@@ -31,7 +32,7 @@ fn a_full_disk_brings_a_handover_and_the_node_rejoins_when_there_is_room() {
 
 #[test]
 fn an_fsync_that_hangs_is_not_a_failure() {
-    let disk = Controls::new();
+    let disk = simulated_disk();
     let group = group_with_its_primary_on(&disk);
     let (before, locks) = (epoch(&group), writer(group.primary(), "lock", &["NX"], 1));
     disk.set("hung", true);

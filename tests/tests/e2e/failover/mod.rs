@@ -5,6 +5,8 @@ mod crashes;
 mod disks;
 mod handovers;
 mod identity;
+#[cfg(target_os = "linux")]
+mod names;
 mod partitions;
 mod patience;
 mod restarts;

@@ -1,8 +1,8 @@
-/* A disk that can lose power, fill up or hang. It is preloaded into a node and steered through the folder $DISK.
+/* A disk that can lose power, fill up or hang. It is preloaded into a node and steered through the folder $SHIM.
  *
- * Each fsync appends to $DISK/journal what it has made durable: "size INODE BYTES" for a file, and
+ * Each fsync appends to $SHIM/journal what it has made durable: "size INODE BYTES" for a file, and
  * "names PATH NAME=INODE ..." for a folder. Hard links named after the inodes keep deleted files readable.
- * While $DISK/full exists, writes to the log's files fail. While $DISK/hung exists, fsync does not return. */
+ * While $SHIM/full exists, writes to the log's files fail. While $SHIM/hung exists, fsync does not return. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
@@ -17,7 +17,7 @@
 enum { LONGEST = 4096 };
 
 static char *control(char *path, const char *name) {
-    snprintf(path, LONGEST, "%s/%s", getenv("DISK"), name);
+    snprintf(path, LONGEST, "%s/%s", getenv("SHIM"), name);
     return path;
 }
 

@@ -2,46 +2,24 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::process::Command;
 
-use picket_tests::{Host, Program, Server, scratch_folder};
-use tempfile::TempDir;
+use picket_tests::{Program, Server};
+
+use crate::shim::Shim;
 
 pub struct Disk {
     pub node: Server,
-    control: Controls,
+    control: Shim,
 }
 
-/// A simulated disk, for any node that runs on its [`host`](Self::host).
-pub struct Controls(TempDir);
-
-impl Controls {
-    pub fn new() -> Self {
-        let control = scratch_folder();
-        let (source, library) = (control.path().join("disk.c"), control.path().join("disk.so"));
-        fs::write(&source, include_str!("disk.c")).unwrap();
-        assert!(
-            Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status().unwrap().success()
-        );
-        Self(control)
-    }
-
-    pub fn host(&self) -> Host {
-        let folder = self.0.path().display();
-        let wrapper = vec!["env".into(), format!("LD_PRELOAD={folder}/disk.so"), format!("DISK={folder}")];
-        Host { wrapper, ..Host::default() }
-    }
-
-    /// Turns `full` or `hung` on or off.
-    pub fn set(&self, condition: &str, is_on: bool) {
-        let path = self.0.path().join(condition);
-        if is_on { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
-    }
+/// It can be made `full` or `hung`.
+pub fn simulated_disk() -> Shim {
+    Shim::compile(include_str!("disk.c"))
 }
 
 impl Disk {
     pub fn with_node(flags: &[&str]) -> Self {
-        let control = Controls::new();
+        let control = simulated_disk();
         let node = Server::on(control.host(), Program::Node, &[&["--save", ""], flags].concat());
         node.start();
         Self { node, control }
@@ -55,7 +33,7 @@ impl Disk {
     pub fn cut_power(&self) {
         self.node.kill();
         let folder = self.node.dir().join("log").canonicalize().unwrap();
-        let journal = fs::read_to_string(self.control.0.path().join("journal")).unwrap();
+        let journal = fs::read_to_string(self.control.folder().join("journal")).unwrap();
         let (mut sizes, mut names) = (HashMap::new(), Vec::new());
         for line in journal.lines() {
             match line.split(' ').collect::<Vec<_>>()[..] {
@@ -66,7 +44,7 @@ impl Disk {
         }
         fs::remove_dir_all(&folder).and_then(|()| fs::create_dir(&folder)).unwrap();
         for (name, inode) in names.iter().filter_map(|entry| entry.split_once('=')) {
-            let kept = self.control.0.path().join(inode);
+            let kept = self.control.folder().join(inode);
             let file = fs::File::options().write(true).open(&kept).unwrap();
             file.set_len(sizes.get(inode).copied().unwrap_or(0)).unwrap();
             fs::hard_link(kept, folder.join(name)).unwrap();
