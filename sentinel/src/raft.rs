@@ -59,6 +59,11 @@ pub fn membership(raft: &Raft) -> Arc<Membership> {
     Arc::clone(&raft.metrics().borrow_watched().membership_config)
 }
 
+/// Whether this sentinel belongs to a set.
+pub fn is_attached(raft: &Raft) -> bool {
+    membership(raft).log_id().is_some()
+}
+
 /// Returns, with the cause, if Raft ever stops. It does when the disk fails.
 pub async fn stopped(raft: &Raft) -> String {
     let mut metrics = raft.metrics();

@@ -36,7 +36,7 @@ enum Obstacle {
 /// Returns once this sentinel belongs to a set.
 pub(super) async fn attach(sentinel: &Sentinel) {
     let (began, mut last_complaint) = (Instant::now(), None);
-    while !is_attached(sentinel) {
+    while !raft::is_attached(&sentinel.raft) {
         match founders(sentinel.id, &cards(sentinel)) {
             Ok(founders) if founders.keys().next() == Some(&sentinel.id) => {
                 if let Err(error) = sentinel.raft.initialize(founders).await {
@@ -57,13 +57,9 @@ pub(super) async fn attach(sentinel: &Sentinel) {
 /// The refusal of a sentinel that has no leader, with what keeps it out of a set, if anything does.
 pub fn why_leaderless(sentinel: &Sentinel) -> Refusal {
     match founders(sentinel.id, &cards(sentinel)) {
-        Err(obstacle) if !is_attached(sentinel) => Refusal::NotYet(obstacle.to_string()),
+        Err(obstacle) if !raft::is_attached(&sentinel.raft) => Refusal::NotYet(obstacle.to_string()),
         _ => Refusal::NoLeader,
     }
-}
-
-fn is_attached(sentinel: &Sentinel) -> bool {
-    raft::membership(&sentinel.raft).log_id().is_some()
 }
 
 fn cards(sentinel: &Sentinel) -> Vec<(Address, Option<Card>)> {

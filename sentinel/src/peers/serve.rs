@@ -26,6 +26,10 @@ pub async fn serve(sentinel: &Arc<Sentinel>, socket: Stream) {
 /// `None` once Raft has stopped.
 async fn answer(sentinel: &Arc<Sentinel>, call: Call) -> Option<Answer> {
     let Sentinel { raft, peers, .. } = &**sentinel;
+    // The founding task notices a little later, and until then another set could take this sentinel for a newcomer.
+    if raft::is_attached(raft) {
+        peers.attach();
+    }
     Some(match call {
         Call::Greet => Answer::Card(peers.own_card()),
         Call::Ping { card, opinion } => {

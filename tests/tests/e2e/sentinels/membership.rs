@@ -95,7 +95,8 @@ fn a_set_grows_and_shrinks_and_refuses_what_would_break_it() {
     stranger.wait_for("raft_role", "leader");
     let change =
         |set: &Deployment, verb, sentinel: &Server| set.cli(&format!("sentinel {verb} {} --yes", sentinel.address()));
-    assert!(change(&set, "add", &stranger).failure().contains("empty --dir"));
+    let refusal = change(&set, "add", &stranger).failure();
+    assert!(refusal.contains("empty --dir"), "{refusal}");
     assert!(change(&set, "remove", &stranger).failure().contains("not one of the sentinels"));
 
     change(&set, "add", &fourth).success();
