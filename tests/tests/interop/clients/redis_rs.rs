@@ -25,9 +25,9 @@ impl RedisRs {
         let urls: Vec<_> = self.target.addresses.iter().map(|address| format!("redis://{address}")).collect();
         Ok(match self.target.mode {
             "standalone" => Box::new(redis::Client::open(&*urls[0])?.get_connection()?),
-            "sentinel" => Box::new(
-                SentinelClient::build(urls, GROUP_NAME.into(), None, SentinelServerType::Master)?.get_connection()?,
-            ),
+            "sentinel" => {
+                Box::new(SentinelClient::build(urls, GROUP_NAME, None, SentinelServerType::Master)?.get_connection()?)
+            }
             _ if self.target.is_tuned => {
                 let builder = ClusterClient::builder(urls).min_retry_wait(10).max_retry_wait(100).retries(50);
                 Box::new(builder.connection_timeout(Duration::from_secs(1)).build()?.get_connection()?)
