@@ -31,7 +31,9 @@ fn run(node: &Node) {
         stubborn = usage.waste().min(stubborn);
         if node.config.get().activedefrag && usage.waste() - stubborn > LEAST_WASTE.max(usage.allocated / 4) {
             let mut cursor = SegmentCursor::default();
-            while node.with_engine(|engine| engine.db.reallocate_some(&mut cursor)) {}
+            while node.with_engine(|engine| engine.db.reallocate_some(&mut cursor)) {
+                node.give_way();
+            }
             stubborn = node.memory.usage().waste();
         }
     }

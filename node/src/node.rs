@@ -27,6 +27,7 @@ use crate::{clock, commands};
 
 /// How long a worker blocks for the engine before it lets its other connections have the thread.
 pub const PATIENCE: Duration = Duration::from_millis(2);
+const GIVE_WAY_FOR: Duration = Duration::from_micros(50);
 
 pub struct Node {
     pub config: Config,
@@ -56,6 +57,8 @@ pub struct Node {
     is_open: Arc<AtomicBool>,
     /// When the running batch began, in microseconds of uptime. Zero between batches.
     busy_since: AtomicU64,
+    /// Whether a worker has had to wait for the engine since background work last gave way.
+    is_wanted: AtomicBool,
 }
 
 impl Node {
@@ -80,6 +83,7 @@ impl Node {
                 started_at: clock::uptime(),
                 key_count: AtomicU64::new(0),
                 busy_since: AtomicU64::new(0),
+                is_wanted: AtomicBool::new(false),
                 is_open,
                 config,
                 cluster,
@@ -98,6 +102,14 @@ impl Node {
         // A background thread that comes straight back must not starve the clients.
         MutexGuard::unlock_fair(engine);
         result
+    }
+
+    /// For background work, between two holds of the engine. Taking turns would let one connection in for each hold,
+    /// however many wait, so it stands back for a moment instead.
+    pub fn give_way(&self) {
+        if self.is_wanted.swap(false, Relaxed) {
+            std::thread::sleep(GIVE_WAY_FOR);
+        }
     }
 
     /// Runs work that may wait for the engine or the disk, from a task that may not.
@@ -132,9 +144,10 @@ impl Node {
     }
 
     fn lock_soon(&self) -> Option<MutexGuard<'_, Engine>> {
-        self.engine
-            .try_lock()
-            .or_else(|| self.engine.try_lock_for((!self.slow_script.is_running()).then_some(PATIENCE)?))
+        self.engine.try_lock().or_else(|| {
+            self.is_wanted.store(true, Relaxed);
+            self.engine.try_lock_for((!self.slow_script.is_running()).then_some(PATIENCE)?)
+        })
     }
 
     fn run_batch<R>(&self, engine: &mut Engine, work: impl FnOnce(&mut Engine) -> R) -> (R, Ticket) {

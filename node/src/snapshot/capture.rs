@@ -12,7 +12,7 @@ use picket_rdb::{Checksum, Version, write};
 use crate::node::Node;
 
 /// How much is encoded in one hold of the engine's lock: a fraction of a millisecond's work.
-pub(super) const SLICE: usize = 256 << 10;
+pub(super) const SLICE: usize = 64 << 10;
 
 /// A snapshot that is under way. Dropping it gives it up.
 pub struct Snapshot<'a> {
@@ -96,6 +96,7 @@ impl<'a> Snapshot<'a> {
                 engine.wake_held();
                 engine.db.advance_snapshot(SLICE, &mut pieces)
             });
+            self.node.give_way();
             for piece in pieces.drain(..) {
                 let had_writers_waiting = matches!(piece, Piece::Heavy { .. });
                 take(piece)?;

@@ -65,6 +65,11 @@ impl Entry {
         entry
     }
 
+    #[inline]
+    pub(super) fn prefetch_value(&self) {
+        self.0.prefetch_rest();
+    }
+
     /// A long entry has pages of its own, and stays.
     pub(super) fn reallocate(&mut self) {
         if self.0.len() < 16 * 1024 {

@@ -94,6 +94,13 @@ impl Block {
         self.start() == other.start()
     }
 
+    /// The same for the bytes after those, as far as a short copy would have to wait for them.
+    #[inline]
+    pub fn prefetch_rest(&self) {
+        let bytes = &self[..self.len().min(512)];
+        bytes.iter().rev().step_by(64).for_each(|byte| prefetch(byte));
+    }
+
     /// How many bytes were asked of the allocator.
     pub fn memory(&self) -> usize {
         layout(self.len()).size()
