@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::{sync::Arc, time::Duration};
 
 use picket_protocol::control::{Answer, Refusal, Request};
-use picket_protocol::resp::{Args, Client, Value, parse_integer};
+use picket_protocol::resp::{Args, Client, parse_integer};
 use picket_protocol::topology::{Address, NodeId, Topology};
 use picket_rules::Policy;
 use tokio::time::{Instant, sleep, timeout};
@@ -100,24 +100,23 @@ pub async fn monitor(session: &mut Session, args: Args<'_>) -> Done {
     order(session, Request::CreateGroup { name, primary, replicas, adopt: true }).await
 }
 
-/// The replicas that a standalone primary names in `ROLE`.
+/// The replicas that a standalone primary names in `INFO`. Unlike `ROLE`, that includes those still in their full sync.
 async fn followers_of(primary: &Address) -> Result<Vec<Address>, Rejection> {
-    let ask = async { Client::connect(primary.endpoint()).await?.call(&["ROLE"]).await };
-    let role = ask.await.map_err(|error| {
+    let ask = async { Client::connect(primary.endpoint()).await?.call(&["INFO", "replication"]).await };
+    let info = ask.await.map_err(|error| {
         Rejection(format!(
             "ERR cannot ask {primary} for its replicas: {error}; `cluster-cli create --name` can do without"
         ))
     })?;
-    let follower = |entry: &Value| match entry.as_array()? {
-        [host, port, ..] => address(host.as_bytes()?, port.as_bytes()?),
-        _ => None,
-    };
-    match role.as_array() {
-        Some([role, _, Value::Array(entries)]) if role.as_str() == Some("master") => {
-            Ok(entries.iter().filter_map(follower).collect())
-        }
-        _ => Err(Rejection(format!("ERR {primary} is not a primary"))),
+    let lines = info.as_str().unwrap_or_default().lines();
+    if !lines.clone().any(|line| line == "role:master") {
+        return Err(Rejection(format!("ERR {primary} is not a primary")));
     }
+    let follower = |line: &str| {
+        let (host, rest) = line.strip_prefix("slave")?.split_once(":ip=")?.1.split_once(",port=")?;
+        address(host.as_bytes(), rest.split(',').next()?.as_bytes())
+    };
+    Ok(lines.filter_map(follower).collect())
 }
 
 /// Has the node at `address` register, and gives its id.
