@@ -9,7 +9,7 @@ mod replayer;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 pub use follow::follow;
 
@@ -18,6 +18,8 @@ use crate::snapshot;
 use crate::snapshot::dump_file::{self, Origin};
 
 const READ_BUFFER: usize = 256 << 10;
+/// Files are stamped by a coarse clock, so one that was written later can seem a little earlier.
+const FILE_CLOCK_LAG: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot load {path:?}: {cause}; nothing was changed")]
@@ -41,7 +43,7 @@ pub fn prefers_log(node: &Node) -> bool {
     let log_files = fs::read_dir(log).into_iter().flatten().flatten().map(|entry| entry.path());
     let Some(log_time) = last_change(log_files) else { return true };
     let origin = Origin::of(&dump);
-    let dump_is_newer = origin.began_at > log_time;
+    let dump_is_newer = origin.began_at > log_time + FILE_CLOCK_LAG;
     if dump_is_newer && !(settings.appendonly && origin.is_picket) {
         let (loaded, ignored) = if settings.appendonly { (log, &*dump) } else { (&*dump, log) };
         tracing::warn!("starting from {loaded:?} and not from {ignored:?}; move one away to use the other");
