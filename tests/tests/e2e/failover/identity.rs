@@ -36,6 +36,8 @@ fn a_node_of_another_cluster_on_a_recycled_address_is_turned_away() {
     let (our_keys, their_keys) = (fill(old, "ours"), fill(stranger, "theirs"));
     old.kill();
     stranger.kill();
+    // The stranger remembers its own sentinel, and could rejoin it without ever dialling ours.
+    theirs.sentinels[0].kill();
     stranger.swap_ports(old);
     stranger.set_flags(&["--sentinels", &ours.peers()]);
     stranger.start();
@@ -44,6 +46,7 @@ fn a_node_of_another_cluster_on_a_recycled_address_is_turned_away() {
     assert_none_lost(successor(&ours, old), &our_keys);
     assert_eq!(ours.leader().client().info("sentinel_nodes"), "2");
 
+    theirs.sentinels[0].start();
     stranger.set_flags(&["--sentinels", &theirs.peers()]);
     stranger.restart();
     assert_none_lost(stranger, &their_keys);
