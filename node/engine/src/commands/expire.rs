@@ -49,6 +49,11 @@ impl Condition {
         true
     }
 
+    /// How many of the four were given.
+    pub fn count(self) -> usize {
+        [self.has_none, self.has_one, self.is_later, self.is_earlier].into_iter().map(usize::from).sum()
+    }
+
     /// No deadline counts as the latest of all.
     pub fn allows(self, old: Option<keyspace::Millis>, new: keyspace::Millis) -> bool {
         match old {
@@ -63,7 +68,7 @@ fn expire(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome
     if let Some(unknown) = args.from(2).find(|word| !condition.add(word)) {
         return Err(format!("ERR Unsupported option {}", printable(unknown)).into());
     }
-    if condition.has_none && (condition.has_one || condition.is_later || condition.is_earlier) {
+    if condition.has_none && condition.count() > 1 {
         return Err(Error::new("ERR NX and XX, GT or LT options at the same time are not compatible"));
     }
     if condition.is_later && condition.is_earlier {

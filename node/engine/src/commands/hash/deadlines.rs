@@ -3,17 +3,18 @@
 use picket_protocol::resp::{Args, Reply};
 
 use super::open;
-use crate::command::parse::TimeUnit::{self, Millis as Ms, Seconds, UnixMillis, UnixSeconds};
+use crate::command::parse::TimeUnit::{self, Millis, Seconds, UnixMillis, UnixSeconds};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, DataHandler, Error, Family, Group, Outcome, printable};
-use crate::keyspace::{Db, Deadline, Edit, Millis};
+use crate::commands::expire::Condition;
+use crate::keyspace::{self, Db, Deadline, Edit};
 use crate::types::hash::{Field, Hash, Live};
 
 pub const FAMILY: Family = Family {
     group: Group::Hash,
     commands: &[
         expiring("hexpire", -6, |d, a, r| expire(d, a, r, Seconds), "Makes fields expire in some seconds."),
-        expiring("hpexpire", -6, |d, a, r| expire(d, a, r, Ms), "Makes fields expire in some milliseconds."),
+        expiring("hpexpire", -6, |d, a, r| expire(d, a, r, Millis), "Makes fields expire in some milliseconds."),
         expiring("hexpireat", -6, |d, a, r| expire(d, a, r, UnixSeconds), "Makes fields expire at a Unix second."),
         expiring("hpexpireat", -6, |d, a, r| expire(d, a, r, UnixMillis), "Makes fields expire at a Unix millisecond."),
         expiring("hpersist", -5, hpersist, "Removes the deadlines of fields."),
@@ -21,7 +22,7 @@ pub const FAMILY: Family = Family {
         expiring("hgetdel", -5, hgetdel, "Deletes fields and returns their values."),
         Command::write("hsetex", -6, hsetex, "Sets fields, with a condition or a deadline if asked.").fast(),
         Command::read("httl", -5, |d, a, r| ttl(d, a, r, Seconds), "Returns the seconds that fields have left.").fast(),
-        Command::read("hpttl", -5, |d, a, r| ttl(d, a, r, Ms), "Returns the milliseconds that fields have left.")
+        Command::read("hpttl", -5, |d, a, r| ttl(d, a, r, Millis), "Returns the milliseconds that fields have left.")
             .fast(),
         Command::read("hexpiretime", -5, |d, a, r| ttl(d, a, r, UnixSeconds), "Returns fields' deadlines.").fast(),
         Command::read("hpexpiretime", -5, |d, a, r| ttl(d, a, r, UnixMillis), "The same in milliseconds.").fast(),
@@ -96,7 +97,7 @@ impl Listing {
     }
 }
 
-fn parse_deadline(amount: &[u8], unit: TimeUnit, db: &Db) -> Outcome<Millis> {
+fn parse_deadline(amount: &[u8], unit: TimeUnit, db: &Db) -> Outcome<keyspace::Millis> {
     let deadline = match parse::integer(amount)? {
         ..0 => return Err(Error::new("ERR invalid expire time, must be >= 0")),
         amount => unit.deadline(amount, db.now())?,
@@ -138,14 +139,14 @@ impl Lifetime<'_> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Persist,
-    ExpireAt(Millis),
+    ExpireAt(keyspace::Millis),
     /// It was given a deadline in the past.
     Lapse,
     Delete,
 }
 
 impl Fate {
-    fn of(deadline: Millis, db: &Db) -> Self {
+    fn of(deadline: keyspace::Millis, db: &Db) -> Self {
         if db.is_past(deadline) { Self::Lapse } else { Self::ExpireAt(deadline) }
     }
 
@@ -195,25 +196,17 @@ fn ttl(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
 }
 
 fn expire(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
-    const CONDITIONS: [&[u8]; 4] = [b"NX", b"XX", b"GT", b"LT"];
     db.first_holding::<Hash>(args.slice(0..1))?;
-    let (deadline, mut given) = (parse_deadline(&args[1], unit, db)?, [false; 4]);
-    let names = Listing::ToExpire.parse(args.from(2), |option, _| {
-        Ok(CONDITIONS.iter().position(|&name| name == option).inspect(|&index| given[index] = true).is_some())
-    })?;
-    if given.iter().filter(|&&is_given| is_given).count() > 1 {
+    let (deadline, mut condition) = (parse_deadline(&args[1], unit, db)?, Condition::default());
+    let names = Listing::ToExpire.parse(args.from(2), |option, _| Ok(condition.add(option)))?;
+    if condition.count() > 1 {
         return Err(Error::new("ERR Multiple condition flags specified"));
     }
-    let [if_none, if_any, if_later, if_earlier] = given;
-    let is_refused = |old: Option<Millis>| match old {
-        Some(old) => if_none || if_later && deadline <= old || if_earlier && deadline >= old,
-        None => if_any || if_later,
-    };
     let fate = Fate::of(deadline, db);
     fate.deal(db, (args.at(0), names), reply, |field, reply| {
         let code = match field {
             None => NO_FIELD,
-            Some(field) if is_refused(field.deadline) => REFUSED,
+            Some(field) if !condition.allows(field.deadline, deadline) => REFUSED,
             Some(_) if fate == Fate::Lapse => DELETED,
             Some(_) => CHANGED,
         };

@@ -281,6 +281,8 @@ fn transfer(db: &mut Db, keys: Args, from: End, to: End, reply: &mut Reply) -> O
     let element_end = reply.bytes.len() - b"\r\n".len();
     db.edit_or_create::<List>(destination, push_event(to))?.push(to, &reply.bytes[element_end - size..element_end]);
     db.edit::<List>(source, pop_event(from))?.expect("the source was just read").pop(from, 1);
+    // The push and the pop count as one change.
+    db.changes.count -= 1;
     Ok(true)
 }
 

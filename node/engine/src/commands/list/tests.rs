@@ -37,6 +37,13 @@ fn a_move_loses_nothing() {
 }
 
 #[test]
+fn a_move_counts_as_one_change() {
+    let mut bench = Bench::new();
+    bench.check("RPUSH l a \n LMOVE l m LEFT LEFT \n LMOVE l m LEFT LEFT => nil");
+    assert_eq!(bench.engine.change_count(), 2);
+}
+
+#[test]
 fn waiters_are_served_in_the_order_they_came() {
     check(
         r#"b> BLPOP x l 0 => (blocked)
