@@ -2,13 +2,15 @@
 
 /// LuaJIT forgets the frame of a tail call, and with it the line that an error should name. These return one value at
 /// most, so `return nil or f()` means the same as `return f()`, and is no tail call.
-const MAY_FAIL: [&[u8]; 7] =
-    [b"redis.", b"server.", b"cjson.encode(", b"cjson.decode(", b"cmsgpack.pack(", b"struct.pack(", b"error("];
+const MAY_FAIL: &str =
+    "redis.call redis.pcall server.call server.pcall cjson.encode cjson.decode cmsgpack.pack struct.pack error";
+const NO_TAIL_CALL: &[u8] = b" nil or";
 
 /// An error starts with its line.
 pub fn translate(mut source: &[u8]) -> Result<Vec<u8>, String> {
     // LuaJIT takes a chunk for bytecode by its first byte, so with this blank it never does.
     let mut out = b" ".to_vec();
+    let mut returns = Returns::default();
     while let [first, ..] = source {
         let token = source.split_off(..token_length(source)).expect("a token is within the source");
         match first {
@@ -21,13 +23,53 @@ pub fn translate(mut source: &[u8]) -> Result<Vec<u8>, String> {
             }
             // At the start of a line LuaJIT may take it for a directive.
             b'#' => out.extend_from_slice(b" #"),
-            _ if token == b"return" && MAY_FAIL.iter().any(|name| source.trim_ascii_start().starts_with(name)) => {
-                out.extend_from_slice(b"return nil or");
-            }
             _ => out.extend_from_slice(token),
         }
+        returns.follow(token, source, &mut out);
     }
     Ok(out)
+}
+
+/// Finds each `return` of a call that [may fail](MAY_FAIL), and keeps that from being a tail call.
+#[derive(Default)]
+struct Returns {
+    open_parentheses: usize,
+    /// For each such call that is still open: the parentheses around it, and where its [`NO_TAIL_CALL`] stands.
+    calls: Vec<(usize, usize)>,
+    /// That place, for the call that the last token closed.
+    closed: Option<usize>,
+}
+
+impl Returns {
+    /// `token` has just been written to `out`, and `rest` comes after it.
+    fn follow(&mut self, token: &[u8], rest: &[u8], out: &mut Vec<u8>) {
+        if token[0].is_ascii_whitespace() || token.starts_with(b"--") {
+            return;
+        }
+        // What goes on from the result, as in `redis.call(...):match(...)`, may return several values.
+        if let Some(at) = self.closed.take()
+            && b":.[({\"'".contains(&token[0])
+        {
+            out[at..][..NO_TAIL_CALL.len()].fill(b' ');
+        }
+        match token {
+            b"return" if starts_call_that_may_fail(rest) => {
+                self.calls.push((self.open_parentheses, out.len()));
+                out.extend_from_slice(NO_TAIL_CALL);
+            }
+            b"(" => self.open_parentheses += 1,
+            b")" => {
+                self.open_parentheses = self.open_parentheses.saturating_sub(1);
+                self.closed = self.calls.pop_if(|(around, _)| *around == self.open_parentheses).map(|(_, at)| at);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn starts_call_that_may_fail(source: &[u8]) -> bool {
+    let after = |name: &str| source.trim_ascii_start().strip_prefix(name.as_bytes());
+    MAY_FAIL.split(' ').filter_map(after).any(|rest| rest.trim_ascii_start().starts_with(b"("))
 }
 
 fn token_length(source: &[u8]) -> usize {

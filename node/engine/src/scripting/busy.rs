@@ -41,12 +41,12 @@ impl Engine {
 
     /// Says whether the running script may go on.
     pub(super) fn watch_script(&mut self) -> bool {
-        let (Some(run), settings) = (&mut self.scripts.run, &self.db.settings) else { return true };
+        let memory_limit = self.lua_memory_limit();
+        let Some(run) = &mut self.scripts.run else { return true };
         let now = self.host.micros();
         run.watch.millis = (now - *run.watch.started.get_or_insert(now)) / 1000;
-        run.watch.is_slow |= (1..=run.watch.millis).contains(&settings.busy_reply_threshold_ms);
-        if run.written > settings.lua_memory_limit {
-            // All that it writes waits in memory, to be logged as one record.
+        run.watch.is_slow |= (1..=run.watch.millis).contains(&self.db.settings.busy_reply_threshold_ms);
+        if run.to_be_logged > memory_limit {
             run.watch.stop_reason = Some("ERR Script stopped because its writes exceed lua-memory-limit.");
         } else if run.watch.is_slow {
             self.host.clone().script_is_slow(self);
@@ -74,7 +74,7 @@ impl Engine {
 
 pub fn kill(call: &mut Call, kind: Kind) -> Outcome {
     let run = call.engine.scripts.run.as_mut().ok_or(Error::new("NOTBUSY No scripts in execution right now."))?;
-    if run.written > 0 {
+    if run.has_written {
         return Err(Error::new(
             "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait the \
              script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",

@@ -222,7 +222,7 @@ impl Sandbox {
         self.lua.stack().push_boolean(is_loading);
         self.lua.set_memory_limit(usize::MAX);
         assert!(self.lua.call(function, engine).is_ok(), "switching the globals cannot fail");
-        self.lua.set_memory_limit(engine.db.settings.lua_memory_limit);
+        self.lua.set_memory_limit(engine.lua_memory_limit());
         self.lua.stack().pop();
     }
 }

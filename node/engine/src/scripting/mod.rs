@@ -118,11 +118,16 @@ impl Engine {
         }
     }
 
+    /// What is replayed has worked where it first ran, and must work here.
+    fn lua_memory_limit(&self) -> usize {
+        if self.db.is_replaying() { usize::MAX } else { self.db.settings.lua_memory_limit }
+    }
+
     #[inline]
     fn with_sandbox<R>(&mut self, work: impl FnOnce(&mut Sandbox, &mut Self) -> R) -> R {
         let taken = self.scripts.sandbox.take();
         let mut sandbox = taken.unwrap_or_else(|| Box::new(Sandbox::new(self).expect("the sandbox builds")));
-        sandbox.lua.set_memory_limit(self.db.settings.lua_memory_limit);
+        sandbox.lua.set_memory_limit(self.lua_memory_limit());
         let result = work(&mut sandbox, self);
         sandbox.lua.tidy();
         self.scripts.sandbox = Some(sandbox);

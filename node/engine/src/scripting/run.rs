@@ -34,8 +34,9 @@ pub struct Run {
     flags: ScriptFlags,
     /// That of the replies to its commands.
     pub protocol: Protocol,
-    /// The size of all the writes that it has called.
-    pub written: usize,
+    pub has_written: bool,
+    /// The size of its writes and messages, which wait in memory to be logged as one record.
+    pub to_be_logged: usize,
     /// The one slot that it has touched, if it is to keep to one.
     slot: Option<Slot>,
     /// What the last of its commands to fail replied.
@@ -61,10 +62,18 @@ pub fn run(Call { engine, caller, args, reply }: &mut Call, program: Program) ->
     }
     flags.set(ScriptFlags::NO_WRITES, program.is_read_only || flags.contains(ScriptFlags::NO_WRITES));
     let slot = keys.get(0).filter(|_| engine.db.is_cluster()).map(|key| engine.db.known_place(key).slot);
-    let (kind, protocol, watch) = (program.kind, Protocol::Resp2, Watch::default());
-    engine.scripts.run =
-        Some(Run { kind, caller: *caller, flags, protocol, written: 0, slot, last_error: None, watch });
-    if kind == Kind::Function {
+    engine.scripts.run = Some(Run {
+        kind: program.kind,
+        caller: *caller,
+        flags,
+        protocol: Protocol::Resp2,
+        has_written: false,
+        to_be_logged: 0,
+        slot,
+        last_error: None,
+        watch: Watch::default(),
+    });
+    if program.kind == Kind::Function {
         engine.scripts.libraries.note_call(*args);
     }
     engine.db.claim();
@@ -169,7 +178,7 @@ impl Engine {
 
     #[inline]
     fn admit_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {
-        let (command, &mut Run { caller, flags, written, .. }) = (resolved.command, self.running());
+        let (command, &mut Run { caller, flags, has_written, .. }) = (resolved.command, self.running());
         if !command.accepts(request.len()) {
             return Err(Error::new("ERR Wrong number of args calling Redis command from script"));
         }
@@ -184,7 +193,7 @@ impl Engine {
             return Err(Error::new("ERR Write commands are not allowed from read-only scripts."));
         }
         // Once it has written it is let finish, since half a script is worse than one too many.
-        if command.flags.contains(Flags::WRITE) && written == 0 {
+        if command.flags.contains(Flags::WRITE) && !has_written {
             self.check_writable()?;
             if self.is_full && command.flags.contains(Flags::DENYOOM) && !flags.contains(ScriptFlags::ALLOW_OOM) {
                 return Err(Error::OUT_OF_MEMORY);
@@ -193,8 +202,10 @@ impl Engine {
         if self.routes.is_some() {
             self.route_from_script(resolved, request)?;
         }
-        if command.flags.contains(Flags::WRITE) {
-            self.running().written += request.encoded().len();
+        if command.flags.intersects(Flags::WRITE | Flags::PUBLISHES) {
+            let run = self.running();
+            run.has_written |= command.flags.contains(Flags::WRITE);
+            run.to_be_logged += request.encoded().len();
         }
         Ok(())
     }

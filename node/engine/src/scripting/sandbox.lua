@@ -58,21 +58,26 @@ end
 
 local globals = {
   _VERSION = _VERSION, assert = assert, error = error, gcinfo = gcinfo, getmetatable = getmetatable, ipairs = ipairs,
-  next = next, rawequal = rawequal, select = select, tonumber = tonumber, tostring = tostring, type = type,
-  unpack = unpack, rawset = guarded(rawset), setmetatable = guarded(setmetatable), loadstring = native('loadstring'),
+  rawequal = rawequal, select = select, tonumber = tonumber, type = type, unpack = unpack,
+  rawset = guarded(rawset), setmetatable = guarded(setmetatable), loadstring = native('loadstring'),
 }
 
 function globals.rawget(target, key)
   return rawget(contents[target] or target, key)
 end
 
-local function next_content(proxy, key)
-  return next(contents[proxy], key)
+function globals.next(target, key)
+  return next(contents[target] or target, key)
 end
 
 function globals.pairs(target)
-  if contents[target] then return next_content, target, nil end
+  if contents[target] then return globals.next, target, nil end
   return pairs(target)
+end
+
+-- As its own `__tostring`, the bare function would call itself for ever with no instruction to be stopped at.
+function globals.tostring(...)
+  return tostring(...)
 end
 
 local function error_as_text(succeeded, ...)

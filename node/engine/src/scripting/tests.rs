@@ -35,6 +35,16 @@ fn values_convert_both_ways() {
 }
 
 #[test]
+fn a_function_returns_all_its_values() {
+    check_lua(
+        &mut Bench::new(),
+        r#"local function f() return redis.call('echo', ('a=1')) --[[ ) ]] :match('(.)=(.)') end return {f()} => ["a", "1"]
+        local function f(server) return server.address:match('(.):(.)') end return {f{address = 'h:1'}} => ["h", "1"]
+        local function f() return cjson.encode((function() return redis.call('echo', 'a') end)()):byte(1, 2) end return {f()} => [34, 97]"#,
+    );
+}
+
+#[test]
 fn an_error_keeps_its_code_names_its_line_and_counts_once() {
     let mut bench = Bench::new();
     bench.check(
@@ -131,6 +141,7 @@ fn nothing_outlives_a_script_or_leads_out_of_the_sandbox() {
         return type(loadstring('#\n' .. string.dump(function() end))) => "nil"
         return type(loadstring('return 1LL')) => "nil"
         return loadstring('return _G')() == _G => 1
+        return next(os) => "clock"
         table.insert({}, -2^31, 1) => -ERR user_script:1: bad argument #2 to 'insert' (position out of bounds)
         local all = {unpack({}, -2^31, 2^31 - 1)} => -ERR user_script:1: too many results to unpack
         return #loadstring('return [' .. ('='):rep(1e5) .. '[ab]' .. ('='):rep(1e5) .. ']')() => 2"#,
@@ -148,6 +159,7 @@ fn memory_and_depth_are_bounded() {
         local t = {} t[1], t[2] = t, t return t => -ERR not enough memory (lua-memory-limit)
         local s, t = ('x'):rep(1e5), {} for i = 1, 99 do t[i] = s end redis.call('del', unpack(t)) => -ERR user_script:1: not enough memory (lua-memory-limit)
         local s = ('x'):rep(1e5) while true do redis.call('set', 'k', s) end => -ERR Script stopped because its writes exceed lua-memory-limit.
+        local s = ('x'):rep(1e5) while true do redis.call('publish', 'c', s) end => -ERR Script stopped because its writes exceed lua-memory-limit.
         return 'still here' => "still here""#,
     );
     bench.configure(|settings| settings.lua_memory_limit = 256 << 20);
@@ -172,6 +184,7 @@ fn a_slow_script_answers_others_and_nothing_saves_it_from_a_kill() {
         "while true do xpcall(error, function() while true do end end) end",
         "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
         "table.sort({1, 2}, function() while true do end end)",
+        "tostring(setmetatable({}, {__tostring = tostring}))",
     ] {
         let mut bench = Bench::new();
         bench.configure(|settings| settings.busy_reply_threshold_ms = 10);
@@ -233,4 +246,16 @@ fn libraries_come_back_from_the_log_and_from_a_dump() {
     assert_eq!(replica.script_counts().functions, 1);
     replica.clear();
     assert_eq!(replica.script_counts().functions, 0);
+}
+
+#[test]
+fn a_logged_library_loads_under_any_memory_limit() {
+    let mut bench = Bench::new();
+    bench.check(
+        r##"FUNCTION LOAD "#!lua name=big\nlocal pad = ('x'):rep(3e6) redis.register_function('f', function() return #pad end)""##,
+    );
+    let (mut replica, (time, journal)) = (bench.fresh_engine(), &bench.log[0]);
+    replica.db.settings.lua_memory_limit = 1 << 20;
+    replica.replay(*time, journal).unwrap();
+    assert_eq!(replica.script_counts().functions, 1);
 }

@@ -50,7 +50,7 @@ impl Encoder {
             Value::Nil | Value::Null => self.out.extend_from_slice(b"null"),
             Value::Boolean(value) => self.out.extend_from_slice(if value { b"true" } else { b"false" }),
             Value::Number(number) => self.number(number)?,
-            Value::String(text) => self.string(text),
+            Value::String(text) => self.string(stack, text)?,
             Value::Table if depth >= self.max_depth || stack.check_depth().is_err() => {
                 return Err(format!("Cannot serialise, excessive nesting ({})", depth + 1).into());
             }
@@ -73,17 +73,22 @@ impl Encoder {
         Ok(())
     }
 
-    fn string(&mut self, text: &[u8]) {
+    fn string(&mut self, stack: &Stack, text: &[u8]) -> Result<(), Fault> {
         self.out.push(b'"');
         for &byte in text {
             match byte {
                 b'"' | b'\\' | b'/' => self.out.extend([b'\\', byte]),
                 8..=10 | 12 | 13 => self.out.extend([b'\\', b"btn?fr"[usize::from(byte - 8)]]),
-                0..32 | 127 => self.out.extend(format!("\\u{byte:04x}").bytes()),
+                0..32 | 127 => {
+                    // A string of these grows sixfold.
+                    stack.check_room(self.out.len())?;
+                    self.out.extend(format!("\\u{byte:04x}").bytes());
+                }
                 _ => self.out.push(byte),
             }
         }
         self.out.push(b'"');
+        Ok(())
     }
 
     /// `None` for a table that is written as an object, which an empty one is.
@@ -120,7 +125,7 @@ impl Encoder {
         self.out.push(b'{');
         stack.for_each_pair(table, |stack, key| {
             match stack.get(key) {
-                Value::String(name) => self.string(name),
+                Value::String(name) => self.string(stack, name)?,
                 Value::Number(number) => {
                     self.out.push(b'"');
                     self.number(number)?;
