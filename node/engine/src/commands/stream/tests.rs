@@ -20,6 +20,23 @@ fn ids_only_rise() {
 }
 
 #[test]
+fn the_id_of_a_deleted_entry_can_be_used_again() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.packing.stream_node_max_entries = 2);
+    bench.check(
+        r#"XADD s 1 a 1
+        XADD s 5 a 5
+        XADD s 6 a 6
+        XDEL s 5 6 => 2
+        XSETID s 6 MAXDELETEDID 0-1
+        XSETID s 1
+        XADD s 2 a 2
+        XREVRANGE s 2 - => [["2-0", ["a", "2"]], ["1-0", ["a", "1"]]]
+        XDEL s 2 => 1"#,
+    );
+}
+
+#[test]
 fn a_rough_trim_takes_whole_nodes_and_is_logged_as_exact() {
     let mut bench = Bench::new();
     bench.configure(|settings| settings.packing.stream_node_max_entries = 3);

@@ -208,6 +208,9 @@ impl Entries {
         if is_full && self.tail.len > 0 {
             self.close_tail();
         }
+        if self.tail.len == 0 {
+            self.make_way_for(id);
+        }
         self.tail.push(id, fields);
         self.len += 1;
     }
@@ -268,6 +271,16 @@ impl Entries {
             if node.len == 0 {
                 self.full.remove(&last);
             }
+        }
+    }
+
+    /// XSETID can free the ids of deleted entries, for which the last full node may still answer.
+    #[cold]
+    fn make_way_for(&mut self, id: StreamId) {
+        if let Some(entry) = self.full.last_entry().filter(|entry| *entry.key() >= id) {
+            let mut node = entry.remove();
+            node.last = node.entries().last().expect("no node is empty").id;
+            self.full.insert(node.last, node);
         }
     }
 
