@@ -161,7 +161,7 @@ impl Options {
                 }
                 Record::FunctionLibrary(code) => drop(libraries.insert(code)),
                 Record::Skipped(what) => say!("Leaving out {what}."),
-                Record::Aux { .. } | Record::ResizeDb { .. } => {}
+                Record::Aux { .. } => {}
             }
         }
         ensure!(input.listed_keys.is_none_or(|listed| listed == all), "it is not the file that the manifest lists");

@@ -24,9 +24,9 @@ pub mod routes;
 pub mod scripting;
 pub mod settings;
 pub mod stats;
-pub mod structures;
-#[cfg(test)]
-mod testing;
+mod structures;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 #[cfg(test)]
 mod tests;
 pub mod tracking;

@@ -59,9 +59,15 @@ pub struct Bench {
     layout: Layout,
 }
 
+impl Default for Bench {
+    fn default() -> Self {
+        Self::with_layout(Layout::Databases(16))
+    }
+}
+
 impl Bench {
     pub fn new() -> Self {
-        Self::with_layout(Layout::Databases(16))
+        Self::default()
     }
 
     pub fn with_layout(layout: Layout) -> Self {
@@ -123,6 +129,18 @@ impl Bench {
     }
 
     pub fn send(&mut self, name: &str, words: &[impl AsRef<[u8]>]) -> (Vec<Value>, Next) {
+        let (bytes, next) = self.exchange(name, words);
+        let (mut replies, mut rest) = (Vec::new(), &bytes[..]);
+        while !rest.is_empty() {
+            let (value, length) = Value::parse(rest).unwrap().expect("a whole reply");
+            replies.push(value);
+            rest = &rest[length..];
+        }
+        (replies, next)
+    }
+
+    /// The bytes that the client `name` gets for a command.
+    pub fn exchange(&mut self, name: &str, words: &[impl AsRef<[u8]>]) -> (Vec<u8>, Next) {
         let (mut input, mut parser) = (Vec::new(), Parser::default());
         encode_command(&mut input, words);
         parser.parse(&input, Limits::NONE, 1).unwrap();
@@ -130,14 +148,9 @@ impl Bench {
             (self.batch(|engine| engine.connect(Peer::default(), Waker::noop().clone())), Reply::default())
         });
         let progress = self.batch(|engine| engine.execute(client, parser.requests(&input), &mut reply));
-        let (mut replies, mut rest) = (Vec::new(), &std::mem::take(&mut reply.bytes)[..]);
-        while !rest.is_empty() {
-            let (value, length) = Value::parse(rest).unwrap().expect("a whole reply");
-            replies.push(value);
-            rest = &rest[length..];
-        }
+        let bytes = std::mem::take(&mut reply.bytes);
         self.clients.insert(name.to_owned(), (client, reply));
-        (replies, progress.next)
+        (bytes, progress.next)
     }
 
     /// Has a new client send these lines once a script is slow.

@@ -37,7 +37,6 @@ pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut
             Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
             Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
             Record::Aux { name, value } => note(&name, &value),
-            Record::ResizeDb { .. } => {}
         }
     }
     node.with_engine(|engine| entries.insert(engine));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use picket_protocol::resp::Reply;
 
 use crate::clients::ClientKey;
-use crate::commands::client::describe;
+use crate::commands::client_line::describe;
 use crate::engine::Engine;
 use crate::keyspace::Millis;
 

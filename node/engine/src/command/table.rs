@@ -1,7 +1,6 @@
 //! Finds a request's command by name.
 
 use picket_protocol::resp::Args;
-use picket_protocol::slot::{Slot, key_slot};
 
 use super::{Command, Error, Family, Flags, Group, Outcome, printable};
 use crate::{commands, observe};
@@ -91,11 +90,6 @@ impl CommandTable {
             Some(found) if found.command.accepts(request.len()) => Ok(found),
             Some(found) => Err(Error::ARITY.text(self.full_name(found.id)).into_owned().into()),
         }
-    }
-
-    /// The slot of a journal's command. `None` for one without keys, such as FLUSHALL.
-    pub fn slot_of(&self, request: Args) -> Option<Slot> {
-        self.resolve(request)?.command.keys.first(request).map(key_slot)
     }
 
     /// By its full name, in any letter case.

@@ -1,16 +1,14 @@
 //! CLIENT: looking at connections and controlling them.
 
-use std::fmt::Write;
+use picket_protocol::resp::{Args, parse_integer};
 
-use picket_protocol::resp::{Args, Protocol, parse_integer};
-
+use super::client_line::describe;
 use crate::admission::{Hold, Pause};
 use crate::clients::{Client, ClientKey, ReplyMode};
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, ServerHandler, printable};
 use crate::engine::Engine;
-use crate::pubsub::Topic;
-use crate::tracking::{self, Interest};
+use crate::tracking;
 
 pub const FAMILY: Family =
     Family { group: Group::Connection, commands: &[Command::container("client", CLIENT, "Manages connections.")] };
@@ -145,62 +143,6 @@ impl Class {
     fn of(client: &Client) -> Self {
         if client.is_subscriber() { Self::Subscriber } else { Self::Normal }
     }
-}
-
-pub fn describe(engine: &Engine, keys: impl IntoIterator<Item = ClientKey>) -> String {
-    let mut lines = String::new();
-    let seconds_since = |time: u64| engine.db.now().saturating_sub(time) / 1000;
-    for client in keys.into_iter().map(|key| &engine.clients[key]) {
-        let [input, output] = client.buffered;
-        let output = output + client.mailbox.bytes.len();
-        let fields: &[(&str, &dyn std::fmt::Display)] = &[
-            ("id", &client.id),
-            ("addr", &client.peer.address),
-            ("laddr", &client.peer.local_address),
-            ("fd", &client.peer.fd),
-            ("name", &client.name),
-            ("age", &seconds_since(client.connected_at)),
-            ("idle", &seconds_since(client.active_at)),
-            ("flags", &flags(client)),
-            ("db", &client.db),
-            ("sub", &client.subscription_count(Topic::Channel)),
-            ("psub", &client.subscription_count(Topic::Pattern)),
-            ("ssub", &client.subscription_count(Topic::Shard)),
-            ("multi", &client.transaction.as_ref().map_or(-1, |transaction| transaction.queue.len() as i64)),
-            ("watch", &client.watched.keys.len()),
-            ("qbuf", &input),
-            ("omem", &output),
-            ("tot-mem", &(size_of::<Client>() + input + output)),
-            ("cmd", &client.last_command.map_or("NULL", |id| engine.commands.full_name(id))),
-            ("user", &String::from_utf8_lossy(client.user_name())),
-            ("redir", &client.redirect_id()),
-            ("resp", &if client.protocol() == Protocol::Resp3 { 3 } else { 2 }),
-            ("lib-name", &client.library_name),
-            ("lib-ver", &client.library_version),
-        ];
-        for (index, (name, value)) in fields.iter().enumerate() {
-            _ = write!(lines, "{name}={value}{}", if index + 1 == fields.len() { '\n' } else { ' ' });
-        }
-    }
-    lines
-}
-
-fn flags(client: &Client) -> String {
-    let flags = [
-        (client.is_subscriber(), 'P'),
-        (client.transaction.is_some(), 'x'),
-        (client.is_blocked(), 'b'),
-        (client.tracker.is_some(), 't'),
-        (client.tracker.as_ref().is_some_and(|tracker| tracker.has_lost_redirect), 'R'),
-        (client.tracker.as_ref().is_some_and(|tracker| tracker.interest == Interest::Broadcast), 'B'),
-        (client.watched.has_changed, 'd'),
-        (client.is_closing, 'c'),
-        (client.reads_replicas, 'r'),
-        (client.no_evict, 'e'),
-        (client.no_touch, 'T'),
-    ];
-    let letters: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
-    if letters.is_empty() { "N".to_owned() } else { letters }
 }
 
 fn kill(Call { engine, caller, args, reply }: &mut Call) -> Outcome {

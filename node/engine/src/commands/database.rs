@@ -47,13 +47,17 @@ pub fn select(call: &mut Call) -> Outcome {
 }
 
 /// The keys go at once and their memory a little later, whichever way is asked for.
-fn flush(db: &mut Db, args: Args, reply: &mut Reply, which: Option<usize>) -> Outcome {
-    if args.len() > 1 || args.get(0).is_some_and(|mode| !matches!(&*keyword(mode), b"SYNC" | b"ASYNC")) {
+fn flush(db: &mut Db, mut args: Args, reply: &mut Reply, which: Option<usize>) -> Outcome {
+    if args.len() > 1 || !args.all(is_flush_mode) {
         return Err(Error::SYNTAX);
     }
     db.flush(which);
     reply.ok();
     Ok(())
+}
+
+pub fn is_flush_mode(word: &[u8]) -> bool {
+    matches!(&*keyword(word), b"SYNC" | b"ASYNC")
 }
 
 fn swapdb(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {

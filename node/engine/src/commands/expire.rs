@@ -10,11 +10,11 @@ use crate::keyspace::{self, Db};
 pub const FAMILY: Family = Family {
     group: Group::Generic,
     commands: &[
-        changes("expire", -3, |d, a, r| expire(d, a, r, Seconds), "Gives a key so many seconds to live."),
-        changes("pexpire", -3, |d, a, r| expire(d, a, r, Millis), "Gives a key so many milliseconds to live."),
-        changes("expireat", -3, |d, a, r| expire(d, a, r, UnixSeconds), "Sets a key's deadline in Unix seconds."),
-        changes("pexpireat", -3, |d, a, r| expire(d, a, r, UnixMillis), "Sets it in Unix milliseconds."),
-        changes("persist", 2, persist, "Removes a key's deadline."),
+        expiring("expire", -3, |d, a, r| expire(d, a, r, Seconds), "Gives a key so many seconds to live."),
+        expiring("pexpire", -3, |d, a, r| expire(d, a, r, Millis), "Gives a key so many milliseconds to live."),
+        expiring("expireat", -3, |d, a, r| expire(d, a, r, UnixSeconds), "Sets a key's deadline in Unix seconds."),
+        expiring("pexpireat", -3, |d, a, r| expire(d, a, r, UnixMillis), "Sets it in Unix milliseconds."),
+        expiring("persist", 2, persist, "Removes a key's deadline."),
         Command::read("ttl", 2, |d, a, r| ttl(d, a, r, Seconds), "Returns the seconds that a key has left.").fast(),
         Command::read("pttl", 2, |d, a, r| ttl(d, a, r, Millis), "Returns the milliseconds that it has left.").fast(),
         Command::read("expiretime", 2, |d, a, r| ttl(d, a, r, UnixSeconds), "Returns its deadline in seconds.").fast(),
@@ -23,7 +23,7 @@ pub const FAMILY: Family = Family {
 };
 
 /// Each is a claim: it is how the holder of a lock keeps it.
-const fn changes(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
+pub const fn expiring(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
     Command::write(name, arity, handler, summary).even_when_full().fast().claim()
 }
 

@@ -1,12 +1,14 @@
 //! The commands, a family to a file. Each file opens with its declarations.
 
 mod absent;
+mod bitfield;
 mod bitmap;
 mod bloom;
-pub(crate) mod client;
+mod client;
+pub(crate) mod client_line;
 mod connection;
 mod counter;
-mod database;
+pub(crate) mod database;
 pub(crate) mod dump;
 mod expire;
 mod geo;
@@ -16,8 +18,9 @@ mod introspection;
 mod keys;
 mod lcs;
 mod list;
-pub(crate) mod random;
-pub(crate) mod scan;
+mod popping;
+mod random;
+mod scan;
 mod set;
 mod sort;
 mod sorted_set;
@@ -49,6 +52,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     counter::FAMILY,
     hyperloglog::FAMILY,
     bitmap::FAMILY,
+    bitfield::FAMILY,
     lcs::FAMILY,
     // Hashes, lists and streams.
     hash::FAMILY,

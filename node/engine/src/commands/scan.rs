@@ -1,4 +1,4 @@
-//! Walking the keys, and the options that the scans of all types share.
+//! Walking the keys, and the pages that the scans of all types share.
 
 use picket_protocol::glob;
 use picket_protocol::resp::{Args, Reply};
@@ -24,66 +24,83 @@ pub enum Scanned {
     Members,
 }
 
-pub struct ScanOptions<'a> {
+/// One page of a scan: what was asked for, and what has been found.
+pub struct Page<'a> {
+    /// About how many items to look at.
     pub count: usize,
     pub without_values: bool,
     pattern: Option<&'a [u8]>,
     type_name: Option<&'a [u8]>,
+    found: Reply,
+    found_count: usize,
 }
 
 pub fn cursor(word: &[u8]) -> Outcome<u64> {
     str::from_utf8(word).ok().and_then(|text| text.parse().ok()).ok_or(Error::new("ERR invalid cursor"))
 }
 
-impl<'a> ScanOptions<'a> {
+impl<'a> Page<'a> {
     /// `args` are the words after the cursor.
-    pub fn parse(mut args: Args<'a>, scanned: Scanned) -> Outcome<Self> {
-        let mut options = Self { count: 10, without_values: false, pattern: None, type_name: None };
+    fn parse(mut args: Args<'a>, scanned: Scanned) -> Outcome<Self> {
+        let mut page = Self {
+            count: 10,
+            without_values: false,
+            pattern: None,
+            type_name: None,
+            found: Reply::default(),
+            found_count: 0,
+        };
         while let Some(option) = args.next() {
             match &*keyword(option) {
                 b"COUNT" => match parse::integer(parse::value(&mut args)?)? {
                     ..=0 => return Err(Error::SYNTAX),
-                    count => options.count = count as usize,
+                    count => page.count = count as usize,
                 },
-                b"MATCH" => options.pattern = Some(parse::value(&mut args)?),
-                b"TYPE" if scanned == Scanned::Keys => options.type_name = Some(parse::value(&mut args)?),
-                b"NOVALUES" if scanned == Scanned::Fields => options.without_values = true,
+                b"MATCH" => page.pattern = Some(parse::value(&mut args)?),
+                b"TYPE" if scanned == Scanned::Keys => page.type_name = Some(parse::value(&mut args)?),
+                b"NOVALUES" if scanned == Scanned::Fields => page.without_values = true,
                 b"NOVALUES" => return Err(Error::new("ERR NOVALUES option can only be used in HSCAN")),
                 _ => return Err(Error::SYNTAX),
             }
         }
-        Ok(options)
+        Ok(page)
     }
 
-    pub fn matches(&self, name: &[u8]) -> bool {
-        self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
+    /// The same for the words of a command on one key. As in Redis, the options count only if the key exists.
+    pub fn of_key(args: Args<'a>, exists: bool, scanned: Scanned) -> Outcome<Self> {
+        Self::parse(args.from(if exists { 2 } else { args.len() }), scanned)
     }
-}
 
-/// `write_items` writes strings, and returns the next cursor and how many it wrote.
-pub fn reply_with_page(reply: &mut Reply, write_items: impl FnOnce(&mut Reply) -> (u64, usize)) {
-    let mut items = Reply::new(reply.protocol);
-    let (cursor, count) = write_items(&mut items);
-    reply.array(2);
-    reply.bulk_integer(cursor);
-    reply.array(count);
-    reply.raw(&items.bytes);
+    /// Adds `name` if it matches, and says whether it did.
+    pub fn offer(&mut self, name: &[u8]) -> bool {
+        let matches = self.pattern.is_none_or(|pattern| glob::matches(pattern, name));
+        if matches {
+            self.add(name);
+        }
+        matches
+    }
+
+    pub fn add(&mut self, string: &[u8]) {
+        self.found.bulk(string);
+        self.found_count += 1;
+    }
+
+    pub fn reply(self, next_cursor: u64, reply: &mut Reply) {
+        reply.array(2);
+        reply.bulk_integer(next_cursor);
+        reply.array(self.found_count);
+        reply.raw(&self.found.bytes);
+    }
 }
 
 fn scan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, options) = (cursor(&args[0])?, ScanOptions::parse(args.from(1), Scanned::Keys)?);
-    let has_type =
-        |entry: &Entry| options.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.kind().name().as_bytes()));
-    reply_with_page(reply, |items| {
-        let mut count = 0;
-        let next = db.scan(cursor, options.count, |entry| {
-            if options.matches(entry.key()) && has_type(entry) {
-                items.bulk(entry.key());
-                count += 1;
-            }
-        });
-        (next, count)
+    let (cursor, mut page) = (cursor(&args[0])?, Page::parse(args.from(1), Scanned::Keys)?);
+    let next = db.scan(cursor, page.count, |entry| {
+        if page.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.kind().name().as_bytes())) {
+            page.offer(entry.key());
+        }
     });
+    page.reply(next, reply);
     Ok(())
 }
 

@@ -2,14 +2,15 @@
 
 use picket_protocol::resp::{Args, Reply};
 
-use super::random::{Draws, Urn};
-use super::scan::{self, ScanOptions, Scanned};
+use super::random::Draws;
+use super::scan::{self, Page, Scanned};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome, parse};
 use crate::keyspace::{Db, Event, EventClass};
 use crate::structures::packed;
 use crate::types::Value;
 use crate::types::algebra::{self, Aggregate, Operand, Operation, Source};
 use crate::types::set::{Member, Set, combine_integers};
+use crate::types::urn::Urn;
 
 pub const FAMILY: Family = Family {
     group: Group::Set,
@@ -69,18 +70,9 @@ fn srandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn sscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, set) = (scan::cursor(&args[1])?, db.read::<Set>(&args[0])?);
-    let options = set.map(|_| ScanOptions::parse(args.from(2), Scanned::Members)).transpose()?;
-    scan::reply_with_page(reply, |items| {
-        let Some((set, options)) = set.zip(options) else { return (0, 0) };
-        let mut count = 0;
-        let next = set.scan(cursor, options.count, |member| {
-            if options.matches(&member) {
-                items.bulk(member);
-                count += 1;
-            }
-        });
-        (next, count)
-    });
+    let mut page = Page::of_key(args, set.is_some(), Scanned::Members)?;
+    let next = set.unwrap_or(Set::EMPTY).scan(cursor, page.count, |member| _ = page.offer(&member));
+    page.reply(next, reply);
     Ok(())
 }
 

@@ -7,6 +7,8 @@
 #![allow(unsafe_code)]
 
 mod dialect;
+mod fault;
+mod number;
 mod stack;
 
 use std::cell::Cell;
@@ -16,7 +18,9 @@ use std::ptr::{self, NonNull};
 
 use mlua::ffi::{self, lua_Debug, lua_State};
 
-pub use stack::{Fault, Kept, Slot, Stack, Value, format_number};
+pub use fault::Fault;
+pub use number::format_number;
+pub use stack::{Kept, Slot, Stack, Value};
 
 /// A running script is looked at after this many instructions.
 const INSTRUCTIONS_A_TICK: c_int = 100;
@@ -202,6 +206,8 @@ unsafe fn shared_of<'a>(state: *mut lua_State) -> &'a Shared {
     }
 }
 
+/// # Safety
+/// Only LuaJIT calls this and the other callbacks below, for a living [`Lua`].
 unsafe extern "C" fn allocate(shared: *mut c_void, block: *mut c_void, old: usize, new: usize) -> *mut c_void {
     // SAFETY: this is the argument that `Lua::new` gave.
     let shared = unsafe { &*shared.cast::<Shared>() };
@@ -232,7 +238,8 @@ unsafe extern "C-unwind" fn call_native<C: Context>(state: *mut lua_State) -> c_
 }
 
 unsafe extern "C-unwind" {
-    /// A hook that raises an error from C: it ignores its second argument, and asks for memory that it will not get.
+    /// A hook that raises an error from C: it asks for memory that it will not get. Only LuaJIT calls it, and C's
+    /// calling conventions let it be given an argument too many and have its result ignored.
     #[link_name = "lua_newthread"]
     fn fail_to_allocate(state: *mut lua_State, activation: *mut lua_Debug);
 }

@@ -6,7 +6,8 @@ use std::ptr::{self, NonNull};
 
 use mlua::ffi::{self, lua_State};
 
-use super::{Shared, dialect, stack_position};
+use super::fault::{Fault, NO_MEMORY};
+use super::{Shared, dialect, format_number, stack_position};
 
 /// How much of the thread's stack a script and the native function that it has called may take together.
 const NATIVE_STACK: usize = 1024 * 1024;
@@ -29,36 +30,6 @@ pub enum Value<'a> {
     /// `cjson.null`, the only userdata that there is.
     Null,
     Thread,
-}
-
-/// Why a native function failed.
-#[derive(Debug)]
-pub enum Fault {
-    /// Raised as a string, after the caller's position.
-    Message(Cow<'static, str>),
-    /// The same, as a complaint about an argument.
-    Argument(Slot, Cow<'static, str>),
-    /// Raised as a table, with this in its field `err`.
-    Reply(Cow<'static, str>),
-}
-
-impl Fault {
-    pub const OUT_OF_MEMORY: Self = Self::message("not enough memory (lua-memory-limit)");
-    pub const TOO_DEEP: Self = Self::message("reached lua stack limit");
-
-    pub const fn message(text: &'static str) -> Self {
-        Self::Message(Cow::Borrowed(text))
-    }
-
-    pub const fn reply(text: &'static str) -> Self {
-        Self::Reply(Cow::Borrowed(text))
-    }
-}
-
-impl From<String> for Fault {
-    fn from(text: String) -> Self {
-        Self::Message(text.into())
-    }
 }
 
 pub struct Stack {
@@ -186,7 +157,8 @@ impl Stack {
     }
 
     pub fn push_nil(&mut self) {
-        // SAFETY: LuaJIT grows the stack for a push, here and below.
+        // SAFETY: a push, here and below, has room and so raises nothing: a native function starts with 20 spare
+        // slots, and `check_depth` comes before it uses more. The allocator refuses nothing while Rust runs.
         unsafe { ffi::lua_pushnil(self.state) }
     }
 
@@ -250,7 +222,7 @@ impl Stack {
         let source = dialect::translate(source).map_err(|problem| format!("{}:{problem}", file()))?;
         // The parser's memory is not limited as it goes. This is more than it takes.
         if self.check_room(source.len().saturating_mul(32)).is_err() {
-            return Err("not enough memory (lua-memory-limit)".into());
+            return Err(NO_MEMORY.into());
         }
         // SAFETY: it catches its own errors, and pushes the function or the message.
         if unsafe { ffi::luaL_loadbuffer(self.state, source.as_ptr().cast(), source.len(), name.as_ptr()) } == 0 {
@@ -376,25 +348,4 @@ impl Stack {
 fn index(slot: Slot) -> c_int {
     assert!((1..1 << 20).contains(&slot), "a slot is counted from the bottom");
     slot as c_int
-}
-
-/// As C's `%.*g` prints it.
-pub fn format_number(number: f64, digits: usize) -> String {
-    if !number.is_finite() {
-        return number.to_string().to_lowercase();
-    }
-    if number.fract() == 0.0 && number != 0.0 && number.abs() < 10_f64.powi(digits as i32) {
-        return (number as i64).to_string();
-    }
-    let trimmed = |text: &str| {
-        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
-    };
-    let scientific = format!("{number:.*e}", digits - 1);
-    let (mantissa, exponent) = scientific.split_once('e').expect("it was printed with an exponent");
-    match exponent.parse::<isize>().expect("an exponent is a number") {
-        exponent if (-4..digits as isize).contains(&exponent) => {
-            trimmed(&format!("{number:.*}", (digits as isize - 1 - exponent) as usize))
-        }
-        exponent => format!("{}e{exponent:+03}", trimmed(mantissa)),
-    }
 }

@@ -5,6 +5,7 @@ use super::cache::{Script, Tenure};
 use super::run::{self, Kind, Program};
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, Keys, Outcome, ServerHandler};
+use crate::commands::database::is_flush_mode;
 
 const NO_SUCH_SCRIPT: Error = Error::new("NOSCRIPT No matching script. Please use EVAL.");
 
@@ -79,10 +80,6 @@ fn flush(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     engine.flush_scripts();
     reply.ok();
     Ok(())
-}
-
-pub fn is_flush_mode(word: &[u8]) -> bool {
-    matches!(&*keyword(word), b"SYNC" | b"ASYNC")
 }
 
 fn debug(call: &mut Call) -> Outcome {

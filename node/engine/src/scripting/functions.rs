@@ -5,12 +5,13 @@ use picket_protocol::resp::{Reply, parse_integer};
 use picket_rdb::{Version, read_libraries, write};
 
 use super::busy::kill;
-use super::eval::{is_flush_mode, manager, runner};
+use super::eval::{manager, runner};
 use super::libraries::{Library, Policy};
 use super::run::{self, Kind, Program};
 use crate::clients::Origin;
 use crate::command::parse::keyword;
 use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
+use crate::commands::database::is_flush_mode;
 use crate::commands::dump::payload_error;
 
 const ADDS: Flags = Flags::WRITE.union(Flags::DENYOOM);

@@ -3,14 +3,15 @@
 //! A value is either **packed** into its key's own allocation, in a layout that its type chooses, or **large**: a
 //! structure of its own, which a snapshot can share.
 
-pub mod algebra;
-pub mod bloom;
-pub mod hash;
-pub mod list;
-pub mod set;
-pub mod sorted_set;
-pub mod stream;
-pub mod string;
+pub(crate) mod algebra;
+pub(crate) mod bloom;
+pub(crate) mod hash;
+pub(crate) mod list;
+pub(crate) mod set;
+pub(crate) mod sorted_set;
+pub(crate) mod stream;
+pub(crate) mod string;
+pub(crate) mod urn;
 
 use picket_rdb::{self as rdb, ValueType};
 
@@ -42,27 +43,22 @@ macro_rules! for_kind {
                 type $type = $crate::types::list::List;
                 $body
             }
-
             $crate::types::Kind::Set => {
                 type $type = $crate::types::set::Set;
                 $body
             }
-
             $crate::types::Kind::SortedSet => {
                 type $type = $crate::types::sorted_set::SortedSet;
                 $body
             }
-
             $crate::types::Kind::Hash => {
                 type $type = $crate::types::hash::Hash;
                 $body
             }
-
             $crate::types::Kind::Stream => {
                 type $type = $crate::types::stream::Stream;
                 $body
             }
-
             $crate::types::Kind::Bloom => {
                 type $type = $crate::types::bloom::Bloom;
                 $body
@@ -228,17 +224,11 @@ fn repeats<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> bo
 pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &Packing) -> Result<Entry, InvalidValue> {
     Ok(match value {
         rdb::Value::String(bytes) => Entry::new(key, string::Text::new(bytes), deadline),
-
         rdb::Value::List(elements) => Entry::new(key, list::List::load(elements, packing), deadline),
-
         rdb::Value::Set(members) => Entry::new(key, set::Set::load(members, packing)?, deadline),
-
         rdb::Value::SortedSet(members) => Entry::new(key, sorted_set::SortedSet::load(members, packing)?, deadline),
-
         rdb::Value::Hash(fields) => Entry::new(key, hash::Hash::load(fields, packing)?, deadline),
-
         rdb::Value::Stream(saved) => Entry::new(key, stream::Stream::load(saved, packing), deadline),
-
         rdb::Value::Bloom(saved) => Entry::new(key, bloom::Bloom::load(saved)?, deadline),
     })
 }

@@ -30,11 +30,6 @@ pub enum Record<'a> {
         name: Vec<u8>,
         value: Vec<u8>,
     },
-    /// How many keys of `db` are to come. Only a hint: a damaged file can claim any number.
-    ResizeDb {
-        db: u64,
-        keys: u64,
-    },
     /// Something that holds no key was passed over. The text says what.
     Skipped(String),
 }
@@ -120,10 +115,7 @@ impl<R: BufRead> Reader<R> {
                 opcode::FREQUENCY => _ = input.byte()?,
                 opcode::SLOT_INFO => input.skip_numbers(3)?,
                 opcode::SELECT_DB => self.db = input.number()?,
-                opcode::RESIZE_DB => {
-                    let (keys, _keys_with_deadlines) = (input.number()?, input.number()?);
-                    break Record::ResizeDb { db: self.db, keys };
-                }
+                opcode::RESIZE_DB => input.skip_numbers(2)?,
                 opcode::AUX => break Record::Aux { name: input.string()?, value: input.string()? },
                 opcode::FUNCTION => break Record::FunctionLibrary(input.string()?),
                 opcode::MODULE_AUX => {

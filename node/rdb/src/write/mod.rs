@@ -43,13 +43,6 @@ pub fn select_db(out: &mut Vec<u8>, db: usize) {
     length(out, db);
 }
 
-/// Tells the reader how many keys to make room for in the selected database.
-pub fn resize_db(out: &mut Vec<u8>, keys: usize, keys_with_deadlines: usize) {
-    out.push(opcode::RESIZE_DB);
-    length(out, keys);
-    length(out, keys_with_deadlines);
-}
-
 /// Ends a file. `checksum` has seen every byte of it that is no longer in `out`.
 pub fn end(out: &mut Vec<u8>, mut checksum: Checksum) {
     out.push(opcode::END);

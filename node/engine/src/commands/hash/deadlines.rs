@@ -5,8 +5,8 @@ use picket_protocol::resp::{Args, Reply};
 use super::open;
 use crate::command::parse::TimeUnit::{self, Millis, Seconds, UnixMillis, UnixSeconds};
 use crate::command::parse::{self, keyword};
-use crate::command::{Command, DataHandler, Error, Family, Group, Outcome, printable};
-use crate::commands::expire::Condition;
+use crate::command::{Command, Error, Family, Group, Outcome, printable};
+use crate::commands::expire::{Condition, expiring};
 use crate::keyspace::{self, Db, Deadline, Edit};
 use crate::types::hash::{Field, Hash, Live};
 
@@ -28,10 +28,6 @@ pub const FAMILY: Family = Family {
         Command::read("hpexpiretime", -5, |d, a, r| ttl(d, a, r, UnixMillis), "The same in milliseconds.").fast(),
     ],
 };
-
-const fn expiring(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).even_when_full().fast().claim()
-}
 
 /// The replies for one field.
 const NO_FIELD: i64 = -2;

@@ -4,15 +4,13 @@ pub mod deadlines;
 #[cfg(test)]
 mod tests;
 
-use fastrand::Rng;
 use picket_protocol::resp::{Args, Reply, parse_integer};
 
-use super::random::{Draws, Urn};
-use super::scan::{self, ScanOptions, Scanned};
+use super::random::Draws;
+use super::scan::{self, Page, Scanned};
 use crate::command::{Command, Error, Family, Group, Outcome, parse};
 use crate::keyspace::{Db, Edit};
 use crate::structures::long_double::LongDouble;
-use crate::structures::table::Position;
 use crate::types::hash::{Field, Hash, Live};
 
 pub const FAMILY: Family = Family {
@@ -112,35 +110,14 @@ fn hvals(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn hscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, hash) = (scan::cursor(&args[1])?, Live::read(db, &args[0])?);
-    let options = if hash.stored.count() == 0 { args.slice(0..0) } else { args.from(2) };
-    let options = ScanOptions::parse(options, Scanned::Fields)?;
-    scan::reply_with_page(reply, |items| {
-        let mut count = 0;
-        let next = hash.scan(cursor, options.count, |field| {
-            if options.matches(field.name) {
-                write_field(items, field, !options.without_values);
-                count += if options.without_values { 1 } else { 2 };
-            }
-        });
-        (next, count)
+    let mut page = Page::of_key(args, hash.stored.count() > 0, Scanned::Fields)?;
+    let next = hash.scan(cursor, page.count, |field| {
+        if page.offer(field.name) && !page.without_values {
+            page.add(field.value);
+        }
     });
+    page.reply(next, reply);
     Ok(())
-}
-
-impl<'a> Urn for Live<'a> {
-    type Item = Field<'a>;
-
-    fn size(self) -> usize {
-        self.count()
-    }
-
-    fn items(self) -> impl Iterator<Item = Field<'a>> {
-        self.fields()
-    }
-
-    fn draw(self, rng: &mut Rng) -> Option<(Position, Field<'a>)> {
-        self.random(rng)
-    }
 }
 
 fn hrandfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {

@@ -2,13 +2,14 @@
 
 use picket_protocol::resp::{Args, Reply};
 
+use super::popping::{or_wait, popping};
 use crate::command::parse::{self, MultiPop, keyword};
 use crate::command::{Command, DataHandler, Error, Family, Group, Keys, Outcome};
-use crate::keyspace::{Db, Edit, Wait};
+use crate::keyspace::{Db, Edit};
 use crate::structures::deque::End::{self, Left, Right};
 use crate::structures::packed::same;
+use crate::types::Value;
 use crate::types::list::List;
-use crate::types::{Kind, Value};
 
 pub const FAMILY: Family = Family {
     group: Group::List,
@@ -37,10 +38,6 @@ pub const FAMILY: Family = Family {
         moving("brpoplpush", 4, brpoplpush, "Does as RPOPLPUSH, or waits.").blocking(),
     ],
 };
-
-const fn popping(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).even_when_full().claim()
-}
 
 const fn moving(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
     Command::write(name, arity, handler, summary).keys(Keys::FIRST_TWO).claim()
@@ -227,15 +224,6 @@ fn take_from_first(db: &mut Db, keys: Args, end: End, count: Option<usize>, repl
     take(db, key, end, count, reply).map(|()| true)
 }
 
-/// Waits for any of `keys`, unless `attempt` says that it was served.
-fn or_wait(db: &mut Db, keys: Args, timeout: &[u8], attempt: impl FnOnce(&mut Db) -> Outcome<bool>) -> Outcome {
-    let deadline = parse::timeout_seconds(timeout, db.now())?;
-    if !attempt(db)? {
-        db.block(Wait::new(keys, Kind::List, deadline));
-    }
-    Ok(())
-}
-
 fn pop(db: &mut Db, args: Args, reply: &mut Reply, end: End) -> Outcome {
     if args.len() > 2 {
         return Err(Error::ARITY);
@@ -253,7 +241,7 @@ fn brpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn pop_or_wait(db: &mut Db, args: Args, reply: &mut Reply, end: End) -> Outcome {
     let keys = args.slice(0..args.len() - 1);
-    or_wait(db, keys, &args[keys.len()], |db| take_from_first(db, keys, end, None, reply))
+    or_wait::<List>(db, keys, &args[keys.len()], |db| take_from_first(db, keys, end, None, reply))
 }
 
 fn lmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
@@ -263,7 +251,7 @@ fn lmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn blmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let MultiPop { keys, end, count } = MultiPop::parse(args.from(1), parse_end)?;
-    or_wait(db, keys, &args[0], |db| take_from_first(db, keys, end, Some(count), reply))
+    or_wait::<List>(db, keys, &args[0], |db| take_from_first(db, keys, end, Some(count), reply))
 }
 
 /// Says whether there was an element. It is pushed before it is popped, so a list that turns in place never vanishes.
@@ -296,11 +284,11 @@ fn rpoplpush(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn blmove(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (from, to) = (parse_end(&args[2])?, parse_end(&args[3])?);
-    or_wait(db, args.slice(0..1), &args[4], |db| transfer(db, args, from, to, reply))
+    or_wait::<List>(db, args.slice(0..1), &args[4], |db| transfer(db, args, from, to, reply))
 }
 
 fn brpoplpush(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    or_wait(db, args.slice(0..1), &args[2], |db| transfer(db, args, Right, Left, reply))
+    or_wait::<List>(db, args.slice(0..1), &args[2], |db| transfer(db, args, Right, Left, reply))
 }
 
 #[cfg(test)]

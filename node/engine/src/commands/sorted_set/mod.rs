@@ -9,7 +9,7 @@ mod tests;
 use picket_protocol::resp::{Args, Double, Reply};
 
 use super::random::Draws;
-use super::scan::{self, ScanOptions, Scanned};
+use super::scan::{self, Page, Scanned};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::Db;
@@ -85,19 +85,13 @@ fn zrandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn zscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, set) = (scan::cursor(&args[1])?, db.read::<SortedSet>(&args[0])?);
-    let options = set.map(|_| ScanOptions::parse(args.from(2), Scanned::Members)).transpose()?;
-    scan::reply_with_page(reply, |items| {
-        let Some((set, options)) = set.zip(options) else { return (0, 0) };
-        let mut count = 0;
-        let next = set.scan(cursor, options.count, |(name, score)| {
-            if options.matches(name) {
-                items.bulk(name);
-                items.bulk(Double::new(score).as_bytes());
-                count += 2;
-            }
-        });
-        (next, count)
+    let mut page = Page::of_key(args, set.is_some(), Scanned::Members)?;
+    let next = set.unwrap_or(SortedSet::EMPTY).scan(cursor, page.count, |(name, score)| {
+        if page.offer(name) {
+            page.add(Double::new(score).as_bytes());
+        }
     });
+    page.reply(next, reply);
     Ok(())
 }
 

@@ -4,10 +4,10 @@ use picket_protocol::resp::{Args, Reply};
 
 use super::{write_member, write_members};
 use crate::command::parse::{self, MultiPop, keyword};
-use crate::command::{Command, DataHandler, Error, Family, Group, Keys, Outcome};
-use crate::keyspace::{Db, Wait};
+use crate::command::{Error, Family, Group, Keys, Outcome};
+use crate::commands::popping::{or_wait, popping};
+use crate::keyspace::Db;
 use crate::structures::ranking::Order;
-use crate::types::Kind;
 use crate::types::sorted_set::{Members, SortedSet};
 
 pub const FAMILY: Family = Family {
@@ -27,10 +27,6 @@ pub const FAMILY: Family = Family {
         popping("bzmpop", -5, bzmpop, "Like ZMPOP, but waits for members.").keys(Keys::Counted(2)).blocking(),
     ],
 };
-
-const fn popping(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).even_when_full().claim()
-}
 
 fn zpopmin(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     pop(db, args, reply, Order::Rising)
@@ -65,15 +61,16 @@ fn bzpopmax(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn pop_or_wait(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
     let keys = args.slice(0..args.len() - 1);
-    let deadline = parse::timeout_seconds(&args[keys.len()], db.now())?;
-    let Some(key) = db.first_holding::<SortedSet>(keys)? else {
-        db.block(Wait::new(keys, Kind::SortedSet, deadline));
-        reply.null_array();
-        return Ok(());
-    };
-    reply.array(3);
-    reply.bulk(key);
-    take(db, key, order, 1, |_, members| members.for_each(|member| write_member(reply, member, true)))
+    or_wait::<SortedSet>(db, keys, &args[keys.len()], |db| {
+        let Some(key) = db.first_holding::<SortedSet>(keys)? else {
+            reply.null_array();
+            return Ok(false);
+        };
+        reply.array(3);
+        reply.bulk(key);
+        take(db, key, order, 1, |_, members| members.for_each(|member| write_member(reply, member, true)))?;
+        Ok(true)
+    })
 }
 
 fn zmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
@@ -82,11 +79,7 @@ fn zmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn bzmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let request = MultiPop::parse(args.from(1), end)?;
-    let deadline = parse::timeout_seconds(&args[0], db.now())?;
-    if !pop_from_any(db, &request, reply)? {
-        db.block(Wait::new(request.keys, Kind::SortedSet, deadline));
-    }
-    Ok(())
+    or_wait::<SortedSet>(db, request.keys, &args[0], |db| pop_from_any(db, &request, reply))
 }
 
 fn end(word: &[u8]) -> Outcome<Order> {

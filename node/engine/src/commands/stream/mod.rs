@@ -6,16 +6,18 @@ mod pending;
 mod read;
 #[cfg(test)]
 mod tests;
+mod trim;
 mod wire;
 
 use picket_protocol::resp::{Args, Reply};
+use trim::Trimming;
 use wire::{parse_id, text, write_entry};
 
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome};
-use crate::keyspace::{Db, Edit, Event, EventClass, Millis};
+use crate::keyspace::{Db, Event, EventClass, Millis};
 use crate::types::Value;
-use crate::types::stream::{MAX_ENTRY_SIZE, Stream, StreamId, Threshold};
+use crate::types::stream::{MAX_ENTRY_SIZE, Stream, StreamId};
 
 pub const FAMILY: Family = Family {
     group: Group::Stream,
@@ -28,7 +30,7 @@ pub const FAMILY: Family = Family {
             .blocking(),
         Command::write("xadd", -5, xadd, "Adds an entry, and trims the stream if asked.").fast(),
         Command::write("xdel", -3, xdel, "Deletes entries.").even_when_full().fast(),
-        Command::write("xtrim", -4, xtrim, "Deletes the oldest entries.").even_when_full(),
+        Command::write("xtrim", -4, trim::xtrim, "Deletes the oldest entries.").even_when_full(),
         Command::write("xsetid", -3, xsetid, "Sets a stream's last id and its counts.").fast(),
         Command::write("xreadgroup", -7, read::xreadgroup, "Hands entries to a group's consumer, or waits for some.")
             .keys(Keys::Custom(read::keys))
@@ -79,76 +81,6 @@ fn range(db: &mut Db, args: Args, reply: &mut Reply, is_falling: bool) -> Outcom
         Some(stream) => _ = reply.array_of(stream.entries.rising(ids).take(count), write_entry),
     }
     Ok(())
-}
-
-/// The options that XADD and XTRIM share.
-#[derive(Default)]
-struct Trimming {
-    threshold: Option<Threshold>,
-    is_rough: bool,
-    limit: Option<usize>,
-}
-
-impl Trimming {
-    /// Says whether `option` is one of them.
-    fn parse(&mut self, option: &[u8], rest: &mut Args) -> Outcome<bool> {
-        let amount = |word, error| usize::try_from(parse::integer(word)?).map_err(|_| Error::new(error));
-        match (option, rest.get(0)) {
-            (b"LIMIT", Some(word)) => self.limit = Some(amount(word, "ERR The LIMIT argument must be >= 0.")?),
-            (b"MAXLEN" | b"MINID", Some(_)) if self.threshold.is_some() => {
-                return Err(Error::new(
-                    "ERR syntax error, MAXLEN and MINID options at the same time are not compatible",
-                ));
-            }
-            (b"MAXLEN" | b"MINID", Some(word)) => {
-                if matches!(word, b"~" | b"=") && rest.len() > 1 {
-                    self.is_rough = rest.next() == Some(b"~");
-                }
-                self.threshold = Some(match option {
-                    b"MINID" => Threshold::MinId(parse_id(rest.at(0))?),
-                    _ => Threshold::MaxLen(amount(rest.at(0), "ERR The MAXLEN argument must be >= 0.")?),
-                });
-            }
-            _ => return Ok(false),
-        }
-        rest.next();
-        Ok(true)
-    }
-
-    fn check(&self, db: &Db, is_needed: bool) -> Outcome {
-        Err(Error::new(match (self.threshold, self.limit) {
-            (None, Some(1..)) => "ERR syntax error, LIMIT cannot be used without specifying a trimming strategy",
-            (None, _) if is_needed => "ERR syntax error, XTRIM must be called with a trimming strategy",
-            // A Redis primary makes a rough trim exact for its replicas, and leaves the LIMIT standing.
-            (_, Some(_)) if !self.is_rough && !db.is_replaying() => {
-                "ERR syntax error, LIMIT cannot be used without the special ~ option"
-            }
-            _ => return Ok(()),
-        }))
-    }
-
-    /// Says how many entries went.
-    #[inline]
-    fn apply(&self, edit: &mut Edit<Stream>) -> usize {
-        let Some(threshold) = self.threshold else { return 0 };
-        let whole_nodes = self.is_rough.then(|| match (self.limit, edit.settings().packing.stream_node_max_entries) {
-            (Some(0), _) => usize::MAX,
-            (Some(limit), _) => limit,
-            (None, 0) => 10_000,
-            (None, node_len) => node_len.saturating_mul(100).min(1_000_000),
-        });
-        edit.try_large(|stream| stream.entries.trim(threshold, whole_nodes))
-    }
-
-    /// What a rough trim takes depends on where nodes end, so the log gets the length that it left.
-    #[inline]
-    fn log(&self, edit: &mut Edit<Stream>, command: &[u8], rest: Args) {
-        if self.is_rough {
-            let mut length = itoa::Buffer::new();
-            let length = length.format(edit.stream().entries.len()).as_bytes();
-            edit.log_with(&[command, edit.key(), b"MAXLEN", length], rest);
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -211,24 +143,6 @@ fn xadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     trimming.apply(&mut edit);
     trimming.log(&mut edit, b"XADD", args.from(args.len() - rest.len() - 1));
     reply.bulk(text(id));
-    Ok(())
-}
-
-fn xtrim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (mut rest, mut trimming) = (args.from(1), Trimming::default());
-    while let Some(option) = rest.next() {
-        if !trimming.parse(&keyword(option), &mut rest)? {
-            return Err(Error::SYNTAX);
-        }
-    }
-    trimming.check(db, true)?;
-    reply.count(db.edit::<Stream>(args.at(0), "xtrim")?.map_or(0, |mut edit| {
-        let removed = trimming.apply(&mut edit);
-        if removed > 0 {
-            trimming.log(&mut edit, b"XTRIM", rest);
-        }
-        removed
-    }));
     Ok(())
 }
 

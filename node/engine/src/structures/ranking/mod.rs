@@ -128,11 +128,6 @@ impl Ranking {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
-    }
-
-    #[inline]
     pub fn score(&self, name: &[u8]) -> Option<f64> {
         self.index.get(name).map(Record::score)
     }

@@ -156,13 +156,6 @@ impl<T: Item> Table<T> {
         self.segments[position.segment as usize].slots[position.slot as usize].as_mut().expect("a position is fresh")
     }
 
-    /// `item` has the key of the one that it replaces.
-    pub fn replace(&mut self, position: Position, mut item: T) -> T {
-        let old = self.at_mut(position);
-        item.set_tag(old.tag());
-        std::mem::replace(old, item)
-    }
-
     /// The item's key is not in the table yet.
     #[inline]
     pub fn insert(&mut self, hash: u64, mut item: T) -> Position {

@@ -14,6 +14,7 @@ use picket_rdb::write::{self, ExpiringHashWriter};
 use picket_rdb::{self as rdb, ValueType};
 use small::Small;
 
+use super::urn::Urn;
 use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
 use crate::command::Outcome;
 use crate::keyspace::{Db, Edit, Millis, PARTS_AT_ONCE};
@@ -126,16 +127,28 @@ impl<'a> Live<'a> {
         })
     }
 
-    /// A random field, if the hash is large and none of it has expired.
-    pub fn random(self, rng: &mut Rng) -> Option<(Position, Field<'a>)> {
-        let Value::Large(hash) = self.stored else { return None };
-        let position = hash.table.random(rng).filter(|_| !is_due(Hash::next_deadline(self.stored), self.horizon))?;
-        Some((position, hash.table.at(position).field()))
-    }
-
     #[inline]
     fn shows(self, field: &Field) -> bool {
         !is_due(field.deadline, self.horizon)
+    }
+}
+
+impl<'a> Urn for Live<'a> {
+    type Item = Field<'a>;
+
+    fn size(self) -> usize {
+        self.count()
+    }
+
+    fn items(self) -> impl Iterator<Item = Field<'a>> {
+        self.fields()
+    }
+
+    /// Only if the hash is large and none of it has expired.
+    fn draw(self, rng: &mut Rng) -> Option<(Position, Field<'a>)> {
+        let Value::Large(hash) = self.stored else { return None };
+        let position = hash.table.random(rng).filter(|_| !is_due(Hash::next_deadline(self.stored), self.horizon))?;
+        Some((position, hash.table.at(position).field()))
     }
 }
 

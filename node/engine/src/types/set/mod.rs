@@ -13,8 +13,8 @@ pub use integers::combine_integers;
 pub use member::Member;
 use small::Small;
 
+use super::urn::Urn;
 use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
-use crate::commands::random::Urn;
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::block::Block;

@@ -12,8 +12,8 @@ use picket_rdb::{ValueType, write};
 
 use small::{Records, Small};
 
+use super::urn::Urn;
 use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
-use crate::commands::random::Urn;
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::ranking::{Cut, Order, Ranking, Scored, Walk};
