@@ -1,5 +1,6 @@
 //! Files that must reach the disk: replaced in one step, and written out as they grow.
 
+use std::borrow::Borrow;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -10,24 +11,28 @@ use crate::platform;
 const WRITEBACK_STEP: u64 = 8 << 20;
 
 /// Fills an empty file, and keeps the disk busy meanwhile. The last fsync is then short, and so are the log's.
-pub struct WriteBehind<'a> {
-    file: &'a File,
+pub struct WriteBehind<F> {
+    file: F,
     written: u64,
     handed_over: u64,
 }
 
-impl<'a> WriteBehind<'a> {
-    pub fn new(file: &'a File) -> Self {
+impl<F> WriteBehind<F> {
+    pub fn new(file: F) -> Self {
         Self { file, written: 0, handed_over: 0 }
+    }
+
+    pub fn into_inner(self) -> F {
+        self.file
     }
 }
 
-impl Write for WriteBehind<'_> {
+impl<F: Borrow<File>> Write for WriteBehind<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
+        let count = self.file.borrow().write(bytes)?;
         self.written += count as u64;
         if self.written >= self.handed_over + WRITEBACK_STEP {
-            platform::start_writeback(self.file, self.handed_over, WRITEBACK_STEP);
+            platform::start_writeback(self.file.borrow(), self.handed_over, WRITEBACK_STEP);
             self.handed_over += WRITEBACK_STEP;
         }
         Ok(count)
@@ -38,7 +43,7 @@ impl Write for WriteBehind<'_> {
     }
 }
 
-impl Seek for WriteBehind<'_> {
+impl<F: Seek> Seek for WriteBehind<F> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.file.seek(position)
     }

@@ -1,9 +1,10 @@
-//! A TCP relay on loopback that can be cut, for partitions that need no privileges.
+//! A TCP relay on loopback that can be cut or slowed, for partitions that need no privileges.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::Mutex;
@@ -20,6 +21,8 @@ pub struct Relay {
 struct Shared {
     is_cut: AtomicBool,
     is_dropped: AtomicBool,
+    /// For each connection and direction. Zero is no limit.
+    bytes_a_second: AtomicU32,
     /// Connections that have lost bytes. They stay open and silent until the cut is healed.
     severed: Mutex<Vec<TcpStream>>,
 }
@@ -47,6 +50,11 @@ impl Relay {
         self.shared.is_cut.store(true, SeqCst);
     }
 
+    pub fn throttle(&self, bytes_a_second: u32) {
+        self.shared.bytes_a_second.store(bytes_a_second, SeqCst);
+    }
+
+    /// Ends a cut. The connections that lost bytes in it are closed.
     pub fn heal(&self) {
         let mut severed = self.shared.severed.lock();
         self.shared.is_cut.store(false, SeqCst);
@@ -86,6 +94,9 @@ fn pump(mut from: TcpStream, mut to: TcpStream, shared: &Shared) {
             to.shutdown(Shutdown::Write).ok();
             return;
         }
+        thread::sleep(
+            Duration::from_secs(length as u64).checked_div(shared.bytes_a_second.load(SeqCst)).unwrap_or_default(),
+        );
     }
 }
 

@@ -3,8 +3,8 @@
 //! Nothing here waits for a socket, the disk or the engine, so heartbeats can always get through.
 //!
 //! A reader that falls behind is dealt with in one of three ways. A counted replica holds every reply back. One that
-//! is still in its full sync, and a slot move, hold them back only past a limit: they pace the writers, and so
-//! finish at the first attempt. Any other replica is dropped at the limit.
+//! has yet to catch up after its sync, and a slot move, hold them back only past a limit: they pace the writers, and
+//! so finish at the first attempt. Any other replica is dropped at the limit.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -212,8 +212,8 @@ impl Fanout {
             let (end, slack) = (state.backlog.end(), state.limits.lag);
             state.taps.retain(|tap| !(end.saturating_sub(tap.offset) > tap.slack && has_stopped(tap.moved_at)));
             state.drop_feeds("it timed out", |feed| now.saturating_sub(feed.replica.acked_at) > timeout);
-            state.drop_feeds("it stopped reading during its full sync", |feed| {
-                !feed.replica.ack.is_live && end.saturating_sub(feed.sent) > slack && has_stopped(feed.moved_at)
+            state.drop_feeds("it stopped reading during its sync", |feed| {
+                !feed.has_caught_up && end.saturating_sub(feed.sent) > slack && has_stopped(feed.moved_at)
             });
         });
     }
@@ -258,17 +258,20 @@ impl State {
 
     /// The offset past which replies wait for the readers that pace the writers.
     fn pace(&self) -> u64 {
-        let syncing = self.feeds.iter().filter(|feed| !feed.replica.ack.is_live);
+        let syncing = self.feeds.iter().filter(|feed| !feed.has_caught_up);
         let syncing = syncing.map(|feed| feed.sent.saturating_add(self.limits.lag));
         syncing.chain(self.taps.iter().map(|tap| tap.offset.saturating_add(tap.slack))).min().unwrap_or(Mark::UNBOUNDED)
     }
 
     fn enforce_limits(&mut self) {
         let (end, limit) = (self.backlog.end(), self.limits.lag);
+        for feed in &mut self.feeds {
+            feed.has_caught_up |= feed.replica.ack.is_live && end.saturating_sub(feed.sent) <= limit / 2;
+        }
         let counted = std::mem::take(&mut self.counted);
         self.drop_feeds("it lags by more than its client-output-buffer-limit", |feed| {
             end.saturating_sub(feed.sent) > limit.saturating_add(feed.allowance)
-                && feed.replica.ack.is_live
+                && feed.has_caught_up
                 && !feed.replica.member.is_some_and(|member| counted.contains(&member))
         });
         self.counted = counted;
@@ -321,5 +324,39 @@ impl io::Read for Tap {
 impl Drop for Tap {
     fn drop(&mut self) {
         self.fanout.change(|state| state.taps.retain(|tap| tap.id != self.id));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_protocol::net::Stream;
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::log::feed::Outlet;
+
+    const LIMIT: u64 = 1 << 20;
+
+    /// Floods a replica that reads nothing and whose sync ends at `live_at`. Returns whether it is waited for.
+    async fn is_waited_for(live_at: usize) -> bool {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let replica = Replica::new(None, listener.local_addr().unwrap().into());
+        let fanout = Fanout::new(Arc::default());
+        fanout.set_limits(Limits { retained: 0, lag: LIMIT });
+        assert!(fanout.attach(Feed::new(7, replica, Outlet::new(Stream::plain(socket)), 0)));
+        for step in 0..400 {
+            if step == live_at {
+                fanout.acknowledge(7, Ack { is_live: true, ..Ack::default() }).unwrap();
+            }
+            fanout.publish(&[0; 64 << 10]);
+        }
+        fanout.ensure_attached(7).is_ok() && fanout.marks.handed.get() < fanout.span().end
+    }
+
+    #[tokio::test]
+    async fn a_replica_that_ends_its_sync_far_behind_slows_the_writers_and_is_not_dropped() {
+        assert!(is_waited_for(399).await);
+        assert!(!is_waited_for(0).await);
     }
 }

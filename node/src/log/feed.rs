@@ -54,6 +54,8 @@ pub struct Feed {
     pub sent: u64,
     /// The longest flush since it was last up to date. One huge record does not count as lag.
     pub allowance: u64,
+    /// Whether it has ever been past its sync and well within the limit on lag. Until then it paces the writers.
+    pub has_caught_up: bool,
     /// When the socket last took bytes or had none to take.
     pub moved_at: Duration,
     pub outlet: Arc<Outlet>,
@@ -66,8 +68,19 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(id: u64, replica: Replica, outlet: Arc<Outlet>, from: u64) -> Self {
-        let (queued, lead_in) = Default::default();
-        Self { id, replica, sent: from, allowance: 0, moved_at: clock::uptime(), outlet, queued, lead_in, owed: 0 }
+        let (allowance, has_caught_up, queued, lead_in, owed) = Default::default();
+        Self {
+            id,
+            replica,
+            sent: from,
+            allowance,
+            has_caught_up,
+            moved_at: clock::uptime(),
+            outlet,
+            queued,
+            lead_in,
+            owed,
+        }
     }
 
     pub fn queue(&mut self, frame: Vec<u8>) {
@@ -101,8 +114,11 @@ impl Feed {
     /// Starts the next turn unless one is in progress, and returns whether there is anything to send.
     fn take_turn(&mut self, backlog: &Backlog) -> bool {
         if self.lead_in.is_empty() && self.owed == 0 {
-            if let Some(frame) = self.queued.pop_front() {
-                self.lead_in = frame.into();
+            // As long a turn as the log's, or on a slow link the heartbeats alone would use up all the turns.
+            while self.lead_in.len() < LONGEST_PAYLOAD
+                && let Some(frame) = self.queued.pop_front()
+            {
+                self.lead_in.extend(frame);
             }
             self.owed = backlog.piece_at(self.sent).len().min(LONGEST_PAYLOAD);
             if self.owed > 0 {

@@ -1,5 +1,6 @@
 //! The two threads that look after the log on disk: one fsyncs it, the other rewrites it and switches it on and off.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::thread;
@@ -177,7 +178,7 @@ fn write_files(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
 
 /// A new base that is given up when `appendonly` is switched off.
 struct Cancellable<'a> {
-    file: WriteBehind<'a>,
+    file: WriteBehind<&'a File>,
     node: &'a Node,
     was_on: bool,
 }

@@ -7,6 +7,7 @@ use super::inbox::{Inbox, Parcel};
 use super::spill::Spill;
 use super::{LinkState, divergence};
 use crate::config::AppendFsync;
+use crate::durable::WriteBehind;
 use crate::log::record::Assembler;
 use crate::log::store::Files;
 use crate::log::{History, recovery};
@@ -66,14 +67,15 @@ fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) ->
     divergence::set_aside(node, &history);
     let _loading = node.conditions.begin_loading();
     let base = replace_data(node, &mut files, |files| {
-        let base = node.config.get().appendonly.then(|| files.create_base());
+        let base = node.config.get().appendonly.then(|| files.create_base().map(WriteBehind::new));
         let mut incoming = Incoming { inbox, parcel: Parcel::default(), consumed: 0, spill, base };
         snapshot::load(node, &mut incoming)?;
         io::copy(&mut incoming, &mut io::sink()).and(Ok(incoming.base))
     })?;
 
     node.log.restart(history.clone());
-    let stored = base.map(|base| base.and_then(|base| files.start_tail().and_then(|()| files.commit(base, history))));
+    let stored = base
+        .map(|base| base.and_then(|base| files.start_tail().and_then(|()| files.commit(base.into_inner(), history))));
     if !matches!(stored, Some(Ok(()))) {
         node.store.abandon();
         stored.and_then(Result::err).inspect(|error| node.log.writer.fail(error));
@@ -121,7 +123,7 @@ struct Incoming<'a> {
     consumed: usize,
     spill: &'a mut Spill,
     /// `None` with no log on disk. A disk that fails does not stop the sync.
-    base: Option<io::Result<File>>,
+    base: Option<io::Result<WriteBehind<File>>>,
 }
 
 impl BufRead for Incoming<'_> {

@@ -105,8 +105,8 @@ impl Stream {
     /// Writes what the kernel takes now. After `WouldBlock`, the next call must start with the same bytes.
     pub fn try_write(&self, pieces: &[IoSlice]) -> io::Result<usize> {
         match (&self.session, pieces) {
-            (None, [only]) => self.socket.try_write(only),
-            (None, _) => self.socket.try_write_vectored(pieces),
+            (None, [only]) => Unwaiting(&self.socket).write(only),
+            (None, _) => Unwaiting(&self.socket).write_vectored(pieces),
             (Some(session), _) => lock(session).write(&mut Unwaiting(&self.socket), pieces),
         }
     }
@@ -218,13 +218,21 @@ impl<S: AsyncWrite + Unpin> Write for Polled<'_, '_, S> {
 /// The same with no task to wake.
 struct Unwaiting<'a>(&'a TcpStream);
 
+impl Unwaiting<'_> {
+    /// tokio holds a full socket to be full until a third of it is free, which makes a slow reader look stuck.
+    #[cold]
+    fn insist(&self, error: io::Error, pieces: &[IoSlice]) -> io::Result<usize> {
+        if error.kind() == ErrorKind::WouldBlock { Ok(rustix::io::writev(self.0, pieces)?) } else { Err(error) }
+    }
+}
+
 impl Write for Unwaiting<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.try_write(bytes)
+        self.0.try_write(bytes).or_else(|error| self.insist(error, &[IoSlice::new(bytes)]))
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
-        self.0.try_write_vectored(pieces)
+        self.0.try_write_vectored(pieces).or_else(|error| self.insist(error, pieces))
     }
 
     fn flush(&mut self) -> io::Result<()> {

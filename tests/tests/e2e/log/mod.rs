@@ -4,6 +4,7 @@
 pub mod disk;
 #[cfg(target_os = "linux")]
 mod faults;
+mod full_syncs;
 mod moves;
 mod recovery;
 mod replication;
@@ -11,7 +12,7 @@ mod replication;
 use std::fs;
 use std::path::PathBuf;
 
-use picket_tests::{Client, Load, Server};
+use picket_tests::{Client, Load, Server, until};
 
 fn node(flags: &[&str]) -> Server {
     Server::node(&[&["--save", "", "--enable-debug-command", "yes"], flags].concat())
@@ -54,4 +55,27 @@ fn assert_balanced(server: &Server, step: u64) {
     let (debit, credit): (Option<u64>, Option<u64>) = server.client().call(("MGET", "debit", "credit"));
     assert_eq!(debit, credit, "half a transaction");
     assert!(debit.unwrap_or(0) >= step, "step {step} was acknowledged, but the last is {debit:?}");
+}
+
+fn follow(replica: &Server, port: u16) {
+    assert_eq!(replica.client().text(&format!("REPLICAOF 127.0.0.1 {port}")), "OK");
+}
+
+fn replica_of(primary: &Server, flags: &[&str]) -> Server {
+    let replica = node(&[&["--replicaof", "127.0.0.1", &primary.port().to_string()], flags].concat());
+    replica.wait_for("master_link_status", "up");
+    replica
+}
+
+#[track_caller]
+fn wait_until_equal(primary: &Server, replica: &Server) {
+    until("the replica to catch up", || {
+        replica.reports("master_link_status", "up")
+            && replica.reports("slave_repl_offset", &primary.client().info("master_repl_offset"))
+    });
+    assert_eq!(digest(replica), digest(primary));
+}
+
+fn syncs(primary: &Server) -> [String; 2] {
+    ["sync_full", "sync_partial_ok"].map(|field| primary.client().info(field))
 }

@@ -1,56 +1,10 @@
 //! `REPLICAOF` between standalone nodes.
 
 use std::fs;
-use std::io::{self, Read};
-use std::net::{TcpListener, TcpStream};
-use std::thread;
 
-use picket_tests::{Server, until};
+use picket_tests::until;
 
-use super::{assert_balanced, digest, fill, node, teller};
-
-fn follow(replica: &Server, port: u16) {
-    assert_eq!(replica.client().text(&format!("REPLICAOF 127.0.0.1 {port}")), "OK");
-}
-
-fn replica_of(primary: &Server, flags: &[&str]) -> Server {
-    let replica = node(&[&["--replicaof", "127.0.0.1", &primary.port().to_string()], flags].concat());
-    replica.wait_for("master_link_status", "up");
-    replica
-}
-
-#[track_caller]
-fn wait_until_equal(primary: &Server, replica: &Server) {
-    until("the replica to catch up", || {
-        replica.reports("master_link_status", "up")
-            && replica.reports("slave_repl_offset", &primary.client().info("master_repl_offset"))
-    });
-    assert_eq!(digest(replica), digest(primary));
-}
-
-fn syncs(primary: &Server) -> [String; 2] {
-    ["sync_full", "sync_partial_ok"].map(|field| primary.client().info(field))
-}
-
-/// Relays a replica's two links, passing on only the first `limit` bytes from the primary. Returns the relay's port.
-fn relay_that_stalls(primary: &Server, limit: u64) -> (u16, impl FnOnce() -> Vec<TcpStream>) {
-    let (listener, address) = (TcpListener::bind("127.0.0.1:0").unwrap(), primary.address());
-    let port = listener.local_addr().unwrap().port();
-    let accepting = thread::spawn(move || {
-        let pipe = |from: &TcpStream, to: &TcpStream, limit| {
-            let (from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-            thread::spawn(move || io::copy(&mut from.take(limit), &mut to));
-        };
-        let link = |near: io::Result<TcpStream>| {
-            let (near, far) = (near.unwrap(), TcpStream::connect(address).unwrap());
-            pipe(&near, &far, u64::MAX);
-            pipe(&far, &near, limit);
-            [near, far]
-        };
-        listener.incoming().take(2).flat_map(link).collect()
-    });
-    (port, move || accepting.join().unwrap())
-}
+use super::{fill, follow, node, replica_of, syncs, teller, wait_until_equal};
 
 #[test]
 fn a_replica_copies_follows_refuses_writes_and_can_be_promoted() {
@@ -103,21 +57,6 @@ fn restarts_and_a_swap_of_roles_need_no_second_full_sync() {
 }
 
 #[test]
-fn replicas_that_come_together_under_writes_sync_at_the_first_attempt() {
-    let primary = node(&["--repl-backlog-size", "16kb"]);
-    fill(&mut primary.client(), 10_000, 200);
-    let replicas = [node(&[]), node(&["--appendonly", "no"])];
-    let teller = teller(&primary);
-    replicas.iter().for_each(|replica| follow(replica, primary.port()));
-    primary.client().call::<()>(("SET", "huge", vec![b'h'; 12 << 20]));
-    replicas.iter().for_each(|replica| replica.wait_for("master_link_status", "up"));
-    let chained = replica_of(&replicas[1], &[]);
-    teller.stop();
-    replicas.iter().chain([&chained]).for_each(|replica| wait_until_equal(&primary, replica));
-    assert_eq!(syncs(&primary), ["2", "0"]);
-}
-
-#[test]
 fn a_replica_that_stops_reading_is_dropped_at_its_limit_and_comes_back() {
     let primary =
         node(&["--appendonly", "no", "--repl-backlog-size", "1mb", "--client-output-buffer-limit", "replica 2mb 0 0"]);
@@ -149,27 +88,6 @@ fn what_a_stalled_replica_has_not_read_evicts_nothing() {
     client.text("CONFIG SET maxmemory 0");
     replica.thaw();
     wait_until_equal(&primary, &replica);
-}
-
-#[test]
-fn the_old_data_outlives_a_full_sync_that_is_cut_short() {
-    let (primary, replica) = (node(&[]), node(&[]));
-    fill(&mut primary.client(), 5000, 200);
-    let step = teller(&replica).stop();
-    for is_killed in [true, false] {
-        let (port, links) = relay_that_stalls(&primary, 600_000);
-        follow(&replica, port);
-        let links = links();
-        replica.wait_for("loading", "1");
-        assert!(replica.client().text("GET key:1").starts_with("LOADING"));
-        if is_killed {
-            replica.restart();
-        }
-        links.iter().for_each(|link| drop(link.shutdown(std::net::Shutdown::Both)));
-        replica.wait_for("loading", "0");
-        assert_balanced(&replica, step);
-        assert_eq!(replica.client().text("DBSIZE"), "3");
-    }
 }
 
 #[test]
