@@ -1,9 +1,11 @@
 //! The records of a slot move.
 
-use picket_tests::{Plan, Server, until};
+use picket_tests::{Plan, until};
+
+use super::digest;
 
 #[test]
-fn huge_collections_arrive_unchanged_on_the_target_and_its_replica() {
+fn huge_values_arrive_unchanged_on_the_target_and_its_replica() {
     let cluster = Plan::cluster(2, 1).node_flags(&["--enable-debug-command", "yes"]).start();
     let (source, target) = (cluster.primary_of("{b}"), cluster.primary_of("{a}"));
     let (mut client, mut pipeline) = (source.client(), redis::pipe());
@@ -15,8 +17,8 @@ fn huge_collections_arrive_unchanged_on_the_target_and_its_replica() {
     pipeline.exec(client.connection()).unwrap();
     assert_eq!(client.text("HEXPIRE {b}hash 9999 FIELDS 2 5 1100"), "[1, 1]");
     assert_eq!(client.text("EXPIRE {b}list 9999"), "1");
+    assert_eq!(client.text("EXPIRE {b}string 9999"), "1");
 
-    let digest = |server: &Server| server.client().text("DEBUG DIGEST");
     let before = digest(source);
     let slot = client.text("CLUSTER KEYSLOT b");
     cluster.cli(&format!("reshard --slots {slot} --to {} --yes", target.address())).success();
