@@ -22,6 +22,9 @@ pub const COMMAND: &str = "PICKET.LINK";
 /// Rises only with a change that older processes cannot follow. An added message field with a default is not one.
 pub const VERSION: u32 = 1;
 
+/// How long one who could only be let in as a link has to say so.
+pub const OPENING_TIME: Duration = Duration::from_millis(500);
+
 const ACCEPTED: &[u8; 5] = b"+OK\r\n";
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_REFUSAL: u64 = 2048;

@@ -5,6 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{io, net::SocketAddr, time::Duration};
 
+use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -40,7 +41,7 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
         socket.set_reuseaddr(true)?;
         if address.is_ipv6() {
             // Else `::` would claim the IPv4 port too, which `*` beside it has.
-            rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
+            sockopt::set_ipv6_v6only(&socket, true)?;
         }
         socket.bind(address)?;
         socket.listen(BACKLOG)
@@ -60,6 +61,19 @@ pub async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) 
         }
         tokio::time::sleep(ACCEPT_PAUSE).await;
     }
+}
+
+/// Has the kernel close a connection whose other end has vanished, about twice `idle` later. Zero does nothing.
+pub fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
+    /// The kernel takes no more.
+    const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
+    if !idle.is_zero() {
+        sockopt::set_socket_keepalive(socket, true)?;
+        sockopt::set_tcp_keepidle(socket, idle.min(LONGEST))?;
+        sockopt::set_tcp_keepintvl(socket, (idle / 3).clamp(Duration::from_secs(1), LONGEST))?;
+        sockopt::set_tcp_keepcnt(socket, 3)?;
+    }
+    Ok(())
 }
 
 /// Raises the limit on open files as far as is allowed, and returns how many of the `wanted` clients fit under it.

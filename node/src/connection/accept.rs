@@ -12,8 +12,7 @@ use std::time::Duration;
 use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser, Reply};
-use picket_protocol::startup::{make_room_for_clients, next_connection};
-use rustix::net::sockopt;
+use picket_protocol::startup::{keep_alive, make_room_for_clients, next_connection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
@@ -24,8 +23,6 @@ use crate::node::Node;
 
 /// The request that opens a link is shorter than this.
 const LONGEST_OPENING: usize = 1024;
-/// How long one who could only be let in as a link has to say so.
-const OPENING_TIME: Duration = Duration::from_millis(500);
 
 /// A place among `maxclients`, given back when dropped.
 struct Seat(Arc<Node>);
@@ -66,7 +63,7 @@ async fn greet(node: Arc<Node>, socket: TcpStream, peer: IpAddr, seat: Result<Se
 
     let (mut parser, mut bytes) = (Parser::default(), Vec::new());
     let idle_time = Some(settings.timeout).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
-    let time = if seat.is_ok() { idle_time } else { OPENING_TIME };
+    let time = if seat.is_ok() { idle_time } else { link::OPENING_TIME };
     let opening = timeout(time, read_opening(&mut socket, &mut parser, &mut bytes)).await;
 
     let request = parser.requests(&bytes).iter().next();
@@ -123,16 +120,4 @@ async fn refuse(mut socket: Stream, reason: &str) -> io::Result<()> {
     reply.error(reason);
     socket.write_all(&reply.bytes).await?;
     super::hang_up(&mut socket).await
-}
-
-fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
-    /// The kernel takes no more.
-    const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
-    if !idle.is_zero() {
-        sockopt::set_socket_keepalive(socket, true)?;
-        sockopt::set_tcp_keepidle(socket, idle.min(LONGEST))?;
-        sockopt::set_tcp_keepintvl(socket, (idle / 3).clamp(Duration::from_secs(1), LONGEST))?;
-        sockopt::set_tcp_keepcnt(socket, 3)?;
-    }
-    Ok(())
 }

@@ -1,8 +1,9 @@
 //! What operators, and nodes on their behalf, ask of the sentinels.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Status;
 use crate::slot::SlotSet;
@@ -18,7 +19,7 @@ pub enum Request {
         limit: usize,
     },
     /// Answers as the request would be answered now, and changes nothing.
-    DryRun(Box<Request>),
+    DryRun(#[serde(deserialize_with = "not_a_dry_run")] Box<Request>),
 
     /// A node announces its run, its address or a changed setting. `cluster` is the one that it was last in.
     Register {
@@ -100,6 +101,17 @@ pub enum Request {
         old: Address,
         new: Address,
     },
+}
+
+/// The decoder does not limit how deeply enums nest, so dry runs within dry runs could overflow the stack.
+fn not_a_dry_run<'de, D: Deserializer<'de>>(input: D) -> Result<Box<Request>, D::Error> {
+    thread_local!(static IS_WITHIN: Cell<bool> = const { Cell::new(false) });
+    if IS_WITHIN.replace(true) {
+        return Err(de::Error::custom("a dry run of a dry run"));
+    }
+    let request = Box::deserialize(input);
+    IS_WITHIN.set(false);
+    request
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 pub async fn serve(sentinel: &Arc<Sentinel>, socket: Stream) {
     let mut channel = Channel::<Call, Answer>::new(socket);
     while let Ok(Ok(call)) = timeout(IDLE_TIMEOUT, channel.receive()).await {
-        let Some(answer) = answer(sentinel, call).await else { return };
+        // While the disk hangs Raft answers nothing, and each call that is given up would leave its link open.
+        let may_be_dropped = !matches!(call, Call::Forward(_));
+        let answer = tokio::select! {
+            answer = answer(sentinel, call) => answer,
+            _closed = channel.receive(), if may_be_dropped => None,
+        };
+        let Some(answer) = answer else { return };
         if channel.send(answer).await.is_err() {
             return;
         }

@@ -83,6 +83,10 @@ static COMMANDS: &[Command] = {
         now("ROLE", 0..=0, Client, groups::role),
         now("SHUTDOWN [option ...]", 0..=MANY, Operator, session::shutdown),
 
+        // A web page can make a browser send a request here, whose body would be run as commands.
+        now("POST", 0..=MANY, Anyone, session::hang_up),
+        now("HOST:", 0..=MANY, Anyone, session::hang_up),
+
         now("SUBSCRIBE <channel> ...", 1..=MANY, Subscriber, |session, names| subscribe(session, Channel, names)),
         now("PSUBSCRIBE <pattern> ...", 1..=MANY, Subscriber, |session, names| subscribe(session, Pattern, names)),
         now("UNSUBSCRIBE [channel ...]", 0..=MANY, Subscriber, |session, names| unsubscribe(session, Channel, names)),

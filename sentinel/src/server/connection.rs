@@ -1,12 +1,15 @@
 //! One connection: reads requests, writes replies and notices, and turns into a link if its first command asks to.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
 use picket_protocol::link::{self, Kind, PROTECTED_MODE_ERROR};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Args, Limits, Parser};
+use picket_protocol::startup::keep_alive;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep_until};
 
 use super::commands;
 use super::session::Session;
@@ -16,26 +19,42 @@ use crate::{Sentinel, admin, peers};
 const LARGEST_REQUEST: usize = 1 << 20;
 const BATCH: usize = 64;
 
+/// As in Redis. Subscribers never speak, so nothing else would free the seat of one whose host has vanished.
+const KEEPALIVE: Duration = Duration::from_secs(300);
+
 enum Ending {
     Close,
     Link(Kind),
 }
 
-pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr, id: i64) {
-    let Ok(mut socket) = Stream::accept(socket).await else { return };
-    let ending = converse(&mut Session::new(Arc::clone(&sentinel), peer, id), &mut socket).await;
-    if let Ok(Ending::Link(kind)) = ending
-        && link::accept(&mut socket).await.is_ok()
-    {
+/// A place among `maxclients`, or the error for a client that cannot have one.
+type Seat = Result<OwnedSemaphorePermit, &'static str>;
+
+pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr, id: i64) -> io::Result<()> {
+    let seat = take_seat(&sentinel, peer);
+    keep_alive(&socket, KEEPALIVE)?;
+    let mut socket = Stream::accept(socket).await?;
+    let ending = converse(&mut Session::new(Arc::clone(&sentinel), peer, id), &mut socket, seat).await?;
+    if let Ending::Link(kind) = ending {
+        link::accept(&mut socket).await?;
         match kind {
             Kind::Peer => peers::serve(&sentinel, socket).await,
             _ => admin::serve(&sentinel, socket).await,
         }
     }
+    Ok(())
 }
 
-async fn converse(session: &mut Session, socket: &mut Stream) -> io::Result<Ending> {
-    let (mut input, mut parser) = (Vec::new(), Parser::default());
+fn take_seat(sentinel: &Sentinel, peer: SocketAddr) -> Seat {
+    if sentinel.guard.denies_client(peer.ip()) {
+        return Err(PROTECTED_MODE_ERROR);
+    }
+    Arc::clone(&sentinel.seats).try_acquire_owned().map_err(|_| "ERR max number of clients reached")
+}
+
+async fn converse(session: &mut Session, socket: &mut Stream, seat: Seat) -> io::Result<Ending> {
+    let (mut input, mut parser, mut is_opening) = (Vec::new(), Parser::default(), true);
+    let (refusal, opening_ends) = (seat.as_ref().err().copied(), Instant::now() + link::OPENING_TIME);
     loop {
         let limits = Limits { max_bulk_len: LARGEST_REQUEST, authenticated: session.is_authenticated };
         match parser.parse(&input, limits, BATCH) {
@@ -47,8 +66,8 @@ async fn converse(session: &mut Session, socket: &mut Stream) -> io::Result<Endi
         }
         let waiting = parser.waiting();
         for request in parser.requests(&input).iter() {
-            if session.seat.is_none()
-                && let Some(kind) = admit(session, request)
+            if mem::take(&mut is_opening)
+                && let Some(kind) = admit(session, request, refusal)
             {
                 return Ok(Ending::Link(kind));
             }
@@ -60,7 +79,7 @@ async fn converse(session: &mut Session, socket: &mut Stream) -> io::Result<Endi
         parser.consume(waiting);
         input.drain(..parser.release());
 
-        socket.write_all(&std::mem::take(&mut session.reply.bytes)).await?;
+        socket.write_all(&mem::take(&mut session.reply.bytes)).await?;
         if session.is_closing {
             return Ok(Ending::Close);
         }
@@ -71,24 +90,20 @@ async fn converse(session: &mut Session, socket: &mut Stream) -> io::Result<Endi
         tokio::select! {
             read = socket.read_buf(&mut input) => session.is_closing = read? == 0,
             delivered = session.subscriptions.deliver(&mut session.reply) => session.is_closing = delivered.is_err(),
+            Some(refusal) = async { sleep_until(opening_ends).await; refusal }, if refusal.is_some() => {
+                session.close_with(refusal);
+            }
         }
     }
 }
 
-/// Judges a connection by its first request. It becomes a link, gets a seat as a client, or is closed.
-fn admit(session: &mut Session, request: Args) -> Option<Kind> {
-    let Sentinel { guard, seats, .. } = &*session.sentinel;
+/// Judges a connection by its first request. It becomes a link, stays a client, or is closed.
+fn admit(session: &mut Session, request: Args, refusal: Option<&str>) -> Option<Kind> {
     if request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes()) {
         let arguments: Vec<_> = request.from(1).collect();
-        let verdict = guard.admit(&arguments, session.peer.ip(), &[Kind::Peer, Kind::Admin]);
+        let verdict = session.sentinel.guard.admit(&arguments, session.peer.ip(), &[Kind::Peer, Kind::Admin]);
         return verdict.map_err(|refusal| session.close_with(refusal.to_string())).ok();
     }
-    if guard.denies_client(session.peer.ip()) {
-        session.close_with(PROTECTED_MODE_ERROR);
-    } else if let Ok(seat) = Arc::clone(seats).try_acquire_owned() {
-        session.seat = Some(seat);
-    } else {
-        session.close_with("ERR max number of clients reached");
-    }
+    refusal.inspect(|refusal| session.close_with(refusal));
     None
 }

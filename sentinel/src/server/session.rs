@@ -4,7 +4,6 @@ use std::{net::SocketAddr, sync::Arc};
 
 use picket_protocol::REDIS_VERSION;
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::commands::{Done, Rejection, shown};
 use super::subscriptions::Subscriptions;
@@ -18,8 +17,6 @@ pub struct Session {
     pub peer: SocketAddr,
     pub reply: Reply,
     pub subscriptions: Subscriptions,
-    /// Its place among `maxclients`, from its first command on.
-    pub seat: Option<OwnedSemaphorePermit>,
     pub is_authenticated: bool,
     pub is_closing: bool,
     is_operator: bool,
@@ -33,7 +30,6 @@ impl Session {
             peer,
             reply: Reply::default(),
             subscriptions: Subscriptions::default(),
-            seat: None,
             is_authenticated: !sentinel.guard.has_password,
             is_closing: false,
             is_operator: false,
@@ -159,14 +155,17 @@ pub fn ping(session: &mut Session, args: Args) -> Done {
     Ok(())
 }
 
-pub fn quit(session: &mut Session, _: Args) -> Done {
+pub fn quit(session: &mut Session, args: Args) -> Done {
     session.reply.ok();
+    hang_up(session, args)
+}
+
+pub fn hang_up(session: &mut Session, _: Args) -> Done {
     session.is_closing = true;
     Ok(())
 }
 
-pub fn shutdown(session: &mut Session, _: Args) -> Done {
+pub fn shutdown(session: &mut Session, args: Args) -> Done {
     session.sentinel.stop.notify_one();
-    session.is_closing = true;
-    Ok(())
+    hang_up(session, args)
 }

@@ -71,6 +71,8 @@ fn bad_input_closes_only_its_own_connection() {
     for (input, reply) in [
         ("PING\r\n*1\r\n$-5\r\n", "+PONG\r\n-ERR Protocol error: invalid bulk length\r\n"),
         ("*1\r\n$500000000\r\n", "-ERR Protocol error: invalid bulk length\r\n"),
+        ("POST / HTTP/1.1\r\n\r\nSHUTDOWN\r\n", ""),
+        ("PING\r\nHost: localhost\r\n\r\nSHUTDOWN\r\n", "+PONG\r\n"),
         ("PICKET.LINK admin\r\n", "-ERR wrong number of arguments for 'picket.link' command\r\n"),
     ] {
         assert_eq!(sentinel.wire().send(input).until_closed(), reply);
@@ -79,6 +81,10 @@ fn bad_input_closes_only_its_own_connection() {
     for junk in [&b"\xff\xff\xff\xff"[..], b"\0\0\0\x02\xc1\xc1"] {
         assert_eq!(sentinel.wire().send("PICKET.LINK peer 1\r\n").expect("+OK\r\n").send(junk).until_closed(), "");
     }
+    let nested = b"\x81\xa6DryRun".repeat(100_000);
+    let mut link = sentinel.wire();
+    link.send("PICKET.LINK admin 1\r\n").expect("+OK\r\n").send((nested.len() as u32).to_be_bytes()).send(nested);
+    assert!(link.until_closed().contains("does not understand"));
     assert_eq!(bystander.text("PING"), "PONG");
 }
 
@@ -88,6 +94,7 @@ fn clients_past_the_limit_are_refused_and_links_are_not() {
     let mut first = None;
     until("the only seat", || first.insert(sentinel.wire()).send("PING\r\n").line() == "+PONG");
     assert_eq!(sentinel.wire().send("PING\r\n").until_closed(), "-ERR max number of clients reached\r\n");
+    assert_eq!(sentinel.wire().until_closed(), "-ERR max number of clients reached\r\n", "silence is no way in");
     sentinel.wire().send("PICKET.LINK admin 1\r\n").expect("+OK\r\n");
 }
 
