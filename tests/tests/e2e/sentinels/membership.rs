@@ -55,6 +55,19 @@ fn a_sentinel_that_was_away_for_long_catches_up_from_a_snapshot() {
 }
 
 #[test]
+fn a_flag_of_a_sentinel_that_is_catching_up_overrides_no_setting() {
+    let group = Plan::group(0).start();
+    let mut client = group.leader().client();
+    let absent = group.sentinels.iter().find(|sentinel| sentinel.reports("raft_role", "follower")).unwrap();
+    absent.kill();
+    group.cli("config set down-after-milliseconds 5000 --yes").success();
+    absent.add_flags(&["--down-after-milliseconds", "2000", "--busy-after-milliseconds", "9000"]);
+    absent.start();
+    until("its flags to be weighed", || group.cli("events").stdout.contains("busy-after-milliseconds"));
+    assert!(client.text("SENTINEL MASTER mymaster").contains("down-after-milliseconds, 5000"));
+}
+
+#[test]
 fn two_that_lost_their_disks_found_no_rival_set() {
     let trio = trio();
     let [survivor, wiped @ ..] = &trio.sentinels[..] else { unreachable!() };
