@@ -131,8 +131,9 @@ impl Roster {
         if wanted == seated && self.offered.is_empty() && !is_floor_old {
             self.proposal = None;
         } else if self.proposal.as_ref().is_none_or(|made| made.replicas != replicas) {
-            self.proposal =
-                Some(Proposal { epoch: shard.epoch, revision: self.revision, replicas, floor: log.durable });
+            // A log that was adopted from other sentinels has their epochs, which may be higher than any of ours.
+            let floor = if log.durable.epoch <= shard.epoch { log.durable } else { shard.in_sync.floor };
+            self.proposal = Some(Proposal { epoch: shard.epoch, revision: self.revision, replicas, floor });
         }
     }
 

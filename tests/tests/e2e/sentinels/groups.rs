@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use picket_tests::{Client, Deployment, GROUP_NAME, Server, eventually, until};
+use picket_tests::{Client, Deployment, GROUP_NAME, Plan, Server, eventually, until};
 use redis::Commands;
 use redis::sentinel::Sentinel;
 
@@ -109,6 +109,50 @@ fn a_running_pair_can_be_monitored_tuned_and_let_go() {
     assert_eq!(client.text("SENTINEL MASTERS"), "[]");
     sentinels.sentinels.iter().for_each(Server::kill);
     assert_eq!(eventually("a write", || replica.probe::<u64>(("INCR", "kept"))), 3);
+}
+
+#[test]
+fn one_set_fails_its_groups_over_apart_and_by_priority() {
+    let mut set = Deployment::group(1);
+    let [primary, never, last, first] = [(); 4].map(|()| set.add_node());
+    for (address, priority) in [(never, 0), (first, 10)] {
+        set.node_at(address).add_flags(&["--replica-priority", &priority.to_string()]);
+        set.node_at(address).restart();
+    }
+    set.cli(&format!("create --name other --replicas 3 --yes {primary} {never} {last} {first}")).success();
+    set.wait_until_whole();
+    let (mut client, untouched) = (set.leader().client(), set.primary().address());
+    let replicas = client.call::<Vec<Record>>(("SENTINEL", "REPLICAS", "other"));
+    let left_out = replicas.iter().filter(|replica| replica["in-sync"] == "0").map(|replica| &replica["name"]);
+    assert_eq!(left_out.collect::<Vec<_>>(), [&never.to_string()]);
+
+    assert_eq!(client.text("SENTINEL FAILOVER other"), "OK");
+    until("the preferred replica to lead", || client.primary_of_group("other") == Ok(Some(first)));
+    assert_eq!(client.primary_of_group(GROUP_NAME), Ok(Some(untouched)));
+}
+
+#[test]
+fn a_group_that_moves_to_sentinels_with_lower_epochs_still_survives_a_cold_start() {
+    let (old, new) = (Plan::group(1).sentinels(1).start(), Plan::cluster(0, 0).sentinels(1).start_processes());
+    let primary = old.replicas_of(old.primary())[0];
+    old.cli(&format!("failover --yes --to {}", primary.address())).success();
+    assert_eq!(old.leader().client().text("SENTINEL REMOVE mymaster"), "OK");
+    until("both to be let go", || old.nodes.iter().all(|node| node.log().contains("carries on by itself")));
+    old.sentinels[0].kill();
+    let replica = old.replicas_of(primary)[0];
+    primary.set_flags(&["--appendfsync", "no"]);
+    replica.set_flags(&["--replicaof", &spaced(primary)]);
+    old.nodes.iter().for_each(Server::restart);
+    replica.wait_for("master_link_status", "up");
+
+    // The disk has the old epoch and, as nothing asks for another fsync, not the new one.
+    let mut client = primary.client();
+    assert_eq!([client.text("SET kept 1"), client.text("WAITAOF 1 0 0")], ["OK", "[1, 0]"]);
+    assert_eq!(new.leader().client().text(&format!("SENTINEL MONITOR moved {} 1", spaced(primary))), "OK");
+    new.wait_until_whole();
+    old.nodes.iter().for_each(Server::kill);
+    old.nodes.iter().for_each(Server::start);
+    until("the group to serve", || old.nodes.iter().any(|node| node.probe(("INCR", "kept")) == Ok(2)));
 }
 
 #[test]
