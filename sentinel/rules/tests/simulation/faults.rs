@@ -36,6 +36,7 @@ pub fn setup_for(seed: u64) -> Setup {
         sentinels: if rng.u8(..16) == 0 { 5 } else { 3 },
         is_persistent: rng.u8(..8) != 0,
         confirm_writes: if rng.u8(..4) == 0 { ConfirmWrites::All } else { ConfirmWrites::Claims },
+        is_cluster: rng.u8(..4) != 0,
         ..Setup::default()
     }
 }

@@ -10,7 +10,7 @@ use picket_rules::Event;
 use picket_rules::lease::Lease;
 use picket_rules::member::{Input, LogState, Member, Order};
 
-use crate::log::{Effect, Log, slot_of};
+use crate::log::{Effect, Log, served_by, slot_of};
 use crate::network::{Clock, Message, Network, Place, address_of, ms};
 use crate::plane::{Frame, LEASE, Plane};
 use crate::promises::{Promises, Reply};
@@ -78,7 +78,7 @@ impl Host {
             run: RunId(network.random_id()),
             lineage: self.lineage,
             address: address_of(self.index),
-            cluster_enabled: true,
+            cluster_enabled: self.setup.is_cluster,
             persistent: self.setup.is_persistent,
             priority: self.priority,
             ..Profile::default()
@@ -270,7 +270,7 @@ impl Process {
                 Order::Count { .. } | Order::Lease(_) => self.plane.obey(now, order, network),
                 Order::Route(ref duty) => {
                     let shard = self.member.shard().filter(|_| duty.leads);
-                    let serves = shard.map(|shard| (shard.id, shard.slots.difference(&duty.held)));
+                    let serves = shard.map(|shard| (shard.id, served_by(shard).difference(&duty.held)));
                     self.routes.push_back((self.member.topology().version, serves));
                     self.queue.push_back(order);
                 }

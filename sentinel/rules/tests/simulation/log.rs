@@ -1,7 +1,7 @@
 //! A node's data, reduced to what the promises are about: which writes each key has had.
 
 use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
-use picket_protocol::topology::{Epoch, Position};
+use picket_protocol::topology::{Epoch, Position, Shard};
 
 pub const KEYS: usize = 4;
 
@@ -15,6 +15,11 @@ pub fn slots_of(key: usize) -> SlotSet {
 
 pub fn slot_of(key: usize) -> Slot {
     (key * SLOT_COUNT / KEYS) as Slot
+}
+
+/// A sentinel group has no slots, so it is named after those that stand for its keys.
+pub fn served_by(shard: &Shard) -> SlotSet {
+    shard.name.as_ref().map_or_else(|| shard.slots.clone(), |name| name.parse().unwrap())
 }
 
 pub fn keys_in(slots: &SlotSet) -> impl Iterator<Item = usize> {

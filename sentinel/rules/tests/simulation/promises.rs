@@ -7,7 +7,7 @@ use picket_protocol::slot::SLOT_COUNT;
 use picket_protocol::topology::{DecisionKind, Epoch, NodeId, Shard, ShardId, Topology};
 use picket_rules::State;
 
-use crate::log::{KEYS, Writes, keys_in};
+use crate::log::{KEYS, Writes, keys_in, served_by};
 use crate::plane::LEASE;
 
 /// An executed command whose reply the gate holds.
@@ -131,7 +131,7 @@ impl Promises {
     }
 
     fn write_off(&mut self, shard: &Shard) {
-        for key in keys_in(&shard.slots) {
+        for key in keys_in(&served_by(shard)) {
             self.keys[key].written_off = !Writes::MAX.unbounded_shl(self.keys[key].issued);
         }
     }

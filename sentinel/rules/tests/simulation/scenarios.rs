@@ -284,6 +284,41 @@ fn everything_comes_back_from_a_cold_start_without_the_replica() {
 }
 
 #[test]
+fn a_cold_start_in_any_order_picks_the_freshest_copy() {
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        scenario(Setup { replicas: 2, ..Setup::default() }, |world| {
+            let mut freshest = 0;
+            for _ in 0..3 {
+                world.expect("a primary serves", ms(1000), |world| world.serves(world.shard()));
+                world.run(ms(100));
+                freshest = world.host_of(world.shard().primary);
+                world.end(freshest, Ending::Kill);
+            }
+            for host in order {
+                world.start(host);
+                world.run(ms(300));
+            }
+            world.expect_primary(freshest, ms(1000));
+        });
+    }
+}
+
+#[test]
+fn a_failover_outlives_the_leader_at_any_step_and_the_next_needs_no_rest() {
+    scenario(Setup { replicas: 2, ..Setup::default() }, |world| {
+        let moment = world.network.up_to(ms(15));
+        world.end(0, Ending::Kill);
+        world.run(moment);
+        world.sentinels.kill(world.sentinels.leader.unwrap());
+        world.expect("a successor serves", ms(500), |world| world.serves(world.shard()));
+        world.run(ms(200));
+        let second = world.host_of(world.shard().primary);
+        world.end(second, Ending::Kill);
+        world.expect_primary(3 - second, ms(600));
+    });
+}
+
+#[test]
 fn after_a_power_cut_a_shard_waits_for_all_of_its_in_sync_set() {
     scenario(Setup::default(), |world| {
         [0, 1].into_iter().for_each(|host| world.end(host, Ending::PowerCut));

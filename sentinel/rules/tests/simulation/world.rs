@@ -7,7 +7,7 @@ use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
 use picket_protocol::topology::{NodeId, Shard, Topology};
 
 use crate::host::{Ending, Host, Process};
-use crate::log::{KEYS, keys_in, slot_of};
+use crate::log::{KEYS, keys_in, served_by, slot_of};
 use crate::network::{Envelope, Message, Network, Place, host_at, ms};
 use crate::promises::Promises;
 use crate::sentinels::Sentinels;
@@ -19,6 +19,8 @@ const BEATS_PER_RAFT_HEARTBEAT: u64 = 6;
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub shards: usize,
+    /// Otherwise each shard is a sentinel group.
+    pub is_cluster: bool,
     pub replicas: usize,
     pub sentinels: usize,
     pub is_persistent: bool,
@@ -38,7 +40,15 @@ pub enum ConfirmWrites {
 impl Default for Setup {
     fn default() -> Self {
         let confirm_writes = ConfirmWrites::Claims;
-        Self { shards: 2, replicas: 1, sentinels: 3, is_persistent: true, confirm_writes, ignores_lease: false }
+        Self {
+            shards: 2,
+            is_cluster: true,
+            replicas: 1,
+            sentinels: 3,
+            is_persistent: true,
+            confirm_writes,
+            ignores_lease: false,
+        }
     }
 }
 
@@ -55,7 +65,7 @@ pub struct World {
 }
 
 impl World {
-    /// A cluster that is whole.
+    /// A deployment that is whole.
     pub fn new(seed: u64, setup: Setup) -> Self {
         let (mut network, size) = (Network::new(seed), setup.replicas + 1);
         let hosts: Vec<_> = (0..setup.shards * size).map(|index| Host::new(index, setup, &mut network)).collect();
@@ -73,9 +83,21 @@ impl World {
                 slots: SlotSet::from_ranges([edge(index)..=edge(index + 1) - 1]),
             }
         };
-        let create = Request::CreateCluster { shards: world.hosts.chunks(size).enumerate().map(plan).collect() };
-        world.expect("the cluster is created", ms(5000), |world| world.ask(create.clone()).is_ok());
-        world.expect("the cluster is whole", ms(5000), |world| world.is_whole());
+        let group = |ShardPlan { primary, replicas, slots }| Request::CreateGroup {
+            name: slots.to_string(),
+            primary,
+            replicas,
+            adopt: false,
+        };
+        let plans = world.hosts.chunks(size).enumerate().map(plan);
+        let requests = match setup.is_cluster {
+            true => vec![Request::CreateCluster { shards: plans.collect() }],
+            false => plans.map(group).collect(),
+        };
+        for create in requests {
+            world.expect("the shards are created", ms(5000), |world| world.ask(create.clone()).is_ok());
+        }
+        world.expect("the shards are whole", ms(5000), |world| world.is_whole());
         world.promises.longest_outage = Duration::ZERO;
         world
     }
@@ -85,7 +107,11 @@ impl World {
     }
 
     pub fn shard_of_key(&self, key: usize) -> &Shard {
-        self.topology().owner(slot_of(key)).expect("every slot has an owner")
+        self.topology()
+            .shards
+            .values()
+            .find(|shard| served_by(shard).contains(slot_of(key)))
+            .expect("every key has a shard")
     }
 
     pub fn host_of(&self, node: NodeId) -> usize {
@@ -163,7 +189,7 @@ impl World {
         let topology = self.topology();
         let is_sound = |host: &Host| match (topology.shard_of(host.id), &host.process) {
             (Some(shard), Some(process)) => {
-                let has_strays = keys_in(&shard.slots.complement()).any(|key| process.plane.log.keys[key] != 0);
+                let has_strays = keys_in(&served_by(shard).complement()).any(|key| process.plane.log.keys[key] != 0);
                 topology.is_in_sync(host.id)
                     && !has_strays
                     && topology.is_current(process.member.profile().incarnation())
