@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use picket_protocol::slot::key_slot;
 use redis::RedisResult;
 use redis::cluster::{ClusterClient, ClusterConnection};
+use serde_json::Value;
 
 use crate::server::PROBE_TIMEOUT;
 use crate::{Host, Outcome, Program, Server, eventually, until};
@@ -228,6 +229,14 @@ impl Deployment {
             self.nodes.iter().filter(|node| node.is_running()).all(placed)
                 && self.leader().reports("sentinel_degraded_shards", "0")
         });
+    }
+
+    /// The epoch of each shard, as the sentinels have committed it.
+    #[track_caller]
+    pub fn epochs(&self) -> Vec<u64> {
+        let status = eventually("a status", || serde_json::from_str::<Value>(&self.cli("status --json").stdout));
+        let shards = status["shards"].as_array().expect("a list of shards");
+        shards.iter().map(|shard| shard["epoch"].as_u64().expect("an epoch")).collect()
     }
 
     pub fn is_cluster(&self) -> bool {

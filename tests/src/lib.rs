@@ -30,7 +30,7 @@ mod workload;
 pub use client::{Client, Wire, render};
 pub use deployment::{Deployment, GROUP_NAME, Plan};
 pub use janitor::{adopt, run_at_exit, scratch_folder};
-pub use load::Load;
+pub use load::{BUSY_SCRIPT, Load};
 pub use ports::Ports;
 pub use programs::{Outcome, Program};
 pub use relay::Relay;

@@ -6,6 +6,12 @@ use std::thread::{self, JoinHandle};
 
 use crate::until;
 
+/// Keeps the engine busy for `ARGV[1]` milliseconds, and then counts the run in `KEYS[1]`.
+pub const BUSY_SCRIPT: &str = "local function now() local t = redis.call('TIME') return t[1] * 1000 + t[2] / 1000 end
+    local deadline = now() + ARGV[1]
+    while now() < deadline do end
+    return redis.call('INCR', KEYS[1])";
+
 /// A thread that takes one step after another until it is stopped or dropped.
 pub struct Load<T> {
     progress: Arc<Progress>,

@@ -2,7 +2,7 @@
 
 use picket_tests::{Deployment, Host, Plan, eventually};
 
-use super::{assert_none_lost, epoch, fill, outlast_a_failover, successor, writer};
+use super::{assert_none_lost, fill, outlast_a_failover, successor, writer};
 use crate::log::disk::simulated_disk;
 use crate::shim::Shim;
 
@@ -34,8 +34,19 @@ fn a_full_disk_brings_a_handover_and_the_node_rejoins_when_there_is_room() {
 fn an_fsync_that_hangs_is_not_a_failure() {
     let disk = simulated_disk();
     let group = group_with_its_primary_on(&disk);
-    let (before, locks) = (epoch(&group), writer(group.primary(), "lock", &["NX"], 1));
+    let (before, locks) = (group.epochs(), writer(group.primary(), "lock", &["NX"], 1));
     disk.set("hung", true);
     outlast_a_failover(&locks);
-    assert_eq!(epoch(&group), before);
+    assert_eq!(group.epochs(), before);
+}
+
+#[test]
+fn a_sentinel_whose_disk_hangs_stops_no_failover() {
+    let disks = [(); 3].map(|()| simulated_disk());
+    let group = Plan::group(1).hosts(disks.iter().map(Shim::host).collect()).start();
+    let (old, leader) = (group.primary(), group.leader().address());
+    let keys = fill(old, "key");
+    disks[group.sentinels.iter().position(|sentinel| sentinel.address() == leader).unwrap()].set("hung", true);
+    old.kill();
+    assert_none_lost(successor(&group, old), &keys);
 }

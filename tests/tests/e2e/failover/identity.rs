@@ -3,6 +3,7 @@
 use std::fs;
 
 use picket_tests::{Deployment, Plan, Program, Server, scratch_folder, until};
+use redis::Commands;
 
 use super::{assert_none_lost, fill, successor};
 
@@ -78,4 +79,26 @@ fn a_failover_leaves_the_configuration_file_alone() {
 
     assert_none_lost(successor(&group, old), &keys);
     assert_eq!(fs::read_to_string(file).unwrap(), text);
+}
+
+#[test]
+fn clients_are_redirected_to_the_port_that_a_node_announces() {
+    let cluster = Plan::cluster(2, 0).relayed().start();
+    let (owner, stranger) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    assert_eq!(stranger.client().text("GET bar"), format!("MOVED 5061 {}", owner.relay().address()));
+    cluster.cluster_client().set::<_, _, ()>("bar", 1).unwrap();
+    assert_eq!(owner.client().text("GET bar"), "1");
+}
+
+#[test]
+fn a_watched_node_takes_no_role_from_its_configuration() {
+    let (node, other) = (Server::new(Program::Node, &[]), Server::new(Program::Node, &[]));
+    node.add_flags(&[
+        "--sentinels",
+        &other.address().to_string(),
+        "--replicaof",
+        "127.0.0.1",
+        &other.port().to_string(),
+    ]);
+    assert!(node.start_is_refused().contains("replicaof cannot go with sentinels"));
 }

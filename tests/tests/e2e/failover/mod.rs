@@ -12,10 +12,9 @@ mod patience;
 mod restarts;
 mod tls;
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use picket_tests::{Deployment, GROUP_NAME, Load, PATIENCE, Server, eventually, until};
+use picket_tests::{Deployment, Load, PATIENCE, Server, eventually, until};
 
 /// Well past the default `down-after-milliseconds`.
 const LONG_ENOUGH_TO_FAIL_OVER: Duration = Duration::from_millis(1500);
@@ -65,10 +64,6 @@ fn successor<'a>(group: &'a Deployment, old: &Server) -> &'a Server {
         let mut others = group.nodes.iter().filter(|node| node.address() != old.address());
         others.find(|node| node.probe::<()>(("SET", "probe", 1)).is_ok()).ok_or("no other node accepts a write")
     })
-}
-
-fn epoch(group: &Deployment) -> String {
-    group.leader().client().call::<HashMap<String, String>>(("SENTINEL", "MASTER", GROUP_NAME))["config-epoch"].clone()
 }
 
 /// Waits until `status` explains that a shard is waiting for `node`, and then that no node takes a write.

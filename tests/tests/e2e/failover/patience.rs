@@ -1,13 +1,8 @@
 //! What must not cause a failover, and the limit to that.
 
-use picket_tests::{Deployment, Plan, Server};
+use picket_tests::{BUSY_SCRIPT, Deployment, Plan, Server};
 
-use super::{LONG_ENOUGH_TO_FAIL_OVER, assert_none_lost, epoch, fill, outlast_a_failover, successor, writer};
-
-const SPIN: &str = "local function now() local t = redis.call('TIME') return t[1] * 1000 + t[2] / 1000 end
-    local deadline = now() + ARGV[1]
-    while now() < deadline do end
-    return redis.call('INCR', KEYS[1])";
+use super::{LONG_ENOUGH_TO_FAIL_OVER, assert_none_lost, fill, outlast_a_failover, successor, writer};
 
 #[test]
 fn a_shard_serves_on_with_every_sentinel_down() {
@@ -25,10 +20,10 @@ fn a_shard_serves_on_with_every_sentinel_down() {
 #[test]
 fn a_long_script_is_not_a_failure() {
     let group = Deployment::group(1);
-    let before = epoch(&group);
+    let before = group.epochs();
     let milliseconds = LONG_ENOUGH_TO_FAIL_OVER.as_millis() as u64;
-    assert_eq!(group.primary().client().call::<u64>(("EVAL", SPIN, 1, "runs", milliseconds)), 1);
-    assert_eq!(epoch(&group), before);
+    assert_eq!(group.primary().client().call::<u64>(("EVAL", BUSY_SCRIPT, 1, "runs", milliseconds)), 1);
+    assert_eq!(group.epochs(), before);
 }
 
 #[test]
@@ -46,13 +41,13 @@ fn a_primary_that_answers_pings_but_stays_stuck_is_replaced() {
 #[test]
 fn a_frozen_replica_is_left_behind_and_taken_back() {
     let group = Deployment::group(1);
-    let (before, primary) = (epoch(&group), group.primary());
+    let (before, primary) = (group.epochs(), group.primary());
     let (replica, locks) = (group.replicas_of(primary)[0], writer(primary, "lock", &["NX"], 1));
     replica.freeze();
     locks.advance(50);
     replica.thaw();
     group.wait_until_whole();
-    assert_eq!(epoch(&group), before);
+    assert_eq!(group.epochs(), before);
 
     primary.kill();
     assert_none_lost(successor(&group, primary), &locks.stop());

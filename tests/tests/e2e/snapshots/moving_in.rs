@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use picket_tests::Server;
 
@@ -71,8 +71,7 @@ fn the_original_snapshot_outlives_the_saves_that_replace_it() {
 
 #[test]
 fn an_append_only_file_wins_over_the_snapshot_unless_it_is_a_leftover() {
-    for (changed_at, keys) in
-        [(SystemTime::now() + std::time::Duration::from_secs(1 << 32), "1"), (SystemTime::UNIX_EPOCH, "18")]
+    for (changed_at, keys) in [(SystemTime::now() + Duration::from_secs(1 << 32), "1"), (SystemTime::UNIX_EPOCH, "18")]
     {
         let node = node_on(&["redis-6.2/dump.rdb"]);
         append(&node, "appendonly.aof", "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\n1\r\n");
@@ -80,6 +79,21 @@ fn an_append_only_file_wins_over_the_snapshot_unless_it_is_a_leftover() {
         node.start();
         assert_eq!(node.client().text("DBSIZE"), keys);
     }
+}
+
+#[test]
+fn pickets_own_snapshot_wins_over_an_append_only_file_however_new_that_looks() {
+    let node = node_on(&["redis-6.2/appendonly.aof"]);
+    node.start();
+    check(&node, "FLUSHALL \n SET moved-on 1 \n SAVE");
+    node.kill();
+
+    // As after restoring a backup that left out the log, and gave each file the time at which it was copied.
+    fs::remove_dir_all(node.dir().join("log")).unwrap();
+    let later = SystemTime::now() + Duration::from_secs(60);
+    File::open(node.dir().join("appendonly.aof")).unwrap().set_modified(later).unwrap();
+    node.start();
+    check(&node, "KEYS * => [moved-on]");
 }
 
 #[test]
