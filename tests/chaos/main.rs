@@ -1,7 +1,7 @@
 //! Runs real processes under load through a seeded schedule of faults, then checks everything that clients were told.
 //!
 //! Each process has a network namespace of its own. Clients can reach all of them at all times, so they go on talking
-//! to a primary that is cut off from its peers, which is the worst case.
+//! to a primary that is cut off from its peers, which is the worst case. `--saturate` causes no faults, and runs on loopback.
 
 mod checks;
 mod faults;
@@ -10,8 +10,10 @@ mod linearizability;
 mod network;
 mod report;
 mod router;
+mod saturation;
 mod workload;
 
+use std::num::NonZero;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -32,8 +34,9 @@ const TAGS: [&str; 3] = ["b", "c", "a"];
 
 #[derive(Parser)]
 #[command(name = "chaos.sh", about = "Breaks a cluster under load, and checks that it kept its promises")]
+#[command(after_help = "PICKET_BIN names a folder of programs to test, such as target/release.")]
 struct Options {
-    /// How long to go on causing faults
+    /// How long to go on
     #[arg(long, default_value_t = 60)]
     seconds: u64,
 
@@ -52,10 +55,39 @@ struct Options {
     /// Cause only the faults whose names contain this text
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
+
+    /// Cause no faults: saturate the cores, run 5 s scripts, load and flush keys, and check that no epoch changes
+    #[arg(long, conflicts_with_all = ["seed", "confirm_writes", "only"])]
+    saturate: bool,
+
+    /// How many keys --saturate loads onto one primary before each flush
+    #[arg(long, default_value = "10000000", requires = "saturate")]
+    keys: NonZero<usize>,
+}
+
+impl Options {
+    /// What to deploy, how many nodes that is, and a hash tag for each shard.
+    fn plan(&self) -> (Plan, usize, &'static [&'static str]) {
+        if self.group { (Plan::group(2), 3, &TAGS[..1]) } else { (Plan::cluster(3, 1), 6, &TAGS) }
+    }
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if options.saturate { saturate(&options) } else { cause_faults(&options) }
+}
+
+fn saturate(options: &Options) -> ExitCode {
+    let (plan, _, tags) = options.plan();
+    let deployment = plan.start();
+    let (clients, length) = (start_loads(&deployment, tags, false), Duration::from_secs(options.seconds));
+    let has_held = saturation::run(&deployment, tags, clients, length, options.keys.get());
+    // A panic, so that the servers' logs are printed.
+    assert!(has_held, "a primary was failed over:\n{}", deployment.cli("events").stdout);
+    ExitCode::SUCCESS
+}
+
+fn cause_faults(options: &Options) -> ExitCode {
     if let Err(problem) = network::enter_sandbox() {
         eprintln!("chaos.sh: {problem}");
         return ExitCode::FAILURE;
@@ -68,8 +100,7 @@ fn main() -> ExitCode {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("seed {seed}, confirm-writes {}, {} s", options.confirm_writes, options.seconds);
 
-    let (plan, nodes, tags) =
-        if options.group { (Plan::group(2), 3, &TAGS[..1]) } else { (Plan::cluster(3, 1), 6, &TAGS[..]) };
+    let (plan, nodes, tags) = options.plan();
     let network = Network::of(SENTINELS + nodes);
     let open = ["--protected-mode", "no"];
     let plan = plan.hosts(network.hosts()).sentinel_flags(&open).node_flags(&open);

@@ -43,7 +43,7 @@ fn longest_silence(ledger: &Ledger, episode: &Episode) -> Duration {
     during.map(|silence| silence.end - silence.start).max().unwrap_or_default()
 }
 
-fn print_table(header: [&str; 4], rows: impl Iterator<Item = [String; 4]>) {
+pub fn print_table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) {
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));

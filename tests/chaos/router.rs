@@ -12,6 +12,7 @@ const REFUSALS: [&str; 6] = ["MOVED", "CLUSTERDOWN", "TRYAGAIN", "LOADING", "REA
 
 const ASKING_TIMEOUT: Duration = Duration::from_millis(100);
 
+#[derive(Debug)]
 pub enum Failure {
     /// The command has not run and never will.
     Refused,
