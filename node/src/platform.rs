@@ -39,7 +39,7 @@ mod system {
         }
     }
 
-    /// Has the disk start on a range that was just written. This advice drops only clean pages, and these are not.
+    /// Has the disk start on what a range holds unwritten, and drops from the page cache what the disk has already.
     pub fn start_writeback(file: &File, start: u64, length: u64) {
         _ = rustix::fs::fadvise(file, start, length.try_into().ok(), rustix::fs::Advice::DontNeed);
     }

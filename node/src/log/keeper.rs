@@ -69,6 +69,7 @@ fn keep_synced(node: &Node) {
     let (log, mut synced_at) = (&node.log, Instant::now());
     loop {
         let is_wanted = log.writer.await_wish(TICK);
+        log.writer.write_behind();
         if log.marks.flushed.get() < log.end() && !is_wanted {
             log.flush();
         }

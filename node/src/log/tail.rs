@@ -15,6 +15,9 @@ const MAGIC: &[u8; 8] = b"PICKETLG";
 /// executed still fit.
 pub const RESERVE: u64 = 1 << 20;
 
+/// The page cache is asked to let go of the file in steps of this size.
+const RELEASE_STEP: u64 = 4 << 20;
+
 /// What opens a tail whose first record has the offset `start`.
 pub fn header(start: u64) -> Vec<u8> {
     let mut header = [MAGIC.as_slice(), &FORMAT.to_le_bytes(), &start.to_le_bytes()].concat();
@@ -32,12 +35,13 @@ pub struct Tail {
     file: Arc<File>,
     len: u64,
     reserved: u64,
+    released: u64,
 }
 
 impl Tail {
     /// Continues a file of `len` bytes that is open for appending.
     pub fn new(file: File, len: u64) -> Self {
-        Self { file: Arc::new(file), len, reserved: len }
+        Self { file: Arc::new(file), len, reserved: len, released: 0 }
     }
 
     pub fn file(&self) -> Arc<File> {
@@ -48,6 +52,18 @@ impl Tail {
         (&*self.file).write_all(bytes)?;
         self.len += bytes.len() as u64;
         Ok(())
+    }
+
+    pub fn has_pages_to_release(&self) -> bool {
+        self.len >= self.released + RELEASE_STEP
+    }
+
+    /// Work for the thread that may wait for the disk. Nobody reads the log back while the node runs, so its pages
+    /// are better used again at once, for its next records, than left to push the rest of the page cache out.
+    pub fn release_pages(&mut self) -> impl FnOnce() + use<> {
+        self.released = self.len - self.len % RELEASE_STEP;
+        let (file, length) = (self.file(), self.released);
+        move || platform::start_writeback(&file, 0, length)
     }
 
     /// Renews the reserve if it runs low.

@@ -106,6 +106,9 @@ impl Writer {
                 if !self.is_faulty() {
                     self.renew_reserve(&mut state);
                 }
+                if state.tail.as_ref().is_some_and(Tail::has_pages_to_release) {
+                    self.ring();
+                }
             }
             Some(Err(error)) => self.give_up(&mut state, &error),
             None => {}
@@ -131,7 +134,7 @@ impl Writer {
         self.remind();
     }
 
-    /// Blocks until an fsync is due for somebody, or for `timeout`. Returns whether one is.
+    /// Blocks until there is work for the disk, or for `timeout`. Returns whether an fsync is due for somebody.
     pub fn await_wish(&self, timeout: Duration) -> bool {
         let mut rung = self.bell.0.lock();
         if !*rung {
@@ -144,9 +147,15 @@ impl Writer {
     /// Wakes [`Writer::await_wish`] if an fsync is due.
     pub fn remind(&self) {
         if self.is_sync_wanted() {
-            *self.bell.0.lock() = true;
-            self.bell.1.notify_one();
+            self.ring();
         }
+    }
+
+    /// Has the disk start on what was written, without waiting for an fsync to be due.
+    pub fn write_behind(&self) {
+        let release =
+            self.state.lock().tail.as_mut().filter(|tail| tail.has_pages_to_release()).map(Tail::release_pages);
+        release.into_iter().for_each(|release| release());
     }
 
     /// Blocks until everything written so far is on the disk.
@@ -161,6 +170,11 @@ impl Writer {
         self.marks.synced.set(end);
         self.marks.announce();
         Ok(())
+    }
+
+    fn ring(&self) {
+        *self.bell.0.lock() = true;
+        self.bell.1.notify_one();
     }
 
     fn is_sync_wanted(&self) -> bool {
