@@ -18,6 +18,8 @@ use crate::snapshot::saves;
 use crate::{connection, daemon, replication, shutdown, upkeep};
 
 const MOST_DEFAULT_WORKERS: usize = 8;
+/// A poll for events also ends the wait of connections that share a write of the log, so ready ones should run first.
+const TURNS_BETWEEN_POLLS: u32 = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -36,8 +38,10 @@ pub enum ServerError {
 /// Returns once the node has been shut down.
 pub fn run(config: Config) -> Result<(), ServerError> {
     let settings = config.get();
-    let runtime =
-        |name, threads| Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build();
+    let runtime = |name, threads| {
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name(name).event_interval(TURNS_BETWEEN_POLLS).enable_all().build()
+    };
     let (door, control) = (runtime("accept", 1)?, runtime("control", 1)?);
     let workers = runtime("worker", worker_count(&settings))?;
     let _context = control.enter();
