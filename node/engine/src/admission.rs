@@ -105,7 +105,7 @@ impl Engine {
         if client.transaction.is_some() {
             return self.admit_in_transaction(key, resolved, request);
         }
-        self.admit_work(key, flags, resolved.command.keys.of(request))
+        self.admit_work(key, flags, || resolved.command.keys.of(request))
     }
 
     fn admit_in_transaction(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Result<(), Refusal> {
@@ -116,28 +116,28 @@ impl Engine {
         if !is_exec(resolved) {
             // Whatever is queued takes memory.
             let queued = if flags.contains(Flags::UNQUEUED) { Flags::empty() } else { Flags::DENYOOM };
-            return self.admit_work(client, flags | queued, resolved.command.keys.of(request));
+            return self.admit_work(client, flags | queued, || resolved.command.keys.of(request));
         }
         let transaction = self.clients[client].transaction.take().expect("the client is in a transaction");
-        let verdict = self.admit_work(client, transaction.flags, transaction.keys());
+        let verdict = self.admit_work(client, transaction.flags, || transaction.keys());
         self.clients[client].transaction = Some(transaction);
         verdict
     }
 
     /// The checks that depend on what the work touches, and not on who asks.
     #[inline(always)]
-    fn admit_work<'k>(
+    fn admit_work<'k, K: Iterator<Item = &'k [u8]>>(
         &mut self,
         client: ClientKey,
         flags: Flags,
-        keys: impl Iterator<Item = &'k [u8]> + Clone,
+        keys: impl Fn() -> K,
     ) -> Result<(), Refusal> {
         let may_write = flags.intersects(Flags::WRITE | Flags::MAY_WRITE);
         if self.pause.is_some_and(|pause| may_write || flags.contains(Flags::PUBLISHES) || pause.hold == Hold::All) {
             return Err(Refusal::Hold);
         }
         if self.routes.is_some() {
-            self.route(client, flags, keys.clone())?;
+            self.route(client, flags, keys())?;
         }
         if flags.intersects(Flags::TOUCHES_DATA) {
             if let Some(refusal) = &self.conditions.data_refusal {
@@ -151,7 +151,7 @@ impl Engine {
             self.check_writable()?;
         }
         self.db.changes.db = self.clients[client].db;
-        if may_write && self.db.is_snapshot_running() && self.db.snapshot_holds(keys) {
+        if may_write && self.db.is_snapshot_running() && self.db.snapshot_holds(keys()) {
             return Err(Refusal::Hold);
         }
         self.is_full = (may_write || flags.contains(Flags::DENYOOM)) && !self.make_room();

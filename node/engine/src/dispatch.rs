@@ -1,4 +1,4 @@
-//! Runs a client's requests: a group is looked up and fetched ahead, then each is admitted and invoked in turn.
+//! Runs a client's requests: each is admitted and invoked in turn.
 
 use std::any::Any;
 use std::pin::Pin;
@@ -6,17 +6,14 @@ use std::pin::Pin;
 use picket_protocol::resp::{Args, Reply, Requests};
 
 use crate::admission::Refusal;
-use crate::clients::{ClientKey, Origin};
+use crate::clients::{Client, ClientKey, Origin};
 use crate::command::parse::keyword;
-use crate::command::{Call, Error, Flags, Handler, Resolved};
+use crate::command::{Call, CommandId, Error, Flags, Handler, Resolved};
 use crate::commands;
 use crate::engine::Engine;
-use crate::keyspace::{Millis, Place};
-use crate::structures::packed;
-use crate::structures::table::Fetch;
+use crate::keyspace::Millis;
+use crate::lookahead::{Plan, Plans};
 
-/// This many lookups wait for memory at the same time.
-const GROUP: usize = 32;
 /// A batch ends once its replies are this long, so that they are sent before more are made.
 const ENOUGH_OUTPUT: usize = 256 * 1024;
 /// Clients time out after a few seconds. An error before that lets them look for the data elsewhere.
@@ -45,49 +42,23 @@ pub struct Progress {
     pub next: Next,
 }
 
-/// What is known of a request before it runs.
-#[derive(Clone, Copy, Default)]
-struct Plan<'a> {
-    resolved: Option<Resolved>,
-    first_key: Option<(&'a [u8], Place)>,
-}
-
 impl Engine {
     /// Adds the client's mail to `reply`, and runs as many of the requests as it should.
     pub fn execute(&mut self, client: ClientKey, requests: Requests, reply: &mut Reply) -> Progress {
-        let mut progress = Progress { consumed: 0, next: Next::Continue };
         let deadline = self.clients[client].blocked.as_ref().map(|blocked| blocked.wait.deadline);
         if deadline.flatten().is_some_and(|deadline| deadline <= self.db.now()) {
             self.unblock(client, None);
         }
         self.collect_mail(client, reply);
-        if let Some(next) = self.interruption(client) {
-            return Progress { next, ..progress };
+        if self.is_interrupted(client) {
+            return Progress { consumed: 0, next: self.what_next(client) };
         }
         if !requests.is_empty() || self.clients[client].is_suspended {
             self.clients[client].active_at = self.db.now();
         }
         self.act_for(self.clients[client].origin);
-        'groups: while progress.consumed < requests.len() {
-            let (first, mut plans) = (progress.consumed, [Plan::default(); GROUP]);
-            let plans = &mut plans[..GROUP.min(requests.len() - first)];
-            self.look_ahead(client, plans, |index| requests.at(first + index));
-            for plan in plans {
-                if !self.run(client, plan, requests.at(progress.consumed), reply) {
-                    self.held.insert(client);
-                    progress.next = Next::Held;
-                    break 'groups;
-                }
-                progress.consumed += 1;
-                if let Some(next) = self.interruption(client) {
-                    progress.next = next;
-                    break 'groups;
-                }
-                if reply.bytes.len() >= ENOUGH_OUTPUT {
-                    break 'groups;
-                }
-            }
-        }
+        let progress = self.run_all(client, requests, reply);
+        self.db.forget_key();
         self.clients[client].is_suspended = matches!(progress.next, Next::Held | Next::Await(_));
         if !matches!(progress.next, Next::Held) {
             self.clients[client].held_since = None;
@@ -97,89 +68,78 @@ impl Engine {
         progress
     }
 
-    #[inline]
-    fn look_ahead<'a>(&mut self, client: ClientKey, plans: &mut [Plan<'a>], request: impl Fn(usize) -> Args<'a>) {
-        self.db.changes.db = self.clients[client].db;
-        let mut last = None;
-        for (index, plan) in plans.iter_mut().enumerate() {
-            let request = request(index);
-            // A pipeline mostly repeats its command.
-            let is_repeat = |(name, found): &(&[u8], Resolved)| {
-                found.command.subcommands.is_empty() && found.name_words == 1 && packed::same(name, request.at(0))
-            };
-            last = last.filter(is_repeat).or_else(|| Some((request.at(0), self.commands.resolve(request)?)));
-            plan.resolved = last.map(|(_, found)| found).filter(|found| found.command.accepts(request.len()));
-            let first_key = plan.resolved.and_then(|found| found.command.keys.first(request));
-            plan.first_key = first_key.map(|key| (key, self.db.place(key)));
-        }
-        if plans.len() == 1 {
-            return;
-        }
-        self.db.prefetch(plans, |plan| plan.first_key.as_mut().map(|(_, place)| place));
-        for fetch in [Fetch::Slots, Fetch::Item] {
-            let mut any_is_large = false;
-            for (index, plan) in plans.iter().enumerate() {
-                let member = plan.resolved.and_then(|found| request(index).get(found.command.member_at?));
-                if let Some((member, (key, place))) = member.zip(plan.first_key) {
-                    any_is_large |= self.db.prefetch_member(key, place, member, fetch);
+    fn run_all(&mut self, client: ClientKey, requests: Requests, reply: &mut Reply) -> Progress {
+        let (mut consumed, mut plans) = (0, Plans::new());
+        while consumed < requests.len() {
+            self.look_ahead(client, requests.within(consumed..requests.len()), &mut plans);
+            for plan in &plans {
+                if !self.run(client, plan, reply) {
+                    self.held.insert(client);
+                    return Progress { consumed, next: Next::Held };
+                }
+                consumed += 1;
+                if self.is_interrupted(client) || reply.bytes.len() >= ENOUGH_OUTPUT {
+                    return Progress { consumed, next: self.what_next(client) };
                 }
             }
-            if !any_is_large {
-                break;
-            }
         }
+        Progress { consumed, next: Next::Continue }
     }
 
     /// Says whether the request was consumed, and not held.
-    #[inline]
-    fn run(&mut self, client: ClientKey, plan: &Plan, request: Args, reply: &mut Reply) -> bool {
-        let start = reply.bytes.len();
-        self.db.know(plan.first_key);
+    #[inline(always)]
+    fn run(&mut self, client: ClientKey, plan: &Plan, reply: &mut Reply) -> bool {
+        let (request, start) = (plan.request, reply.bytes.len());
+        if let Some(key) = plan.first_key {
+            self.db.know_key(key, plan.place);
+        }
         let verdict = match plan.resolved {
             Some(resolved) => self.admit(client, resolved, request).map(|()| resolved),
             None => Err(self.unresolved(request).into()),
         };
-        if let (Ok(_), Some((key, place))) = (&verdict, plan.first_key)
-            && self.stats.hot_keys.is_due(self.db.now())
-        {
-            let client = &self.clients[client];
-            let key = (client.origin == Origin::User).then_some((client.db, key, place.hash));
-            self.stats.hot_keys.sample(self.db.now(), key, &mut self.db.rng);
-        }
         match verdict {
-            Ok(resolved) if self.queue_in_transaction(client, resolved, request) => reply.status("QUEUED"),
-            Ok(resolved) => {
-                self.clients[client].last_command = Some(resolved.id);
-                self.invoke(client, resolved, request, reply);
-                if !matches!(resolved.command.handler, Handler::Data(_)) {
-                    // It may have begun or ended a pause.
-                    self.act_for(self.clients[client].origin);
-                }
-                if self.db.wait.is_some() {
-                    reply.bytes.truncate(start);
-                    self.start_waiting(client, resolved, request);
-                }
-            }
+            Ok(resolved) => self.run_admitted(client, plan, resolved, reply),
+            Err(Refusal::Error(error)) => self.refuse(client, request, &error, reply),
             Err(Refusal::Unavailable) if self.has_waited_long(client) => {
                 let error = if self.db.is_cluster() { CLUSTER_DOWN } else { PRIMARY_DOWN };
                 self.refuse(client, request, &error, reply);
             }
-            Err(Refusal::Hold | Refusal::Unavailable) => {
-                self.db.know(None);
-                return false;
-            }
-            Err(Refusal::Error(error)) => self.refuse(client, request, &error, reply),
+            Err(Refusal::Hold | Refusal::Unavailable) => return false,
         }
-        self.db.know(None);
         self.settle();
         self.clients[client].apply_reply_mode(reply, start);
         self.collect_mail(client, reply);
         true
     }
 
+    #[inline(always)]
+    fn run_admitted(&mut self, client: ClientKey, plan: &Plan, resolved: Resolved, reply: &mut Reply) {
+        let (request, start) = (plan.request, reply.bytes.len());
+        if let Some(key) = plan.first_key
+            && self.stats.hot_keys.is_due(self.db.now())
+        {
+            let client = &self.clients[client];
+            let key = (client.origin == Origin::User).then_some((client.db, key, plan.place.hash));
+            self.stats.hot_keys.sample(self.db.now(), key, &mut self.db.rng);
+        }
+        if self.queue_in_transaction(client, resolved, request) {
+            return reply.status("QUEUED");
+        }
+        self.clients[client].last_command = Some(resolved.id);
+        self.invoke(client, resolved, request, reply);
+        if !matches!(resolved.command.handler, Handler::Data(_)) {
+            // It may have begun or ended a pause.
+            self.act_for(self.clients[client].origin);
+        }
+        if self.db.wait.is_some() {
+            reply.bytes.truncate(start);
+            self.start_waiting(client, resolved, request);
+        }
+    }
+
     /// Runs one admitted command, and logs it if it wrote. Every command comes through here: a client's, a
     /// transaction's, a script's and the log's. Says whether it succeeded; if not, its reply is the error.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn invoke(&mut self, client: ClientKey, resolved: Resolved, request: Args, reply: &mut Reply) -> bool {
         let (command, start) = (resolved.command, reply.bytes.len());
         self.db.freeze_access(self.clients[client].no_touch);
@@ -189,7 +149,7 @@ impl Engine {
         changes.claims.claiming |= command.flags.contains(Flags::CLAIM);
         self.touched_data |= command.flags.intersects(Flags::TOUCHES_DATA);
 
-        let args = request.from(resolved.name_words.into());
+        let args = request.from(resolved.name_words as usize);
         let timer = self.start_observing(client, resolved, request);
         self.depth += 1;
         let outcome = match command.handler {
@@ -210,16 +170,21 @@ impl Engine {
             self.db.wait = None;
         }
         self.stats.commands[resolved.id.index()].calls += 1;
-        if let Err(error) = &outcome {
+        let outcome = outcome.map_err(|error| {
             reply.bytes.truncate(start);
-            self.stats.commands[resolved.id.index()].failed += 1;
-            self.stats.reply_error(reply, &error.text_for(self.commands.full_name(resolved.id), request));
-        }
+            self.fail(resolved.id, request, error, reply);
+        });
         if self.clients[client].tracker.is_some() {
             self.track(client, resolved, request);
         }
         self.announce();
         outcome.is_ok()
+    }
+
+    #[cold]
+    fn fail(&mut self, command: CommandId, request: Args, error: Error, reply: &mut Reply) {
+        self.stats.commands[command.index()].failed += 1;
+        self.stats.reply_error(reply, &error.text_for(self.commands.full_name(command), request));
     }
 
     #[cold]
@@ -248,29 +213,40 @@ impl Engine {
         self.stats.reply_error(reply, &text);
     }
 
-    #[inline]
-    fn interruption(&mut self, client: ClientKey) -> Option<Next> {
-        let client = &self.clients[client];
-        if client.is_closing {
-            self.next = None;
-            return Some(Next::Close);
+    #[inline(always)]
+    fn is_interrupted(&self, client: ClientKey) -> bool {
+        self.clients[client].is_closing || self.clients[client].is_blocked() || self.next.is_some()
+    }
+
+    fn what_next(&mut self, client: ClientKey) -> Next {
+        match &self.clients[client] {
+            client if client.is_closing => {
+                self.next = None;
+                Next::Close
+            }
+            Client { blocked: Some(blocked), .. } => Next::Blocked(blocked.wait.deadline),
+            _ => self.next.take().unwrap_or(Next::Continue),
         }
-        client.blocked.as_ref().map(|blocked| Next::Blocked(blocked.wait.deadline)).or_else(|| self.next.take())
+    }
+
+    #[inline(always)]
+    fn collect_mail(&mut self, client: ClientKey, reply: &mut Reply) {
+        if !self.clients[client].mailbox.bytes.is_empty() {
+            self.empty_mailbox(client, reply);
+        }
     }
 
     /// Mail may tell of any change, so it leaves only under the same conditions as the replies to those changes.
-    #[inline]
-    fn collect_mail(&mut self, client: ClientKey, reply: &mut Reply) {
+    #[cold]
+    fn empty_mailbox(&mut self, client: ClientKey, reply: &mut Reply) {
         let mail = &mut self.clients[client].mailbox.bytes;
-        if !mail.is_empty() {
-            if reply.bytes.is_empty() {
-                std::mem::swap(&mut reply.bytes, mail)
-            } else {
-                reply.bytes.append(mail)
-            }
-            mail.shrink_to(16 * 1024);
-            self.touched_data = true;
-            self.db.changes.claims.see_all();
+        if reply.bytes.is_empty() {
+            std::mem::swap(&mut reply.bytes, mail)
+        } else {
+            reply.bytes.append(mail)
         }
+        mail.shrink_to(16 * 1024);
+        self.touched_data = true;
+        self.db.changes.claims.see_all();
     }
 }

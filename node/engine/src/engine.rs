@@ -298,7 +298,7 @@ impl Engine {
     }
 
     /// Brings about all that follows from the changes so far.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle(&mut self) {
         self.announce();
         if self.blocking.has_ready_keys() {
@@ -307,13 +307,14 @@ impl Engine {
     }
 
     /// Tells everyone who observes keys what has happened to them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn announce(&mut self) {
         while !self.db.changes.notices.is_empty() {
             self.announce_notices();
         }
     }
 
+    #[inline(never)]
     fn announce_notices(&mut self) {
         let mut notices = std::mem::replace(&mut self.db.changes.notices, std::mem::take(&mut self.spare_notices));
         for (notice, key) in notices.iter() {

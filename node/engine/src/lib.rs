@@ -15,6 +15,7 @@ mod engine;
 mod hot_keys;
 mod key_index;
 pub mod keyspace;
+mod lookahead;
 mod lua;
 mod memory;
 mod observe;

@@ -186,6 +186,9 @@ impl Connection {
 
     fn parse(&mut self) -> Result<(), picket_protocol::resp::ProtocolError> {
         self.input.release(self.parser.release());
+        if self.input.bytes().is_empty() {
+            return Ok(());
+        }
         let limits =
             Limits { max_bulk_len: self.settings.borrow().proto_max_bulk_len, authenticated: !self.needs_login };
         // The request after a login is under other limits.

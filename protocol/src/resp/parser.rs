@@ -120,6 +120,9 @@ impl Parser {
     fn parse_array(&mut self, request: &[u8], limits: Limits) -> Result<Option<usize>, ProtocolError> {
         let mut partial = match self.partial.take() {
             Some(partial) => partial,
+            None if let [_, digit @ b'1'..=b'9', b'\r', _, ..] = *request => {
+                Partial { count: usize::from(digit - b'0'), found: 0, offset: 4 }
+            }
             None => {
                 let Some((count, offset)) = number_line(request, 1, ProtocolError::CountLineTooBig)? else {
                     return Ok(None);
@@ -195,12 +198,8 @@ fn bulk(request: &[u8], at: usize, limits: Limits) -> Result<Option<Word>, Proto
 }
 
 /// The number on the line at `at`, if it is one, and where the next line starts. `None` until the line is whole.
-#[inline]
 fn number_line(input: &[u8], at: usize, too_big: ProtocolError) -> Result<Option<(Option<i64>, usize)>, ProtocolError> {
     let line = &input[at..];
-    if let [digit @ b'0'..=b'9', b'\r', _, ..] = *line {
-        return Ok(Some((Some(i64::from(digit - b'0')), at + 3)));
-    }
     match line.iter().take(MAX_LINE).position(|&byte| byte == b'\r') {
         Some(end) if end + 1 < line.len() => Ok(Some((parse_integer(&line[..end]), at + end + 2))),
         None if line.len() > MAX_LINE => Err(too_big),
@@ -236,10 +235,12 @@ impl<'a> Requests<'a> {
         }
     }
 
-    pub fn first(self, count: usize) -> Self {
-        Self { requests: &self.requests[..count], ..self }
+    #[inline]
+    pub fn within(self, range: Range<usize>) -> Self {
+        Self { requests: &self.requests[range], ..self }
     }
 
+    #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = Args<'a>> {
         (0..self.len()).map(move |index| self.at(index))
     }

@@ -126,11 +126,16 @@ impl Engine {
     }
 
     /// The checks that depend on who asks.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn authorize(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Outcome {
         if !self.clients[client].login.is_restricted || resolved.command.flags.contains(Flags::NO_AUTH) {
             return Ok(());
         }
+        self.authorize_restricted(client, resolved, request)
+    }
+
+    #[inline(never)]
+    fn authorize_restricted(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Outcome {
         if self.needs_login(client) {
             return Err(Error::new("NOAUTH Authentication required."));
         }

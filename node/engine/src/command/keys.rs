@@ -39,6 +39,12 @@ impl Keys {
     pub const ALL_BUT_LAST: Self = Self::Range { first: 1, last: -2, step: 1 };
     pub const PAIRED: Self = Self::Range { first: 1, last: -1, step: 2 };
 
+    /// Whether they run to the end of the request.
+    #[inline]
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::Range { last: ..0, .. })
+    }
+
     /// A request that is wrong about its count has no counted keys. Its handler will say so.
     #[inline(always)]
     pub fn positions(self, request: Args) -> KeyPositions {

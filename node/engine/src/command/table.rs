@@ -9,12 +9,12 @@ const BUCKETS: usize = 2048;
 
 /// Numbers every command and subcommand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CommandId(u16);
+pub struct CommandId(u32);
 
 impl CommandId {
     #[inline]
     pub fn index(self) -> usize {
-        self.0.into()
+        self.0 as usize
     }
 }
 
@@ -23,7 +23,15 @@ pub struct Resolved {
     pub command: &'static Command,
     pub id: CommandId,
     /// How many words name it: two for a subcommand.
-    pub name_words: u8,
+    pub name_words: u32,
+}
+
+impl Resolved {
+    /// Whether every request that starts with the same word resolves to it.
+    #[inline]
+    pub fn is_named_by_one_word(self) -> bool {
+        self.name_words == 1 && self.command.subcommands.is_empty()
+    }
 }
 
 pub struct Listing {
@@ -123,8 +131,8 @@ impl CommandTable {
         self.subcommands(id).iter().map(|listing| listing.resolved).find(|found| is_named(found.command, word))
     }
 
-    fn list(&mut self, command: &'static Command, full_name: String, group: Group, name_words: u8) -> Resolved {
-        let resolved = Resolved { command, id: CommandId(self.listings.len() as u16), name_words };
+    fn list(&mut self, command: &'static Command, full_name: String, group: Group, name_words: u32) -> Resolved {
+        let resolved = Resolved { command, id: CommandId(self.listings.len() as u32), name_words };
         self.listings.push(Listing { resolved, full_name, group });
         resolved
     }

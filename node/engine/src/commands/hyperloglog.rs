@@ -36,7 +36,7 @@ fn sketch(bytes: &[u8]) -> Outcome<Sketch<'_>> {
 }
 
 /// A key that is missing becomes an empty sketch.
-#[inline]
+#[inline(always)]
 fn open<'a>(db: &'a mut Db, key: &'a [u8]) -> Outcome<Edit<'a, Text>> {
     let mut text = db.edit_or_create::<Text>(key, "pfadd")?;
     if text.is_new() {
@@ -52,8 +52,8 @@ fn pfadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     if args.len() == 1 {
         sketch(text.bytes())?;
     }
-    for (at, element) in args.enumerate().skip(1) {
-        let (index, value) = hyperloglog::observe(element);
+    for at in 1..args.len() {
+        let (index, value) = hyperloglog::observe(args.at(at));
         has_changed |= raise(&mut text, index, value).inspect_err(|_| {
             // What came before a corrupt run stays, and the log must hold nothing that fails.
             if has_changed {
@@ -66,7 +66,7 @@ fn pfadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 /// Says whether the register was lower than `value`.
-#[inline]
+#[inline(always)]
 fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
     let old = sketch(text.bytes())?;
     if old.is_dense() {

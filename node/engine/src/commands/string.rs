@@ -144,7 +144,7 @@ fn set(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn store(db: &mut Db, key: &[u8], value: &[u8], deadline: Deadline) {
     if let Deadline::At(time) = deadline
         && db.is_past(time)

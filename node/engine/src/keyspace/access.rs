@@ -62,8 +62,8 @@ impl Access {
         self.with_frequency(INITIAL_COUNT).unwrap_or(self.second)
     }
 
-    #[inline]
-    pub(super) fn touch(self, entry: &mut Entry, rng: &mut fastrand::Rng) {
+    #[inline(always)]
+    pub(super) fn touch(&self, entry: &mut Entry, rng: &mut fastrand::Rng) {
         match self.counting {
             _ if self.is_frozen => {}
             None => entry.set_access(self.second),
@@ -71,7 +71,7 @@ impl Access {
         }
     }
 
-    fn count_use(self, counting: Counting, entry: &mut Entry, rng: &mut fastrand::Rng) {
+    fn count_use(&self, counting: Counting, entry: &mut Entry, rng: &mut fastrand::Rng) {
         let count = self.frequency(entry).unwrap_or(0);
         let odds = u64::from(count.saturating_sub(INITIAL_COUNT)) * u64::from(counting.log_factor);
         let count = count.saturating_add(u8::from(rng.u64(..=odds) == 0));

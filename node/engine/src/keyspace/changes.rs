@@ -64,6 +64,12 @@ impl Notices {
         self.list.iter().map(|(notice, key)| (*notice, &self.keys[key.clone()]))
     }
 
+    #[inline(never)]
+    fn push(&mut self, notice: Notice, key: &[u8]) {
+        self.list.push((notice, self.keys.len()..self.keys.len() + key.len()));
+        self.keys.extend_from_slice(key);
+    }
+
     pub fn clear(&mut self) {
         self.list.clear();
         self.keys.clear();
@@ -103,9 +109,7 @@ impl Changes {
     #[inline]
     pub(super) fn announce(&mut self, key: &[u8], event: Event, is_change: bool) {
         if is_change && self.keys_are_observed || self.audible.has(event.class) {
-            let Notices { list, keys, .. } = &mut self.notices;
-            list.push((Notice { db: self.db, event, is_change }, keys.len()..keys.len() + key.len()));
-            keys.extend_from_slice(key);
+            self.notices.push(Notice { db: self.db, event, is_change }, key);
         }
     }
 

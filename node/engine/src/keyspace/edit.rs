@@ -125,7 +125,7 @@ impl<'a, T: DataType> Edit<'a, T> {
     }
 
     /// Replaces the whole value, in either form.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, value: NewValue<T>) {
         self.change().set_value(value);
     }
@@ -189,20 +189,20 @@ impl<'a, T: DataType> Edit<'a, T> {
         self.db.changes.log_instead((0..words.len() + rest.len()).map(word));
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(&mut self) -> &mut Entry {
         self.state = State::Changed;
         self.saved_entry()
     }
 
-    #[inline]
+    #[inline(always)]
     fn saved_entry(&mut self) -> &mut Entry {
         let partition = &mut self.db.partitions[self.spot.partition];
         self.db.changes.save_first(partition, self.position);
         partition.table.at_mut(self.position)
     }
 
-    #[inline]
+    #[inline(always)]
     fn announce(&mut self) {
         if self.state == State::Changed {
             if self.spot.position.replace(self.position).is_none() {
@@ -212,25 +212,32 @@ impl<'a, T: DataType> Edit<'a, T> {
             self.state = State::Announced;
         }
     }
+
+    /// For a value that is empty, or a new key that was never written.
+    #[inline(never)]
+    fn remove_key(&mut self) {
+        let here = Spot { position: Some(self.position), ..self.spot };
+        if self.is_new() {
+            self.db.remove_at(here);
+        } else {
+            self.announce();
+            self.db.remove_at(here).into_iter().for_each(|entry| self.db.changes.discard(entry));
+            self.db.changes.announce(self.key, Event::DELETED, true);
+        }
+    }
 }
 
 impl<T: DataType> Drop for Edit<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let here = Spot { position: Some(self.position), ..self.spot };
-        let is_empty = self.state != State::Untouched && T::is_empty(self.value());
-        if self.is_new() && (is_empty || self.state == State::Untouched) {
-            self.db.remove_at(here);
-            return;
-        }
-        self.announce();
-        if is_empty {
-            self.db.remove_at(here).into_iter().for_each(|entry| self.db.changes.discard(entry));
-            self.db.changes.announce(self.key, Event::DELETED, true);
-        } else if self.state != State::Untouched {
-            let partition = &mut self.db.partitions[here.partition];
-            partition.table.at_mut(self.position).note_parts::<T>();
-            partition.watch_deadline(self.position);
+        match self.state {
+            State::Untouched if self.is_new() => self.remove_key(),
+            State::Untouched => {}
+            _ if T::is_empty(self.value()) => self.remove_key(),
+            _ => {
+                self.announce();
+                self.db.partitions[self.spot.partition].note_parts::<T>(self.position);
+            }
         }
     }
 }

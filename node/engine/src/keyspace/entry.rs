@@ -102,23 +102,25 @@ impl Entry {
     /// The earliest deadline of the key or of any part of its value.
     #[inline(always)]
     pub fn next_deadline(&self) -> Option<Millis> {
-        if !self.has(PARTS_EXPIRE) {
-            return self.deadline();
-        }
+        if self.has(PARTS_EXPIRE) { self.next_deadline_with_parts() } else { self.deadline() }
+    }
+
+    #[cold]
+    fn next_deadline_with_parts(&self) -> Option<Millis> {
         for_kind!(self.kind(), T => T::next_deadline(self.own_value())).into_iter().chain(self.deadline()).min()
     }
 
     /// `None` if the key holds another type.
     #[inline(always)]
     pub fn value<T: DataType>(&self) -> Option<Value<'_, T>> {
-        self.holds::<T>().then(|| {
-            if self.has(LARGE) {
-                // SAFETY: the entry keeps the value alive, and changes it only through `&mut self`.
-                Value::Large(unsafe { &*Arc::as_ptr(&self.handle::<T>()) })
-            } else {
-                Value::Packed(self.value_bytes())
-            }
-        })
+        if !self.holds::<T>() {
+            None
+        } else if self.has(LARGE) {
+            // SAFETY: the entry keeps the value alive, and changes it only through `&mut self`.
+            Some(Value::Large(unsafe { &*Arc::as_ptr(&self.handle::<T>()) }))
+        } else {
+            Some(Value::Packed(self.value_bytes()))
+        }
     }
 
     /// For a caller that has checked the type.
@@ -205,11 +207,11 @@ impl Entry {
     }
 
     /// Keeps the key, the deadline and the access record. The old value is freed at once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_value<T: DataType>(&mut self, value: NewValue<T>) {
         self.release_large();
-        self.0[0] = self.0[0] & !KIND | T::KIND as u8;
         let range = self.value_start()..self.0.len();
+        self.0[0] = self.0[0] & !KIND | T::KIND as u8;
         match value {
             NewValue::Packed(bytes) => self.0.splice(range, &[&bytes]),
             NewValue::Large(large) => {
@@ -220,10 +222,12 @@ impl Entry {
         self.note_parts::<T>();
     }
 
-    /// Brings the entry up to date with the deadlines inside its value.
-    #[inline]
-    pub(super) fn note_parts<T: DataType>(&mut self) {
-        self.set_flag(PARTS_EXPIRE, T::next_deadline(self.own_value()).is_some());
+    /// Brings the entry up to date with the deadlines inside its value, and says whether there are any.
+    #[inline(always)]
+    pub(super) fn note_parts<T: DataType>(&mut self) -> bool {
+        let parts_expire = T::next_deadline(self.own_value()).is_some();
+        self.set_flag(PARTS_EXPIRE, parts_expire);
+        parts_expire
     }
 
     #[inline]
@@ -258,14 +262,18 @@ impl Entry {
         ManuallyDrop::new(unsafe { Arc::from_raw(std::ptr::with_exposed_provenance(address)) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_large(&mut self) {
-        if self.has(LARGE) {
-            for_kind!(self.kind(), T => {
-                let handle = self.handle::<T>();
-                self.set_flag(LARGE, false);
+        #[inline(never)]
+        fn release(entry: &mut Entry) {
+            for_kind!(entry.kind(), T => {
+                let handle = entry.handle::<T>();
+                entry.set_flag(LARGE, false);
                 drop(ManuallyDrop::into_inner(handle));
             });
+        }
+        if self.has(LARGE) {
+            release(self);
         }
     }
 

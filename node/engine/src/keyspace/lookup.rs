@@ -14,7 +14,7 @@ pub(crate) struct Place {
     /// Zero outside a cluster.
     pub slot: Slot,
     /// Where fetching ahead found it likely to be.
-    guess: Position,
+    guess: Option<Position>,
 }
 
 /// A key, known by where its bytes are in memory, and its place.
@@ -36,7 +36,10 @@ impl Db {
     /// The value of a key, for a command that reads it.
     #[inline(always)]
     pub fn read<T: DataType>(&mut self, key: &[u8]) -> Outcome<Option<Value<'_, T>>> {
-        self.entry(key).map(|entry| entry.value().ok_or(Error::WRONG_TYPE)).transpose()
+        match self.entry(key) {
+            Some(entry) => entry.value().map(Some).ok_or(Error::WRONG_TYPE),
+            None => Ok(None),
+        }
     }
 
     /// The values of several keys at once.
@@ -88,16 +91,17 @@ impl Db {
 
     #[inline(always)]
     pub(crate) fn place(&self, key: &[u8]) -> Place {
-        Place {
-            hash: shared_hash(key),
-            slot: if self.is_cluster() { key_slot(key) } else { 0 },
-            guess: Position::default(),
-        }
+        Place { hash: shared_hash(key), slot: if self.is_cluster() { key_slot(key) } else { 0 }, guess: None }
     }
 
     #[inline(always)]
     pub(crate) fn known_place(&self, key: &[u8]) -> Place {
-        if self.first_key.bytes == identity(key) { self.first_key.place } else { self.place(key) }
+        if self.known_key.bytes == identity(key) { self.known_key.place } else { self.unknown_place(key) }
+    }
+
+    #[inline(never)]
+    fn unknown_place(&self, key: &[u8]) -> Place {
+        self.place(key)
     }
 
     /// Calls `visit` for each item, after fetching ahead the keys of several, for a command that has many.
@@ -109,7 +113,7 @@ impl Db {
         mut visit: impl FnMut(&mut Self, I),
     ) {
         loop {
-            let (mut places, mut count) = ([Place::default(); 16], 0);
+            let (mut places, mut count) = ([Place::default(); 32], 0);
             for (place, item) in places.iter_mut().zip(items.clone()) {
                 *place = self.known_place(key_of(item));
                 count += 1;
@@ -118,20 +122,26 @@ impl Db {
                 self.prefetch(&mut places[..count], |place| Some(place));
             }
             for (place, item) in places[..count].iter().zip(items.by_ref()) {
-                self.know(Some((key_of(item), *place)));
+                self.know_key(key_of(item), *place);
                 visit(self, item);
             }
-            self.know(None);
+            self.forget_key();
             if count < places.len() {
                 return;
             }
         }
     }
 
-    /// Spares the command that is about to run from hashing its first key again. `None` once it has run.
+    /// Spares the command that is about to run from hashing a key again.
+    #[inline(always)]
+    pub(crate) fn know_key(&mut self, key: &[u8], place: Place) {
+        self.known_key = KnownKey { bytes: identity(key), place };
+    }
+
+    /// Must come before the bytes of the known key can change.
     #[inline]
-    pub(crate) fn know(&mut self, known: Option<(&[u8], Place)>) {
-        self.first_key = known.map_or_else(KnownKey::default, |(key, place)| KnownKey { bytes: identity(key), place });
+    pub(crate) fn forget_key(&mut self) {
+        self.known_key = KnownKey::default();
     }
 
     /// Fetches the entries of these keys. The loops are tight, since the processor overlaps only loads that are close.
@@ -151,53 +161,44 @@ impl Db {
     /// Prefetches inside the value at `key`, and says whether that is a large one.
     #[inline]
     pub(crate) fn prefetch_member(&self, key: &[u8], place: Place, member: &[u8], fetch: Fetch) -> bool {
-        self.entry_at(self.locate_at(key, place)).is_some_and(|entry| {
-            for_kind!(entry.kind(), T => match entry.own_value::<T>() {
-                            Value::Large(large) => {
-                                large.prefetch(member, fetch);
-                                true
-                            }
-                            Value::Packed(bytes) => {
-            T::prefetch_packed(bytes);
-            false
-            }
-                        })
-        })
+        let Some(entry) = self.search(key, place).1 else { return false };
+        for_kind!(entry.kind(), T => prefetch_in::<T>(entry.own_value(), member, fetch))
     }
 
     /// Looks a key up as a command should see it: what has expired is gone.
     #[inline(always)]
     pub(super) fn find(&mut self, key: &[u8]) -> Spot {
-        let spot = self.locate(key);
+        let (spot, entry) = self.search(key, self.known_place(key));
+        let is_due = entry.and_then(Entry::next_deadline).is_some_and(|deadline| self.has_expired(deadline));
         self.changes.claims.see(spot.hash);
-        match self.entry_at(spot).and_then(Entry::next_deadline) {
-            Some(deadline) if self.has_expired(deadline) => self.find_expiring(key, spot),
-            _ => spot,
-        }
+        if is_due { Spot { position: self.find_expiring(key, spot), ..spot } } else { spot }
     }
 
     #[cold]
-    fn find_expiring(&mut self, key: &[u8], spot: Spot) -> Spot {
+    fn find_expiring(&mut self, key: &[u8], spot: Spot) -> Option<Position> {
         if self.changes.expiry == Expiry::Delete {
             self.expire(key, spot);
-            return self.locate(key);
+            return self.locate(key).position;
         }
-        Spot { position: spot.position.filter(|_| self.peek(key).is_some()), ..spot }
+        spot.position.filter(|_| self.peek(key).is_some())
     }
 
     /// Looks a key up as it is stored.
     #[inline(always)]
     pub(super) fn locate(&self, key: &[u8]) -> Spot {
-        self.locate_at(key, self.known_place(key))
+        self.search(key, self.known_place(key)).0
     }
 
     #[inline(always)]
-    pub(super) fn locate_at(&self, key: &[u8], place: Place) -> Spot {
+    pub(super) fn search(&self, key: &[u8], place: Place) -> (Spot, Option<&Entry>) {
         let partition = self.partition_of(place);
         let table = &self.partitions[partition].table;
-        let is_guessed = table.holds_at(place.guess, key);
-        let position = if is_guessed { Some(place.guess) } else { table.find(table.own_hash(place.hash), key) };
-        Spot { partition, hash: place.hash, position }
+        let found = match place.guess.and_then(|guess| Some((guess, table.guessed(guess, key)?))) {
+            None => table.find(table.own_hash(place.hash), key).map(|position| (position, table.at(position))),
+            guessed => guessed,
+        };
+        let (position, entry) = found.unzip();
+        (Spot { partition, hash: place.hash, position }, entry)
     }
 
     #[inline(always)]
@@ -220,6 +221,15 @@ impl Db {
             self.notify(key, Event::KEY_MISS);
         }
     }
+}
+
+#[inline]
+fn prefetch_in<T: DataType>(value: Value<T>, member: &[u8], fetch: Fetch) -> bool {
+    match value {
+        Value::Large(large) => large.prefetch(member, fetch),
+        Value::Packed(bytes) => T::prefetch_packed(bytes),
+    }
+    matches!(value, Value::Large(_))
 }
 
 #[inline]

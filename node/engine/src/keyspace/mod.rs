@@ -60,8 +60,8 @@ pub struct Db {
     pub rng: fastrand::Rng,
     pub stats: KeyspaceStats,
     pub(crate) changes: Changes,
-    /// The first key of the running command, located already.
-    first_key: lookup::KnownKey,
+    /// A key of the running command, located already.
+    known_key: lookup::KnownKey,
     access: Access,
     sweeper: SegmentCursor,
     eviction_pool: eviction::Pool,
@@ -115,7 +115,7 @@ impl Db {
             rng: fastrand::Rng::new(),
             stats: KeyspaceStats::default(),
             changes: Changes::default(),
-            first_key: lookup::KnownKey::default(),
+            known_key: lookup::KnownKey::default(),
             sweeper: SegmentCursor::default(),
             eviction_pool: eviction::Pool::default(),
             wait: None,

@@ -3,6 +3,7 @@
 use super::Entry;
 use super::snapshot::Walk;
 use crate::structures::table::{Position, Table};
+use crate::types::DataType;
 
 #[derive(Default)]
 pub(super) struct Partition {
@@ -41,13 +42,23 @@ impl Partition {
     }
 
     /// For a change that may touch the entry's deadlines.
-    #[inline]
+    #[inline(always)]
     pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
         let entry = self.table.at_mut(position);
         self.volatile -= usize::from(entry.deadline().is_some());
         change(entry);
         self.volatile += usize::from(entry.deadline().is_some());
-        self.watch_deadline(position);
+        if let Some(deadline) = entry.next_deadline() {
+            self.table.note_deadline(position, deadline);
+        }
+    }
+
+    /// After a change to the value alone, which may hold deadlines of its own.
+    #[inline(always)]
+    pub fn note_parts<T: DataType>(&mut self, position: Position) {
+        if self.table.at_mut(position).note_parts::<T>() {
+            self.watch_deadline(position);
+        }
     }
 
     #[inline]

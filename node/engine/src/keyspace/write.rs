@@ -25,13 +25,13 @@ impl Db {
     }
 
     /// Like [`edit`](Self::edit), but a missing key starts as no bytes, packed. It stays only if it is changed.
-    #[inline]
+    #[inline(always)]
     pub fn edit_or_create<'a, T: DataType>(&'a mut self, key: &'a [u8], event: &'static str) -> Outcome<Edit<'a, T>> {
         let spot = self.find(key);
         self.open(key, spot, event)
     }
 
-    #[inline]
+    #[inline(always)]
     fn open<'a, T: DataType>(&'a mut self, key: &'a [u8], spot: Spot, event: &'static str) -> Outcome<Edit<'a, T>> {
         let position = match spot.position {
             Some(position) => {
@@ -45,13 +45,13 @@ impl Db {
         Ok(Edit::new(self, key, spot, position, event))
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn insert_empty<T: DataType>(&mut self, key: &[u8], spot: Spot) -> Position {
         self.insert_at(spot, Entry::new::<T>(key, NewValue::Packed(b"".into()), None))
     }
 
     /// Stores a value, whatever the key held. A collection must not be empty.
-    #[inline]
+    #[inline(always)]
     pub fn put<T: DataType>(&mut self, key: &[u8], value: NewValue<T>, deadline: Deadline, event: &'static str) {
         let spot = self.find(key);
         let old = self.entry_at(spot);
@@ -61,10 +61,15 @@ impl Db {
             Deadline::At(time) => Some(time),
         };
         match spot.position {
-            Some(position) if !old.is_some_and(Entry::is_heavy) => self.update_at(spot, position, |entry| {
-                entry.set_deadline(deadline);
-                entry.set_value(value);
-            }),
+            Some(position) if !old.is_some_and(Entry::is_heavy) => self.update_at(
+                spot,
+                position,
+                #[inline(always)]
+                |entry| {
+                    entry.set_deadline(deadline);
+                    entry.set_value(value);
+                },
+            ),
             _ => self.store_at(key, spot, Entry::new(key, value, deadline)),
         }
         self.changes.changed(key, spot.hash, Event { class: T::KIND.event_class(), name: event });
@@ -140,7 +145,7 @@ impl Db {
                 }
                 db.prefetch(&mut group, |(place, _)| Some(place));
                 for (place, entry) in group.drain(..) {
-                    let spot = db.locate_at(entry.key(), place);
+                    let spot = db.search(entry.key(), place).0;
                     db.remove_at(spot).into_iter().for_each(|old| db.changes.discard(old));
                     db.insert_at(spot, entry);
                 }
@@ -218,7 +223,7 @@ impl Db {
         partition.insert(partition.table.own_hash(spot.hash), entry)
     }
 
-    #[inline]
+    #[inline(never)]
     fn store_at(&mut self, key: &[u8], spot: Spot, entry: Entry) {
         match self.remove_at(spot) {
             Some(old) => self.changes.discard(old),
@@ -231,10 +236,8 @@ impl Db {
     fn update_at(&mut self, spot: Spot, position: Position, change: impl FnOnce(&mut Entry)) {
         let partition = &mut self.partitions[spot.partition];
         self.changes.save_first(partition, position);
-        partition.update(position, |entry| {
-            change(entry);
-            self.access.touch(entry, &mut self.rng);
-        });
+        self.access.touch(partition.table.at_mut(position), &mut self.rng);
+        partition.update(position, change);
     }
 
     #[inline]

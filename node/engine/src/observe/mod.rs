@@ -43,7 +43,7 @@ impl Engine {
         self.observers.last_reading = micros;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_observing(&mut self, client: ClientKey, resolved: Resolved, request: Args) -> Option<Timer> {
         if !self.observers.monitors.is_empty() {
             self.feed_monitors(client, resolved, request);
@@ -56,7 +56,7 @@ impl Engine {
         (weight == 1 || calls.is_multiple_of(SAMPLE_EVERY)).then(|| Timer { start: self.host.micros(), weight })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish_observing(
         &mut self,
         timer: Option<Timer>,
@@ -72,6 +72,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn record_time(&mut self, timer: Timer, client: ClientKey, resolved: Resolved, request: Args) {
         self.note_clock(self.host.micros());
         let micros = self.observers.last_reading.saturating_sub(timer.start);
@@ -87,6 +88,6 @@ impl Engine {
 
 /// The words of a request, with those that may be passwords hidden.
 fn shown_words<'a>(resolved: Resolved, request: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {
-    let shown = if resolved.command.flags.contains(Flags::SECRET) { resolved.name_words.into() } else { usize::MAX };
+    let shown = if resolved.command.flags.contains(Flags::SECRET) { resolved.name_words as usize } else { usize::MAX };
     request.enumerate().map(move |(index, word)| if index < shown { word } else { b"(redacted)" })
 }

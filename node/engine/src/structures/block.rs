@@ -14,8 +14,10 @@ const ADDRESS_MASK: usize = (1 << TAG_SHIFT) - 1;
 /// As the first byte: the length follows, as a `usize`.
 const LONG: u8 = u8::MAX;
 const LONG_PREFIX: usize = 1 + size_of::<usize>();
+/// No allocator has finer size classes, so a change of length within one step need not trouble it.
+const GRAIN: usize = 8;
 
-/// Untagged, the pointer owns an allocation of `layout(len)` that is initialised throughout.
+/// Untagged, the pointer owns an allocation of `layout(len)` whose prefix and `len` bytes are initialised.
 pub struct Block(NonNull<u8>);
 
 // SAFETY: a block owns its bytes alone and has no interior mutability, like a `Box<[u8]>`.
@@ -28,7 +30,7 @@ impl Block {
     #[inline]
     pub fn concat(parts: &[&[u8]]) -> Self {
         let len = total_len(parts);
-        // SAFETY: the layout is never empty. The prefix and the parts fill the allocation exactly.
+        // SAFETY: the layout is never empty. The prefix and the parts fill all that is ever read.
         unsafe {
             let start = checked(alloc::alloc(layout(len)), len);
             copy_parts(write_prefix(start, len), parts);
@@ -37,7 +39,7 @@ impl Block {
     }
 
     /// Replaces `range` with the parts, and keeps the tag.
-    #[inline]
+    #[inline(always)]
     pub fn splice(&mut self, range: Range<usize>, parts: &[&[u8]]) {
         if total_len(parts) == range.len() {
             // SAFETY: the slice is as long as the parts, which cannot overlap it while `self` is borrowed mutably.
@@ -47,6 +49,7 @@ impl Block {
         }
     }
 
+    #[inline(never)]
     fn splice_resizing(&mut self, range: Range<usize>, parts: &[&[u8]]) {
         let (old_len, tag, added) = (self.len(), self.tag(), total_len(parts));
         let new_len = old_len - self[range.clone()].len() + added;
@@ -58,11 +61,11 @@ impl Block {
             unsafe {
                 let resize =
                     |start: NonNull<u8>| checked(alloc::realloc(start.as_ptr(), old_layout, new_size), new_len);
-                let start = if new_len > old_len { resize(self.start()) } else { self.start() };
+                let start = if new_size > old_layout.size() { resize(self.start()) } else { self.start() };
                 let bytes = write_prefix(start, new_len);
                 ptr::copy(bytes.add(range.end), bytes.add(range.start + added), old_len - range.end);
                 copy_parts(bytes.add(range.start), parts);
-                self.0 = if new_len < old_len { resize(start) } else { start };
+                self.0 = if new_size < old_layout.size() { resize(start) } else { start };
             }
         } else {
             *self = Self::concat(&[&self[..range.start], &parts.concat(), &self[range.end..]]);
@@ -72,8 +75,13 @@ impl Block {
 
     #[inline]
     pub fn tag(&self) -> u16 {
-        // Inverted, so that an absent block reads as the last tag without a branch.
-        !(self.0.addr().get() >> TAG_SHIFT) as u16
+        !(self.rank() >> TAG_SHIFT) as u16
+    }
+
+    /// Falls as the tag rises, and is never zero. So with an absent block as zero, ranks compare without a branch.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.addr().get()
     }
 
     #[inline]
@@ -125,6 +133,12 @@ impl Block {
     }
 }
 
+/// The highest [`Block::rank`] of a block with this tag.
+#[inline]
+pub fn highest_rank(tag: u16) -> usize {
+    usize::from(!tag) << TAG_SHIFT | ADDRESS_MASK
+}
+
 /// Asks the processor to load the cache line at `address`. Any address will do.
 #[inline]
 pub fn prefetch<T>(address: *const T) {
@@ -152,7 +166,8 @@ fn prefix_len(len: usize) -> usize {
 
 #[inline]
 fn layout(len: usize) -> Layout {
-    Layout::array::<u8>(prefix_len(len) + len).expect("a block is smaller than the address space")
+    Layout::array::<u8>((prefix_len(len) + len).next_multiple_of(GRAIN))
+        .expect("a block is smaller than the address space")
 }
 
 /// Ends the process, without unwinding, if the allocator gave nothing or an address that leaves no room for a tag.

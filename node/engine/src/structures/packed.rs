@@ -129,10 +129,26 @@ pub fn find(run: &[u8], name: &[u8], skip_rest: impl Fn(&mut &[u8])) -> Option<R
     None
 }
 
-/// Equality for strings that mostly differ. Names tend to share their start, so it looks at the end first.
-#[inline]
+/// Equality without a call for short strings. Names tend to share their start, so it looks at the end first.
+#[inline(always)]
 pub fn same(one: &[u8], other: &[u8]) -> bool {
-    one.len() == other.len() && one.last_chunk::<2>() == other.last_chunk::<2>() && one == other
+    #[inline(always)]
+    fn same_ends<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+        one.last_chunk::<N>() == other.last_chunk() && one.first_chunk::<N>() == other.first_chunk()
+    }
+    let len = one.len();
+    len == other.len()
+        && if len >= 8 {
+            if len <= 16 {
+                same_ends::<8>(one, other)
+            } else {
+                same_ends::<16>(one, other) && (len <= 32 || one == other)
+            }
+        } else if len >= 4 {
+            same_ends::<4>(one, other)
+        } else {
+            same_ends::<2>(one, other) && one.first() == other.first()
+        }
 }
 
 #[cfg(test)]
@@ -140,6 +156,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn strings_differ_wherever_one_byte_does() {
+        for len in 0..70 {
+            let one = vec![7; len];
+            assert!(same(&one, &one.clone()) && !same(&one, &vec![7; len + 1]));
+            for at in 0..len {
+                let mut other = one.clone();
+                other[at] = 8;
+                assert!(!same(&one, &other), "{at} of {len}");
+            }
+        }
+    }
 
     proptest! {
         #[test]

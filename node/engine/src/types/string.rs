@@ -35,7 +35,7 @@ impl<'a> Value<'a, Text> {
 }
 
 impl Edit<'_, Text> {
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
         self.value().bytes()
     }

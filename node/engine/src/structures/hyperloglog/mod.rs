@@ -125,7 +125,11 @@ fn murmur_64a(bytes: &[u8]) -> u64 {
         hash = scale(hash ^ scale(fold(scale(u64::from_le_bytes(*word)))));
     }
     if !tail.is_empty() {
-        hash = scale(hash ^ tail.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+        let word = match bytes.last_chunk() {
+            Some(&last) => u64::from_le_bytes(last) >> (64 - 8 * tail.len()),
+            None => tail.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        hash = scale(hash ^ word);
     }
     fold(scale(fold(hash)))
 }

@@ -7,14 +7,16 @@
 //! - A scan's cursor is a place in hash order, which no resize changes. So a scan returns every item that was there
 //!   throughout, though some may come twice if segments merge.
 //! - A lookup reads one run of slots and one item, and both can be fetched ahead for a whole batch.
-//! - It costs about 11 bytes an item at any size.
+//! - It costs about 10 bytes an item at any size.
 
 mod segment;
 #[cfg(test)]
 mod tests;
 
+use std::num::NonZero;
 use std::sync::LazyLock;
 
+use super::packed;
 use segment::{MAX_SLOTS, Segment, WALK_AHEAD};
 
 /// Keyed afresh in each process, so that nobody can choose keys that collide.
@@ -29,6 +31,8 @@ const MERGE_BELOW: u16 = 384;
 pub trait Item {
     fn key(&self) -> &[u8];
     fn tag(&self) -> u16;
+    /// See [`Block::rank`](super::block::Block::rank).
+    fn rank(&self) -> usize;
     fn set_tag(&mut self, tag: u16);
     fn prefetch(&self);
 }
@@ -48,6 +52,11 @@ macro_rules! block_item {
             }
 
             #[inline]
+            fn rank(&self) -> usize {
+                self.0.rank()
+            }
+
+            #[inline]
             fn set_tag(&mut self, tag: u16) {
                 self.0.set_tag(tag);
             }
@@ -62,11 +71,10 @@ macro_rules! block_item {
 pub(crate) use block_item;
 
 /// Where an item stands, until the next insertion or removal.
+///
+/// It is one word even as an `Option`, and so travels in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Position {
-    segment: u32,
-    slot: u32,
-}
+pub struct Position(NonZero<u64>);
 
 /// The two loads of a lookup. Asked of many keys in turn, their waits overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,13 +155,13 @@ impl<T: Item> Table<T> {
 
     #[inline(always)]
     pub fn at(&self, position: Position) -> &T {
-        self.segments[position.segment as usize].slots[position.slot as usize].as_ref().expect("a position is fresh")
+        self.segments[position.segment()].slots[position.slot()].as_ref().expect("a position is fresh")
     }
 
     /// The key and the block's tag must stay as they are. To swap the whole item, use [`replace`](Self::replace).
     #[inline(always)]
     pub fn at_mut(&mut self, position: Position) -> &mut T {
-        self.segments[position.segment as usize].slots[position.slot as usize].as_mut().expect("a position is fresh")
+        self.segments[position.segment()].slots[position.slot()].as_mut().expect("a position is fresh")
     }
 
     /// The item's key is not in the table yet.
@@ -175,8 +183,8 @@ impl<T: Item> Table<T> {
     }
 
     pub fn remove(&mut self, position: Position) -> T {
-        let index = position.segment as usize;
-        let item = self.segments[index].remove(position.slot as usize);
+        let index = position.segment();
+        let item = self.segments[index].remove(position.slot());
         self.len -= 1;
         self.merge_if_sparse(index);
         item
@@ -199,19 +207,19 @@ impl<T: Item> Table<T> {
 
     /// Where the item with this hash most likely is. That item is fetched ahead.
     #[inline(always)]
-    pub fn guess(&self, hash: u64) -> Position {
+    pub fn guess(&self, hash: u64) -> Option<Position> {
         let index = self.segment_of(hash);
-        let Some(segment) = self.segments.get(index) else { return Position::default() };
+        let segment = self.segments.get(index)?;
         let slot = segment.seek(segment.tag_of(hash));
         segment.prefetch_item(slot);
-        Position::new(index, slot)
+        Some(Position::new(index, slot))
     }
 
-    /// Whether a guess is right. It may be of any age, or another table's.
+    /// The item with this key, if the guess is right. That may be of any age, or another table's.
     #[inline(always)]
-    pub fn holds_at(&self, guess: Position, key: &[u8]) -> bool {
-        let slot = self.segments.get(guess.segment as usize).and_then(|segment| segment.slots.get(guess.slot as usize));
-        slot.is_some_and(|slot| slot.as_ref().is_some_and(|item| super::packed::same(item.key(), key)))
+    pub fn guessed(&self, guess: Position, key: &[u8]) -> Option<&T> {
+        let item = self.segments.get(guess.segment())?.slots.get(guess.slot())?.as_ref()?;
+        packed::same(item.key(), key).then_some(item)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
@@ -256,13 +264,13 @@ impl<T: Item> Table<T> {
     /// An estimate from a few items, each weighed by `item_memory`.
     pub fn memory(&self, item_memory: impl Fn(&T) -> usize) -> usize {
         let (count, sum) = self.iter().take(8).fold((0, 0), |(count, sum), item| (count + 1, sum + item_memory(item)));
-        size_of::<Self>() + self.len * 11 + self.len * sum / usize::max(count, 1)
+        size_of::<Self>() + self.len * 10 + self.len * sum / usize::max(count, 1)
     }
 
     /// Records that the item at `position` has a deadline, so that [`sweep`](Self::sweep) comes by when it is due.
     #[inline]
     pub fn note_deadline(&mut self, position: Position, deadline: u64) {
-        let earliest = &mut self.segments[position.segment as usize].earliest;
+        let earliest = &mut self.segments[position.segment()].earliest;
         *earliest = deadline.min(*earliest);
     }
 
@@ -383,17 +391,22 @@ impl<T: Item> Segment<T> {
     }
 }
 
-/// Nowhere.
-impl Default for Position {
-    fn default() -> Self {
-        Self { segment: u32::MAX, slot: 0 }
-    }
-}
-
 impl Position {
-    #[inline]
+    const SOME: NonZero<u64> = NonZero::new(1 << 31).unwrap();
+
+    #[inline(always)]
     fn new(segment: usize, slot: usize) -> Self {
-        Self { segment: segment as u32, slot: slot as u32 }
+        Self(Self::SOME | ((segment as u64) << 32 | slot as u64))
+    }
+
+    #[inline(always)]
+    fn segment(self) -> usize {
+        (self.0.get() >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn slot(self) -> usize {
+        (self.0.get() % Self::SOME) as usize
     }
 }
 

@@ -3,7 +3,8 @@
 //! An item's *home* is its tag scaled to the array. Each item stands at or after its home, with no gap between.
 
 use super::Item;
-use crate::structures::block::prefetch;
+use crate::structures::block::{highest_rank, prefetch};
+use crate::structures::packed;
 
 /// A segment of this many slots splits rather than grows.
 pub(super) const MAX_SLOTS: usize = 1024;
@@ -44,11 +45,11 @@ impl<T: Item> Segment<T> {
     /// The first slot that is empty or holds `tag` or a later one.
     #[inline(always)]
     pub fn seek(&self, tag: u16) -> usize {
-        let is_earlier = |slot: &&Option<T>| slot.as_ref().map_or(u16::MAX, T::tag) < tag;
+        let is_earlier = |slot: &&Option<T>| slot.as_ref().map_or(0, T::rank) > highest_rank(tag);
         let mut slot = home(tag, self.slots.len());
-        // No earlier tag follows a gap or a later tag, so a window can be counted without a branch to mispredict.
+        // No earlier tag follows a gap or a later tag, so a window can be bisected, without a branch to mispredict.
         while let Some(window) = self.slots[slot..].first_chunk::<WINDOW>() {
-            let earlier = window.iter().filter(is_earlier).count();
+            let earlier = window.partition_point(|slot| is_earlier(&slot));
             slot += earlier;
             if earlier < WINDOW {
                 return slot;
@@ -62,7 +63,7 @@ impl<T: Item> Segment<T> {
         let mut slot = self.seek(tag);
         loop {
             let item = self.slots.get(slot)?.as_ref().filter(|item| item.tag() == tag)?;
-            if item.key() == key {
+            if packed::same(item.key(), key) {
                 return Some(slot);
             }
             slot += 1;
@@ -160,7 +161,7 @@ fn home(tag: u16, size: usize) -> usize {
 
 #[inline]
 fn most_items(size: usize) -> usize {
-    size * 13 / 16
+    size * 7 / 8
 }
 
 /// Four steps to a doubling, as in the allocator's size classes: a table is never half empty after it grew.
