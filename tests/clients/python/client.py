@@ -41,6 +41,8 @@ def tour(client, tag):
         assert listener.get_message(timeout=30)["type"] == "subscribe"
         client.publish(tag, "news")
         assert listener.get_message(timeout=30)["data"] == b"news"
+        listener.unsubscribe(tag)
+        assert listener.get_message(timeout=30)["type"] == "unsubscribe"
 
 
 def enqueue(client, count):
@@ -62,7 +64,10 @@ class Worker(rq.SimpleWorker):
         pass
 
     def unsubscribe(self):
-        """The listener thread blocks for a minute at a time, so the next worker does not wait for it."""
+        """RQ stops its listener after it unsubscribes. If the reply comes in between, it waits a minute for it."""
+        if self.pubsub_thread:
+            self.pubsub_thread.stop(timeout=0)
+            self.pubsub.unsubscribe()
 
 
 def supervise(client):
