@@ -31,3 +31,15 @@ fn a_daemon_is_ready_or_has_said_why_not_when_its_starter_exits() {
     assert_eq!([named.unwrap().trim(), &reply], [&pid, "OK"]);
     until("the pid file to go", || !pid_file.exists());
 }
+
+#[test]
+fn the_log_can_be_json_and_is_quiet_while_all_is_well() {
+    let node = Server::node(&["--log-format", "json"]);
+    until("the first line", || node.log().contains("ready to accept"));
+    let before = node.log();
+    assert!(before.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["level"] == "INFO"));
+    for line in ["SET k v", "LPOP k", "NONSENSE"] {
+        node.client().text(line);
+    }
+    assert_eq!(node.log(), before);
+}

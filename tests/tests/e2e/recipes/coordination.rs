@@ -99,6 +99,7 @@ fn replicas_agree_on_who_won_the_draw() {
     // Each should win 100 times, give or take 9.
     assert!(wins.iter().all(|count| (45..=155).contains(count)), "{wins:?}");
     let losers = client.call::<HashSet<u8>>(("SMEMBERS", "draw"));
+    assert!(client.call::<HashSet<u8>>(("SRANDMEMBER", "draw", 3)).intersection(&losers).count() == 3);
     fail_over(&cluster, "draw");
     assert_eq!(cluster.primary().client().call::<HashSet<u8>>(("SMEMBERS", "draw")), losers);
 }

@@ -3,6 +3,8 @@
 mod caching;
 mod coordination;
 mod counting;
+mod keys;
+mod manual;
 mod queues;
 
 use std::sync::LazyLock;

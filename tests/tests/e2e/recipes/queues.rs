@@ -1,4 +1,4 @@
-use picket_tests::Deployment;
+use picket_tests::{Deployment, until};
 
 use super::{at_once, everywhere, fail_over, play};
 
@@ -17,6 +17,20 @@ fn each_job_goes_to_one_worker() {
         let mut all = taken.concat();
         all.sort_unstable();
         assert_eq!(all, (1..=200).collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn waiting_workers_are_served_in_the_order_in_which_they_came() {
+    everywhere("line", |node| {
+        let mut workers = [(); 3].map(|()| node.client());
+        for worker in &mut workers {
+            let id = worker.text("CLIENT ID");
+            worker.send("BRPOP line 0");
+            until("it to wait", || node.client().text(&format!("CLIENT LIST ID {id}")).contains("flags=b"));
+        }
+        play(node, "LPUSH line first second third");
+        assert_eq!(workers.map(|mut worker| worker.receive()), ["[line, first]", "[line, second]", "[line, third]"]);
     });
 }
 
