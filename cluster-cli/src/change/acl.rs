@@ -9,7 +9,7 @@ use picket_protocol::topology::{Address, Shared};
 use serde::Serialize;
 
 use super::Consent;
-use super::config::{share, up_nodes};
+use super::shared::{share, up_nodes};
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::output::{Format, listed, printable};

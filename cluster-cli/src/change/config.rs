@@ -7,11 +7,12 @@ use anyhow::{Result, bail, ensure};
 use picket_protocol::control::{Request, Status};
 use picket_protocol::glob;
 use picket_protocol::resp::Value;
-use picket_protocol::topology::{Address, Node, Settings, Shard};
+use picket_protocol::topology::{Address, Settings, Shard};
 use picket_rules::Policy;
 use serde::Serialize;
 
 use super::Consent;
+use super::shared::{spread, up_nodes};
 use crate::access::{Access, is_refusal};
 use crate::admin::Admin;
 use crate::lookup::{self, ShardName};
@@ -99,29 +100,6 @@ impl Scope {
         let request = Request::Configure { shard: shard.map(|shard| shard.id), settings };
         spread(admin, self.consent, request, plan.join("\n")).await
     }
-}
-
-/// Stores or removes one of the shared things that are not settings.
-pub async fn share(
-    admin: &mut Admin,
-    consent: Consent,
-    name: String,
-    text: Option<String>,
-    plan: String,
-) -> Result<()> {
-    spread(admin, consent, Request::Configure { shard: None, settings: [(name, text)].into() }, plan).await
-}
-
-async fn spread(admin: &mut Admin, consent: Consent, request: Request, plan: String) -> Result<()> {
-    if consent.submit(admin, request, plan).await?.is_some() {
-        admin.until_spread().await?;
-        say!("Every node that is up has the change.");
-    }
-    Ok(())
-}
-
-pub fn up_nodes(status: &Status) -> impl Iterator<Item = &Node> {
-    status.topology.nodes.values().filter(|node| !node.retired && status.is_reachable(node.profile.id))
 }
 
 struct Verdict {

@@ -13,6 +13,7 @@ mod recruits;
 mod reshard;
 mod script;
 mod sentinels;
+mod shared;
 
 use anyhow::Result;
 

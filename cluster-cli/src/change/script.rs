@@ -8,7 +8,7 @@ use picket_protocol::topology::Shared;
 use serde::Serialize;
 
 use super::Consent;
-use super::config::{share, up_nodes};
+use super::shared::{share, up_nodes};
 use crate::admin::Admin;
 use crate::output::{Format, printable};
 
