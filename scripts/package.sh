@@ -9,6 +9,6 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 mkdir -p "$stage/$name/bin"
 for program in picket-node picket-sentinel cluster-cli; do cp "$target/release/$program" "$stage/$name/bin/"; done
-cp -R README.md LICENSE-APACHE LICENSE-MIT docs "$stage/$name/"
+cp -R README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs "$stage/$name/"
 tar -czf "$target/$name.tar.gz" -C "$stage" "$name"
 echo "$target/$name.tar.gz"

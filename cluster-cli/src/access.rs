@@ -13,9 +13,6 @@ use tokio::time::timeout;
 
 use crate::local;
 
-/// The variable from which the servers, too, take the default user's password.
-pub const PASSWORD_VARIABLE: &str = "PICKET_REQUIREPASS";
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -38,7 +35,7 @@ pub struct Options {
     user: String,
 
     /// That user's password
-    #[arg(long, global = true, env = PASSWORD_VARIABLE, hide_env_values = true)]
+    #[arg(long, global = true, env = Secret::PASSWORD_VARIABLE, hide_env_values = true)]
     password: Option<String>,
 
     /// A file that holds the password
@@ -127,7 +124,8 @@ impl Connection {
         self.client.queue(words);
         match self.reply().await? {
             Value::Error(text) if text.starts_with("NOAUTH") => {
-                let remedy = format!("{} wants a password; give --password or set {PASSWORD_VARIABLE}", self.address);
+                let remedy =
+                    format!("{} wants a password; give --password or set {}", self.address, Secret::PASSWORD_VARIABLE);
                 Err(anyhow!(ClientError::Refused(text)).context(remedy))
             }
             Value::Error(text) => Err(anyhow!(ClientError::Refused(text)).context(self.address.clone())),

@@ -137,7 +137,7 @@ impl Admin {
             Err(DialError::Refused(reason)) if reason == link::Refusal::Kind.to_string() => {
                 Err(self.ask_the_way(&address).await)
             }
-            Err(DialError::Refused(reason)) if reason.starts_with("ERR unknown command") => {
+            Err(DialError::Foreign) => {
                 Err(Failure::Final(anyhow!("{address} is not a Picket process; name one with --sentinel")))
             }
             Err(DialError::Refused(reason)) => Err(Failure::Final(anyhow!("{address} refused: {reason}"))),

@@ -1,14 +1,41 @@
-//! Who serves each kind of link that another Picket process opens here.
+//! The links that other Picket processes open here: which are let in, and who serves each kind.
 
 use std::sync::Arc;
 
-use picket_protocol::link::Kind;
+use picket_protocol::link::{Caller, Guard, Kind, Opening, Refusal, Secret};
 use picket_protocol::net::Stream;
 
+use crate::config::Settings;
 use crate::node::Node;
 use crate::{broadcast, cluster, moves, replication};
 
-pub const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move, Kind::PubSub];
+const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move, Kind::PubSub];
+
+/// Judges the arguments of the command that opens a link.
+pub async fn admit(node: &Arc<Node>, arguments: &[&[u8]], caller: Caller) -> Result<Kind, Refusal> {
+    let (opening, mut guard) = (Opening::parse(arguments)?, node.guard());
+    // Without a secret, a replica that no sentinel has sent logs in, as in Redis.
+    let is_replica = matches!(opening.kind, Some(Kind::Replication | Kind::Acks));
+    let may_be_sent = node.cluster.is_watched() && opening.credential.is_none();
+    if guard.secret.is_none() && guard.is_restricted && is_replica && !may_be_sent {
+        guard = Guard { has_password: false, is_restricted: false, ..guard };
+        guard.trust(None, caller)?;
+        let login = opening.credential.unwrap_or(b"default ").to_vec();
+        node.off_thread(move |node| may_replicate(node, &login)).await.then_some(()).ok_or(Refusal::Login)?;
+    }
+    guard.admit(&opening, caller, SERVED)
+}
+
+/// What a replica offers in place of a cluster secret: a user's name, which has no blank, then a blank and the password.
+pub fn replica_login(settings: &Settings) -> Option<Secret> {
+    let password = settings.masterauth.as_ref().map_or("", Secret::expose);
+    Secret::new(&format!("{} {password}", settings.masteruser.as_deref().unwrap_or("default")))
+}
+
+fn may_replicate(node: &Node, login: &[u8]) -> bool {
+    let Some(blank) = login.iter().position(|&byte| byte == b' ') else { return false };
+    node.with_engine(|engine| engine.may_replicate(&login[..blank], &login[blank + 1..]))
+}
 
 /// Runs on the control runtime. The link has been accepted.
 pub async fn serve(node: Arc<Node>, kind: Kind, socket: Stream) {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use picket_engine::acl::Anonymous;
 use picket_engine::keyspace::Layout;
 use picket_engine::{Batch, Engine, Host, LogLevel};
 use picket_protocol::link::Guard;
@@ -53,8 +54,8 @@ pub struct Node {
     /// As of the last upkeep, for those who may not wait for the engine.
     pub key_count: AtomicU64,
     engine: Mutex<Engine>,
-    /// Whether a client can get in without a password.
-    is_open: Arc<AtomicBool>,
+    /// For those who may not wait for the engine.
+    anonymous_access: Mutex<Anonymous>,
     /// When the running batch began, in microseconds of uptime. Zero between batches.
     busy_since: AtomicU64,
     /// Whether a worker has had to wait for the engine since background work last gave way.
@@ -64,10 +65,10 @@ pub struct Node {
 impl Node {
     pub fn new(config: Config, cluster: Cluster, control: Handle, workers: Handle) -> Arc<Self> {
         let (settings, log) = (config.get(), Log::new());
-        let (memory, is_open) = (Memory::start(), Arc::<AtomicBool>::default());
+        let memory = Memory::start();
         let layout = if settings.cluster_enabled { Layout::Slots } else { Layout::Databases(settings.databases) };
         Arc::new_cyclic(|node| {
-            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone(), is_open: is_open.clone() });
+            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone() });
             Self {
                 engine: Mutex::new(Engine::new(layout, settings.for_engine(), host, commands::FAMILIES)),
                 gate: Gate::new(log.clone()),
@@ -84,7 +85,7 @@ impl Node {
                 key_count: AtomicU64::new(0),
                 busy_since: AtomicU64::new(0),
                 is_wanted: AtomicBool::new(false),
-                is_open,
+                anonymous_access: Mutex::default(),
                 config,
                 cluster,
                 log,
@@ -183,11 +184,12 @@ impl Node {
 
     /// Who may connect, as the settings stand.
     pub fn guard(&self) -> Guard {
-        let settings = self.config.get();
+        let (settings, access) = (self.config.get(), *self.anonymous_access.lock());
         Guard {
             secret: settings.cluster_secret.clone(),
             protected_mode: settings.protected_mode,
-            has_password: !self.is_open.load(Relaxed),
+            has_password: access == Anonymous::ShutOut,
+            is_restricted: access != Anonymous::Unlimited,
         }
     }
 }
@@ -196,7 +198,6 @@ impl Node {
 pub struct EngineHost {
     node: Weak<Node>,
     memory: Arc<Memory>,
-    is_open: Arc<AtomicBool>,
 }
 
 impl EngineHost {
@@ -236,8 +237,11 @@ impl Host for EngineHost {
         }
     }
 
-    fn set_open(&self, is_open: bool) {
-        self.is_open.store(is_open, Relaxed);
+    fn users_have_changed(&self, access: Anonymous) {
+        // The engine has users before it has a node. They are told again when the node loads its own.
+        if let Some(node) = self.node.upgrade() {
+            *node.anonymous_access.lock() = access;
+        }
     }
 
     fn read_acl_file(&self) -> Option<io::Result<Vec<u8>>> {

@@ -3,13 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use picket_protocol::topology::{Shared, Topology};
+use picket_engine::acl::default_user_line;
+use picket_protocol::topology::{CLUSTER_USERS, Shared, Topology};
 
 use crate::durable;
 use crate::node::Node;
-
-/// A copy of the cluster's users, so that a node that restarts knows them before it hears from a sentinel.
-const CLUSTER_USERS: &str = "cluster-users.acl";
 
 /// Reads the users that the node is configured with, and those that its cluster last had.
 pub fn load(node: &Node) -> io::Result<()> {
@@ -32,9 +30,14 @@ pub fn load(node: &Node) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes up the cluster's users and scripts. It waits for the engine and the disk.
+/// Takes up the cluster's users and scripts, once the configuration has the cluster's settings. It waits for the engine
+/// and the disk.
 pub fn share(node: &Node, topology: &Topology) {
-    let users: String = topology.shared(Shared::User).flat_map(|(_, line)| [line, "\n"]).collect();
+    let mut users: String = topology.shared(Shared::User).flat_map(|(_, line)| [line, "\n"]).collect();
+    // The cluster's `requirepass` is remembered as a user, or the node would be open each time that it starts.
+    if let Some(password) = node.config.get().requirepass.as_ref().filter(|_| !node.config.is_own("requirepass")) {
+        users += &(default_user_line(password.expose().as_bytes()) + "\n");
+    }
     install(node, &users);
     let scripts = topology.shared(Shared::Script).map(|(_, body)| body.as_bytes());
     if let Err(error) = node.with_engine(|engine| engine.share_scripts(scripts)) {

@@ -129,6 +129,9 @@ pub struct Vitals {
     /// A primary's streaming replicas.
     pub replicas: Vec<ReplicaLag>,
     pub exported: ExportProgress,
+    /// Whether it keeps anything from a client that has not logged in.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_restricted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub mod psync;
 pub mod resp;
 pub mod slot;
 pub mod startup;
+pub mod text_file;
 pub mod topology;
 
 /// The release of Redis that Picket gives as its own, since clients choose their features by it.

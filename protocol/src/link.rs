@@ -1,17 +1,21 @@
 //! Links between Picket's processes, opened on the port that also serves clients.
 //!
-//! The dialler sends one RESP command, `PICKET.LINK kind version [secret]`, and waits. After `+OK` the socket no longer
-//! speaks RESP: it is used raw, or as a typed [`Channel`].
+//! The dialler sends one RESP command, `PICKET.LINK kind version [credential]`, and waits. After `+OK` the socket no
+//! longer speaks RESP: it is used raw, or as a typed [`Channel`].
 
+mod caller;
 mod channel;
 mod guard;
+mod secret;
 
 use std::{fmt, io, time::Duration};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
+pub use caller::Caller;
 pub use channel::{Channel, Receiver, Sender};
-pub use guard::{Guard, PROTECTED_MODE_ERROR, Refusal, Secret};
+pub use guard::{Guard, Opening, PROTECTED_MODE_ERROR, Refusal};
+pub use secret::Secret;
 
 use crate::net::Stream;
 use crate::resp::encode_command;
@@ -83,6 +87,9 @@ pub enum DialError {
     /// The other process is alive and said no. Its words are already escaped.
     #[error("{0}")]
     Refused(String),
+    /// It speaks RESP, and knows nothing of links.
+    #[error("it is not a Picket process")]
+    Foreign,
 }
 
 impl DialError {
@@ -126,6 +133,8 @@ async fn read_answer(socket: &mut Stream) -> Result<(), DialError> {
     let mut line = start.to_vec();
     BufReader::new(socket.take(LONGEST_REFUSAL)).read_until(b'\n', &mut line).await?;
     let reason = match line.trim_ascii_end().strip_prefix(b"-") {
+        // Redis goes on to quote the arguments, and so the secret.
+        Some(reason) if reason.starts_with(b"ERR unknown command") => return Err(DialError::Foreign),
         Some(reason) => String::from_utf8_lossy(reason).replace(char::is_control, "\u{fffd}"),
         None => "it does not answer like a Picket process".to_owned(),
     };
@@ -163,5 +172,7 @@ mod tests {
         assert_eq!(error.to_string(), "ERR not \u{fffd}[2Jyou");
         let error = dial_one_that_says(b"HTTP/1.1 400 Bad Request\r\n").await.unwrap_err();
         assert_eq!(error.to_string(), "it does not answer like a Picket process");
+        let error = dial_one_that_says(b"-ERR unknown command 'PICKET.LINK', with args 'sesame'\r\n").await;
+        assert_eq!(error.unwrap_err().to_string(), "it is not a Picket process");
     }
 }

@@ -22,6 +22,9 @@ use crate::slot::{Slot, SlotSet};
 /// Values by lower-case name.
 pub type Settings = BTreeMap<String, String>;
 
+/// The file in a node's folder with a copy of the cluster's users, so that it is locked from the moment that it restarts.
+pub const CLUSTER_USERS: &str = "cluster-users.acl";
+
 /// What the shared settings hold beside settings. Each is stored under a name with a colon, which no setting has.
 #[derive(Clone, Copy)]
 pub enum Shared {

@@ -36,11 +36,9 @@ impl Redial {
 
     /// Logs a refusal, which only an operator can mend, once. Being unreachable is reported as being down.
     pub fn complain(&mut self, error: &DialError) {
-        if let DialError::Refused(reason) = error
-            && *reason != self.last_complaint
-        {
-            tracing::warn!("{} refuses a link: {reason}", self.whom);
-            self.last_complaint.clone_from(reason);
+        if !matches!(error, DialError::Io(_)) && error.to_string() != self.last_complaint {
+            tracing::warn!("{} refuses a link: {error}", self.whom);
+            self.last_complaint = error.to_string();
         }
     }
 }

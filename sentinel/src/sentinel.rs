@@ -5,8 +5,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use picket_protocol::control::{SentinelStatus, Status};
-use picket_protocol::link::Guard;
-use picket_protocol::topology::{self, ClusterId, SentinelId};
+use picket_protocol::link::{Caller, Guard};
+use picket_protocol::topology::{self, ClusterId, SentinelId, Shared};
 use picket_rules::{Event, Now, State, Watcher};
 use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio::time::timeout;
@@ -122,6 +122,19 @@ impl Sentinel {
     pub fn observe(&self, event: Event) {
         self.consult(|watcher, now, state| watcher.handle(now, state, event));
         self.news.notify_one();
+    }
+
+    /// The guard for links and orders. A sentinel can add users to its nodes, so it is as restricted as they are.
+    pub fn guard_against(&self, caller: Caller) -> Guard {
+        let guards_nodes = || {
+            let Status { topology, nodes, .. } = self.status();
+            let mut reports = nodes.values().flat_map(|node| &node.report);
+            topology.shared(Shared::User).next().is_some()
+                || topology.setting(None, "requirepass").is_some()
+                || reports.any(|report| report.vitals.is_restricted)
+        };
+        let is_restricted = self.guard.is_restricted || caller == Caller::Neighbour && guards_nodes();
+        Guard { is_restricted, ..self.guard.clone() }
     }
 
     pub fn status(&self) -> Status {

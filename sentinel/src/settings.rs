@@ -38,14 +38,14 @@ pub struct Settings {
     cluster_secret_file: Option<Secret>,
 
     /// The password that clients must give
-    #[arg(long, value_name = "PASSWORD", env = "PICKET_REQUIREPASS", hide_env_values = true, value_parser = secret)]
+    #[arg(long, value_name = "PASSWORD", env = Secret::PASSWORD_VARIABLE, hide_env_values = true, value_parser = secret)]
     requirepass: Option<OptionalSecret>,
 
     /// A file that holds the clients' password
     #[arg(long, value_name = "FILE", value_parser = secret_in_file)]
     requirepass_file: Option<Secret>,
 
-    /// Turn away other hosts until a password or the cluster secret is set
+    /// Turn away clients of other hosts until a password is set
     #[arg(long, value_name = "yes|no", default_value = "yes", value_parser = yes_or_no, action = ArgAction::Set)]
     protected_mode: bool,
 
@@ -129,7 +129,8 @@ impl Settings {
 
     pub fn guard(&self) -> Guard {
         let secret = self.cluster_secret_file.clone().or(self.cluster_secret.clone().flatten());
-        Guard { secret, protected_mode: self.protected_mode, has_password: self.password().is_some() }
+        let has_password = self.password().is_some();
+        Guard { secret, protected_mode: self.protected_mode, has_password, is_restricted: has_password }
     }
 }
 

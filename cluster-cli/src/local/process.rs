@@ -19,7 +19,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use crate::access::{Access, PASSWORD_VARIABLE};
+use crate::access::Access;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(10);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -96,7 +96,7 @@ impl Process {
         command.args(&self.flags).args(["--bind", &self.address.host, "--port", &self.address.port.to_string()]);
         command.arg("--dir").arg(&self.folder).current_dir(&self.folder).process_group(0);
         command.stdin(pid_file.try_clone()?).stdout(log.try_clone()?).stderr(log);
-        for (variable, secret) in [(Secret::VARIABLE, &access.secret), (PASSWORD_VARIABLE, &access.password)] {
+        for (variable, secret) in [(Secret::VARIABLE, &access.secret), (Secret::PASSWORD_VARIABLE, &access.password)] {
             command.envs(secret.iter().map(|secret| (variable, secret.expose())));
         }
         let child = command.spawn()?;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::acl::Acl;
+use crate::acl::{Acl, Anonymous};
 use crate::admission::{Conditions, Pause};
 use crate::blocking::Blocking;
 use crate::clients::{ClientKey, Clients, Origin, Peer};
@@ -44,8 +44,7 @@ pub trait Host: Any + Send + Sync {
     /// For what scripts have to say.
     fn log(&self, _level: LogLevel, _text: &str) {}
 
-    /// The users have changed. They leave the node open if a client can get in without a password.
-    fn set_open(&self, _is_open: bool) {}
+    fn users_have_changed(&self, _access: Anonymous) {}
 
     /// `None` if the node has no such file, here and below.
     fn read_acl_file(&self) -> Option<io::Result<Vec<u8>>> {

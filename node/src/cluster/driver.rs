@@ -94,6 +94,7 @@ fn vitals(node: &Node) -> Vitals {
         max_memory: node.config.get().maxmemory as u64,
         link_up: node.replication.is_link_up(),
         exported: exported.unwrap_or_default(),
+        is_restricted: node.guard().is_restricted,
         ..Vitals::default()
     }
 }

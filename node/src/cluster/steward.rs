@@ -54,9 +54,9 @@ impl Steward {
         settings.extend(shard.into_iter().flat_map(|shard| shard.settings.clone()));
         if self.shared_settings.as_ref() != Some(&settings) {
             self.node.config.share(&settings);
-            self.node.off_thread(|node| node.with_engine(|it| it.set_settings(node.config.get().for_engine()))).await;
             let topology = topology.clone();
             self.node.off_thread(move |node| crate::users::share(node, &topology)).await;
+            self.node.off_thread(|node| node.with_engine(|it| it.set_settings(node.config.get().for_engine()))).await;
             self.shared_settings = Some(settings);
         }
         if shard.is_some() || self.node.config.get().cluster_enabled {

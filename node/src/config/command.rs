@@ -14,7 +14,8 @@ pub const FAMILY: Family = Family {
     commands: &[
         Command::container("config", CONFIG, "Reads and changes settings."),
         Command::server("picket.sharable", -2, sharable, "Checks a setting that is to be shared, and changes nothing.")
-            .admin(),
+            .admin()
+            .with(Flags::SECRET),
     ],
 };
 

@@ -113,6 +113,11 @@ impl Config {
         self.publish(&state);
     }
 
+    /// Whether this node was itself given the setting of this first name.
+    pub fn is_own(&self, name: &str) -> bool {
+        self.state.lock().own.contains(name)
+    }
+
     /// Whether [`share`](Self::share) would take a setting: its first name and whether this node's own value wins, or why not.
     pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<(String, bool), String> {
         self.state.lock().check_shared(name, text)

@@ -97,7 +97,7 @@ declare_settings! {
     "Replication" {
         /// Follow this Picket, Redis or Valkey server. Only for a node without sentinels.
         replicaof | "slaveof": Option<(String, u16)> = "", HostAndPort, Fixed;
-        /// The user to log in as at a Redis or Valkey primary.
+        /// The user to log in as at the primary that `replicaof` names.
         masteruser | "primaryuser": Option<String> = "", Optional(Text), Live;
         /// The password for the primary. Also taken from `PICKET_MASTERAUTH`.
         masterauth | "primaryauth": Option<Secret> = "", Password, Live;

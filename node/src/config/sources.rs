@@ -4,10 +4,9 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use picket_protocol::glob;
 use picket_protocol::resp::split_words;
+use picket_protocol::{glob, text_file};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 /// Why the settings cannot be read. It never quotes a value, which might be a secret.
@@ -64,15 +63,13 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<Directive>, ConfigError> {
 }
 
 fn parse(text: &[u8], path: &Path, depth: usize, directives: &mut Vec<Directive>) -> Result<(), ConfigError> {
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-    let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    for (number, line) in (1..).zip(text.split(|&byte| byte == line_end).map(<[u8]>::trim_ascii)) {
+    for (number, line) in (1..).zip(text_file::lines(text)) {
         if line.is_empty() || line.starts_with(b"#") {
             continue;
         }
         let place = format!("{}:{number}", path.display());
         let error = |problem: &str| ConfigError { place: place.clone(), problem: problem.into() };
-        let not_text = || error("this is not UTF-8 text; save the file as UTF-8");
+        let not_text = || error(text_file::NOT_UTF8);
         if line.contains(&0) {
             return Err(not_text());
         }

@@ -11,8 +11,11 @@ use super::sources::{ConfigError, Directive, read_arguments, read_file};
 use super::state::State;
 use super::{Config, REWRITTEN_FILE, Settings, manual};
 
-const SECRET_VARIABLES: [(&str, &str); 3] =
-    [("PICKET_REQUIREPASS", "requirepass"), ("PICKET_MASTERAUTH", "masterauth"), (Secret::VARIABLE, "cluster-secret")];
+const SECRET_VARIABLES: [(&str, &str); 3] = [
+    (Secret::PASSWORD_VARIABLE, "requirepass"),
+    ("PICKET_MASTERAUTH", "masterauth"),
+    (Secret::VARIABLE, "cluster-secret"),
+];
 
 /// What the command line asks for.
 pub enum Invocation {

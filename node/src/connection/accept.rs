@@ -4,12 +4,12 @@
 //! of handshakes delays no heartbeat.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
+use picket_protocol::link::{self, Caller, PROTECTED_MODE_ERROR};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser, Reply};
 use picket_protocol::startup::{keep_alive, make_room_for_clients, next_connection};
@@ -22,7 +22,8 @@ use crate::links;
 use crate::node::Node;
 
 /// The request that opens a link is shorter than this.
-const LONGEST_OPENING: usize = 1024;
+const LONGEST_OPENING: usize = 16 * 1024;
+const READ_SIZE: usize = 1024;
 
 /// A place among `maxclients`, given back when dropped.
 struct Seat(Arc<Node>);
@@ -52,11 +53,11 @@ pub async fn accept(node: Arc<Node>, listener: TcpListener) {
         } else {
             Seat::take(&node, seats).ok_or("ERR max number of clients reached")
         };
-        tokio::spawn(greet(node.clone(), socket, address.ip(), seat));
+        tokio::spawn(greet(node.clone(), socket, address, seat));
     }
 }
 
-async fn greet(node: Arc<Node>, socket: TcpStream, peer: IpAddr, seat: Result<Seat, &str>) -> io::Result<()> {
+async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, seat: Result<Seat, &str>) -> io::Result<()> {
     let settings = node.config.get();
     keep_alive(&socket, settings.tcp_keepalive)?;
     let mut socket = Stream::accept(socket).await?;
@@ -69,7 +70,8 @@ async fn greet(node: Arc<Node>, socket: TcpStream, peer: IpAddr, seat: Result<Se
     let request = parser.requests(&bytes).iter().next();
     if let Some(request) = request.filter(|request| request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes())) {
         drop(seat);
-        return match node.guard().admit(&request.from(1).collect::<Vec<_>>(), peer, links::SERVED) {
+        let caller = Caller::of(socket.socket().local_addr()?, peer);
+        return match links::admit(&node, &request.from(1).collect::<Vec<_>>(), caller).await {
             Ok(kind) => {
                 link::accept(&mut socket).await?;
                 hand_to(&node.control.clone(), socket, move |socket| links::serve(node, kind, socket))
@@ -103,7 +105,7 @@ where
 /// Reads until the first request is whole, or is clearly not the opening of a link.
 async fn read_opening(socket: &mut Stream, parser: &mut Parser, bytes: &mut Vec<u8>) -> io::Result<()> {
     while bytes.len() < LONGEST_OPENING {
-        bytes.reserve(LONGEST_OPENING);
+        bytes.reserve(READ_SIZE);
         if socket.read_buf(bytes).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }

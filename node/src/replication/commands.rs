@@ -22,6 +22,7 @@ pub const FAMILY: Family = Family {
             .with(Flags::NO_MULTI),
         Command::server("slaveof", 3, replicaof, "The old name of REPLICAOF.").admin().with(Flags::NO_MULTI),
         Command::server("role", 1, role, "Returns the node's role and offsets.")
+            .about(&["admin"])
             .fast()
             .with(Flags::NOSCRIPT)
             .with(Flags::DANGEROUS),

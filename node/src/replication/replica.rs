@@ -18,7 +18,7 @@ use super::{LinkState, Upstream, applier};
 use crate::log::History;
 use crate::log::marks::Mark;
 use crate::log::record::Boundary;
-use crate::{Node, clock, import};
+use crate::{Node, clock, import, links};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
@@ -67,7 +67,7 @@ async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver
         };
         let outcome = match opened {
             Ok(session) => session.run(&mut orders).await,
-            Err(DialError::Refused(text)) if upstream.mandate.is_none() && text.starts_with("ERR unknown command") => {
+            Err(DialError::Foreign) if upstream.mandate.is_none() => {
                 import::follow(&node, upstream.address.clone(), orders.changed()).await
             }
             Err(error) => Err(io::Error::other(error)),
@@ -105,7 +105,9 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     async fn open(node: &'a Arc<Node>, upstream: &Upstream) -> Result<Self, DialError> {
         let settings = node.config.get();
-        let dial = |kind| link::dial(upstream.address.endpoint(), kind, settings.cluster_secret.as_ref());
+        let login = || upstream.mandate.is_none().then(|| links::replica_login(&settings))?;
+        let credential = settings.cluster_secret.clone().or_else(login);
+        let dial = |kind| link::dial(upstream.address.endpoint(), kind, credential.as_ref());
         let history = if node.replication.is_whole() { node.log.history() } else { History::default() };
         let own_end = history.end;
         let port = Some(settings.cluster_announce_port).filter(|&port| port != 0).unwrap_or(settings.port);

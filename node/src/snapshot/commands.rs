@@ -23,7 +23,10 @@ pub const FAMILY: Family = Family {
             .admin()
             .with(Flags::NO_MULTI),
         Command::server("bgsave", -1, bgsave, "Starts to save a snapshot.").admin(),
-        Command::server("lastsave", 1, lastsave, "Returns the time of the last save.").fast().with(Flags::DANGEROUS),
+        Command::server("lastsave", 1, lastsave, "Returns the time of the last save.")
+            .fast()
+            .about(&["admin"])
+            .with(Flags::DANGEROUS),
         Command::server("sync", 1, sync, "Sends a snapshot, and closes the connection.").admin().with(Flags::NO_MULTI),
         Command::server("replconf", -1, replconf, "Takes the options that come before SYNC.").admin(),
         Command::server("psync", -3, psync, "Tells a Redis that it cannot be a replica of Picket.").admin(),

@@ -1,50 +1,15 @@
 //! Who may come in: protected mode for clients, and the cluster secret for links.
 
-use std::{fmt, fs, io, net::IpAddr, path::Path, sync::Arc};
+use std::net::IpAddr;
 
-use subtle::ConstantTimeEq;
-
-use super::{Kind, VERSION};
+use super::caller::is_local;
+use super::{Caller, Kind, Secret, VERSION};
 
 /// The error for a client that protected mode turns away. Clients recognise it by its opening words.
 pub const PROTECTED_MODE_ERROR: &str = "DENIED Redis is running in protected mode because protected mode is enabled \
     and no password is set for the default user. Picket then accepts clients from the loopback interface only. To let \
     other hosts in, either set a password with 'requirepass', or, on a network that you trust entirely, start the \
     server with '--protected-mode no'.";
-
-/// A password or the cluster secret. It is never printed, and is compared in constant time.
-#[derive(Clone)]
-pub struct Secret(Arc<str>);
-
-impl Secret {
-    /// The environment variable from which all three programs take the cluster secret.
-    pub const VARIABLE: &str = "PICKET_CLUSTER_SECRET";
-
-    /// `None` for empty text, which is how a setting says that there is no secret.
-    pub fn new(text: &str) -> Option<Self> {
-        (!text.is_empty()).then(|| Self(text.into()))
-    }
-
-    /// Reads a file that holds the secret and, at most, a line ending.
-    pub fn from_file(path: &Path) -> io::Result<Self> {
-        Self::new(fs::read_to_string(path)?.trim_end_matches(['\r', '\n']))
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the file is empty"))
-    }
-
-    pub fn matches(&self, offered: &[u8]) -> bool {
-        self.0.as_bytes().ct_eq(offered).into()
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(secret)")
-    }
-}
 
 /// Why a link was turned away. It displays as the text of a RESP error.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,6 +26,30 @@ pub enum Refusal {
     SecretWrong,
     #[error("DENIED links from other hosts need a cluster secret; give every process the same 'cluster-secret'")]
     SecretNotSet,
+    #[error("DENIED links from another account need a cluster secret; give every process the same 'cluster-secret'")]
+    OtherAccount,
+    #[error("WRONGPASS the replica's 'masterauth' and 'masteruser' are not those of a user who may run PSYNC")]
+    Login,
+}
+
+/// The arguments that follow [`COMMAND`](super::COMMAND).
+pub struct Opening<'a> {
+    /// `None` for one that this release does not know.
+    pub kind: Option<Kind>,
+    /// The cluster secret, or else a replica's login.
+    pub credential: Option<&'a [u8]>,
+}
+
+impl<'a> Opening<'a> {
+    pub fn parse(arguments: &[&'a [u8]]) -> Result<Self, Refusal> {
+        match arguments {
+            [_, version, ..] if *version != VERSION.to_string().as_bytes() => Err(Refusal::Version),
+            [kind, _, rest @ ..] if rest.len() <= 1 => {
+                Ok(Self { kind: Kind::named(kind), credential: rest.first().copied() })
+            }
+            _ => Err(Refusal::Malformed),
+        }
+    }
 }
 
 /// The settings that decide who is let in.
@@ -70,6 +59,8 @@ pub struct Guard {
     pub protected_mode: bool,
     /// Whether the default user needs a password.
     pub has_password: bool,
+    /// Whether a link could do more than a client that has not logged in.
+    pub is_restricted: bool,
 }
 
 impl Guard {
@@ -80,71 +71,78 @@ impl Guard {
         self.protected_mode && !self.has_password && !is_local(peer)
     }
 
-    /// Judges the arguments that follow [`COMMAND`](super::COMMAND), for a process that serves the `served` kinds.
-    pub fn admit(&self, arguments: &[&[u8]], peer: IpAddr, served: &[Kind]) -> Result<Kind, Refusal> {
-        let [kind, version, rest @ ..] = arguments else { return Err(Refusal::Malformed) };
-        if *version != VERSION.to_string().as_bytes() {
-            return Err(Refusal::Version);
-        }
-        match (&self.secret, rest) {
-            (_, [_, _, ..]) => return Err(Refusal::Malformed),
-            (Some(_), []) => return Err(Refusal::SecretMissing),
-            (Some(secret), [offered]) if !secret.matches(offered) => return Err(Refusal::SecretWrong),
-            // A link can read all the data, so an open one would be a way around the password.
-            (None, _) if !is_local(peer) && (self.protected_mode || self.has_password) => {
-                return Err(Refusal::SecretNotSet);
-            }
-            _ => {}
-        }
-        Kind::named(kind).filter(|kind| served.contains(kind)).ok_or(Refusal::Kind)
+    /// Judges a link, for a process that serves the `served` kinds.
+    pub fn admit(&self, opening: &Opening, caller: Caller, served: &[Kind]) -> Result<Kind, Refusal> {
+        self.trust(opening.credential, caller)?;
+        opening.kind.filter(|kind| served.contains(kind)).ok_or(Refusal::Kind)
     }
-}
 
-fn is_local(peer: IpAddr) -> bool {
-    peer.to_canonical().is_loopback()
+    /// Whether the caller, who has offered this secret, counts as one of the cluster's own processes.
+    pub fn trust(&self, offered: Option<&[u8]>, caller: Caller) -> Result<(), Refusal> {
+        match (&self.secret, offered, caller) {
+            (Some(_), None, _) => Err(Refusal::SecretMissing),
+            (Some(secret), Some(offered), _) if !secret.matches(offered) => Err(Refusal::SecretWrong),
+            (Some(_), ..) => Ok(()),
+            _ if !self.protected_mode && !self.has_password => Ok(()),
+            // A link can read all the data, so an open one would be a way around passwords and users.
+            (.., Caller::Remote) => Err(Refusal::SecretNotSet),
+            (.., Caller::Neighbour) if self.is_restricted => Err(Refusal::OtherAccount),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Caller::{Neighbour, Owner, Remote};
     use super::*;
 
     const LOCAL: &str = "::ffff:127.0.0.1";
     const REMOTE: &str = "192.0.2.1";
 
     fn guard(secret: &str, protected_mode: bool, has_password: bool) -> Guard {
-        Guard { secret: Secret::new(secret), protected_mode, has_password }
+        Guard { secret: Secret::new(secret), protected_mode, has_password, is_restricted: has_password }
     }
 
-    fn admit(guard: &Guard, line: &str, peer: &str) -> Result<Kind, Refusal> {
+    fn admit(guard: &Guard, line: &str, caller: Caller) -> Result<Kind, Refusal> {
         let arguments: Vec<_> = line.split(' ').map(str::as_bytes).collect();
-        guard.admit(&arguments, peer.parse().unwrap(), &[Kind::Admin])
+        guard.admit(&Opening::parse(&arguments)?, caller, &[Kind::Admin])
     }
 
     #[test]
-    fn a_secret_that_is_set_is_required_from_everywhere() {
+    fn a_secret_that_is_set_is_required_of_everyone() {
         let guard = guard("sesame", false, false);
-        for peer in [LOCAL, REMOTE] {
-            assert_eq!(admit(&guard, "admin 1 sesame", peer), Ok(Kind::Admin));
-            assert_eq!(admit(&guard, "admin 1 sesam", peer), Err(Refusal::SecretWrong));
-            assert_eq!(admit(&guard, "admin 1", peer), Err(Refusal::SecretMissing));
+        for caller in [Owner, Neighbour, Remote] {
+            assert_eq!(admit(&guard, "admin 1 sesame", caller), Ok(Kind::Admin));
+            assert_eq!(admit(&guard, "admin 1 sesam", caller), Err(Refusal::SecretWrong));
+            assert_eq!(admit(&guard, "admin 1", caller), Err(Refusal::SecretMissing));
         }
     }
 
     #[test]
     fn without_a_secret_other_hosts_link_only_to_a_wholly_open_process() {
-        assert_eq!(admit(&guard("", true, true), "admin 1", LOCAL), Ok(Kind::Admin));
-        assert_eq!(admit(&guard("", false, false), "admin 1", REMOTE), Ok(Kind::Admin));
-        assert_eq!(admit(&guard("", true, false), "admin 1 guess", REMOTE), Err(Refusal::SecretNotSet));
-        assert_eq!(admit(&guard("", false, true), "admin 1", REMOTE), Err(Refusal::SecretNotSet));
+        assert_eq!(admit(&guard("", false, false), "admin 1", Remote), Ok(Kind::Admin));
+        assert_eq!(admit(&guard("", true, false), "admin 1 guess", Remote), Err(Refusal::SecretNotSet));
+        assert_eq!(admit(&guard("", false, true), "admin 1", Remote), Err(Refusal::SecretNotSet));
+    }
+
+    #[test]
+    fn without_a_secret_a_link_gives_other_accounts_nothing_that_a_client_lacks() {
+        assert_eq!(admit(&guard("", true, false), "admin 1", Neighbour), Ok(Kind::Admin));
+        let limited_default_user = Guard { is_restricted: true, ..guard("", true, false) };
+        for guard in [guard("", true, true), guard("", false, true), limited_default_user] {
+            assert_eq!(admit(&guard, "admin 1", Neighbour), Err(Refusal::OtherAccount));
+            assert_eq!(admit(&guard, "admin 1", Owner), Ok(Kind::Admin));
+        }
     }
 
     #[test]
     fn a_bad_opening_is_refused_with_its_cause() {
         let guard = guard("", true, false);
-        assert_eq!(admit(&guard, "admin", LOCAL), Err(Refusal::Malformed));
-        assert_eq!(admit(&guard, "admin 1 a b", LOCAL), Err(Refusal::Malformed));
-        assert_eq!(admit(&guard, "admin 2 a b", LOCAL), Err(Refusal::Version));
-        assert_eq!(admit(&guard, "acks 1", LOCAL), Err(Refusal::Kind));
+        assert_eq!(admit(&guard, "admin", Owner), Err(Refusal::Malformed));
+        assert_eq!(admit(&guard, "admin 1 a b", Owner), Err(Refusal::Malformed));
+        assert_eq!(admit(&guard, "admin 2 a b", Owner), Err(Refusal::Version));
+        assert_eq!(admit(&guard, "acks 1", Owner), Err(Refusal::Kind));
     }
 
     #[test]

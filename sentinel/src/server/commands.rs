@@ -160,7 +160,7 @@ fn check_access(session: &Session, command: &Command) -> Done {
             command.name()
         ))),
         Access::Operator if !session.may_give_orders() => Err(Rejection(format!(
-            "NOPERM '{}' needs the cluster secret; log in with AUTH {OPERATOR} <secret>",
+            "NOPERM '{}' needs the cluster secret; give the sentinels one, and log in with AUTH {OPERATOR} <secret>",
             command.name()
         ))),
         _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
-use picket_protocol::link::{self, Kind, PROTECTED_MODE_ERROR};
+use picket_protocol::link::{self, Kind, Opening, PROTECTED_MODE_ERROR};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Args, Limits, Parser};
 use picket_protocol::startup::keep_alive;
@@ -31,10 +31,10 @@ enum Ending {
 type Seat = Result<OwnedSemaphorePermit, &'static str>;
 
 pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr, id: i64) -> io::Result<()> {
-    let seat = take_seat(&sentinel, peer);
+    let (own, seat) = (socket.local_addr()?, take_seat(&sentinel, peer));
     keep_alive(&socket, KEEPALIVE)?;
     let mut socket = Stream::accept(socket).await?;
-    let ending = converse(&mut Session::new(Arc::clone(&sentinel), peer, id), &mut socket, seat).await?;
+    let ending = converse(&mut Session::new(Arc::clone(&sentinel), own, peer, id), &mut socket, seat).await?;
     if let Ending::Link(kind) = ending {
         link::accept(&mut socket).await?;
         match kind {
@@ -100,8 +100,9 @@ async fn converse(session: &mut Session, socket: &mut Stream, seat: Seat) -> io:
 /// Judges a connection by its first request. It becomes a link, stays a client, or is closed.
 fn admit(session: &mut Session, request: Args, refusal: Option<&str>) -> Option<Kind> {
     if request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes()) {
-        let arguments: Vec<_> = request.from(1).collect();
-        let verdict = session.sentinel.guard.admit(&arguments, session.peer.ip(), &[Kind::Peer, Kind::Admin]);
+        let (arguments, caller): (Vec<_>, _) = (request.from(1).collect(), session.caller());
+        let guard = session.sentinel.guard_against(caller);
+        let verdict = Opening::parse(&arguments).and_then(|it| guard.admit(&it, caller, &[Kind::Peer, Kind::Admin]));
         return verdict.map_err(|refusal| session.close_with(refusal.to_string())).ok();
     }
     refusal.inspect(|refusal| session.close_with(refusal));

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use picket_protocol::REDIS_VERSION;
+use picket_protocol::link::Caller;
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
 
 use super::commands::{Done, Rejection, shown};
@@ -20,13 +21,16 @@ pub struct Session {
     pub is_authenticated: bool,
     pub is_closing: bool,
     is_operator: bool,
+    /// The address at which the client reached this sentinel.
+    own: SocketAddr,
     id: i64,
     name: Option<Vec<u8>>,
 }
 
 impl Session {
-    pub fn new(sentinel: Arc<Sentinel>, peer: SocketAddr, id: i64) -> Self {
+    pub fn new(sentinel: Arc<Sentinel>, own: SocketAddr, peer: SocketAddr, id: i64) -> Self {
         Self {
+            own,
             peer,
             reply: Reply::default(),
             subscriptions: Subscriptions::default(),
@@ -44,9 +48,14 @@ impl Session {
         self.is_closing = true;
     }
 
-    /// Applications know the sentinels' password, so where there is a cluster secret, changes need that instead.
+    pub fn caller(&self) -> Caller {
+        Caller::of(self.own, self.peer)
+    }
+
+    /// Applications know the sentinels' password, so changes are only for those who could open a link.
     pub fn may_give_orders(&self) -> bool {
-        self.is_operator || self.sentinel.guard.secret.is_none()
+        let caller = self.caller();
+        self.is_operator || self.sentinel.guard_against(caller).trust(None, caller).is_ok()
     }
 
     fn log_in(&mut self, user: &[u8], password: &[u8]) -> Done {

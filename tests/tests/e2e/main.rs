@@ -12,6 +12,7 @@ mod metrics;
 mod recipes;
 mod reshard;
 mod scripts;
+mod secrets;
 mod sentinels;
 mod settings;
 #[cfg(target_os = "linux")]

@@ -51,12 +51,16 @@ fn the_clusters_users_and_scripts_are_on_every_node_old_new_or_restarted() {
 
 #[test]
 fn a_node_that_restarts_without_its_sentinels_is_still_locked() {
-    let group = Deployment::group(0);
-    let node = &group.nodes[0];
-    group.cli("acl set default >secret").success();
-    until("the node to keep a copy", || node.dir().join("cluster-users.acl").exists());
-    group.sentinels.iter().for_each(Server::kill);
-    node.restart();
-    assert!(node.client().text("PING").starts_with("NOAUTH"));
-    assert_eq!(node.client().text("AUTH secret"), "OK");
+    for line in ["acl set default >secret", "config set requirepass secret --yes"] {
+        let group = Deployment::group(0);
+        let node = &group.nodes[0];
+        let mut early = node.client();
+        assert_eq!(early.text("PING"), "PONG");
+        group.cli(line).success();
+        assert!(early.text("PING").starts_with("NOAUTH"), "{line}");
+        group.sentinels.iter().for_each(Server::kill);
+        node.restart();
+        assert!(node.client().text("PING").starts_with("NOAUTH"), "{line}");
+        assert_eq!(node.client().text("AUTH secret"), "OK");
+    }
 }

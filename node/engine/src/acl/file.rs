@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::user::{BadRule, User, Vocabulary, words};
+use picket_protocol::text_file;
+
+use super::selector::SYNTAX;
+use super::user::{BadRule, User, Vocabulary, hash, words};
 use super::{DEFAULT, Proof, Users};
 use crate::command::printable;
 use crate::engine::Engine;
@@ -15,12 +18,16 @@ pub struct InvalidUsers {
     pub problem: String,
 }
 
+/// The line for the user that a `requirepass` makes.
+pub fn default_user_line(password: &[u8]) -> String {
+    format!("user default on #{} ~* &* +@all", hex::encode(hash(password)))
+}
+
 impl Engine {
     /// Replaces this node's own users with those of an ACL file, or changes nothing. A default user that the file does
     /// not describe has the password of `requirepass`.
     pub fn load_users(&mut self, text: &[u8]) -> Result<(), InvalidUsers> {
-        let lines = text.split(|&byte| byte == b'\n').map(|line| words(line).collect());
-        self.define_users(lines)
+        self.define_users(text_file::lines(text).map(|line| words(line).collect()))
     }
 
     /// The same from lines that are split into words already.
@@ -71,6 +78,7 @@ impl Engine {
             let fault = |problem| InvalidUsers { line: index + 1, problem };
             let (name, rules) = match &words[..] {
                 [] | [[b'#', ..], ..] => continue,
+                _ if words.iter().any(|word| word.contains(&0)) => return Err(fault(text_file::NOT_UTF8.to_owned())),
                 [b"user", name, rules @ ..] => (*name, rules),
                 _ => return Err(fault("it should start with the word 'user' and a name".to_owned())),
             };
@@ -78,6 +86,9 @@ impl Engine {
             let user = user.map_err(|bad| match bad {
                 BadRule::Modifier(rule, problem) if rule.starts_with(['+', '-']) => {
                     fault(format!("'{rule}': {problem}"))
+                }
+                BadRule::Modifier(_, SYNTAX) => {
+                    fault("a word is not a rule; blanks end a password or a pattern".into())
                 }
                 BadRule::Modifier(_, problem) => fault(problem.to_owned()),
                 other => fault(other.to_string()),

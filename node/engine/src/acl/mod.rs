@@ -15,7 +15,7 @@ use std::sync::Arc;
 use picket_protocol::resp::Args;
 
 pub(crate) use commands::FAMILY;
-pub use file::InvalidUsers;
+pub use file::{InvalidUsers, default_user_line};
 pub use user::User;
 
 use self::log::Log;
@@ -38,6 +38,15 @@ pub(crate) struct Acl {
     /// By command id.
     needs: Vec<Needs>,
     log: Log,
+}
+
+/// What a client that has not logged in may do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Anonymous {
+    #[default]
+    ShutOut,
+    Limited,
+    Unlimited,
 }
 
 /// Who a client is.
@@ -123,6 +132,13 @@ impl Engine {
         };
         self.clients[client].login = Login::new(user.clone(), Proof::Password);
         Ok(())
+    }
+
+    /// Whether this is the login of a user who, in Redis, could open a replication link.
+    pub fn may_replicate(&self, name: &[u8], password: &[u8]) -> bool {
+        let (hash, psync) = (user::hash(password), self.commands.find(b"psync"));
+        let user = self.acl.user(name).filter(|user| user.accepts(&hash));
+        user.zip(psync).is_some_and(|(user, psync)| user.selectors.iter().any(|it| it.allows(psync.resolved.id)))
     }
 
     /// The checks that depend on who asks.
@@ -222,6 +238,10 @@ impl Engine {
             }
         }
         self.reauthorize_waiters();
-        self.host.set_open(self.is_open());
+        self.host.users_have_changed(match self.acl.default_user() {
+            user if !user.is_open() => Anonymous::ShutOut,
+            user if !user.may_do_everything() => Anonymous::Limited,
+            _ => Anonymous::Unlimited,
+        });
     }
 }

@@ -23,10 +23,10 @@ const LESSER: &[([Access; 2], &str)] = &[
     (
         [W, W],
         "append del delex expire expireat geoadd hdel hexpire hexpireat hmset hpersist hpexpire hpexpireat hset hsetex \
-         hsetnx linsert lpush lpushx lrem lset ltrim mset msetnx persist pexpire pexpireat pfadd psetex restore rpush \
-         rpushx sadd setex setnx setrange srem unlink xack xadd xautoclaim xclaim xdel xgroup|create \
-         xgroup|createconsumer xgroup|delconsumer xgroup|destroy xgroup|setid xsetid xtrim zadd zrem zremrangebylex \
-         zremrangebyrank zremrangebyscore",
+         hsetnx linsert lpush lpushx lrem lset ltrim mset msetnx persist pexpire pexpireat pfadd psetex restore \
+         restore-asking rpush rpushx sadd setex setnx setrange srem unlink xack xadd xautoclaim xclaim xdel \
+         xgroup|create xgroup|createconsumer xgroup|delconsumer xgroup|destroy xgroup|setid xsetid xtrim zadd zrem \
+         zremrangebylex zremrangebyrank zremrangebyscore",
     ),
     (
         [Access::empty(); 2],

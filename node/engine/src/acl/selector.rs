@@ -94,6 +94,10 @@ impl Selector {
         self.has_all_keys() && self.has_all_channels() && !self.allowed.contains(&false)
     }
 
+    pub fn allows(&self, command: CommandId) -> bool {
+        self.allowed[command.index()]
+    }
+
     fn has_all_keys(&self) -> bool {
         matches!(&self.keys[..], [(pattern, access)] if pattern == b"*" && access.is_all())
     }
@@ -104,7 +108,7 @@ impl Selector {
 
     pub fn check(&self, resolved: Resolved, needs: Needs, request: Args) -> Result<(), Denial> {
         let is_first = |word: &str| request.get(1).is_some_and(|first| first.eq_ignore_ascii_case(word.as_bytes()));
-        if !self.allowed[resolved.id.index()]
+        if !self.allows(resolved.id)
             && !self.first_arguments.iter().any(|(id, word)| *id == resolved.id && is_first(word))
         {
             return Err(Denial::Command);

@@ -95,7 +95,7 @@ fn a_description_reads_back_as_the_same_user() {
     );
     assert_eq!(String::from_utf8(bench.engine.own_users_text()).unwrap(), line);
     let before = bench.engine.acl.own.clone();
-    bench.engine.load_users(format!("# a comment\n\n{line}").as_bytes()).unwrap();
+    bench.engine.load_users(format!("\u{feff}# a comment\r\n\n{line}").as_bytes()).unwrap();
     assert!(bench.engine.acl.own == before);
 }
 

@@ -1,0 +1,114 @@
+//! Who may read a node's stream of writes, and where secrets and data must not show.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use picket_tests::{Deployment, PATIENCE, Plan, Server, until};
+
+fn refused_replica_of(primary: &Server, flags: &[&str]) -> Server {
+    let replica = Server::node(&[&["--replicaof", &format!("127.0.0.1 {}", primary.port())], flags].concat());
+    until("the refusal", || replica.log().contains("'masterauth' and 'masteruser' are not those of a user"));
+    replica
+}
+
+#[test]
+fn without_a_cluster_secret_a_replica_logs_in_as_a_user_who_may_sync() {
+    let primary = Server::node(&["--requirepass", "open sesame"]);
+    let mut operator = primary.client();
+    operator.call::<()>(("AUTH", "open sesame"));
+    operator.text("ACL SETUSER app on >apple ~* +@all -@dangerous");
+    operator.text("ACL SETUSER copier on >copy +psync");
+    assert!(primary.wire().send("PICKET.LINK replication 1\r\n").until_closed().starts_with("-WRONGPASS"));
+    refused_replica_of(&primary, &["--masterauth", "guess"]);
+    refused_replica_of(&primary, &["--masteruser", "app", "--masterauth", "apple"]);
+
+    for (user, password) in [("", "open sesame"), ("copier", "copy")] {
+        let replica = refused_replica_of(&primary, &[]);
+        replica.client().call::<()>(("CONFIG", "SET", "masteruser", user, "masterauth", password));
+        replica.wait_for("master_link_status", "up");
+    }
+}
+
+#[test]
+fn a_group_with_a_password_and_no_secret_serves_only_its_own_replicas() {
+    let group = Deployment::group(1);
+    let primary = group.primary();
+    let replica = group.replicas_of(primary)[0];
+    group.cli("acl set default >sesame").success();
+    refused_replica_of(primary, &[]);
+    replica.restart();
+    // A node closes its clients when it gets a role.
+    let link_status = || {
+        let mut client = replica.connect(PATIENCE).ok()?;
+        client.try_call::<()>(("AUTH", "sesame")).and_then(|()| client.try_info()).ok()?.remove("master_link_status")
+    };
+    until("the replica to follow", || link_status().is_some_and(|status| status == "up"));
+}
+
+#[test]
+fn a_long_cluster_secret_opens_a_link() {
+    let secret = "x".repeat(4000);
+    let node = Server::node(&["--cluster-secret", &secret]);
+    node.wire().send(format!("PICKET.LINK control 1 {secret}\r\n")).expect("+OK\r\n");
+}
+
+#[test]
+fn passwords_stay_out_of_what_operators_read() {
+    let verbose = ["--loglevel", "verbose"];
+    let group = Plan::group(0).node_flags(&verbose).node_flags(&["--slowlog-log-slower-than", "0"]);
+    let group = group.sentinel_flags(&verbose).start();
+    let (mut client, mut monitor) = (group.nodes[0].client(), group.nodes[0].client());
+    assert_eq!(monitor.text("MONITOR"), "OK");
+    let mut seen = String::new();
+    for line in [
+        "config set masterauth hunter2 --yes",
+        "acl set app on >hunter2",
+        "acl list",
+        "config get",
+        "status --json",
+        "events --json",
+    ] {
+        seen += &group.cli(line).success();
+    }
+    for line in [
+        "AUTH app hunter2",
+        "HELLO 2 AUTH default hunter2",
+        "MIGRATE 127.0.0.1 1 none 0 1 AUTH hunter2",
+        "ACL SETUSER own >hunter2",
+        "CONFIG SET masterauth hunter2",
+        "ECHO done",
+    ] {
+        client.text(line);
+    }
+    while !seen.contains("done") {
+        seen += &monitor.receive();
+    }
+    seen.extend(["SLOWLOG GET -1", "ACL LOG", "CLIENT LIST", "INFO everything"].map(|line| client.text(line)));
+    seen.extend(group.servers().map(Server::log));
+    assert!(seen.contains("(redacted)") && !seen.contains("hunter2"), "{seen}");
+}
+
+#[test]
+fn data_files_are_private_and_cannot_be_moved_over_the_wire() {
+    let group = Deployment::group(0);
+    group.cli("acl set app on").success();
+    let mut client = group.nodes[0].client();
+    assert_eq!(["SET k v", "SAVE", "CONFIG REWRITE"].map(|line| client.text(line)), ["OK"; 3]);
+    for name in ["dir", "dbfilename", "appendfilename", "appenddirname", "aclfile", "logfile", "pidfile"] {
+        assert!(client.text(&format!("CONFIG SET {name} elsewhere")).contains("immutable"), "{name}");
+    }
+    assert!(client.text("DEBUG SLEEP 0").contains("not allowed"));
+    group.servers().for_each(Server::kill);
+    group.servers().for_each(|server| assert_files_are_private(&server.dir()));
+}
+
+fn assert_files_are_private(folder: &Path) {
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            assert_files_are_private(&path);
+        } else {
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+        }
+    }
+}
