@@ -54,6 +54,9 @@ pub struct Layout {
     pub sentinel_port: u16,
     pub name: Option<String>,
     node_flags: Vec<String>,
+    /// Whether the processes are given a `requirepass`.
+    #[serde(default)]
+    pub has_password: bool,
 }
 
 pub fn local(port: u16) -> Address {
@@ -73,6 +76,7 @@ impl Layout {
             sentinel_port: SENTINEL_PORT,
             name: None,
             node_flags: Vec::new(),
+            has_password: false,
         });
         let layout = Self {
             shards: shape.shards.unwrap_or(base.shards),

@@ -3,6 +3,7 @@
 mod layout;
 mod process;
 mod restart;
+mod secrets;
 
 use std::fs;
 use std::path::{self, PathBuf};
@@ -14,6 +15,7 @@ use picket_protocol::topology::Address;
 
 use self::layout::{Layout, Shape};
 use self::process::Process;
+use self::secrets::Secrets;
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::change::create;
@@ -100,7 +102,7 @@ impl Command {
                 }
             },
             Self::Add { folder, count } => add(folder.layout()?, count, access).await,
-            Self::Restart { folder } => restart::roll(&folder.layout()?, access).await,
+            Self::Restart { folder } => restart::roll(folder.layout()?, access).await,
             Self::Status { folder, format } => {
                 format.print(&Overview::of(&admin_of_running(&folder.layout()?, access)?.status().await?))
             }
@@ -122,7 +124,8 @@ fn admin_of_running(layout: &Layout, access: Access) -> Result<Admin> {
     Ok(admin_of(layout, access))
 }
 
-async fn up(layout: Layout, access: Access) -> Result<()> {
+async fn up(mut layout: Layout, access: Access) -> Result<()> {
+    let secrets = secrets::choose(&mut layout, &access)?;
     let missing = || layout.processes().into_iter().filter(|process| !process.is_running()).collect::<Vec<_>>();
     missing().iter().try_for_each(Process::check_can_start)?;
     let _lock = FolderLock::acquire(&layout.folder)?;
@@ -130,8 +133,10 @@ async fn up(layout: Layout, access: Access) -> Result<()> {
     if let Some(taken) = missing.iter().map(Process::folder).find(|folder| is_new && folder.exists()) {
         bail!("{} is in the way; move it, or choose another --dir", taken.display());
     }
-    layout.save()?;
-    let status = bring_up(&layout, &missing, access).await;
+    if !missing.is_empty() {
+        layout.save()?;
+    }
+    let status = bring_up(&layout, &missing, &secrets, access).await;
     if status.is_err() && is_new {
         process::stop(&missing).await?;
         wipe_folder(&layout)?;
@@ -145,8 +150,8 @@ async fn up(layout: Layout, access: Access) -> Result<()> {
     Ok(())
 }
 
-async fn bring_up(layout: &Layout, missing: &[Process], access: Access) -> Result<Status> {
-    process::start(missing, &access).await?;
+async fn bring_up(layout: &Layout, missing: &[Process], secrets: &Secrets, access: Access) -> Result<Status> {
+    process::start(missing, secrets).await?;
     let mut admin = admin_of(layout, access);
     let status = admin.until("the sentinels have a leader", |status| status.topology.cluster.is_some()).await?;
     if status.topology.shards.is_empty() {
@@ -200,12 +205,13 @@ fn command_for(layout: &Layout) -> String {
 async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
     let (mut admin, known) = (admin_of_running(&layout, access)?, layout.nodes().len());
+    let secrets = secrets::choose(&mut layout, &admin.access)?;
     layout.added += u16::from(count);
     layout.check()?;
     let new = layout.nodes().split_off(known);
     new.iter().try_for_each(Process::check_can_start)?;
     layout.save()?;
-    process::start(&new, &admin.access).await?;
+    process::start(&new, &secrets).await?;
     until_settled(&mut admin, &new).await?;
 
     let (cli, nodes) = (command_for(&layout), new.iter().map(|node| node.address().to_string()).collect::<Vec<_>>());

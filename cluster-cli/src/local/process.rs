@@ -6,20 +6,19 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use picket_protocol::link::Secret;
 use picket_protocol::topology::Address;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use crate::access::Access;
+use super::secrets::Secrets;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(10);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -87,17 +86,17 @@ impl Process {
         }
     }
 
-    fn spawn(&self, access: &Access) -> Result<Child> {
+    fn spawn(&self, secrets: &Secrets) -> Result<Child> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let mut pid_file = File::create(self.pid_file())?;
         pid_file.lock()?;
-        let log = File::options().create(true).append(true).open(self.log_file())?;
+        let log = File::options().create(true).append(true).mode(0o600).open(self.log_file())?;
         let mut command = Command::new(self.program.path()?);
         command.args(&self.flags).args(["--bind", &self.address.host, "--port", &self.address.port.to_string()]);
         command.arg("--dir").arg(&self.folder).current_dir(&self.folder).process_group(0);
         command.stdin(pid_file.try_clone()?).stdout(log.try_clone()?).stderr(log);
-        for (variable, secret) in [(Secret::VARIABLE, &access.secret), (Secret::PASSWORD_VARIABLE, &access.password)] {
-            command.envs(secret.iter().map(|secret| (variable, secret.expose())));
+        for (variable, secret) in secrets {
+            command.env_remove(variable).envs(secret.iter().map(|secret| (variable, secret.expose())));
         }
         let child = command.spawn()?;
         writeln!(pid_file, "{}", child.id())?;
@@ -149,9 +148,9 @@ impl std::fmt::Display for Process {
 }
 
 /// Starts the processes together, and returns once each of them listens.
-pub async fn start(processes: &[Process], access: &Access) -> Result<()> {
+pub async fn start(processes: &[Process], secrets: &Secrets) -> Result<()> {
     let failed = |process: &Process| format!("cannot start {process}");
-    let children = processes.iter().map(|process| process.spawn(access).with_context(|| failed(process)));
+    let children = processes.iter().map(|process| process.spawn(secrets).with_context(|| failed(process)));
     for (process, mut child) in processes.iter().zip(children.collect::<Result<Vec<_>>>()?) {
         process.until_listening(&mut child).await.with_context(|| failed(process))?;
     }

@@ -9,20 +9,23 @@ use picket_protocol::topology::{NodeId, ShardId};
 
 use super::layout::Layout;
 use super::process::{self, Process};
+use super::secrets::{self, Secrets};
 use super::{admin_of_running, until_sentinels_are_up, until_settled};
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::change::failover::until_succeeded;
 
-pub async fn roll(layout: &Layout, access: Access) -> Result<()> {
+pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
     if let Some(missing) = layout.processes().iter().find(|process| !process.is_running()) {
         bail!("{missing} is not running; bring it back with `cluster-cli local up` first");
     }
-    let (mut admin, mut nodes) = (admin_of_running(layout, access)?, layout.nodes());
+    let secrets = secrets::choose(&mut layout, &access)?;
+    layout.save()?;
+    let (mut admin, mut nodes) = (admin_of_running(&layout, access)?, layout.nodes());
     let before = until_settled(&mut admin, &nodes).await?;
     for sentinel in layout.sentinels() {
-        restart(&sentinel, &admin.access).await?;
+        restart(&sentinel, &secrets).await?;
         // The new process has caught up once it can name the leader.
         until_sentinels_are_up(&mut Admin::new(admin.access.by_way_of(sentinel.address()))).await?;
         say!("Restarted {sentinel}.");
@@ -35,7 +38,7 @@ pub async fn roll(layout: &Layout, access: Access) -> Result<()> {
         if let Some(shard) = led {
             hand_over(&mut admin, shard, None).await?;
         }
-        restart(node, &admin.access).await?;
+        restart(node, &secrets).await?;
         until_settled(&mut admin, slice::from_ref(node)).await?;
         say!("Restarted {node}{}.", if led.is_some() { ", after a handover" } else { "" });
     }
@@ -60,7 +63,7 @@ async fn hand_over(admin: &mut Admin, shard: ShardId, to: Option<NodeId>) -> Res
     until_succeeded(admin, before, to).await.map(drop)
 }
 
-async fn restart(process: &Process, access: &Access) -> Result<()> {
+async fn restart(process: &Process, secrets: &Secrets) -> Result<()> {
     process::stop(slice::from_ref(process)).await?;
-    process::start(slice::from_ref(process), access).await
+    process::start(slice::from_ref(process), secrets).await
 }

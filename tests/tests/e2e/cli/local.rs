@@ -108,6 +108,26 @@ fn a_start_that_fails_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_login_of_the_clusters_own_is_not_made_the_password_of_restarted_processes() {
+    let local = Local::new();
+    local.up("--name cache --replicas 0").success();
+    local.cli("acl set default >first").success();
+    local.cli("local restart --password first").success();
+    assert_eq!(Client::connect(([127, 0, 0, 1], local.ports.first()).into(), PATIENCE).unwrap().text("PING"), "PONG");
+    local.cli("--password first acl set default <first >second").success();
+    assert_eq!(local.client(0).text("AUTH second"), "OK");
+}
+
+#[test]
+fn no_process_joins_without_the_password_that_the_others_run_with() {
+    let local = Local::new();
+    local.up("--name cache --replicas 0 --password sesame").success();
+    assert_refused(local.cli("local add"), &["runs with a password", "--password"]);
+    local.cli("local add --password sesame").success();
+    assert!(local.client(1).text("PING").starts_with("NOAUTH"));
+}
+
+#[test]
 fn a_rolling_restart_under_load_loses_nothing() {
     let local = Local::new();
     local.up("--shards 2").success();
