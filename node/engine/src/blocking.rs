@@ -69,7 +69,7 @@ impl Engine {
         wait.keys.sort_unstable();
         wait.keys.dedup();
         wait.keys.iter().for_each(|waited| self.blocking.waiters.add(client.db, waited, key));
-        let request = wait.retry_as.take().unwrap_or_else(|| OwnedArgs::new(request));
+        let request = wait.retry_as.take().unwrap_or_else(|| OwnedArgs::from(request));
         client.blocked =
             Some(Box::new(Blocked { wait, resolved, request, is_silent: client.reply_mode != ReplyMode::On }));
         self.note_observers();

@@ -48,6 +48,7 @@ impl Engine {
         }
         if plans.len() > 1 {
             self.db.prefetch(plans, |plan| plan.first_key.and(Some(&mut plan.place)));
+            self.db.prefetch_values(plans.iter().map(|plan| plan.place));
             if names_members && self.prefetch_members(plans, Fetch::Slots) {
                 self.prefetch_members(plans, Fetch::Item);
             }

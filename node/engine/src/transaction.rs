@@ -135,7 +135,7 @@ impl Engine {
         match &mut self.clients[client].transaction {
             Some(transaction) if !resolved.command.flags.contains(Flags::UNQUEUED) => {
                 transaction.flags |= resolved.command.flags;
-                transaction.queue.push((resolved, OwnedArgs::new(request)));
+                transaction.queue.push((resolved, request.into()));
                 true
             }
             _ => false,

@@ -223,7 +223,7 @@ impl Connection {
     /// Has the next request answered by the slow script that holds the engine, if one does.
     async fn ask_slow_script(&mut self) -> Option<Next> {
         let may_ask = matches!(self.wait, Wait::Nothing) && self.node.slow_script.is_running();
-        let request = OwnedArgs::new(self.parser.requests(self.input.bytes()).iter().next().filter(|_| may_ask)?);
+        let request = OwnedArgs::from(self.parser.requests(self.input.bytes()).iter().next().filter(|_| may_ask)?);
         let (client, mut reply) = (self.client, Reply::new(self.output.reply.protocol));
         let answer = self.node.slow_script.ask(move |engine| {
             engine.answer_while_busy(client, request.args(), &mut reply);

@@ -133,3 +133,9 @@ impl OwnedArgs {
         Args::new(&self.encoded, &self.words)
     }
 }
+
+impl From<Args<'_>> for OwnedArgs {
+    fn from(request: Args) -> Self {
+        Self { encoded: request.encoded.to_vec(), words: request.words.to_vec() }
+    }
+}

@@ -65,9 +65,10 @@ impl Entry {
         entry
     }
 
+    /// Says whether there was more to fetch than came with the key.
     #[inline]
-    pub(super) fn prefetch_value(&self) {
-        self.0.prefetch_rest();
+    pub(super) fn prefetch_value(&self) -> bool {
+        self.0.prefetch_rest()
     }
 
     /// A long entry has pages of its own, and stays.

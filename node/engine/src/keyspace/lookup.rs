@@ -4,6 +4,7 @@ use picket_protocol::slot::{Slot, key_slot};
 
 use super::{Db, Entry, Event, Expiry};
 use crate::command::{Error, Outcome};
+use crate::structures::packed;
 use crate::structures::table::{Fetch, Position, shared_hash};
 use crate::types::{DataType, Value, for_kind};
 
@@ -158,6 +159,20 @@ impl Db {
         }
     }
 
+    /// Fetches the rest of entries that are on their way. While entries are short, it looks at only two of a group.
+    #[inline]
+    pub(crate) fn prefetch_values(&mut self, places: impl Iterator<Item = Place>) {
+        let entries = places.filter_map(|place| self.partitions[self.partition_of(place)].table.try_at(place.guess?));
+        let mut any_is_long = false;
+        for (seen, entry) in entries.enumerate() {
+            any_is_long |= entry.prefetch_value();
+            if seen > 0 && !any_is_long && !self.entries_run_long {
+                break;
+            }
+        }
+        self.entries_run_long = any_is_long;
+    }
+
     /// Prefetches inside the value at `key`, and says whether that is a large one.
     #[inline]
     pub(crate) fn prefetch_member(&self, key: &[u8], place: Place, member: &[u8], fetch: Fetch) -> bool {
@@ -193,9 +208,9 @@ impl Db {
     pub(super) fn search(&self, key: &[u8], place: Place) -> (Spot, Option<&Entry>) {
         let partition = self.partition_of(place);
         let table = &self.partitions[partition].table;
-        let found = match place.guess.and_then(|guess| Some((guess, table.guessed(guess, key)?))) {
-            None => table.find(table.own_hash(place.hash), key).map(|position| (position, table.at(position))),
-            guessed => guessed,
+        let found = match place.guess.and_then(|guess| Some((guess, table.try_at(guess)?))) {
+            Some((guess, entry)) if packed::same(entry.key(), key) => Some((guess, entry)),
+            _ => table.find(table.own_hash(place.hash), key).map(|position| (position, table.at(position))),
         };
         let (position, entry) = found.unzip();
         (Spot { partition, hash: place.hash, position }, entry)

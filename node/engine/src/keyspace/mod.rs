@@ -62,6 +62,8 @@ pub struct Db {
     pub(crate) changes: Changes,
     /// A key of the running command, located already.
     known_key: lookup::KnownKey,
+    /// Whether the last group that was fetched ahead had a long entry.
+    entries_run_long: bool,
     access: Access,
     sweeper: SegmentCursor,
     eviction_pool: eviction::Pool,
@@ -116,6 +118,7 @@ impl Db {
             stats: KeyspaceStats::default(),
             changes: Changes::default(),
             known_key: lookup::KnownKey::default(),
+            entries_run_long: false,
             sweeper: SegmentCursor::default(),
             eviction_pool: eviction::Pool::default(),
             wait: None,

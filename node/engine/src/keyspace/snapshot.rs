@@ -87,7 +87,7 @@ impl Snapshot {
             entry.prefetch();
             positions.push(position);
         });
-        positions.iter().for_each(|&position| partition.table.at(position).prefetch_value());
+        positions.iter().for_each(|&position| _ = partition.table.at(position).prefetch_value());
         positions.iter().for_each(|&position| self.save(partition, position));
         partition.walk = (cursor != 0).then_some(Walk { cursor, ..walk });
         positions.len()

@@ -29,6 +29,8 @@ pub(crate) struct Observers {
     pub monitors: Vec<ClientKey>,
     /// The clock's last reading in this batch. Only quick commands have run since.
     last_reading: u64,
+    /// Not even those, so the end of the last command serves as the start of the next.
+    is_reading_fresh: bool,
 }
 
 /// When a timed command started, and for how many it stands.
@@ -40,7 +42,7 @@ pub(crate) struct Timer {
 
 impl Engine {
     pub(crate) fn note_clock(&mut self, micros: u64) {
-        self.observers.last_reading = micros;
+        (self.observers.last_reading, self.observers.is_reading_fresh) = (micros, true);
     }
 
     #[inline(always)]
@@ -53,7 +55,9 @@ impl Engine {
             && self.db.settings.slowlog_threshold_micros >= QUICK_MICROS;
         let calls = self.stats.commands[resolved.id.index()].calls;
         let weight = if is_quick && calls >= SAMPLE_EVERY { SAMPLE_EVERY } else { 1 };
-        (weight == 1 || calls.is_multiple_of(SAMPLE_EVERY)).then(|| Timer { start: self.host.micros(), weight })
+        let is_fresh = std::mem::take(&mut self.observers.is_reading_fresh) && !is_quick && self.depth == 0;
+        let start = || if is_fresh { self.observers.last_reading } else { self.host.micros() };
+        (weight == 1 || calls.is_multiple_of(SAMPLE_EVERY)).then(|| Timer { start: start(), weight })
     }
 
     #[inline(always)]

@@ -16,6 +16,8 @@ const LONG: u8 = u8::MAX;
 const LONG_PREFIX: usize = 1 + size_of::<usize>();
 /// No allocator has finer size classes, so a change of length within one step need not trouble it.
 const GRAIN: usize = 8;
+/// So many bytes lie in at most two cache lines, and often in one.
+const FETCHED_FIRST: usize = 56;
 
 /// Untagged, the pointer owns an allocation of `layout(len)` whose prefix and `len` bytes are initialised.
 pub struct Block(NonNull<u8>);
@@ -93,7 +95,7 @@ impl Block {
     #[inline]
     pub fn prefetch(&self) {
         prefetch(self.start().as_ptr());
-        prefetch(self.start().as_ptr().wrapping_add(55));
+        prefetch(self.start().as_ptr().wrapping_add(FETCHED_FIRST - 1));
     }
 
     /// Whether the two point at the same bytes. Neither is read.
@@ -102,11 +104,13 @@ impl Block {
         self.start() == other.start()
     }
 
-    /// The same for the bytes after those, as far as a short copy would have to wait for them.
+    /// Starts loading the bytes that [`prefetch`](Self::prefetch) leaves out, as far as a short copy would have to wait
+    /// for them. Says whether there are any.
     #[inline]
-    pub fn prefetch_rest(&self) {
-        let bytes = &self[..self.len().min(512)];
-        bytes.iter().rev().step_by(64).for_each(|byte| prefetch(byte));
+    pub fn prefetch_rest(&self) -> bool {
+        let rest = self.get(FETCHED_FIRST - 1..self.len().min(512)).unwrap_or_default();
+        rest.iter().rev().step_by(64).for_each(|byte| prefetch(byte));
+        !rest.is_empty()
     }
 
     /// How many bytes were asked of the allocator.

@@ -16,7 +16,6 @@ mod tests;
 use std::num::NonZero;
 use std::sync::LazyLock;
 
-use super::packed;
 use segment::{MAX_SLOTS, Segment, WALK_AHEAD};
 
 /// Keyed afresh in each process, so that nobody can choose keys that collide.
@@ -215,11 +214,10 @@ impl<T: Item> Table<T> {
         Some(Position::new(index, slot))
     }
 
-    /// The item with this key, if the guess is right. That may be of any age, or another table's.
+    /// For a guess, which may be of any age, or another table's.
     #[inline(always)]
-    pub fn guessed(&self, guess: Position, key: &[u8]) -> Option<&T> {
-        let item = self.segments.get(guess.segment())?.slots.get(guess.slot())?.as_ref()?;
-        packed::same(item.key(), key).then_some(item)
+    pub fn try_at(&self, guess: Position) -> Option<&T> {
+        self.segments.get(guess.segment())?.slots.get(guess.slot())?.as_ref()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
