@@ -165,6 +165,7 @@ impl Bench {
         let log_end = self.log.len() as u64;
         self.engine.begin_batch(Batch {
             now: self.now,
+            micros: self.host.micros(),
             log_end: Some(log_end),
             confirmed: log_end,
             ..Batch::default()
