@@ -24,6 +24,8 @@ pub enum ReplayError {
     Malformed(#[from] ProtocolError),
     #[error("a record ends in the middle of a command")]
     Truncated,
+    #[error("a logged command, such as QUIT, keeps those after it from running")]
+    Stuck,
     #[error("a logged command failed: {0}")]
     Failed(Value),
 }
@@ -58,7 +60,10 @@ impl Engine {
             }
             let errors = self.stats.error_replies;
             reply.bytes.clear();
-            parser.consume(self.execute(client, parser.requests(journal), reply).consumed);
+            match self.execute(client, parser.requests(journal), reply).consumed {
+                0 => return Err(ReplayError::Stuck),
+                consumed => parser.consume(consumed),
+            }
             if self.stats.error_replies != errors
                 && let Some(error) = first_error(&reply.bytes)
             {

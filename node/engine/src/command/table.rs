@@ -78,8 +78,9 @@ impl CommandTable {
     /// What to tell a client whose request did not resolve.
     pub fn unknown(&self, request: Args) -> Error {
         let name = printable(request.at(0));
-        if self.find(request.at(0)).is_some() {
-            let (subcommand, name) = (printable(request.at(1)), name.to_uppercase());
+        let is_container = self.find(request.at(0)).is_some_and(|found| !found.resolved.command.subcommands.is_empty());
+        if is_container && let Some(word) = request.get(1) {
+            let (subcommand, name) = (printable(word), name.to_uppercase());
             return format!("ERR unknown subcommand '{subcommand}'. Try {name} HELP.").into();
         }
         let mut quoted = String::new();

@@ -3,6 +3,7 @@
 mod blocking;
 mod eviction;
 mod expiry;
+mod hostile;
 mod routes;
 mod snapshot;
 mod transaction;

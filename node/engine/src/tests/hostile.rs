@@ -1,0 +1,19 @@
+//! Requests and records that no sound client or primary would make.
+
+use crate::ReplayError;
+use crate::testing::Bench;
+
+#[test]
+fn the_full_name_of_a_subcommand_is_no_command() {
+    let mut bench = Bench::new();
+    let table = bench.engine.commands.clone();
+    for name in table.iter().map(|listing| &listing.full_name).filter(|name| name.contains('|')) {
+        bench.check(&format!("{name} => -ERR unknown command '{name}' \n {name} x => -ERR unknown command..."));
+    }
+}
+
+#[test]
+fn a_record_that_cannot_go_on_is_refused() {
+    let outcome = Bench::new().fresh_engine().replay(0, b"QUIT\r\nSET k v\r\n");
+    assert!(matches!(outcome, Err(ReplayError::Stuck)), "{outcome:?}");
+}
