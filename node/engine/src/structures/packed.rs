@@ -113,16 +113,13 @@ pub fn strings(mut run: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || (!run.is_empty()).then(|| take(&mut run)))
 }
 
-/// Where the record that starts with the string `name` stands. `skip_rest` takes whatever follows the name in a
-/// record, such as a value or a score, off the front.
+/// Where `string` stands, with its length, in a run that holds nothing but strings.
 #[inline]
-pub fn find(run: &[u8], name: &[u8], skip_rest: impl Fn(&mut &[u8])) -> Option<Range<usize>> {
+pub fn find(run: &[u8], string: &[u8]) -> Option<Range<usize>> {
     let mut rest = run;
     while !rest.is_empty() {
         let start = run.len() - rest.len();
-        let candidate = take(&mut rest);
-        skip_rest(&mut rest);
-        if same(candidate, name) {
+        if same(take(&mut rest), string) {
             return Some(start..run.len() - rest.len());
         }
     }
@@ -183,12 +180,12 @@ mod tests {
                 push_number(&mut run, number(bits));
             }
             prop_assert!(strings(&names).eq(records.keys()));
-            let find = |name: &[u8]| find(&run, name, |rest| _ = take_number(rest));
+            let mut rest = &run[..];
             for (name, bits) in &records {
-                let mut record = &run[find(name).unwrap()];
-                prop_assert_eq!((take(&mut record), take_number(&mut record), record), (&name[..], number(bits), &[][..]));
+                prop_assert_eq!((take(&mut rest), take_number(&mut rest)), (&name[..], number(bits)));
+                prop_assert!(strings(&names[find(&names, name).unwrap()]).eq([name]));
             }
-            prop_assert_eq!(find(b"absent"), None);
+            prop_assert_eq!(find(&names, b"absent"), None);
         }
     }
 }

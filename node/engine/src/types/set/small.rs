@@ -100,7 +100,7 @@ impl<'a> Small<'a> {
     #[inline]
     pub fn find(self, member: &[u8]) -> Result<Range<usize>, Option<usize>> {
         if !self.holds_integers() {
-            let found = packed::find(self.body, member, |_| {});
+            let found = packed::find(self.body, member);
             let takes_it = || self.len > 0 || parse_integer(member).is_none();
             return found
                 .map(|range| self.body_at + range.start..self.body_at + range.end)
