@@ -11,7 +11,7 @@ use crate::structures::packed;
 use crate::structures::table::Fetch;
 
 /// This many lookups wait for memory at the same time.
-const GROUP: usize = 32;
+pub const GROUP: usize = 32;
 
 /// What is known of a request before it runs.
 pub(crate) struct Plan<'a> {

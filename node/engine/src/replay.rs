@@ -1,10 +1,12 @@
 //! Repeats a journal: at a restart, on a replica, and on the target of a slot move.
 
+use arrayvec::ArrayVec;
 use picket_protocol::resp::{Limits, Parser, ProtocolError, Reply, Value};
 
 use crate::clients::ClientKey;
 use crate::engine::Engine;
 use crate::keyspace::Millis;
+use crate::lookahead::GROUP;
 
 pub(crate) struct Replayer {
     client: ClientKey,
@@ -31,6 +33,23 @@ pub enum ReplayError {
 }
 
 impl Engine {
+    /// Fetches ahead the first keys of the next few journals. Those of clients that do not pipeline hold no others.
+    pub fn foresee<'a>(&mut self, journals: impl Iterator<Item = &'a [u8]>) {
+        let (mut parser, mut places) = (Parser::default(), ArrayVec::<_, GROUP>::new());
+        self.db.changes.db = 0;
+        for journal in journals.take(GROUP) {
+            if parser.parse(journal, Limits::NONE, 1).is_err() || parser.waiting() == 0 {
+                break;
+            }
+            let request = parser.requests(journal).at(0);
+            let found = self.commands.resolve(request).filter(|found| found.command.accepts(request.len()));
+            places.extend(found.and_then(|found| found.command.keys.first(request)).map(|key| self.db.place(key)));
+            parser.consume(1);
+            parser.release();
+        }
+        self.db.prefetch(&mut places, |place| Some(place));
+    }
+
     /// Runs `journal` as at `time`, and journals nothing of it.
     pub fn replay(&mut self, time: Millis, journal: &[u8]) -> Result<(), ReplayError> {
         let (now, was_on) = (self.db.now(), std::mem::take(&mut self.db.changes.journal.is_on));

@@ -62,10 +62,14 @@ fn apply<'a>(node: &Node, records: impl IntoIterator<Item = Record<'a>>, may: fn
                 node.log.append_record(record);
                 entries.insert(engine);
             }
-            while let Some(record) = records.next_if(|record| !holds_entries(record)) {
-                node.log.append_record(record);
-                if record.kind == Kind::Journal {
-                    engine.replay(record.time_ms, record.body).map_err(io::Error::other)?;
+            let plain: Vec<_> = std::iter::from_fn(|| records.next_if(|record| !holds_entries(record))).collect();
+            for group in plain.chunks(picket_engine::GROUP) {
+                engine.foresee(group.iter().filter(|record| record.kind == Kind::Journal).map(|record| record.body));
+                for &record in group {
+                    node.log.append_record(record);
+                    if record.kind == Kind::Journal {
+                        engine.replay(record.time_ms, record.body).map_err(io::Error::other)?;
+                    }
                 }
             }
             Ok(())
