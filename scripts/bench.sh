@@ -1,9 +1,10 @@
 #!/bin/sh
-# Measures Picket beside Redis and Valkey: scripts/bench.sh speed|memory [start of a row's name]...
-# Needs Linux, two idle cores and micromamba. The rows are in tests/bench/.
+# Measures Picket beside Redis and Valkey:
+#   scripts/bench.sh speed|memory|tails|growth|hit-rate|threads [start of a row's name]...
+# Needs Linux, two idle cores, 4 GB of free memory and micromamba. The rows are in tests/bench/rows/.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/peers.sh
-cargo build --release --workspace --bin picket-node --bin picket-bench
+cargo build --release --workspace --bins
 export PICKET_BIN="${CARGO_TARGET_DIR:-$PWD/target}/release"
 exec taskset -c 1 "$PICKET_BIN/picket-bench" "$@"

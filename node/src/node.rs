@@ -171,6 +171,9 @@ impl Node {
         }
         let ticket = if end.touched_data { self.gate.ticket(end.claim) } else { Ticket::default() };
         self.busy_since.store(0, Relaxed);
+        if engine.db.settings.latency_threshold_ms != 0 {
+            engine.stats.busy_micros += clock::uptime().as_micros() as u64 - micros;
+        }
         (result, ticket)
     }
 

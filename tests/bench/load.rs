@@ -2,15 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use picket_protocol::resp::parse_integer;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
+use crate::connection::Connection;
+use crate::subject::Subject;
 use crate::template::Template;
+
+const ROUNDS: usize = 3;
+const ROUND: Duration = Duration::from_millis(500);
 
 pub struct Load {
     pub connections: usize,
@@ -18,79 +19,42 @@ pub struct Load {
     /// It ends after this many requests or this long, whichever comes first.
     pub requests: usize,
     pub time: Duration,
-    /// Clients that listen to `news` and throw it away.
-    pub subscribers: usize,
 }
 
 impl Load {
+    /// One round of a comparison.
+    pub fn round(connections: usize, depth: usize) -> Self {
+        Self { connections, depth, requests: usize::MAX, time: ROUND }
+    }
+
+    /// Thousands of requests a second for each subject: the median of a few rounds, in which they take turns.
+    pub async fn compare<const N: usize>(&self, subjects: &[Subject; N], command: &str) -> io::Result<[f64; N]> {
+        let mut rounds = [[0.0; ROUNDS]; N];
+        for round in 0..ROUNDS {
+            for (subject, rates) in subjects.iter().zip(&mut rounds) {
+                rates[round] = self.run(subject, command).await? / 1000.0;
+            }
+        }
+        Ok(rounds.map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1))
+    }
+
     /// Requests a second.
-    pub async fn run(&self, address: SocketAddr, template: Template) -> io::Result<f64> {
-        let mut sockets = Vec::new();
-        for _ in 0..self.connections + self.subscribers {
-            sockets.push(TcpStream::connect(address).await?);
+    pub async fn run(&self, subject: &Subject, command: &str) -> io::Result<f64> {
+        let mut connections = Vec::new();
+        for _ in 0..self.connections {
+            connections.push(Connection::open(subject).await?);
         }
-        let listeners: Vec<_> = sockets.drain(self.connections..).map(|socket| tokio::spawn(listen(socket))).collect();
-        let (template, unsent, start) = (RefCell::new(template), Cell::new(self.requests), Instant::now());
-        try_join_all(sockets.into_iter().map(|socket| self.drive(socket, &template, &unsent, start))).await?;
-        listeners.iter().for_each(|listener| listener.abort());
+        let (template, unsent, start) =
+            (RefCell::new(Template::new(command)), Cell::new(self.requests), Instant::now());
+        let drive = async |mut connection: Connection| {
+            while unsent.get() > 0 && start.elapsed() < self.time {
+                let count = self.depth.min(unsent.get());
+                unsent.set(unsent.get() - count);
+                connection.exchange(|out| (0..count).map(|_| template.borrow_mut().append_to(out)).sum()).await?;
+            }
+            io::Result::Ok(())
+        };
+        try_join_all(connections.into_iter().map(&drive)).await?;
         Ok((self.requests - unsent.get()) as f64 / start.elapsed().as_secs_f64())
-    }
-
-    async fn drive(
-        &self,
-        mut socket: TcpStream,
-        template: &RefCell<Template>,
-        unsent: &Cell<usize>,
-        start: Instant,
-    ) -> io::Result<()> {
-        socket.set_nodelay(true)?;
-        let mut buffer = Vec::new();
-        while unsent.get() > 0 && start.elapsed() < self.time {
-            let count = self.depth.min(unsent.get());
-            unsent.set(unsent.get() - count);
-            buffer.clear();
-            (0..count).for_each(|_| template.borrow_mut().append_to(&mut buffer));
-            socket.write_all(&buffer).await?;
-
-            let mut replies = Skipper { awaited: count * template.borrow().commands, at: 0 };
-            buffer.clear();
-            while !replies.skip(&buffer)? {
-                buffer.reserve(16 * 1024);
-                if socket.read_buf(&mut buffer).await? == 0 {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-async fn listen(mut socket: TcpStream) -> io::Result<u64> {
-    socket.write_all(b"SUBSCRIBE news\r\n").await?;
-    tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
-}
-
-/// Counts RESP2 values off without building them.
-struct Skipper {
-    awaited: usize,
-    at: usize,
-}
-
-impl Skipper {
-    /// Says whether all have arrived. An error reply spoils the measurement.
-    fn skip(&mut self, input: &[u8]) -> io::Result<bool> {
-        while self.awaited > 0 {
-            let rest = input.get(self.at..).unwrap_or_default();
-            let Some(end) = rest.iter().position(|&byte| byte == b'\n') else { return Ok(false) };
-            let size = || parse_integer(&rest[1..end - 1]).and_then(|size| usize::try_from(size).ok());
-            match rest[0] {
-                b'$' => self.at += size().map_or(0, |size| size + 2),
-                b'*' => self.awaited += size().unwrap_or(0),
-                b'-' => return Err(io::Error::other(rest[..end].escape_ascii().to_string())),
-                _ => {}
-            }
-            (self.at, self.awaited) = (self.at + end + 1, self.awaited - 1);
-        }
-        Ok(self.at <= input.len())
     }
 }

@@ -5,8 +5,7 @@ use picket_protocol::resp::encode_command;
 pub struct Template {
     bytes: Vec<u8>,
     holes: Vec<Hole>,
-    /// How many commands it is, and so how many replies it gets.
-    pub commands: usize,
+    commands: usize,
     rng: fastrand::Rng,
     turn: u64,
 }
@@ -41,7 +40,8 @@ impl Template {
         Self { bytes, holes, commands: text.split(" ; ").count(), rng: fastrand::Rng::new(), turn: 0 }
     }
 
-    pub fn append_to(&mut self, out: &mut Vec<u8>) {
+    /// Says how many commands that was, and so how many replies it gets.
+    pub fn append_to(&mut self, out: &mut Vec<u8>) -> usize {
         let start = out.len();
         out.extend_from_slice(&self.bytes);
         for hole in &self.holes {
@@ -54,12 +54,15 @@ impl Template {
             }
         }
         self.turn += 1;
+        self.commands
     }
 }
 
 fn expand(word: &str, numbers: &mut Vec<(usize, Number)>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    for (index, part) in word.split(['<', '>']).enumerate() {
+    // A `>` that closes nothing is itself, as in XREADGROUP.
+    let brackets: &[char] = if word.contains('<') { &['<', '>'] } else { &[] };
+    for (index, part) in word.split(brackets).enumerate() {
         let (kind, size) = part.split_once(':').unwrap_or((part, "0"));
         let size = || size.parse::<u64>().expect("a placeholder's size is a number");
         let (width, number) = match kind {

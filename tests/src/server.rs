@@ -120,9 +120,9 @@ impl Server {
         self.connect(PATIENCE).expect("the server accepts a connection")
     }
 
-    /// With the [trusted](Certificates::trusted) certificates, if the server was given `--tls`.
+    /// With the [trusted](Certificates::trusted) certificates, if the server was given `--tls` or `--tls-port`.
     pub fn connect(&self, timeout: std::time::Duration) -> RedisResult<Client> {
-        let has_tls = self.flags.lock().iter().any(|flag| flag == "--tls");
+        let has_tls = self.flags.lock().iter().any(|flag| flag == "--tls" || flag == "--tls-port");
         Client::connect_with(self.direct_address(), timeout, has_tls.then(Certificates::trusted))
     }
 

@@ -1,7 +1,7 @@
 //! Certificates for tests, made afresh in each test process.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -48,6 +48,11 @@ impl Certificates {
         ["--tls", "yes"].map(String::from).into_iter().chain(files).collect()
     }
 
+    /// The authority, the certificate and the key.
+    pub fn files(&self) -> [PathBuf; 3] {
+        FILES.map(|(_, name)| self.folder().join(name))
+    }
+
     /// Overwrites the files with those of `other`, as a renewal does.
     pub fn replace_with(&self, other: &Self) {
         for (_, name) in FILES {
@@ -56,8 +61,7 @@ impl Certificates {
     }
 
     pub(crate) fn for_client(&self) -> TlsCertificates {
-        let [authority, client_cert, client_key] =
-            FILES.map(|(_, name)| fs::read(self.folder().join(name)).expect("its files"));
+        let [authority, client_cert, client_key] = self.files().map(|path| fs::read(path).expect("its files"));
         TlsCertificates { root_cert: Some(authority), client_tls: Some(ClientTlsConfig { client_cert, client_key }) }
     }
 

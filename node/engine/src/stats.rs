@@ -26,6 +26,8 @@ pub struct Stats {
     pub refusals: [u64; 4],
     /// Those that were published here and could not be passed on to another node.
     pub dropped_messages: u64,
+    /// The time of all batches that ended while the latency monitor was on.
+    pub busy_micros: u64,
     pub(crate) hot_keys: HotKeys,
 }
 

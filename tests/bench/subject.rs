@@ -1,0 +1,134 @@
+//! A server under measurement: Picket or a peer, started alike.
+
+use std::sync::Once;
+use std::time::Duration;
+use std::{fs, io};
+
+use picket_protocol::net::{Stream, Tls, TlsFiles};
+use picket_tests::{Certificates, Deployment, Host, Plan, Ports, Program, Server, until};
+use tokio::net::TcpStream;
+
+use crate::load::Load;
+use crate::rows::number;
+
+pub const SYSTEMS: [Program; 3] = [Program::Node, Program::Redis, Program::Valkey];
+/// Allocators return freed pages a little later.
+pub const SETTLING: Duration = Duration::from_secs(2);
+
+const UNLOGGED: [&str; 6] = ["--save", "", "--appendonly", "no", "--auto-aof-rewrite-percentage", "0"];
+
+pub struct Subject {
+    processes: Processes,
+    has_tls: bool,
+}
+
+enum Processes {
+    Alone(Box<Server>),
+    /// A cluster of one node, which Picket's sentinel must give its slots.
+    Watched(Box<Deployment>),
+}
+
+/// The system that a name such as `Redis, evicting` starts with.
+pub fn system_named(name: &str) -> Program {
+    let index = ["Picket", "Redis", "Valkey"].iter().position(|system| name.starts_with(system));
+    SYSTEMS[index.unwrap_or_else(|| panic!("{name:?} names no server"))]
+}
+
+impl Subject {
+    /// On the first core. `settings` are joined by commas: pairs such as `maxmemory 1gb`, and the words `tls` and
+    /// `cluster`.
+    pub fn start(program: Program, settings: &str) -> Self {
+        Self::start_on("0", program, settings)
+    }
+
+    pub fn start_on(cores: &str, program: Program, settings: &str) -> Self {
+        let host = Host { wrapper: ["taskset", "-c", cores].map(String::from).into(), ..Host::default() };
+        let has = |word| settings.split(", ").any(|setting| setting == word);
+        let pairs = settings.split(", ").filter_map(|setting| setting.split_once(' '));
+        let mut flags: Vec<_> = pairs.flat_map(|(name, value)| [format!("--{name}"), value.into()]).collect();
+        if has("tls") {
+            // The peers have no `--tls yes`, but a port for it.
+            flags.extend(Certificates::trusted().flags().into_iter().skip(if program == Program::Node {
+                0
+            } else {
+                2
+            }));
+        }
+        let flags: Vec<_> = UNLOGGED.into_iter().chain(flags.iter().map(String::as_str)).collect();
+        let processes = if program == Program::Node && has("cluster") {
+            let plan = Plan::cluster(1, 0).sentinels(1).hosts(vec![Host::default(), host]);
+            Processes::Watched(plan.node_flags(&flags).start().into())
+        } else {
+            let server = Server::on(host, program, &flags);
+            if program != Program::Node && has("tls") {
+                server.add_flags(&["--port", "0", "--tls-port", &server.port().to_string()]);
+            }
+            if has("cluster") {
+                start_peer_as_cluster(&server)
+            } else {
+                server.start()
+            }
+            Processes::Alone(server.into())
+        };
+        Self { processes, has_tls: has("tls") }
+    }
+
+    pub fn server(&self) -> &Server {
+        match &self.processes {
+            Processes::Alone(server) => server,
+            Processes::Watched(cluster) => &cluster.nodes[0],
+        }
+    }
+
+    pub async fn connect(&self) -> io::Result<Stream> {
+        let address = self.server().address();
+        if self.has_tls {
+            trust_certificates();
+            return Stream::connect((&address.ip().to_string(), address.port())).await;
+        }
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        Ok(Stream::plain(socket))
+    }
+
+    /// `fill` is a count and a command, or empty. Returns the count.
+    pub async fn fill(&self, fill: &str) -> io::Result<usize> {
+        let Some((count, command)) = fill.split_once(' ') else { return Ok(0) };
+        let load = Load { connections: 8, depth: 32, requests: number(count), time: Duration::MAX };
+        load.run(self, command).await.map(|_| load.requests)
+    }
+
+    /// Less the program's code.
+    pub fn resident_bytes(&self) -> io::Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.server().pid()))?;
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+        Ok(1024.0 * number(kilobytes.ok_or(io::ErrorKind::InvalidData)?.trim()) as f64)
+    }
+
+    /// A field of `INFO`.
+    pub fn figure(&self, field: &str) -> f64 {
+        self.server().client().info(field).parse().expect("the field is a number")
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.server().client().call("DBSIZE")
+    }
+}
+
+fn start_peer_as_cluster(peer: &Server) {
+    let bus = Ports::reserve(1);
+    peer.add_flags(&["--cluster-enabled", "yes", "--cluster-port", &bus.first().to_string()]);
+    peer.start();
+    let mut client = peer.client();
+    client.call::<()>(("CLUSTER", "ADDSLOTSRANGE", 0, 16383));
+    until("the peer to serve its slots", || client.text("CLUSTER INFO").contains("cluster_state:ok"));
+}
+
+fn trust_certificates() {
+    static TRUSTED: Once = Once::new();
+    TRUSTED.call_once(|| {
+        let [ca_cert, cert, key] = Certificates::trusted().files().map(Some);
+        let tls = Tls { files: TlsFiles { cert, key, ca_cert }, accepts: None, dials: true };
+        tls.install().expect("the harness makes usable certificates");
+    });
+}
