@@ -1,12 +1,12 @@
 //! Gives memory back after many deletions, when each page is kept by a few survivors.
 //!
-//! Every entry is simply allocated again. The allocator fills its oldest pages first, so the rest fall empty.
+//! Every entry and member is simply allocated again. The allocator fills its oldest pages first, so the rest fall empty.
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use picket_engine::keyspace::SegmentCursor;
+use picket_engine::keyspace::Compaction;
 
 use crate::memory;
 use crate::node::Node;
@@ -23,18 +23,20 @@ pub fn start(node: &Arc<Node>) -> io::Result<()> {
 fn run(node: &Node) {
     // The thread's cache would hand back the very place that was just freed.
     memory::bypass_thread_cache();
-    // What the last pass could not mend, such as waste inside large collections, must not start the next.
+    // What the last round could not mend, such as waste among the buffers of clients, must not start the next.
     let mut stubborn = 0;
     loop {
         thread::sleep(PERIOD);
         let usage = node.memory.usage();
         stubborn = usage.waste().min(stubborn);
         if node.config.get().activedefrag && usage.waste() - stubborn > LEAST_WASTE.max(usage.allocated / 4) {
-            let mut cursor = SegmentCursor::default();
-            while node.with_engine(|engine| engine.db.reallocate_some(&mut cursor)) {
+            let mut round = Compaction::default();
+            while node.with_engine(|engine| engine.db.reallocate_some(&mut round)) {
                 node.give_way();
             }
-            stubborn = node.memory.usage().waste();
+            // After a round that gave much back, what is left may have come about while it ran.
+            let after = node.memory.usage();
+            stubborn = if after.active + usage.waste() / 4 < usage.active { 0 } else { after.waste() };
         }
     }
 }

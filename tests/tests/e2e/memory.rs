@@ -84,3 +84,24 @@ fn pages_that_a_few_survivors_keep_are_given_back() {
     until("the pages to be packed", || figure(&mut client, "allocator_active") < LIMIT);
     assert_eq!(client.call::<String>(("GET", 99_990)), value);
 }
+
+#[test]
+fn so_are_pages_that_a_few_members_of_large_values_keep() {
+    let node = Server::node(&["--appendonly", "no"]);
+    let mut client = node.client();
+    let members: Vec<_> = (0..30_000).map(|member| format!("{member:0400}")).collect();
+    for members in members.chunks(1000) {
+        client.call::<()>(("HSET", "hash", members.iter().map(|member| (member, 1)).collect::<Vec<_>>()));
+        client.call::<()>(("SADD", "set", members));
+        client.call::<()>(("ZADD", "zset", members.iter().map(|member| (1, member)).collect::<Vec<_>>()));
+    }
+    let leaving: Vec<_> = members.iter().filter(|member| !member.ends_with('0')).collect();
+    // All at once, since a round between two of them could leave too little waste to start another.
+    let mut removals = redis::pipe();
+    for removal in [("HDEL", "hash"), ("SREM", "set"), ("ZREM", "zset")] {
+        removals.atomic().cmd(removal.0).arg(removal.1).arg(&leaving);
+    }
+    removals.exec(client.connection()).unwrap();
+    until("the pages to be packed", || figure(&mut client, "allocator_active") < LIMIT * 3 / 4);
+    assert_eq!(client.call::<u64>(("ZRANK", "zset", &members[29_990])), 2999);
+}

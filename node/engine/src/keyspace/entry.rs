@@ -71,11 +71,27 @@ impl Entry {
         self.0.prefetch_rest()
     }
 
-    /// A long entry has pages of its own, and stays.
     pub(super) fn reallocate(&mut self) {
-        if self.0.len() < 16 * 1024 {
-            self.0 = self.0.clone();
+        self.0.reallocate();
+    }
+
+    /// See [`DataType::reallocate`]. A value that is shared stays.
+    pub(super) fn reallocate_large(&mut self, piece: usize) -> bool {
+        if !self.is_large() || self.is_shared() {
+            return false;
         }
+        for_kind!(self.kind(), T => {
+            if piece == 0 {
+                let large = Arc::clone(&self.handle::<T>());
+                self.release_large();
+                self.set_value(NewValue::Large(Arc::unwrap_or_clone(large)));
+            }
+            self.large_mut::<T>().reallocate(piece)
+        })
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.has(LARGE)
     }
 
     /// Copies a large value now, if it is shared.

@@ -1,11 +1,21 @@
-//! Chooses keys to evict: the best of a few samples, kept in a small pool from one choice to the next.
+//! Chooses keys to evict: of a sample of some hundreds, one in every `maxmemory-samples`, the best first.
+//!
+//! A sample is whole segments, which are quick to read. They are taken in turn, like the hand of a clock, so no key
+//! goes unseen for long.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Db, Entry, Event};
+use super::{Access, Db, Entry, Event, Millis};
+use crate::structures::table::Position;
 
-const POOL_SIZE: usize = 16;
+/// A sample spans this many databases or slots if it can, since all the keys of one may be hot.
+const PARTITIONS_IN_A_SAMPLE: usize = 8;
+/// And it has this many keys, unless every database or slot has given its share.
+const KEYS_IN_A_SAMPLE: usize = 256;
+/// The low bits of a rank are random. Equals would otherwise go in hash order, and leave their segment lopsided.
+const TIE_BITS: u32 = 12;
+const LATEST: Millis = u64::MAX >> TIE_BITS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvictionPolicy {
@@ -58,98 +68,139 @@ impl fmt::Display for EvictionPolicy {
     }
 }
 
-/// Ascending by score, so the best victim is last.
+/// The keys that go next.
 #[derive(Default)]
-pub(super) struct Pool(Vec<Candidate>);
-
-struct Candidate {
-    score: u64,
-    db: usize,
+pub(super) struct Pool {
+    /// Ascending by rank, so the best is last.
+    victims: Vec<Victim>,
+    /// Under which they were chosen.
+    policy: Option<EvictionPolicy>,
+    next_partition: usize,
+    /// These two are kept only for their memory.
+    sample: Vec<Sampled>,
     key: Vec<u8>,
+}
+
+struct Sampled {
+    /// Its score, then [`TIE_BITS`].
+    rank: u64,
+    partition: usize,
+    position: Position,
+}
+
+struct Victim {
+    score: u64,
+    partition: usize,
+    /// By the partition's table.
+    hash: u64,
+}
+
+/// A policy at one moment.
+#[derive(Clone, Copy)]
+struct Judge {
+    policy: EvictionPolicy,
+    access: Access,
+    second: u64,
+}
+
+impl Judge {
+    /// The higher, the sooner the key should go. `None` if it may not. Time alone never lowers it.
+    #[inline(always)]
+    fn score(self, entry: &Entry) -> Option<u64> {
+        use EvictionPolicy::*;
+        if self.policy.needs_deadline() {
+            entry.deadline()?;
+        }
+        match self.policy {
+            NoEviction => None,
+            AllKeysRandom | VolatileRandom => Some(0),
+            AllKeysLru | VolatileLru => {
+                Some(LATEST - self.second.saturating_sub(self.access.idle_seconds(entry).into()))
+            }
+            AllKeysLfu | VolatileLfu => Some((!self.access.frequency(entry)?).into()),
+            VolatileTtl => Some(LATEST.saturating_sub(entry.deadline()?)),
+        }
+    }
 }
 
 impl Db {
     /// Says whether the policy found a key to evict.
     pub(crate) fn evict_one(&mut self) -> bool {
-        while self.settings.maxmemory_policy != EvictionPolicy::NoEviction && self.sample() {
-            while let Some(Candidate { score, db, key }) = self.eviction_pool.0.pop() {
-                let evicted = self.in_database(db, |db| {
-                    let spot = db.locate(&key);
-                    // A key that was used since it was sampled has lost its place.
-                    let is_still_best = db.entry_at(spot).and_then(|entry| db.score(entry)) >= Some(score);
-                    (is_still_best && !db.partitions[spot.partition].hidden)
-                        .then(|| db.reap(&key, spot, Event::EVICTED))
+        let judge = Judge { policy: self.settings.maxmemory_policy, access: self.access, second: self.now() / 1000 };
+        if self.eviction_pool.policy.replace(judge.policy) != Some(judge.policy) {
+            self.eviction_pool.victims.clear();
+        }
+        while judge.policy != EvictionPolicy::NoEviction
+            && let Some(victim) = self.eviction_pool.victims.pop().or_else(|| self.choose_victims(judge))
+        {
+            let partition = &self.partitions[victim.partition];
+            // A key that was used since it was chosen has lost its place.
+            let entry = partition.table.with_hash(victim.hash).filter(|entry| judge.score(entry) >= Some(victim.score));
+            if let Some(entry) = entry.filter(|_| !partition.hidden) {
+                let mut key = std::mem::take(&mut self.eviction_pool.key);
+                entry.key().clone_into(&mut key);
+                self.in_database(self.database_of(victim.partition), |db| {
+                    db.reap(&key, db.locate(&key), Event::EVICTED)
                 });
-                if evicted.is_some() {
-                    self.stats.evicted_keys += 1;
-                    return true;
-                }
+                self.eviction_pool.key = key;
+                self.stats.evicted_keys += 1;
+                return true;
             }
         }
         false
     }
 
-    /// The higher, the sooner the key should go. `None` if it may not.
-    fn score(&self, entry: &Entry) -> Option<u64> {
-        let policy = self.settings.maxmemory_policy;
-        if policy.needs_deadline() {
-            entry.deadline()?;
+    /// Fills the pool, and takes the best from it.
+    #[inline(never)]
+    fn choose_victims(&mut self, judge: Judge) -> Option<Victim> {
+        self.take_sample(judge);
+        let Pool { victims, sample, .. } = &mut self.eviction_pool;
+        let spared = sample.len() - sample.len().div_ceil(self.settings.maxmemory_samples);
+        if spared > 0 {
+            sample.select_nth_unstable_by_key(spared, |sampled| sampled.rank);
         }
-        match policy {
-            EvictionPolicy::NoEviction => None,
-            EvictionPolicy::AllKeysRandom | EvictionPolicy::VolatileRandom => Some(0),
-            EvictionPolicy::AllKeysLru | EvictionPolicy::VolatileLru => Some(self.access.idle_seconds(entry).into()),
-            EvictionPolicy::AllKeysLfu | EvictionPolicy::VolatileLfu => Some((!self.access.frequency(entry)?).into()),
-            EvictionPolicy::VolatileTtl => Some(!entry.deadline()?),
-        }
+        sample[spared..].sort_unstable_by_key(|sampled| sampled.rank);
+        victims.extend(sample[spared..].iter().map(|&Sampled { rank, partition, position }| {
+            let table = &self.partitions[partition].table;
+            Victim { score: rank >> TIE_BITS, partition, hash: table.hash(table.at(position).key()) }
+        }));
+        victims.pop()
     }
 
-    /// Adds samples to the pool, and says whether there were any: from each database, or from one random slot.
-    fn sample(&mut self) -> bool {
-        let count = self.partitions.len();
-        let start = self.rng.usize(..count);
-        let mut order = (start..count).chain(0..start);
-        if self.is_cluster() {
-            order.any(|partition| self.sample_partition(partition))
-        } else {
-            order.filter(|&partition| self.sample_partition(partition)).count() > 0
-        }
-    }
-
-    fn sample_partition(&mut self, index: usize) -> bool {
-        let needs_deadline = self.settings.maxmemory_policy.needs_deadline();
-        let partition = &self.partitions[index];
-        if partition.hidden || (if needs_deadline { partition.volatile } else { partition.table.len() }) == 0 {
-            return false;
-        }
-        let mut pool = std::mem::take(&mut self.eviction_pool);
-        let latest = if needs_deadline { u64::MAX - 1 } else { u64::MAX };
-        loop {
-            let table = &self.partitions[index].table;
-            let start = self.rng.usize(..table.segment_count());
-            let segment = table.next_due(start, latest).or_else(|| table.next_due(0, latest)).unwrap_or(start);
-            let entries = table.sample(segment, &mut self.rng);
-            let samples =
-                entries.filter_map(|entry| Some((self.score(entry)?, entry))).take(self.settings.maxmemory_samples);
-            if samples.map(|(score, entry)| pool.offer(score, self.database_of(index), entry.key())).count() > 0 {
-                self.eviction_pool = pool;
-                return true;
+    fn take_sample(&mut self, judge: Judge) {
+        self.eviction_pool.sample.clear();
+        let (start, count, mut spanned) = (self.eviction_pool.next_partition, self.partitions.len(), 0);
+        for index in (start..count).chain(0..start) {
+            let partition = &self.partitions[index];
+            let eligible = if judge.policy.needs_deadline() { partition.volatile } else { partition.table.len() };
+            if eligible == 0 || partition.hidden {
+                continue;
             }
-            // The segment's deadlines are gone. Noting that keeps the next search from coming here.
-            self.partitions[index].table.sweep(segment, Entry::next_deadline);
+            let enough = self.eviction_pool.sample.len() + eligible.min(self.settings.maxmemory_samples);
+            while self.eviction_pool.sample.len() < enough && self.sample_segment(judge, index) {}
+            spanned += 1;
+            if spanned >= PARTITIONS_IN_A_SAMPLE && self.eviction_pool.sample.len() >= KEYS_IN_A_SAMPLE {
+                self.eviction_pool.next_partition = index + 1;
+                return;
+            }
         }
     }
-}
 
-impl Pool {
-    fn offer(&mut self, score: u64, db: usize, key: &[u8]) {
-        let mut rank = self.0.partition_point(|candidate| candidate.score < score);
-        let mut buffer = Vec::new();
-        if self.0.len() == POOL_SIZE {
-            let Some(lower) = rank.checked_sub(1) else { return };
-            (rank, buffer) = (lower, self.0.remove(0).key);
+    /// Samples the partition's next segment that may hold a key for the policy, and says whether there was one.
+    fn sample_segment(&mut self, judge: Judge, index: usize) -> bool {
+        let (partition, sample) = (&mut self.partitions[index], &mut self.eviction_pool.sample);
+        let (table, latest) = (&mut partition.table, u64::MAX - u64::from(judge.policy.needs_deadline()));
+        let segment = table.next_due(partition.eviction_hand, latest).or_else(|| table.next_due(0, latest));
+        let (Some(segment), earlier) = (segment, sample.len()) else { return false };
+        partition.eviction_hand = segment + 1;
+        sample.extend(table.sample(segment).filter_map(|(position, entry)| {
+            let rank = judge.score(entry)? << TIE_BITS | self.rng.u64(..) >> (u64::BITS - TIE_BITS);
+            Some(Sampled { rank, partition: index, position })
+        }));
+        if sample.len() == earlier {
+            // The segment's deadlines are gone. Noting that keeps the next search from coming here.
+            table.sweep(segment, Entry::next_deadline);
         }
-        key.clone_into(&mut buffer);
-        self.0.insert(rank, Candidate { score, db, key: buffer });
+        true
     }
 }

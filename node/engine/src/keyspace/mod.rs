@@ -25,6 +25,7 @@ use picket_protocol::slot::SLOT_COUNT;
 
 pub use access::Access;
 pub(crate) use changes::{Changes, Notices};
+pub use compaction::Compaction;
 pub use digest::record_digest;
 pub use edit::{Edit, Effect};
 pub use entry::Entry;
@@ -33,8 +34,7 @@ pub use eviction::EvictionPolicy;
 pub use expiry::{Expiry, PARTS_AT_ONCE, Sweep};
 pub use listing::KeyCount;
 pub(crate) use lookup::Place;
-use partition::Partition;
-pub use partition::SegmentCursor;
+use partition::{Partition, SegmentCursor};
 pub use snapshot::{Piece, SnapshotRunning};
 pub use write::Deadline;
 

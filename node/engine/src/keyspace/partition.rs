@@ -16,13 +16,15 @@ pub(super) struct Partition {
     pub walk: Option<Walk>,
     /// The slot is on its way in or out. Its keys are not listed, counted, expired or evicted.
     pub hidden: bool,
+    /// The segment that eviction looks at next.
+    pub eviction_hand: usize,
 }
 
 /// Where a round through all the keys stands. One that segments move under may miss some, until the next round.
 #[derive(Clone, Copy, Default)]
-pub struct SegmentCursor {
-    pub(super) partition: usize,
-    pub(super) segment: usize,
+pub(super) struct SegmentCursor {
+    pub partition: usize,
+    pub segment: usize,
 }
 
 impl Partition {

@@ -113,6 +113,13 @@ impl Block {
         !rest.is_empty()
     }
 
+    /// Moves the bytes to a new allocation, unless they have pages of their own.
+    pub fn reallocate(&mut self) {
+        if self.len() < super::OWN_PAGES {
+            *self = self.clone();
+        }
+    }
+
     /// How many bytes were asked of the allocator.
     pub fn memory(&self) -> usize {
         layout(self.len()).size()

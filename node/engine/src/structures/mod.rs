@@ -12,3 +12,15 @@ pub mod short_integer;
 pub mod subsequence;
 pub mod table;
 pub mod vectors;
+
+/// An allocation of this many bytes shares no page with others, so compaction leaves it where it is.
+const OWN_PAGES: usize = 16 * 1024;
+
+/// Moves the items to a new allocation with no spare room, unless they fill pages of their own.
+pub fn reallocate<T>(items: &mut Vec<T>) {
+    if size_of_val(&items[..]) < OWN_PAGES {
+        let mut moved = Vec::with_capacity(items.len());
+        moved.append(items);
+        *items = moved;
+    }
+}

@@ -1,6 +1,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::keyspace::{Entry, Layout};
 use crate::testing::Bench;
+use crate::types::string::Text;
 
 /// Of 2000 keys, the even ones were used last and most, and expire last. `permanent` has no deadline.
 fn filled(policy: &str) -> Bench {
@@ -31,4 +33,39 @@ fn a_policy_runs_out_at_the_keys_that_it_may_not_touch() {
         bench.host.used_memory.store(2, Relaxed);
         bench.check(&format!("DBSIZE => {left} \n SET new v => -OOM... \n DEL missing => 0"));
     }
+}
+
+#[test]
+fn a_cold_database_goes_before_a_hot_one() {
+    let mut bench = filled("allkeys-lru");
+    bench.check("+10000ms \n SELECT 9");
+    (0..2000).for_each(|key| _ = bench.run(&format!("SET {key} v")));
+    bench.batch(|engine| assert!((0..500).all(|_| engine.db.evict_one())));
+    bench.check("DBSIZE => 2000");
+}
+
+#[test]
+fn keys_of_many_slots_are_compared() {
+    let mut bench = Bench::with_layout(Layout::Slots);
+    let entries =
+        (0..2000_u64).map(|key| Entry::new(&key.to_le_bytes(), Text::new(b"v"), Some(u64::MAX / 8192 + key % 2)));
+    bench.engine.db.load(0, entries);
+    bench.configure(|settings| settings.maxmemory_policy = "volatile-ttl".parse().unwrap());
+    bench.batch(|engine| {
+        assert!((0..300).all(|_| engine.db.evict_one()));
+        assert!((1..2000_u64).step_by(2).all(|key| engine.db.peek(&key.to_le_bytes()).is_some()));
+        while engine.db.evict_one() {}
+        assert_eq!(engine.db.total_keys(), 0);
+    });
+}
+
+#[test]
+fn a_key_that_is_used_after_it_was_chosen_stays() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.maxmemory_policy = "allkeys-lru".parse().unwrap());
+    (0..10).for_each(|key| bench.check(&format!("SET {key} v \n +1000ms")));
+    bench.batch(|engine| assert!(engine.db.evict_one()));
+    bench.check("GET 1 \n +60000ms");
+    bench.batch(|engine| assert!(engine.db.evict_one()));
+    bench.check("EXISTS 0 2 => 0 \n EXISTS 1 3 => 2");
 }

@@ -163,6 +163,10 @@ impl DataType for List {
         Deque::memory(self)
     }
 
+    fn reallocate(&mut self, piece: usize) -> bool {
+        Deque::reallocate(self, piece)
+    }
+
     fn rdb_type(_: Value<Self>) -> ValueType {
         ValueType::List
     }

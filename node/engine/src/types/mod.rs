@@ -155,6 +155,12 @@ pub trait DataType: Clone + Send + Sync + 'static {
         None
     }
 
+    /// Moves a piece of the value, of at most a thousand allocations or so, to new ones. Pieces count from zero, and
+    /// the value may change between them. Says whether another follows.
+    fn reallocate(&mut self, _piece: usize) -> bool {
+        false
+    }
+
     /// Starts loading what a command that names `member` will need.
     fn prefetch(&self, _member: &[u8], _fetch: Fetch) {}
 

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use picket_tests::{Server, until};
+use picket_tests::{Client, Server, until};
 
 use super::{at_once, everywhere, play};
 
@@ -67,4 +67,52 @@ fn a_scan_misses_no_key_while_the_keyspace_grows() {
         }
         assert_eq!(seen.len(), 500);
     });
+}
+
+/// Memory's `field` in INFO, less the log's buffers.
+fn memory(client: &mut Client, field: &str) -> u64 {
+    let info = client.try_info().unwrap();
+    let figure = |field: &str| info[field].parse::<u64>().unwrap();
+    figure(field).saturating_sub(figure("mem_not_counted_for_evict"))
+}
+
+#[test]
+fn the_system_gets_its_memory_back_when_all_keys_expire_at_once() {
+    const FILL: &str = "for key = 1, 30000 do redis.call('SET', key, string.rep('v', 3000)) end";
+    const EXPIRE: &str = "for key = 1, 30000 do redis.call('PEXPIRE', key, 1) end";
+    let node = Server::node(&["--appendonly", "no"]);
+    let mut client = node.client();
+    let empty = memory(&mut client, "used_memory_rss");
+    client.call::<()>(("EVAL", FILL, 0));
+    let growth = memory(&mut client, "used_memory_rss") - empty;
+    assert!(growth > 80_000_000, "{growth}");
+
+    client.call::<()>(("EVAL", EXPIRE, 0));
+    node.wait_for("expired_keys", "30000");
+    until("the memory to be back", || memory(&mut client, "used_memory_rss") < empty + growth / 3);
+}
+
+#[test]
+fn each_policy_keeps_a_cache_in_bounds_and_all_but_chance_keep_its_hot_keys() {
+    const LIMIT: u64 = 8 << 20;
+    let (hot, value): (Vec<_>, _) = ((0..50).map(|key| format!("hot:{key}")).collect(), "v".repeat(4000));
+    let kinds = ["allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random"];
+    for policy in kinds.into_iter().chain(["volatile-ttl"]) {
+        let node =
+            Server::node(&["--maxmemory", &LIMIT.to_string(), "--maxmemory-policy", policy, "--appendonly", "no"]);
+        let mut client = node.client();
+        hot.iter().for_each(|key| client.call(("SET", key, &value, "EX", 9000)));
+        let payload: Vec<u8> = client.call(("DUMP", &hot[0]));
+        for round in 0..100 {
+            client.call::<()>(("TOUCH", &hot));
+            let mut cold = redis::pipe();
+            // Age counts in whole seconds. These keys arrive old, so that the test need not wait for them to be.
+            (0..50)
+                .for_each(|key| _ = cold.cmd("RESTORE").arg((round * 50 + key, 3_000_000, &payload, "IDLETIME", 600)));
+            cold.exec(client.connection()).unwrap();
+            assert!(memory(&mut client, "used_memory") < LIMIT * 110 / 100, "{policy}");
+        }
+        assert!(client.call::<u64>("DBSIZE") > 1000, "{policy} fills most of the limit with keys");
+        assert_eq!(client.call::<usize>(("EXISTS", &hot)) == hot.len(), !policy.ends_with("random"), "{policy}");
+    }
 }

@@ -9,6 +9,8 @@ use std::ops::Range;
 
 pub use run::{End, Framed, Run, append};
 
+use super::OWN_PAGES;
+
 const SMALLEST_CHUNK: usize = 512;
 
 /// What a chunk of more than one element may hold.
@@ -112,6 +114,17 @@ impl Deque {
 
     pub fn memory(&self) -> usize {
         size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + self.size
+    }
+
+    /// Moves a few chunks to new allocations, and says whether more follow.
+    pub fn reallocate(&mut self, piece: usize) -> bool {
+        const CHUNKS: usize = 16;
+        if piece == 0 && self.chunks.len() * size_of::<Chunk>() < OWN_PAGES {
+            self.chunks = self.chunks.drain(..).collect();
+        }
+        let chunks = self.chunks.iter_mut().skip(piece * CHUNKS).take(CHUNKS);
+        chunks.filter(|chunk| chunk.bytes.len() < OWN_PAGES).for_each(|chunk| *chunk = chunk.clone());
+        (piece + 1) * CHUNKS < self.chunks.len()
     }
 
     /// The run that starts at `index`, and those after it.

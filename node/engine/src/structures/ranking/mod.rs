@@ -213,6 +213,20 @@ impl Ranking {
         self.index.memory(|record| record.0.memory() + tree::BYTES_PER_KEY)
     }
 
+    /// Moves a segment of the table, and as large a share of the tree and its records, to new allocations. Says whether
+    /// another segment follows.
+    pub fn reallocate(&mut self, segment: usize) -> bool {
+        let share = self.len().div_ceil(self.index.segment_count().max(1));
+        self.tree.reallocate(segment * share..(segment + 1) * share, &mut |alias| {
+            let position = self.index.find(self.index.hash(alias.bytes()), alias.bytes());
+            let record = self.index.at_mut(position.expect("the table holds what the tree does"));
+            record.0.reallocate();
+            // SAFETY: it takes the place in this ranking's tree of the record's old alias, which is not read again.
+            *alias = unsafe { Alias::of(record) };
+        });
+        self.index.reallocate(segment, |_| {})
+    }
+
     /// Within its leaf a record is known by its address, so no other record is read.
     #[inline]
     fn rank_of(&self, record: &Record) -> usize {

@@ -40,6 +40,9 @@ fn a_ranking_behaves_like_a_sorted_vector() {
             } else {
                 assert_eq!(ranking.remove(&name), old.is_some());
             }
+            if step % 100 == 0 {
+                ranking.reallocate(rng.usize(..5));
+            }
             if step % 250 == 0 {
                 let start = rng.usize(..=model.len());
                 let ranks = start..model.len().min(start + rng.usize(..200));
@@ -56,4 +59,15 @@ fn a_ranking_behaves_like_a_sorted_vector() {
         assert_same(&ranking, &Model::new(), &mut rng);
         assert_same(&copy, &model, &mut rng);
     }
+}
+
+#[test]
+fn reallocation_moves_every_record() {
+    let mut ranking = Ranking::default();
+    (0..5000_u32).for_each(|member| _ = ranking.update(&member.to_le_bytes(), |_| Some(member.into())));
+    let addresses =
+        |ranking: &Ranking| ranking.range(0..5000, Order::Rising).map(|(name, _)| name.as_ptr()).collect::<Vec<_>>();
+    let before = addresses(&ranking);
+    assert!((0..).take_while(|&piece| ranking.reallocate(piece)).count() > 3);
+    assert!(before.iter().zip(addresses(&ranking)).all(|(old, new)| *old != new));
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::vec::Drain;
 
 use super::cut::{Cut, Key, Name};
+use crate::structures::reallocate;
 
 /// With its share of spare room and of the branches.
 pub(super) const BYTES_PER_KEY: usize = 19;
@@ -109,6 +110,31 @@ impl<N: Name> Node<N> {
                 && root.children.len() == 1
             {
                 *self = root.children.remove(0);
+            }
+        }
+    }
+
+    /// Moves the nodes that start within `ranks` to new allocations, and shows `visit` the names of those leaves.
+    pub fn reallocate(&mut self, ranks: Range<usize>, visit: &mut impl FnMut(&mut N)) {
+        match self {
+            Self::Leaf(keys) if ranks.start == 0 => {
+                reallocate(keys);
+                keys.iter().for_each(|key| key.name.prefetch());
+                keys.iter_mut().for_each(|key| visit(&mut key.name));
+            }
+            Self::Leaf(_) => {}
+            Self::Branch(branch) => {
+                if ranks.start == 0 {
+                    let copy = |bound: &Key<Prefix>| Key { score: bound.score, name: Prefix::new(bound.name.bytes()) };
+                    *branch =
+                        Branch::new(branch.bounds.iter().map(copy).collect(), branch.children.drain(..).collect());
+                }
+                for child in branch.child_at(ranks.start)..branch.children.len() {
+                    let first = branch.start_of(child);
+                    if first < ranks.end {
+                        branch.children[child].reallocate(ranks.start.saturating_sub(first)..ranks.end - first, visit);
+                    }
+                }
             }
         }
     }

@@ -287,19 +287,23 @@ impl<T: Item> Table<T> {
         segment.earliest = segment.items().filter_map(visit).min().unwrap_or(u64::MAX);
     }
 
-    /// Moves a segment's slots to a new allocation, and has `reallocate` do the same for each item.
-    pub fn reallocate(&mut self, segment: usize, reallocate: impl Fn(&mut T)) {
-        let slots = &mut self.segments[segment].slots;
+    /// Moves a segment's slots to a new allocation, and has `reallocate` do the same for each item. Says whether
+    /// another segment follows.
+    pub fn reallocate(&mut self, segment: usize, reallocate: impl FnMut(&mut T)) -> bool {
+        if segment == 0 {
+            super::reallocate(&mut self.segments);
+            super::reallocate(&mut self.directory);
+        }
+        let Some(Segment { slots, .. }) = self.segments.get_mut(segment) else { return false };
         slots.iter().flatten().for_each(T::prefetch);
         *slots = slots.iter_mut().map(Option::take).collect();
         slots.iter_mut().flatten().for_each(reallocate);
+        segment + 1 < self.segments.len()
     }
 
-    /// The items of a segment, starting from a random one.
-    pub fn sample(&self, segment: usize, rng: &mut fastrand::Rng) -> impl Iterator<Item = &T> + use<'_, T> {
-        let segment = &self.segments[segment];
-        let start = rng.usize(..segment.slots.len());
-        segment.slots[start..].iter().chain(&segment.slots[..start]).flatten()
+    /// The items of a segment. Since their hashes chose them, they are a fair sample of the table's.
+    pub fn sample(&self, segment: usize) -> impl Iterator<Item = (Position, &T)> {
+        self.segments[segment].items_from(0).map(move |(slot, item)| (Position::new(segment, slot), item))
     }
 
     #[inline(always)]

@@ -108,6 +108,6 @@ fn a_deadline_is_found_after_its_segment_split() {
         table.sweep(segment, |item| (number(item) == 0).then_some(60));
     }
     let segment = table.next_due(0, 60).unwrap();
-    assert!(table.sample(segment, &mut Rng::new()).any(|item| number(item) == 0));
+    assert!(table.sample(segment).any(|(_, item)| number(item) == 0));
     assert_eq!(table.next_due(segment + 1, 60), None);
 }

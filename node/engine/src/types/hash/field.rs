@@ -78,6 +78,10 @@ impl Record {
         old
     }
 
+    pub fn reallocate(&mut self) {
+        self.0.reallocate();
+    }
+
     pub fn memory(&self) -> usize {
         self.0.memory()
     }

@@ -242,6 +242,10 @@ impl DataType for Hash {
         self.table.memory(field::Record::memory) + self.deadlines.len() * A_DEADLINE
     }
 
+    fn reallocate(&mut self, piece: usize) -> bool {
+        self.table.reallocate(piece, field::Record::reallocate)
+    }
+
     fn rdb_type(value: Value<Self>) -> ValueType {
         if Self::next_deadline(value).is_some() { ValueType::HashWithDeadlines } else { ValueType::Hash }
     }

@@ -206,6 +206,10 @@ impl DataType for Set {
         self.0.memory(|stored| stored.0.memory())
     }
 
+    fn reallocate(&mut self, piece: usize) -> bool {
+        self.0.reallocate(piece, |stored| stored.0.reallocate())
+    }
+
     fn rdb_type(_: Value<Self>) -> ValueType {
         ValueType::Set
     }

@@ -219,6 +219,10 @@ impl DataType for SortedSet {
         self.0.memory()
     }
 
+    fn reallocate(&mut self, piece: usize) -> bool {
+        self.0.reallocate(piece)
+    }
+
     fn rdb_type(_: Value<Self>) -> ValueType {
         ValueType::SortedSet
     }

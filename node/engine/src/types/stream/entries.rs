@@ -149,6 +149,11 @@ impl Entries {
         self.len == 0
     }
 
+    /// A full node has about a page to itself. The last may be all that a short stream has.
+    pub fn reallocate_tail(&mut self) {
+        crate::structures::reallocate(&mut self.tail.bytes);
+    }
+
     pub fn memory(&self) -> usize {
         self.full_size + self.full.len() * 2 * size_of::<Node>() + self.tail.bytes.capacity()
     }

@@ -148,6 +148,11 @@ impl DataType for Stream {
         size_of::<Self>() + self.entries.memory() + sampled * self.groups.len().div_ceil(SAMPLES)
     }
 
+    fn reallocate(&mut self, _piece: usize) -> bool {
+        self.entries.reallocate_tail();
+        false
+    }
+
     fn rdb_type(value: Value<Self>) -> ValueType {
         let stream = value.stream();
         let mut consumers = stream.groups.values().flat_map(|group| group.consumers().values());
