@@ -1,10 +1,12 @@
 //! The engine's work that no client asks for: expiring, evicting down to a lowered limit, and closing idle clients.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use picket_engine::Engine;
+use picket_engine::keyspace::Millis;
 
 use crate::node::Node;
 
@@ -13,20 +15,49 @@ const PERIOD: Duration = Duration::from_millis(100);
 const SLICE: usize = 500;
 /// How long each period may search while it finds little to expire.
 const IDLE_SEARCH: Duration = Duration::from_millis(2);
+/// Keys can also appear without a change, as those of a slot that has moved in. So no rest lasts longer than this.
+const LONGEST_REST: Millis = 1000;
+
+/// A time in which no key changes or falls due. It spares an idle cluster node the walks through its 16384 slots.
+#[derive(Default)]
+struct Rest {
+    change_count: u64,
+    time: Range<Millis>,
+}
+
+impl Rest {
+    /// If not, it starts the next one if it can.
+    fn goes_on(&mut self, engine: &Engine) -> bool {
+        let (now, change_count) = (engine.db.now(), engine.change_count());
+        let is_unchanged = std::mem::replace(&mut self.change_count, change_count) == change_count;
+        let goes_on = is_unchanged && self.time.contains(&now);
+        if !goes_on {
+            let may_rest = is_unchanged && !engine.db.may_be_due_by(now + LONGEST_REST);
+            self.time = now..if may_rest { now + LONGEST_REST } else { now };
+        }
+        goes_on
+    }
+}
 
 pub async fn run(node: Arc<Node>) {
-    let mut counted_at = u64::MAX;
+    let mut rest = Rest::default();
     loop {
         node.memory.invalidate();
         let timeout = node.config.get().timeout;
-        node.batch(|engine| {
+        let review = |engine: &mut Engine| {
             close_idle_clients(engine, timeout);
-            if std::mem::replace(&mut counted_at, engine.change_count()) != counted_at || engine.db.is_cluster() {
-                node.key_count.store(engine.db.total_keys() as u64, Relaxed);
+            if rest.goes_on(engine) {
+                return !engine.is_over_memory();
             }
-        })
-        .await;
+            node.key_count.store(engine.db.total_keys() as u64, Relaxed);
+            false
+        };
+        let (is_idle, _) = node.batch(review).await;
         node.traffic.sample_rates();
+        if is_idle {
+            tokio::time::sleep(PERIOD).await;
+            continue;
+        }
 
         let start = Instant::now();
         while start.elapsed() < PERIOD {

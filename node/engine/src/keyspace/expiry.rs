@@ -75,6 +75,11 @@ impl Db {
         }
     }
 
+    /// False if no key, nor any part of one, has a deadline up to `time`.
+    pub fn may_be_due_by(&self, time: Millis) -> bool {
+        self.visible().any(|(_, partition)| partition.table.next_due(0, time).is_some())
+    }
+
     /// Carries the sweep on until it has examined about `budget` keys. It skips every segment with nothing due.
     pub(crate) fn sweep(&mut self, budget: usize) -> Sweep {
         let mut sweep = Sweep::default();
