@@ -13,7 +13,7 @@ use crate::node::Node;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Less waste than this is left alone.
-const LEAST_WASTE: usize = 16 << 20;
+const LEAST_WASTE: usize = 4 << 20;
 
 pub fn start(node: &Arc<Node>) -> io::Result<()> {
     let node = node.clone();

@@ -11,8 +11,9 @@ mod system {
     pub const UPTIME_CLOCK: ClockId = ClockId::Boottime;
 
     /// Freed pages go back to the system within a second, also while the node is idle. Huge pages spare a large
-    /// keyspace most of its TLB misses.
-    pub const ALLOCATOR_OPTIONS: &CStr = c"background_thread:true,dirty_decay_ms:1000,narenas:1,thp:always";
+    /// keyspace most of its TLB misses. The record of a slab is never given back, so small sizes get few and large slabs.
+    pub const ALLOCATOR_OPTIONS: &CStr =
+        c"background_thread:true,dirty_decay_ms:1000,narenas:1,thp:always,slab_sizes:1-512:15";
 
     pub fn resident_memory() -> Option<usize> {
         let pages: usize = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;

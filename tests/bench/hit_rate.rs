@@ -14,7 +14,7 @@ const LIMIT: f64 = 16e6;
 const KEYS: usize = 1_000_000;
 const EXPONENT: f64 = 0.99;
 const VALUE: [u8; 100] = [b'v'; _];
-const KEYS_AT_ONCE: usize = 200;
+const KEYS_AT_ONCE: usize = 500;
 /// The first half of them only warms the caches.
 const REQUESTS: usize = 2_000_000;
 
