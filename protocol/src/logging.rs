@@ -1,11 +1,13 @@
 //! The log of a server: lines of text or JSON, and none while all is well.
 
+mod scribe;
+
 use std::io::{self, IsTerminal};
 use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, str::FromStr, sync::Arc};
 
-use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt};
 
+use self::scribe::Scribe;
 use crate::startup::StartError;
 
 /// Overrides `loglevel` with `tracing` directives, such as `info,openraft=debug`.
@@ -80,11 +82,11 @@ impl Logging {
         let writer = match file {
             Some(path) => {
                 let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
-                BoxMakeWriter::new(Arc::new(opened.map_err(|cause| StartError::LogFile { path: path.into(), cause })?))
+                Scribe::new(opened.map_err(|cause| StartError::LogFile { path: path.into(), cause })?)
             }
-            None => BoxMakeWriter::new(io::stdout),
+            None => Scribe::new(io::stdout()),
         };
-        let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+        let lines = fmt::layer().with_writer(Arc::new(writer)).with_target(false).log_internal_errors(false);
         let lines = match format {
             Format::Text => lines.with_ansi(file.is_none() && wants_colour()).boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
