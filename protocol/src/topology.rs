@@ -228,6 +228,16 @@ impl Topology {
         self.nodes.values().filter(|node| node.profile.address == *address).min_by_key(|node| node.down)
     }
 
+    /// The sentinels that have a vote.
+    pub fn voters(&self) -> impl Iterator<Item = &Sentinel> {
+        self.sentinels.iter().filter(|sentinel| sentinel.voter)
+    }
+
+    /// How many sentinels must agree on anything: always a majority.
+    pub fn quorum(&self) -> usize {
+        self.voters().count() / 2 + 1
+    }
+
     pub fn shard_of(&self, node: NodeId) -> Option<&Shard> {
         self.shards.get(&self.nodes.get(&node)?.shard?)
     }

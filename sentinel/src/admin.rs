@@ -1,6 +1,6 @@
 //! The requests of operators and nodes. Any sentinel takes them, and the leader decides them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use openraft::errors::{ClientWriteError, RaftError};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request};
@@ -83,27 +83,6 @@ pub async fn handle_here(sentinel: &Arc<Sentinel>, request: Request) -> Outcome 
             Err(error) => Err(Refusal::NotYet(format!("cannot reach a node at {address}: {error}"))),
         },
     }
-}
-
-/// Commits this sentinel's policy flags as shared settings, where those have no value yet.
-pub async fn share_policy(sentinel: Arc<Sentinel>) {
-    while sentinel.settings.policy().next().is_some() && fill_in_policy(&sentinel).await.is_err() {
-        tokio::time::sleep(RETRY_PAUSE).await;
-    }
-}
-
-async fn fill_in_policy(sentinel: &Arc<Sentinel>) -> Result<(), Refusal> {
-    // Only the leader can say what has no value. A sentinel that is catching up would undo an operator's changes.
-    let topology = match handle(sentinel, Request::Status).await? {
-        Answer::Status(status) if status.leader == Some(status.answered_by) => status.topology,
-        _ => return Err(Refusal::NoLeader),
-    };
-    let unset = sentinel.settings.policy().filter(|(name, _)| topology.setting(None, name).is_none());
-    let settings: BTreeMap<_, _> = unset.map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).collect();
-    if !settings.is_empty() {
-        handle(sentinel, Request::Configure { shard: None, settings }).await?;
-    }
-    Ok(())
 }
 
 /// The answer that the topology as it stands has the change.

@@ -187,9 +187,7 @@ impl Bulletin<'_> {
         for replica in group.replicas().filter(|&node| !steady.is_some_and(|before| is_as_before(before, node))) {
             self.post("+slave", new.member(group, replica));
         }
-        for peer in
-            new.topology().sentinels.iter().filter(|peer| peer.voter && !old.topology().sentinels.contains(peer))
-        {
+        for peer in new.topology().voters().filter(|peer| !old.topology().sentinels.contains(peer)) {
             self.post("+sentinel", new.sentinel(group, peer));
         }
     }
@@ -201,15 +199,10 @@ impl Bulletin<'_> {
     }
 
     fn quorum(&self) -> usize {
-        quorum(self.new.topology())
+        self.new.topology().quorum()
     }
 
     fn post(&mut self, channel: &'static str, text: String) {
         self.notices.push(Notice { channel, text });
     }
-}
-
-/// How many sentinels must agree on anything: always a majority.
-pub fn quorum(topology: &Topology) -> usize {
-    topology.sentinels.iter().filter(|peer| peer.voter).count() / 2 + 1
 }

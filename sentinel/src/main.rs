@@ -11,6 +11,7 @@ mod membership;
 mod metrics;
 mod nodes;
 mod peers;
+mod policy;
 mod raft;
 mod redial;
 mod sentinel;
@@ -96,7 +97,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     duties.spawn(elections::pace(Arc::clone(&sentinel), vote_took));
     duties.spawn(driver::drive(Arc::clone(&sentinel)));
     duties.spawn(membership::maintain(Arc::clone(&sentinel)));
-    duties.spawn(admin::share_policy(Arc::clone(&sentinel)));
+    duties.spawn(policy::share(Arc::clone(&sentinel)));
     if let Some(listener) = metrics_listener {
         duties.spawn(picket_protocol::metrics::serve(listener, Arc::clone(&sentinel)));
     }

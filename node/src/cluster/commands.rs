@@ -24,7 +24,7 @@ pub const FAMILY: Family = Family {
             .about(&["connection"])
             .fast(),
         Command::server("readwrite", 1, readwrite, "Undoes READONLY.").about(&["connection"]).fast(),
-        Command::server("asking", 1, asking, "Does nothing: a slot is never split between two nodes.")
+        Command::server("asking", 1, accept, "Does nothing: a slot is never split between two nodes.")
             .about(&["connection"])
             .fast(),
         Command::server("picket.sentinels", 1, sentinels, "Lists the addresses of the node's sentinels."),
@@ -46,7 +46,7 @@ const SUBCOMMANDS: &[Command] = &[
     Command::server("keyslot", 3, keyslot, "Returns a key's hash slot."),
     Command::server("countkeysinslot", 3, countkeysinslot, "Returns how many keys this node has in a slot."),
     Command::server("getkeysinslot", 4, getkeysinslot, "Lists this node's keys in a slot."),
-    Command::server("saveconfig", 2, asking, "Does nothing: the sentinels store the topology.").admin(),
+    Command::server("saveconfig", 2, accept, "Does nothing: the sentinels store the topology.").admin(),
     change("failover", -2, failover, "Makes this replica the primary. TAKEOVER accepts a loss of writes."),
     change("meet", -4, meet, "Enrols the node at an address."),
     change("replicate", 3, replicate, "Makes this node a replica of a primary."),
@@ -77,14 +77,14 @@ fn refuse(call: &mut Call) -> Outcome {
 }
 
 fn readonly(call: &mut Call) -> Outcome {
-    asking(call).map(|()| call.client().reads_replicas = true)
+    accept(call).map(|()| call.client().reads_replicas = true)
 }
 
 fn readwrite(call: &mut Call) -> Outcome {
-    asking(call).map(|()| call.client().reads_replicas = false)
+    accept(call).map(|()| call.client().reads_replicas = false)
 }
 
-fn asking(call: &mut Call) -> Outcome {
+fn accept(call: &mut Call) -> Outcome {
     topology(call).map(|_| call.reply.ok())
 }
 

@@ -35,6 +35,7 @@ pub(super) struct Driver {
     used_memory: (Duration, u64),
 }
 
+/// Call it once the data is loaded.
 pub fn start(node: &Arc<Node>) {
     let (tasks, queue) = mpsc::unbounded_channel();
     let (now, settings, cluster) = (clock::uptime(), node.config.get(), node.cluster.identity.lock().cluster);
@@ -186,12 +187,11 @@ impl Driver {
 fn profile(node: &Node, own_host: Option<&str>) -> Profile {
     let settings = node.config.get();
     let host = settings.cluster_announce_ip.clone().or_else(|| bound_host(node, own_host));
-    let port = Some(settings.cluster_announce_port).filter(|&port| port != 0).unwrap_or(settings.port);
     Profile {
         id: node.cluster.me.node,
         run: node.cluster.me.run,
         lineage: node.store.lineage(),
-        address: Address::new(host.unwrap_or_default(), port),
+        address: Address::new(host.unwrap_or_default(), settings.announced_port()),
         hostname: settings.cluster_announce_hostname.clone(),
         zone: settings.availability_zone.clone(),
         cluster_enabled: settings.cluster_enabled,

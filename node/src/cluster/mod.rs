@@ -22,6 +22,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use self::driver::Driver;
+pub use self::driver::start;
 use self::identity::Identity;
 pub use self::links::serve;
 use crate::config::Settings;
@@ -106,11 +107,6 @@ pub fn prepare(node: &Node) {
     } else if node.config.get().cluster_enabled {
         tracing::warn!("this cluster node has no --sentinels, so it serves no slot until a member sends CLUSTER MEET");
     }
-}
-
-/// Call it once the data is loaded.
-pub fn start(node: &Arc<Node>) {
-    driver::start(node);
 }
 
 /// Before a shutdown: has a primary hand over, if there is anyone to take over.

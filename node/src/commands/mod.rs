@@ -4,6 +4,7 @@ pub mod debug;
 #[cfg(test)]
 mod manual;
 mod memory;
+mod migrate;
 mod time;
 
 use std::sync::Arc;
@@ -23,7 +24,7 @@ pub const FAMILIES: &[Family] = &[
     crate::config::command::FAMILY,
     crate::snapshot::commands::FAMILY,
     crate::snapshot::digest::FAMILY,
-    crate::snapshot::migrate::FAMILY,
+    migrate::FAMILY,
     // The log and replication.
     crate::replication::FAMILY,
     // The cluster.

@@ -211,6 +211,10 @@ declare_settings! {
 }
 
 impl Settings {
+    pub fn announced_port(&self) -> u16 {
+        if self.cluster_announce_port == 0 { self.port } else { self.cluster_announce_port }
+    }
+
     pub fn for_tls(&self) -> Tls {
         let (cert, key, ca_cert) =
             (self.tls_cert_file.clone(), self.tls_key_file.clone(), self.tls_ca_cert_file.clone());

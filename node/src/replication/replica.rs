@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
         let dial = |kind| link::dial(upstream.address.endpoint(), kind, credential.as_ref());
         let history = if node.replication.is_whole() { node.log.history() } else { History::default() };
         let own_end = history.end;
-        let port = Some(settings.cluster_announce_port).filter(|&port| port != 0).unwrap_or(settings.port);
+        let port = settings.announced_port();
         let hello = Hello { mandate: upstream.mandate, host: settings.cluster_announce_ip.clone(), port, history };
 
         let (mut data, mut acks) = (dial(Kind::Replication).await?, dial(Kind::Acks).await?);

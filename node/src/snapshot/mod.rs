@@ -7,7 +7,6 @@ pub mod commands;
 pub mod digest;
 pub mod dump_file;
 mod load;
-pub mod migrate;
 pub mod saves;
 
 use parking_lot::Mutex;

@@ -9,7 +9,7 @@ use picket_rules::Policy;
 use super::commands::{Done, Rejection};
 use super::session::Session;
 use crate::Sentinel;
-use crate::events::{quorum, run_id};
+use crate::events::run_id;
 
 /// The fields that describe one instance. Redis sends every value as a string.
 struct Record(Vec<(&'static str, String)>);
@@ -105,16 +105,15 @@ pub fn replicas(session: &mut Session, args: Args) -> Done {
 pub fn sentinels(session: &mut Session, args: Args) -> Done {
     let status = session.sentinel.status();
     named(&status.topology, &args[0])?;
-    let others = status.topology.sentinels.iter().filter(|peer| peer.voter && peer.id != session.sentinel.id);
+    let others = status.topology.voters().filter(|peer| peer.id != session.sentinel.id);
     write_all(&mut session.reply, others.map(|peer| sentinel_record(&status, peer)))
 }
 
 pub fn check_quorum(session: &mut Session, args: Args) -> Done {
     let topology = &session.sentinel.image().state.topology;
     named(topology, &args[0])?;
-    let usable =
-        topology.sentinels.iter().filter(|peer| peer.voter && !session.sentinel.peers.is_down(peer.id)).count();
-    if usable < quorum(topology) {
+    let usable = topology.voters().filter(|peer| !session.sentinel.peers.is_down(peer.id)).count();
+    if usable < topology.quorum() {
         return Err(Rejection(format!(
             "NOQUORUM {usable} usable Sentinels. Not enough available Sentinels to reach the majority and authorize a \
              failover"
@@ -162,12 +161,12 @@ fn node_record(status: &Status, group: &Shard, node: NodeId, name: String) -> Re
 }
 
 fn primary_record(status: &Status, group: &Shard) -> Record {
-    let voters = status.topology.sentinels.iter().filter(|peer| peer.voter).count();
+    let voters = status.topology.voters().count();
     node_record(status, group, group.primary, group.name.clone().unwrap_or_default())
         .with("config-epoch", group.epoch)
         .with("num-slaves", group.replicas().count())
         .with("num-other-sentinels", voters.saturating_sub(1))
-        .with("quorum", quorum(&status.topology))
+        .with("quorum", status.topology.quorum())
 }
 
 fn replica_record(status: &Status, group: &Shard, replica: NodeId) -> Record {
