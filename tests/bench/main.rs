@@ -2,6 +2,7 @@
 
 mod chart;
 mod connection;
+mod footprint;
 mod growth;
 mod hit_rate;
 mod load;
@@ -15,7 +16,8 @@ mod threads;
 
 use std::{env, io};
 
-const USAGE: &str = "usage: scripts/bench.sh speed|memory|tails|growth|hit-rate|threads [start of a row's name]...";
+const USAGE: &str =
+    "usage: scripts/bench.sh speed|memory|tails|growth|hit-rate|threads|footprint [start of a row's name]...";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
@@ -33,6 +35,7 @@ async fn main() -> io::Result<()> {
         }
         "hit-rate" => hit_rate::run(rows(include_str!("rows/policies.txt"))).await,
         "threads" => threads::run(rows(include_str!("rows/threads.txt"))).await,
+        "footprint" => footprint::run().await,
         _ => Err(io::Error::other(USAGE)),
     }
 }

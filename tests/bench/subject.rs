@@ -44,8 +44,8 @@ impl Subject {
     pub fn start_on(cores: &str, program: Program, settings: &str) -> Self {
         let host = Host { wrapper: ["taskset", "-c", cores].map(String::from).into(), ..Host::default() };
         let has = |word| settings.split(", ").any(|setting| setting == word);
-        let pairs = settings.split(", ").filter_map(|setting| setting.split_once(' '));
-        let mut flags: Vec<_> = pairs.flat_map(|(name, value)| [format!("--{name}"), value.into()]).collect();
+        let pairs = settings.split(", ").filter(|setting| setting.contains(' ')).map(|pair| format!("--{pair}"));
+        let mut flags: Vec<_> = pairs.flat_map(|pair| pair.split(' ').map(String::from).collect::<Vec<_>>()).collect();
         if has("tls") {
             // The peers have no `--tls yes`, but a port for it.
             flags.extend(Certificates::trusted().flags().into_iter().skip(if program == Program::Node {
