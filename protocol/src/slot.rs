@@ -1,19 +1,38 @@
 //! Hash slots: which one a key belongs to, and sets of them.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::LazyLock;
+use std::{array, fmt};
 
 use serde::{Deserialize, Serialize};
 
 pub type Slot = u16;
+type Crc16 = crc16::State<crc16::XMODEM>;
 
 pub const SLOT_COUNT: usize = 16384;
 
 /// If the key has a non-empty `{tag}`, only the first such counts.
 #[inline]
 pub fn key_slot(key: &[u8]) -> Slot {
-    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOT_COUNT as Slot
+    checksum(hash_tag(key).unwrap_or(key)) % SLOT_COUNT as Slot
+}
+
+/// The CRC16 of Redis Cluster, eight bytes at a step: that of a block is the XOR of what each byte gives in its place.
+#[inline]
+fn checksum(bytes: &[u8]) -> u16 {
+    static BY_PLACE: LazyLock<[[u16; 256]; 8]> = LazyLock::new(|| {
+        array::from_fn(|place| array::from_fn(|byte| Crc16::calculate(&(byte as u64).to_le_bytes()[..8 - place])))
+    });
+    let by_place = &*BY_PLACE;
+    // Zeros in front change nothing, so a short first block takes the last places.
+    let of_block = |block: &[u8]| {
+        block.iter().rev().zip(by_place.iter().rev()).fold(0, |sum, (&byte, sums)| sum ^ sums[usize::from(byte)])
+    };
+    let (first, blocks) = bytes.as_rchunks();
+    blocks.iter().fold(of_block(first), |sum, &block| {
+        of_block(&(u64::from_be_bytes(block) ^ u64::from(sum) << 48).to_be_bytes())
+    })
 }
 
 /// What stands between the first `{` and the next `}`, unless that is nothing.
@@ -144,6 +163,14 @@ impl TryFrom<String> for SlotSet {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn blocks_give_the_checksum_that_bytes_give() {
+        let bytes: Vec<u8> = (0..300_u32).map(|index| (index * index + 131 * index) as u8 ^ 0x5B).collect();
+        for len in 0..bytes.len() {
+            assert_eq!(checksum(&bytes[..len]), Crc16::calculate(&bytes[..len]), "{len}");
+        }
+    }
 
     #[test]
     fn keys_land_where_redis_puts_them() {

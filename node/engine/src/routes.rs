@@ -64,7 +64,7 @@ impl Engine {
         self.wake_held();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route<'k>(
         &self,
         client: ClientKey,
@@ -94,7 +94,12 @@ impl Engine {
             Route::Serve => Ok(()),
             Route::Hold => Err(Refusal::Unavailable),
             Route::Replica(_) if replica_will_do() => Ok(()),
-            Route::Replica(owner) | Route::Moved(owner) => Err(Error::from(format!("MOVED {slot} {owner}")).into()),
+            Route::Replica(owner) | Route::Moved(owner) => Err(moved(slot, owner).into()),
         }
     }
+}
+
+#[cold]
+fn moved(slot: Slot, owner: &str) -> Error {
+    format!("MOVED {slot} {owner}").into()
 }
