@@ -1,0 +1,127 @@
+//! Commands of several clients, with a node's chores between them. The log and a snapshot must reproduce the data.
+//!
+//! An input is lines of typed commands. `b> ` before one has client `b` send it. `40* ` has it sent 40 times over, with
+//! the round's number for each `#`. A line of `!` and a number is one of the [`CHORES`].
+
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastrand::Rng;
+use picket_engine::Next;
+use picket_engine::keyspace::{EvictionPolicy, SegmentCursor};
+use picket_engine::settings::{Packing, Settings};
+use picket_engine::testing::Bench;
+use picket_protocol::resp::split_words;
+
+use crate::workload::{Request, Workload};
+use crate::{Target, insert_line};
+
+pub const TARGET: Target = Target { name: "commands", check, enrich };
+
+/// An input is cut short after so many commands.
+const MOST_COMMANDS: usize = 4000;
+const LONGEST_WAIT_MS: u64 = 1 << 30;
+
+/// What the workload lacks: structures that split and merge, and clients that listen or wait.
+const EXTRAS: &str = include_str!("extras.txt");
+
+const CHORES: &[fn(&mut Bench)] = &[
+    |bench| bench.now += 20,
+    |bench| bench.now += 200_000_000,
+    |bench| _ = bench.batch(|engine| engine.expire_some(100)),
+    |bench| {
+        let mut cursor = SegmentCursor::default();
+        while bench.engine.db.reallocate_some(&mut cursor) {}
+    },
+    |bench| bench.configure(|settings| settings.packing = TIGHT),
+    |bench| bench.configure(|settings| settings.packing = Packing::default()),
+    |bench| bench.configure(|settings| settings.notify_keyspace_events = "AKEnm".parse().unwrap()),
+    |bench| evict(bench, EvictionPolicy::AllKeysLru),
+    |bench| evict(bench, EvictionPolicy::VolatileTtl),
+];
+
+/// Makes a value large after a few commands.
+pub const TIGHT: Packing = Packing {
+    hash_max_entries: 2,
+    hash_max_value: 8,
+    set_max_intset_entries: 3,
+    set_max_entries: 2,
+    set_max_value: 8,
+    zset_max_entries: 2,
+    zset_max_value: 8,
+    list_max_size: 2,
+    stream_node_max_entries: 2,
+    stream_node_max_bytes: 64,
+    // Its form is part of a string, so copies agree only if they agree on this.
+    hll_sparse_max_bytes: 3000,
+};
+
+/// Under these no one command takes long.
+pub fn settings() -> Settings {
+    Settings { proto_max_bulk_len: 64 << 10, lua_memory_limit: 2 << 20, ..Settings::default() }
+}
+
+pub fn bench() -> Bench {
+    let mut bench = Bench::new();
+    bench.engine.set_settings(settings());
+    bench
+}
+
+fn check(input: &[u8]) {
+    run(&mut bench(), input);
+}
+
+pub fn run(bench: &mut Bench, lines: &[u8]) {
+    let mut allowance = MOST_COMMANDS;
+    for words in lines.split(|&byte| byte == b'\n').filter_map(|line| split_words(line).ok()) {
+        let number = |digits: Option<&[u8]>| str::from_utf8(digits?).ok()?.parse::<usize>().ok();
+        match &words[..] {
+            [chore] if let Some(index) = number(chore.strip_prefix(b"!")) => CHORES[index % CHORES.len()](bench),
+            [times, words @ ..] if let Some(times) = number(times.strip_suffix(b"*")) => {
+                let times = times.min(allowance);
+                allowance -= times;
+                (0..times).for_each(|round| send(bench, &numbered(words, round)));
+            }
+            [client, words @ ..] if client == b"b>" => _ = bench.send("b", words),
+            words => send(bench, words),
+        }
+    }
+}
+
+/// As client `a`, for whom the clock jumps to the end of any wait.
+pub fn send(bench: &mut Bench, words: &[Vec<u8>]) {
+    if let (_, Next::Blocked(Some(deadline))) = bench.send("a", words) {
+        bench.now = deadline.min(bench.now + LONGEST_WAIT_MS);
+    }
+}
+
+fn numbered(words: &[Vec<u8>], round: usize) -> Vec<Vec<u8>> {
+    let digits = round.to_string();
+    words.iter().map(|word| word.split(|&byte| byte == b'#').collect::<Vec<_>>().join(digits.as_bytes())).collect()
+}
+
+fn evict(bench: &mut Bench, policy: EvictionPolicy) {
+    bench.configure(|settings| (settings.maxmemory, settings.maxmemory_policy) = (1, policy));
+    bench.host.used_memory.store(2, Relaxed);
+    bench.send("evictor", &["SET", "last", "straw"]);
+    bench.host.used_memory.store(0, Relaxed);
+}
+
+/// About `count` commands of the workload that the end-to-end tests use.
+pub fn requests(rng: &mut Rng, count: usize) -> Vec<Request> {
+    static WORKLOAD: LazyLock<Workload> = LazyLock::new(Workload::everything);
+    WORKLOAD.round(rng.u64(..), count).flatten().collect()
+}
+
+fn enrich(input: &mut Vec<u8>, rng: &mut Rng) {
+    let lines = match rng.u8(..8) {
+        0 => format!("!{}", rng.usize(..CHORES.len())),
+        1 | 2 => rng.choice(EXTRAS.lines().collect::<Vec<_>>()).unwrap().replace("; ", "\n"),
+        _ => {
+            let count = 1 << rng.u8(..6);
+            let typed = requests(rng, count).into_iter().map(|request| request.to_string());
+            typed.filter(|line| line.len() < 500).collect::<Vec<_>>().join("\n")
+        }
+    };
+    insert_line(input, lines.as_bytes(), rng);
+}
