@@ -1,4 +1,4 @@
-//! Turns a huge string or collection into many small records.
+//! Turns a huge collection into many small records.
 //!
 //! The target's clients wait for each record to be applied, written and handed to its replicas, so none may be long.
 
@@ -25,7 +25,6 @@ pub fn split(entries: &[u8], keys: u64, mut emit: impl FnMut(Kind, &[u8]) -> io:
     };
     let mut pieces = Pieces { key: name, emit: |journal: &[u8]| emit(Kind::Journal, journal) };
     match value {
-        Value::String(text) => text.chunks(PIECE_LEN).try_for_each(|piece| pieces.add("APPEND", [[piece]]))?,
         Value::List(elements) => pieces.add("RPUSH", elements.map(|element| [element]))?,
         Value::Set(members) => pieces.add("SADD", members.map(|member| [member]))?,
         Value::SortedSet(members) => {
@@ -38,7 +37,7 @@ pub fn split(entries: &[u8], keys: u64, mut emit: impl FnMut(Kind, &[u8]) -> io:
             pieces.add("HSET", fields.clone().map(|field| [field.name, field.value]))?;
             pieces.expire_fields(fields)?;
         }
-        Value::Stream(_) | Value::Bloom(_) => return emit(Kind::Entries, entries),
+        Value::String(_) | Value::Stream(_) | Value::Bloom(_) => return emit(Kind::Entries, entries),
     }
     pieces.add("PEXPIREAT", deadline.map(|deadline| [deadline.to_string()]))
 }
