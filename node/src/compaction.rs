@@ -22,14 +22,20 @@ pub fn start(node: &Arc<Node>) -> io::Result<()> {
 
 fn run(node: &Node) {
     // The thread's cache would hand back the very place that was just freed.
-    memory::bypass_thread_cache();
+    memory::use_thread_cache(false);
     // What the last round could not mend, such as waste among the buffers of clients, must not start the next.
     let mut stubborn = 0;
+    let mut allocated = 0;
     loop {
         thread::sleep(PERIOD);
         let usage = node.memory.usage();
         stubborn = usage.waste().min(stubborn);
-        if node.config.get().activedefrag && usage.waste() - stubborn > LEAST_WASTE.max(usage.allocated / 4) {
+        // While data is going fast, a round would mostly move what is about to go.
+        let is_draining = usage.allocated < std::mem::replace(&mut allocated, usage.allocated) / 4 * 3;
+        if node.config.get().activedefrag
+            && !is_draining
+            && usage.waste() - stubborn > LEAST_WASTE.max(usage.allocated / 4)
+        {
             let mut round = Compaction::default();
             while node.with_engine(|engine| engine.db.reallocate_some(&mut round)) {
                 node.give_way();

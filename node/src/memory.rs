@@ -137,11 +137,17 @@ impl Memory {
     }
 }
 
-/// From now on, this thread allocates straight from the shared pages.
+/// Gives up the freed places that this thread keeps at hand, each of which may keep a whole slab from the system.
+pub fn empty_thread_cache() {
+    use_thread_cache(false);
+    use_thread_cache(true);
+}
+
+/// Without its cache, this thread allocates straight from the shared pages.
 #[allow(unsafe_code)]
-pub fn bypass_thread_cache() {
+pub fn use_thread_cache(is_used: bool) {
     // SAFETY: the thread is running its own code: no destructor of a thread-local, and no hook of the allocator.
-    unsafe { tcache_enabled::write(false) }.expect("the allocator has thread caches");
+    unsafe { tcache_enabled::write(is_used) }.expect("the allocator has thread caches");
 }
 
 /// All that this thread has allocated, and that less what it has freed.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use picket_engine::Engine;
 use picket_engine::keyspace::Millis;
 
+use crate::memory;
 use crate::node::Node;
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -40,7 +41,7 @@ impl Rest {
 }
 
 pub async fn run(node: Arc<Node>) {
-    let mut rest = Rest::default();
+    let (mut rest, mut was_idle) = (Rest::default(), false);
     loop {
         node.memory.invalidate();
         let timeout = node.config.get().timeout;
@@ -54,6 +55,11 @@ pub async fn run(node: Arc<Node>) {
         };
         let (is_idle, _) = node.batch(review).await;
         node.traffic.sample_rates();
+        if is_idle && !was_idle {
+            // The allocator trims a thread's cache only as that thread allocates.
+            memory::empty_thread_cache();
+        }
+        was_idle = is_idle;
         if is_idle {
             tokio::time::sleep(PERIOD).await;
             continue;

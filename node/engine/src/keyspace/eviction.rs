@@ -193,10 +193,13 @@ impl Db {
         let segment = table.next_due(partition.eviction_hand, latest).or_else(|| table.next_due(0, latest));
         let (Some(segment), earlier) = (segment, sample.len()) else { return false };
         partition.eviction_hand = segment + 1;
-        sample.extend(table.sample(segment).filter_map(|(position, entry)| {
-            let rank = judge.score(entry)? << TIE_BITS | self.rng.u64(..) >> (u64::BITS - TIE_BITS);
-            Some(Sampled { rank, partition: index, position })
-        }));
+        let mut rng = self.rng.fork();
+        for (position, entry) in table.sample(segment) {
+            if let Some(score) = judge.score(entry) {
+                let rank = score << TIE_BITS | u64::from(rng.u32(..) >> (u32::BITS - TIE_BITS));
+                sample.push(Sampled { rank, partition: index, position });
+            }
+        }
         if sample.len() == earlier {
             // The segment's deadlines are gone. Noting that keeps the next search from coming here.
             table.sweep(segment, Entry::next_deadline);

@@ -23,7 +23,7 @@ pub enum Expiry {
 pub struct Sweep {
     pub examined: usize,
     pub expired: usize,
-    /// Whether it reached the last key. The next starts over.
+    /// Whether it has now seen every key. The next starts over.
     pub is_complete: bool,
 }
 
@@ -89,13 +89,14 @@ impl Db {
             let SegmentCursor { partition: index, segment } = self.sweeper;
             let Some(partition) = self.partitions.get_mut(index) else {
                 self.sweeper = SegmentCursor::default();
-                return Sweep { is_complete: true, ..sweep };
+                return Sweep { is_complete: !std::mem::take(&mut self.sweeper_was_overtaken), ..sweep };
             };
             let Some(segment) = partition.table.next_due(segment, last_due).filter(|_| !partition.hidden) else {
                 self.sweeper = SegmentCursor { partition: index + 1, segment: 0 };
                 continue;
             };
             self.sweeper.segment = segment + 1;
+            let segment_count = partition.table.segment_count();
             partition.table.sweep(segment, |entry| {
                 sweep.examined += 1;
                 let deadline = entry.next_deadline()?;
@@ -119,6 +120,7 @@ impl Db {
                     }
                 }
             });
+            self.sweeper_was_overtaken |= self.partitions[index].table.segment_count() < segment_count;
             keys.clear();
             ends.truncate(1);
         }

@@ -66,6 +66,8 @@ pub struct Db {
     entries_run_long: bool,
     access: Access,
     sweeper: SegmentCursor,
+    /// Whether the sweep has made segments merge in this round, which moves others to behind it.
+    sweeper_was_overtaken: bool,
     eviction_pool: eviction::Pool,
     /// What the running command would wait for, if it may.
     pub(crate) wait: Option<Wait>,
@@ -120,6 +122,7 @@ impl Db {
             known_key: lookup::KnownKey::default(),
             entries_run_long: false,
             sweeper: SegmentCursor::default(),
+            sweeper_was_overtaken: false,
             eviction_pool: eviction::Pool::default(),
             wait: None,
         }

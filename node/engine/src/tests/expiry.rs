@@ -38,3 +38,12 @@ fn a_replica_hides_an_expired_key_and_leaves_deleting_it_to_the_log() {
     bench.log.push(extension);
     bench.check("PTTL k => 85");
 }
+
+#[test]
+fn a_sweep_is_not_complete_until_it_has_seen_the_segments_that_merges_moved() {
+    let mut bench = Bench::new();
+    (0..10_000).for_each(|key| _ = bench.run(&format!("SET {key} v PX 10")));
+    bench.now += 11;
+    bench.batch(|engine| while !engine.expire_some(500).is_complete {});
+    bench.check("DBSIZE => 0");
+}

@@ -108,8 +108,10 @@ impl<T: Item> Segment<T> {
         let displaced = self.slots.iter().enumerate().skip(slot + 1).take_while(is_displaced).count();
         self.slots[slot..=slot + displaced].rotate_left(1);
         self.len -= 1;
-        if self.slots.len() > 16 && usize::from(self.len) < self.slots.len() * 3 / 8 {
-            self.resize(slots_needed(self.len.into()));
+        let (len, size) = (usize::from(self.len), self.slots.len());
+        // Removals in hash order leave the rest at one end, where they fit no fewer slots. So it tries only now and then.
+        if size > 16 && len < size * 3 / 8 && len.is_multiple_of(size / 16) {
+            self.resize(slots_needed(len));
         }
         item
     }
