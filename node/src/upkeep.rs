@@ -69,8 +69,7 @@ pub async fn run(node: Arc<Node>) {
         while start.elapsed() < PERIOD {
             let ((sweep, evicts), _) = node.batch(|engine| (engine.expire_some(SLICE), evict_some(engine))).await;
             node.log.try_flush();
-            let is_fruitful = sweep.expired * 10 > sweep.examined;
-            if !evicts && (sweep.is_complete || !is_fruitful && start.elapsed() > IDLE_SEARCH) {
+            if !evicts && (sweep.is_complete || !sweep.is_fruitful() && start.elapsed() > IDLE_SEARCH) {
                 tokio::time::sleep(PERIOD).await;
             }
             tokio::task::yield_now().await;

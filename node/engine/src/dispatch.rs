@@ -57,6 +57,7 @@ impl Engine {
             self.clients[client].active_at = self.db.now();
         }
         self.act_for(self.clients[client].origin);
+        let changes_before = self.change_count();
         let progress = self.run_all(client, requests, reply);
         self.db.forget_key();
         self.clients[client].is_suspended = matches!(progress.next, Next::Held | Next::Await(_));
@@ -65,6 +66,9 @@ impl Engine {
         }
         self.act_for(Origin::User);
         self.db.freeze_access(false);
+        if self.clients[client].origin == Origin::User {
+            self.sweep_for((self.change_count() - changes_before) as usize);
+        }
         progress
     }
 

@@ -12,7 +12,7 @@ use crate::clients::{ClientKey, Clients, Origin, Peer};
 use crate::command::{CommandTable, Family};
 use crate::dispatch::Next;
 use crate::key_index::KeyIndex;
-use crate::keyspace::{Db, Expiry, Layout, Millis, Notices, Sweep};
+use crate::keyspace::{Db, Expiry, Layout, Millis, Notices};
 use crate::observe::Observers;
 use crate::pubsub::PubSub;
 use crate::replay::Replayer;
@@ -122,6 +122,8 @@ pub struct Engine {
     pub(crate) scripts: Scripts,
     /// Whether memory was over its limit, with nothing to evict, when the running command was admitted.
     pub(crate) is_full: bool,
+    /// How many keys clients have changed and not yet swept for. `None` while the sweep keeps up by itself.
+    pub(crate) sweep_debt: Option<usize>,
     /// How many commands are running, one inside the other.
     pub(crate) depth: u8,
     /// What the running command wants of its connection.
@@ -157,6 +159,7 @@ impl Engine {
             tracking: Tracking::default(),
             scripts: Scripts::default(),
             is_full: false,
+            sweep_debt: None,
             depth: 0,
             next: None,
             touched_data: false,
@@ -264,11 +267,6 @@ impl Engine {
     pub fn clear(&mut self) {
         self.db.clear_all();
         self.forget_libraries();
-    }
-
-    /// One slice of the search for expired keys, which examines about `budget` of them.
-    pub fn expire_some(&mut self, budget: usize) -> Sweep {
-        if self.may_write_unasked() { self.db.sweep(budget) } else { Sweep { is_complete: true, ..Sweep::default() } }
     }
 
     /// How many changes there have been since the start.

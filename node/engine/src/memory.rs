@@ -1,11 +1,36 @@
-//! Keeps memory under `maxmemory`.
+//! Takes memory back: from keys that have expired, and from others to stay under `maxmemory`.
 
 use crate::engine::{Engine, Role};
+use crate::keyspace::Sweep;
 
 /// The most keys that are evicted for one command. The node's upkeep evicts the rest.
 const EVICTIONS_AT_ONCE: usize = 256;
+/// While the sweep is behind, each change has this many keys examined. Dead keys then stay under one in four or so.
+const SWEPT_FOR_A_CHANGE: usize = 4;
+/// So many changes are paid for at a time: enough for a segment, and not so many that others wait long.
+const LEAST_SWEEP_DEBT: usize = 256;
+const MOST_SWEEP_DEBT: usize = 1024;
 
 impl Engine {
+    /// One slice of the search for expired keys, which examines about `budget` of them.
+    pub fn expire_some(&mut self, budget: usize) -> Sweep {
+        let idle = Sweep { is_complete: true, ..Sweep::default() };
+        let sweep = if self.may_write_unasked() { self.db.sweep(budget) } else { idle };
+        self.sweep_debt = sweep.is_fruitful().then(|| self.sweep_debt.unwrap_or(0));
+        sweep
+    }
+
+    /// The node's upkeep gets one turn among all clients, so writers of short-lived keys would outrun it without end.
+    #[inline]
+    pub(crate) fn sweep_for(&mut self, changes: usize) {
+        let Some(debt) = &mut self.sweep_debt else { return };
+        *debt += changes;
+        if *debt >= LEAST_SWEEP_DEBT {
+            let budget = SWEPT_FOR_A_CHANGE * std::mem::take(debt).min(MOST_SWEEP_DEBT);
+            self.expire_some(budget);
+        }
+    }
+
     /// Evicts as the policy allows. False if memory is over the limit and nothing more can go.
     #[inline]
     pub fn make_room(&mut self) -> bool {

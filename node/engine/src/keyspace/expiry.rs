@@ -27,6 +27,13 @@ pub struct Sweep {
     pub is_complete: bool,
 }
 
+impl Sweep {
+    /// Whether so much had expired that the search should go on at once.
+    pub fn is_fruitful(self) -> bool {
+        self.expired * 10 > self.examined
+    }
+}
+
 impl Db {
     /// Whether what has this deadline is gone, to the running command.
     #[inline]

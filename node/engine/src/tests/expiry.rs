@@ -26,6 +26,18 @@ fn the_sweep_deletes_what_is_due_and_looks_only_then() {
 }
 
 #[test]
+fn writers_of_short_lived_keys_do_not_outrun_the_sweep() {
+    const A_ROUND: usize = 3000;
+    let mut bench = Bench::new();
+    for round in 0..20 {
+        (0..A_ROUND).for_each(|key| _ = bench.call(&["SET", &format!("{round}:{key}"), "v", "PX", "25"]));
+        bench.now += 10;
+        bench.batch(|engine| engine.expire_some(100));
+    }
+    assert!(bench.engine.db.total_keys() < 6 * A_ROUND, "{} keys are left", bench.engine.db.total_keys());
+}
+
+#[test]
 fn a_replica_hides_an_expired_key_and_leaves_deleting_it_to_the_log() {
     let mut bench = Bench::new();
     bench.check("SET k v PX 10 \n +20ms");
