@@ -34,7 +34,7 @@ fn run(node: &Node) {
         let is_draining = usage.allocated < std::mem::replace(&mut allocated, usage.allocated) / 4 * 3;
         if node.config.get().activedefrag
             && !is_draining
-            && usage.waste() - stubborn > LEAST_WASTE.max(usage.allocated / 4)
+            && usage.waste() - stubborn > LEAST_WASTE.max(usage.active / 8)
         {
             let mut round = Compaction::default();
             while node.with_engine(|engine| engine.db.reallocate_some(&mut round)) {

@@ -149,7 +149,7 @@ declare_settings! {
         maxmemory: usize = "0", Bytes(0), Live;
         /// Which keys are evicted: `noeviction`, `allkeys-` or `volatile-` with `lru`, `lfu` or `random`, or `volatile-ttl`.
         maxmemory_policy: EvictionPolicy = "noeviction", Parsed("POLICY"), Live;
-        /// Move keys closer together when a fifth of memory lies free between them.
+        /// Move keys closer together when an eighth of memory lies free between them.
         activedefrag: bool = "yes", Flag, Live;
         /// How many keys are compared for each eviction.
         maxmemory_samples: usize = "5", Number(1..=64), Live;
