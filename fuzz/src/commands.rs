@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use picket_engine::Next;
-use picket_engine::keyspace::{EvictionPolicy, SegmentCursor};
+use picket_engine::keyspace::{Compaction, EvictionPolicy};
 use picket_engine::settings::{Packing, Settings};
 use picket_engine::testing::Bench;
 use picket_protocol::resp::split_words;
@@ -30,8 +30,8 @@ const CHORES: &[fn(&mut Bench)] = &[
     |bench| bench.now += 200_000_000,
     |bench| _ = bench.batch(|engine| engine.expire_some(100)),
     |bench| {
-        let mut cursor = SegmentCursor::default();
-        while bench.engine.db.reallocate_some(&mut cursor) {}
+        let mut round = Compaction::default();
+        while bench.engine.db.reallocate_some(&mut round) {}
     },
     |bench| bench.configure(|settings| settings.packing = TIGHT),
     |bench| bench.configure(|settings| settings.packing = Packing::default()),
