@@ -2,6 +2,7 @@
 //! HyperLogLog sketches" (2017).
 
 use super::{INDEX_BITS, REGISTERS, Registers};
+use crate::structures::vectors::with_wide_vectors;
 
 /// What a register holds once it has seen a hash of nothing but zeros.
 const SATURATED: usize = 65 - INDEX_BITS as usize;
@@ -17,12 +18,18 @@ impl Default for Histogram {
 
 impl Histogram {
     pub fn of(registers: &Registers) -> Self {
-        // Neighbours tend to be equal, and would wait for one another at a single counter.
-        let mut lanes = [[0; 64]; 8];
-        for group in registers.as_chunks::<8>().0 {
-            lanes.iter_mut().zip(group).for_each(|(lane, value)| lane[usize::from(value & 63)] += 1);
-        }
-        Self(std::array::from_fn(|value| lanes.iter().map(|lane| lane[value]).sum()))
+        // A few values near one another fill nearly all registers, so a pass of vectors for each beats counting singly.
+        with_wide_vectors(
+            #[inline(always)]
+            || {
+                let (mut histogram, mut left) = (Self::default(), REGISTERS as u32);
+                for (value, count) in (0..).zip(&mut histogram.0) {
+                    *count = if left == 0 { break } else { count_of(value, registers) };
+                    left -= *count;
+                }
+                histogram
+            },
+        )
     }
 
     #[inline]
@@ -36,6 +43,16 @@ impl Histogram {
         let sum = (1..SATURATED).rfold(saturated, |sum, value| (sum + holding(value)) * 0.5);
         (std::f64::consts::LOG2_E / 2.0 * all * all / (sum + all * sigma(holding(0) / all))).round() as i64
     }
+}
+
+#[inline(always)]
+fn count_of(value: u8, registers: &Registers) -> u32 {
+    // So many lanes that none can overflow.
+    let mut lanes = [0_u8; REGISTERS / 128];
+    for row in registers.as_chunks::<{ REGISTERS / 128 }>().0 {
+        lanes.iter_mut().zip(row).for_each(|(lane, &register)| *lane += u8::from(register == value));
+    }
+    lanes.iter().map(|&lane| u32::from(lane)).sum()
 }
 
 fn sigma(share: f64) -> f64 {
