@@ -10,10 +10,10 @@ mod system {
 
     pub const UPTIME_CLOCK: ClockId = ClockId::Boottime;
 
-    /// Freed pages go back to the system within a second, also while the node is idle. Huge pages spare a large
+    /// Freed pages go back to the system within half a second, also while the node is idle. Huge pages spare a large
     /// keyspace most of its TLB misses. The record of a slab is never given back, so small sizes get few and large slabs.
     pub const ALLOCATOR_OPTIONS: &CStr =
-        c"background_thread:true,dirty_decay_ms:1000,narenas:1,thp:always,slab_sizes:1-512:15";
+        c"background_thread:true,dirty_decay_ms:500,narenas:1,thp:always,slab_sizes:1-512:15";
 
     pub fn resident_memory() -> Option<usize> {
         let pages: usize = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
@@ -54,7 +54,7 @@ mod system {
 
     pub const UPTIME_CLOCK: ClockId = ClockId::Monotonic;
 
-    pub const ALLOCATOR_OPTIONS: &CStr = c"dirty_decay_ms:1000,narenas:1";
+    pub const ALLOCATOR_OPTIONS: &CStr = c"dirty_decay_ms:500,narenas:1";
 
     pub fn resident_memory() -> Option<usize> {
         None

@@ -26,6 +26,7 @@ fn decrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     add(db, args, reply, parse::integer(&args[1])?.checked_neg().ok_or(Error::new("ERR decrement would overflow"))?)
 }
 
+#[inline(always)]
 fn add(db: &mut Db, args: Args, reply: &mut Reply, step: i64) -> Outcome {
     let mut text = db.edit_or_create::<Text>(args.at(0), "incrby")?;
     let old = if text.is_new() { 0 } else { parse::integer(text.bytes())? };
