@@ -250,10 +250,10 @@ impl<T: Item> Table<T> {
         if self.is_empty() {
             return None;
         }
-        let span = if let [only] = &self.segments[..] { only.slots.len() } else { MAX_SLOTS };
+        let span = if let [only] = &self.segments[..] { only.slots.len().min(MAX_SLOTS) } else { MAX_SLOTS };
         loop {
-            let (segment, slot) = (rng.usize(..self.segments.len()), rng.usize(..span));
-            if let Some(Some(_)) = self.segments[segment].slots.get(slot) {
+            let segment = rng.usize(..self.segments.len());
+            if let Some(slot) = self.segments[segment].slot_of_lot(rng.usize(..span)) {
                 return Some(Position::new(segment, slot));
             }
         }

@@ -84,12 +84,23 @@ impl<T: Item> Segment<T> {
         }
     }
 
+    /// Each item has one lot below [`MAX_SLOTS`], mostly its slot. But items whose tags crowd together, as after
+    /// deletions in the order of a scan, can need more slots than that.
+    #[inline]
+    pub fn slot_of_lot(&self, lot: usize) -> Option<usize> {
+        if self.slots.len() <= MAX_SLOTS {
+            self.slots.get(lot)?.as_ref().map(|_| lot)
+        } else {
+            (0..self.slots.len()).filter(|&slot| self.slots[slot].is_some()).nth(lot)
+        }
+    }
+
     /// Gives the item back if the segment must grow or split first.
     #[inline]
     pub fn insert(&mut self, mut item: T, tag: u16) -> Result<usize, T> {
         let slot = self.seek(tag);
         match self.slots[slot..].iter().position(Option::is_none) {
-            Some(gap) if usize::from(self.len) < most_items(self.slots.len()) => {
+            Some(gap) if usize::from(self.len) < most_items(self.slots.len().min(MAX_SLOTS)) => {
                 item.set_tag(tag);
                 self.slots[slot + gap] = Some(item);
                 self.slots[slot..=slot + gap].rotate_right(1);

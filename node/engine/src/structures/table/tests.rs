@@ -111,3 +111,16 @@ fn a_deadline_is_found_after_its_segment_split() {
     assert!(table.sample(segment).any(|(_, item)| number(item) == 0));
     assert_eq!(table.next_due(segment + 1, 60), None);
 }
+
+#[test]
+fn every_item_can_be_drawn_after_deletions_in_the_order_of_a_scan() {
+    let (mut rng, mut table) = (Rng::with_seed(1), filled(3000));
+    let mut in_order = Vec::new();
+    table.scan(0, usize::MAX, |_, item| in_order.push(number(item)));
+    let mut doomed = in_order.iter();
+    while table.segment_count() == 1 || table.segments.iter().all(|segment| segment.slots.len() <= MAX_SLOTS) {
+        table.remove_key(&doomed.next().expect("a segment gets crowded").to_le_bytes()).unwrap();
+    }
+    let drawn: HashSet<_> = (0..60_000).map(|_| number(table.at(table.random(&mut rng).unwrap()))).collect();
+    assert_eq!(drawn.len(), table.len());
+}
