@@ -8,10 +8,7 @@ use crate::command::{Keys, Resolved};
 use crate::engine::Engine;
 use crate::keyspace::Place;
 use crate::structures::packed;
-use crate::structures::table::Fetch;
-
-/// This many lookups wait for memory at the same time.
-pub const GROUP: usize = 32;
+use crate::structures::table::{Fetch, GROUP};
 
 /// What is known of a request before it runs.
 pub(crate) struct Plan<'a> {

@@ -5,7 +5,7 @@ use crate::keyspace::Sweep;
 
 /// The most keys that are evicted for one command. The node's upkeep evicts the rest.
 const EVICTIONS_AT_ONCE: usize = 256;
-/// While the sweep is behind, each change has this many keys examined. Dead keys then stay under one in four or so.
+/// While the sweep is behind, each change has this many keys examined. It then gains once one in four is dead.
 const SWEPT_FOR_A_CHANGE: usize = 4;
 /// So many changes are paid for at a time: enough for a segment, and not so many that others wait long.
 const LEAST_SWEEP_DEBT: usize = 256;

@@ -6,7 +6,7 @@ use picket_protocol::resp::{Limits, Parser, ProtocolError, Reply, Value};
 use crate::clients::ClientKey;
 use crate::engine::Engine;
 use crate::keyspace::Millis;
-use crate::lookahead::GROUP;
+use crate::structures::table::GROUP;
 
 pub(crate) struct Replayer {
     client: ClientKey,

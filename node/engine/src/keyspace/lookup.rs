@@ -5,7 +5,7 @@ use picket_protocol::slot::{Slot, key_slot};
 use super::{Db, Entry, Event, Expiry};
 use crate::command::{Error, Outcome};
 use crate::structures::packed;
-use crate::structures::table::{Fetch, Position, shared_hash};
+use crate::structures::table::{Fetch, GROUP, Position, shared_hash};
 use crate::types::{DataType, Value, for_kind};
 
 /// What is worked out about a key before its command runs.
@@ -114,7 +114,7 @@ impl Db {
         mut visit: impl FnMut(&mut Self, I),
     ) {
         loop {
-            let (mut places, mut count) = ([Place::default(); 32], 0);
+            let (mut places, mut count) = ([Place::default(); GROUP], 0);
             for (place, item) in places.iter_mut().zip(items.clone()) {
                 *place = self.known_place(key_of(item));
                 count += 1;

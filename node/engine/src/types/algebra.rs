@@ -7,10 +7,7 @@ use ahash::{AHashMap, AHashSet};
 use super::set::{Member, Set};
 use super::sorted_set::SortedSet;
 use super::{DataType, Value};
-use crate::structures::table::Fetch;
-
-/// This many lookups wait for memory at the same time.
-const GROUP: usize = 32;
+use crate::structures::table::{Fetch, GROUP};
 
 pub type Scores<'a> = Vec<(Member<'a>, f64)>;
 

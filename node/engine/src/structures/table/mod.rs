@@ -21,6 +21,8 @@ use segment::{MAX_SLOTS, Segment, WALK_AHEAD};
 /// Keyed afresh in each process, so that nobody can choose keys that collide.
 static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
 
+/// This many lookups wait for memory at the same time.
+pub const GROUP: usize = 32;
 /// A cursor is this many of a hash's first bits. With a slot number in front it still fits a double.
 pub const CURSOR_BITS: u32 = 38;
 /// Neighbours that hold fewer items than this between them become one segment.
