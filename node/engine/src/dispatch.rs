@@ -148,9 +148,11 @@ impl Engine {
         let (command, start) = (resolved.command, reply.bytes.len());
         self.db.freeze_access(self.clients[client].no_touch);
         let changes = &mut self.db.changes;
-        let outer = (std::mem::take(&mut changes.command), changes.claims.claiming);
+        let outer = std::mem::take(&mut changes.command);
         changes.db = self.clients[client].db;
-        changes.claims.claiming |= command.flags.contains(Flags::CLAIM);
+        if command.is_claim() {
+            changes.claims.start_claiming();
+        }
         self.touched_data |= command.flags.intersects(Flags::TOUCHES_DATA);
 
         let args = request.from(resolved.name_words as usize);
@@ -169,9 +171,14 @@ impl Engine {
         if changes.command.wrote && !changes.command.logged {
             changes.journal.append(changes.db, request.encoded());
         }
-        (changes.command, changes.claims.claiming) = outer;
+        changes.command = outer;
+        if command.flags.contains(Flags::WRITE) {
+            changes.claims.finish_write();
+        }
         if self.depth > 0 {
             self.db.wait = None;
+        } else {
+            changes.claims.stop_claiming();
         }
         self.stats.commands[resolved.id.index()].calls += 1;
         let outcome = outcome.map_err(|error| {

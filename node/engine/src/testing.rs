@@ -53,8 +53,10 @@ pub struct Bench {
     pub now: Millis,
     /// Each record's time and journal.
     pub log: Vec<(Millis, Vec<u8>)>,
-    /// Whether the last batch made or saw a claim.
+    /// Whether the replies of the last batch would wait for a claim that it made or saw.
     pub claimed: bool,
+    /// How many records the replicas have confirmed. `None` for all that there are.
+    pub confirmed: Option<u64>,
     clients: BTreeMap<String, (ClientKey, Reply)>,
     layout: Layout,
 }
@@ -73,7 +75,16 @@ impl Bench {
     pub fn with_layout(layout: Layout) -> Self {
         let host = Arc::new(TestHost::default());
         let engine = Engine::new(layout, Settings::default(), host.clone(), &[]);
-        Self { engine, host, now: 1_700_000_000_000, log: Vec::new(), claimed: false, clients: BTreeMap::new(), layout }
+        Self {
+            engine,
+            host,
+            now: 1_700_000_000_000,
+            log: Vec::new(),
+            claimed: false,
+            confirmed: None,
+            clients: BTreeMap::new(),
+            layout,
+        }
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) {
@@ -160,19 +171,19 @@ impl Bench {
         self.host.requests_while_busy.lock().unwrap().extend(requests);
     }
 
-    /// Runs `work` as one batch, and logs what it changed. Earlier records count as confirmed.
+    /// Runs `work` as one batch, and logs what it changed.
     pub fn batch<R>(&mut self, work: impl FnOnce(&mut Engine) -> R) -> R {
         let log_end = self.log.len() as u64;
         self.engine.begin_batch(Batch {
             now: self.now,
             micros: self.host.micros(),
             log_end: Some(log_end),
-            confirmed: log_end,
+            confirmed: self.confirmed.unwrap_or(log_end),
             ..Batch::default()
         });
         let result = work(&mut self.engine);
         let end = self.engine.end_batch();
-        self.claimed = end.claim != 0;
+        self.claimed = end.touched_data && end.claim != 0;
         if !end.journal.is_empty() {
             self.log.push((self.now, end.journal.to_vec()));
         }

@@ -50,6 +50,12 @@ impl Transaction {
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> + Clone {
         self.queue.iter().flat_map(|(resolved, request)| resolved.command.keys.of(request.args()))
     }
+
+    /// If so, whatever it writes is a claim: a read beside a write, as in GET then SET, can hand something out.
+    fn reads_or_claims(&self) -> bool {
+        self.flags.intersects(Flags::READONLY | Flags::RUNS_COMMANDS)
+            || self.queue.iter().any(|(resolved, _)| resolved.command.is_claim())
+    }
 }
 
 pub(crate) fn is_exec(resolved: Resolved) -> bool {
@@ -79,7 +85,8 @@ fn exec(call: &mut Call) -> Outcome {
         call.reply.null_array();
         return Ok(());
     }
-    if is_watching || transaction.flags.contains(Flags::CLAIM) {
+    let is_known_claim = is_watching || transaction.reads_or_claims();
+    if is_known_claim {
         call.engine.db.claim();
     }
     call.reply.array(transaction.queue.len());
@@ -88,6 +95,10 @@ fn exec(call: &mut Call) -> Outcome {
             Ok(()) => _ = call.engine.invoke(call.caller, *resolved, request.args(), call.reply),
             Err(error) => call.engine.stats.reply_error(call.reply, &error.text("")),
         }
+    }
+    if !is_known_claim && call.engine.db.changes.claims.is_claiming() {
+        // An option such as NX made it a claim, perhaps after some of its writes had been taken for plain.
+        transaction.keys().for_each(|key| call.engine.db.mark_claimed(key));
     }
     Ok(())
 }

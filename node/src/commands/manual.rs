@@ -15,7 +15,8 @@ fn the_manual_lists_the_declared_commands() {
         table.iter().filter(|listing| !matches!(listing.resolved.command.handler, Handler::Help | Handler::None))
     {
         let command = listing.resolved.command;
-        let kinds = [(Flags::READONLY, "read"), (Flags::WRITE, "write"), (Flags::CLAIM, "claim")];
+        let write = if command.is_claim() { "write, claim" } else { "write, plain" };
+        let kinds = [(Flags::READONLY, "read"), (Flags::WRITE, write)];
         let kinds = kinds.into_iter().chain([(Flags::BLOCKING, "blocking"), (Flags::ADMIN, "admin")]);
         let kinds: Vec<_> = kinds.filter(|(flag, _)| command.flags.contains(*flag)).map(|(_, name)| name).collect();
         let name = listing.full_name.to_uppercase().replace('|', " ");

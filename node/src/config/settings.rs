@@ -101,7 +101,7 @@ declare_settings! {
         masteruser | "primaryuser": Option<String> = "", Optional(Text), Live;
         /// The password for the primary. Also taken from `PICKET_MASTERAUTH`.
         masterauth | "primaryauth": Option<Secret> = "", Password, Live;
-        /// Which writes wait until every in-sync replica has them.
+        /// Which writes wait until every in-sync replica has them. `claims` is all but blind overwrites.
         confirm_writes: ConfirmWrites = "claims", ConfirmWrites::CHOICE, Live;
         /// How long a primary goes on serving without word from its in-sync replicas.
         replica_max_lag_ms: Duration = "100", Millis(10), Live;

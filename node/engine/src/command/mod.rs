@@ -44,8 +44,8 @@ bitflags::bitflags! {
         const FAST = 1 << 7;
         const NO_AUTH = 1 << 8;
         const NO_MULTI = 1 << 9;
-        /// Its reply hands something out or keeps it held, so it waits until the replicas have the write.
-        const CLAIM = 1 << 10;
+        /// A write that is no claim. See [`Command::plain`].
+        const PLAIN = 1 << 10;
         /// Reads or writes by way of other commands, as a script does.
         const RUNS_COMMANDS = 1 << 11;
         /// In the ACL category `@dangerous`, as every admin command is too.
@@ -113,7 +113,7 @@ impl Command {
         Self::new(name, arity, Handler::Data(handler), summary).with(Flags::READONLY).keys(Keys::FIRST)
     }
 
-    /// Writes its first argument's key, and may use more memory, unless told otherwise.
+    /// Writes its first argument's key, may use more memory, and is a claim, unless told otherwise.
     pub const fn write(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Self {
         Self::new(name, arity, Handler::Data(handler), summary)
             .with(Flags::WRITE.union(Flags::DENYOOM))
@@ -150,8 +150,11 @@ impl Command {
         self.with(Flags::FAST)
     }
 
-    pub const fn claim(self) -> Self {
-        self.with(Flags::CLAIM)
+    /// A blind overwrite: it removes nothing, adds nothing to a queue, and what it stores does not depend on what was
+    /// there. Its reply does not wait for the replicas, so a failover may bring the older value back. Where an option
+    /// makes it more than that, its handler calls [`Db::claim`].
+    pub const fn plain(self) -> Self {
+        self.with(Flags::PLAIN)
     }
 
     pub const fn blocking(self) -> Self {
@@ -166,6 +169,12 @@ impl Command {
     /// A write that is allowed when memory is full, since it adds little or nothing.
     pub const fn even_when_full(self) -> Self {
         Self { flags: self.flags.difference(Flags::DENYOOM), ..self }
+    }
+
+    /// Whether its reply waits until the in-sync replicas have the log up to it, whatever its options.
+    #[inline]
+    pub fn is_claim(&self) -> bool {
+        self.flags.intersection(Flags::WRITE | Flags::PLAIN) == Flags::WRITE
     }
 
     #[inline]

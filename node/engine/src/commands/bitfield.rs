@@ -124,13 +124,10 @@ fn get_fields(bytes: &[u8], operations: &[Operation], reply: &mut Reply) {
 fn bitfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let operations = Operation::parse_all(args.from(1), db)?;
     let writes = operations.iter().filter(|operation| operation.action != Action::Get);
-    let Some(len) = writes.clone().map(|write| (write.offset + write.width).div_ceil(8)).max() else {
+    let Some(len) = writes.map(|write| (write.offset + write.width).div_ceil(8)).max() else {
         get_fields(read(db, &args[0])?, &operations, reply);
         return Ok(());
     };
-    if { writes }.any(|write| matches!(write.action, Action::Add(_))) {
-        db.claim();
-    }
     let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
     if len > text.bytes().len() {
         text.bytes_mut(len);

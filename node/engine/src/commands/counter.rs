@@ -10,11 +10,11 @@ use crate::types::string::Text;
 pub const FAMILY: Family = Family {
     group: Group::String,
     commands: &[
-        Command::write("incr", 2, |db, args, reply| add(db, args, reply, 1), "Adds one.").fast().claim(),
-        Command::write("decr", 2, |db, args, reply| add(db, args, reply, -1), "Subtracts one.").fast().claim(),
-        Command::write("incrby", 3, incrby, "Adds an integer.").fast().claim(),
-        Command::write("decrby", 3, decrby, "Subtracts an integer.").fast().claim(),
-        Command::write("incrbyfloat", 3, incrbyfloat, "Adds a floating-point number.").fast().claim(),
+        Command::write("incr", 2, |db, args, reply| add(db, args, reply, 1), "Adds one.").fast(),
+        Command::write("decr", 2, |db, args, reply| add(db, args, reply, -1), "Subtracts one.").fast(),
+        Command::write("incrby", 3, incrby, "Adds an integer.").fast(),
+        Command::write("decrby", 3, decrby, "Subtracts an integer.").fast(),
+        Command::write("incrbyfloat", 3, incrbyfloat, "Adds a floating-point number.").fast(),
     ],
 };
 

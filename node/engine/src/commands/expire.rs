@@ -22,9 +22,8 @@ pub const FAMILY: Family = Family {
     ],
 };
 
-/// Each is a claim: it is how the holder of a lock keeps it.
 pub const fn expiring(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).even_when_full().fast().claim()
+    Command::write(name, arity, handler, summary).even_when_full().fast()
 }
 
 /// When a new deadline may replace the old one.

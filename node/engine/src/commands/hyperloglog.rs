@@ -12,7 +12,7 @@ use crate::types::string::Text;
 pub const FAMILY: Family = Family {
     group: Group::HyperLogLog,
     commands: &[
-        Command::write("pfadd", -2, pfadd, "Adds elements to a sketch.").fast(),
+        Command::write("pfadd", -2, pfadd, "Adds elements to a sketch.").fast().plain(),
         Command::read("pfcount", -2, pfcount, "Estimates how many distinct elements sketches have seen.")
             .keys(Keys::ALL),
         Command::write("pfmerge", -2, pfmerge, "Adds sketches to the first.").keys(Keys::ALL),

@@ -19,10 +19,9 @@ pub const FAMILY: Family = Family {
         Command::write("renamenx", 3, renamenx, "Renames a key if the new name is free.")
             .keys(Keys::FIRST_TWO)
             .even_when_full()
-            .fast()
-            .claim(),
+            .fast(),
         Command::write("copy", -3, copy, "Copies a key.").keys(Keys::FIRST_TWO),
-        Command::write("move", 3, move_key, "Moves a key to another database.").even_when_full().fast().claim(),
+        Command::write("move", 3, move_key, "Moves a key to another database.").even_when_full().fast(),
         Command::container("object", OBJECT, "Inspects how a key is kept."),
     ],
 };
@@ -109,9 +108,6 @@ fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     }
     if target == db.selected() && source == destination {
         return Err(SAME_OBJECT);
-    }
-    if !may_replace {
-        db.claim();
     }
     let is_free = db.in_database(target, |db| db.existing(destination).is_none());
     let copy = db.entry(source).filter(|_| is_free || may_replace).map(|entry| entry.with_key(destination));

@@ -7,7 +7,7 @@ use crate::keyspace::{Db, Wait};
 use crate::types::DataType;
 
 pub const fn popping(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).even_when_full().claim()
+    Command::write(name, arity, handler, summary).even_when_full()
 }
 
 /// Waits for a `T` at any of `keys`, unless `attempt` says that it was served.

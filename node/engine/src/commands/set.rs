@@ -23,13 +23,12 @@ pub const FAMILY: Family = Family {
         Command::read("sscan", -3, sscan, "Returns some members, and a cursor to go on from."),
         Command::write("sadd", -3, sadd, "Adds members.").member_at(2).fast(),
         Command::write("srem", -3, srem, "Removes members.").member_at(2).even_when_full().fast(),
-        Command::write("spop", -2, spop, "Removes and returns random members.").even_when_full().fast().claim(),
+        Command::write("spop", -2, spop, "Removes and returns random members.").even_when_full().fast(),
         Command::write("smove", 4, smove, "Moves a member to another set.")
             .keys(Keys::FIRST_TWO)
             .member_at(3)
             .even_when_full()
-            .fast()
-            .claim(),
+            .fast(),
         Command::read("sunion", -2, sunion, "Returns the members of any of the sets.").keys(Keys::ALL),
         Command::read("sinter", -2, sinter, "Returns the members that all the sets have.").keys(Keys::ALL),
         Command::read("sdiff", -2, sdiff, "Returns the members that only the first set has.").keys(Keys::ALL),

@@ -17,19 +17,17 @@ pub const FAMILY: Family = Family {
         Command::read("getrange", 4, getrange, "Returns part of a string."),
         Command::read("substr", 4, getrange, "An old name of GETRANGE."),
         Command::write("set", -3, set, "Sets a key's string, with a condition or a deadline if asked.")
-            .with(Flags::QUICK),
-        Command::write("setnx", 3, msetnx, "Sets a key that does not exist.").fast().claim(),
-        Command::write("setex", 4, setex, "Sets a key for some seconds."),
-        Command::write("psetex", 4, psetex, "Sets a key for some milliseconds."),
-        Command::write("mset", -3, mset, "Sets several keys.").keys(Keys::PAIRED),
-        Command::write("msetnx", -3, msetnx, "Sets several keys if none exists.").keys(Keys::PAIRED).claim(),
-        Command::write("getset", 3, getset, "Sets a key and returns its old string.").fast().claim(),
-        Command::write("getdel", 2, getdel, "Deletes a key and returns its string.").even_when_full().fast().claim(),
-        Command::write("getex", -2, getex, "Returns a string and changes its deadline.")
-            .even_when_full()
-            .fast()
-            .claim(),
-        Command::write("delex", -2, delex, "Deletes a key if its string is as given.").even_when_full().fast().claim(),
+            .with(Flags::QUICK)
+            .plain(),
+        Command::write("setnx", 3, msetnx, "Sets a key that does not exist.").fast(),
+        Command::write("setex", 4, setex, "Sets a key for some seconds.").plain(),
+        Command::write("psetex", 4, psetex, "Sets a key for some milliseconds.").plain(),
+        Command::write("mset", -3, mset, "Sets several keys.").keys(Keys::PAIRED).plain(),
+        Command::write("msetnx", -3, msetnx, "Sets several keys if none exists.").keys(Keys::PAIRED),
+        Command::write("getset", 3, getset, "Sets a key and returns its old string.").fast(),
+        Command::write("getdel", 2, getdel, "Deletes a key and returns its string.").even_when_full().fast(),
+        Command::write("getex", -2, getex, "Returns a string and changes its deadline.").even_when_full().fast(),
+        Command::write("delex", -2, delex, "Deletes a key if its string is as given.").even_when_full().fast(),
         Command::write("append", 3, append, "Adds to the end of a string.").fast(),
         Command::write("setrange", 4, setrange, "Overwrites part of a string."),
     ],
@@ -288,15 +286,6 @@ mod tests {
             +1ms
             GET k => nil"#,
         );
-    }
-
-    #[test]
-    fn only_a_conditional_set_is_a_claim() {
-        let mut bench = Bench::new();
-        for (line, is_claim) in [("SET a 1", false), ("SET b 1 NX", true), ("SET b 2 NX", false), ("GETDEL a", true)] {
-            bench.run(line);
-            assert_eq!(bench.claimed, is_claim, "{line}");
-        }
     }
 
     #[test]

@@ -114,6 +114,8 @@ impl Db {
 
     /// Deletes a key that was given a deadline in the past. That is logged as DEL, since a replay expires nothing.
     pub fn remove_as_past(&mut self, key: &[u8]) -> bool {
+        // Even by way of a plain SET, a deleted key must stay deleted.
+        self.claim();
         let existed = self.remove(key);
         if existed {
             self.log_as(&[b"DEL", key]);
@@ -210,10 +212,16 @@ impl Db {
         self.changes.command.wrote = true;
     }
 
-    /// Makes the running command a claim, for one whose options decide that.
+    /// Makes a claim of what is written from here to the end of the client's command, transaction or script.
     #[inline]
     pub fn claim(&mut self) {
-        self.changes.claims.claiming = true;
+        self.changes.claims.start_claiming();
+    }
+
+    /// Counts a key as part of the running claim, though it was written before that began.
+    pub(crate) fn mark_claimed(&mut self, key: &[u8]) {
+        let hash = self.known_place(key).hash;
+        self.changes.claims.write(hash);
     }
 
     #[inline]

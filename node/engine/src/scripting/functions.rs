@@ -13,6 +13,7 @@ use crate::command::parse::keyword;
 use crate::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
 use crate::commands::database::is_flush_mode;
 use crate::commands::dump::payload_error;
+use crate::engine::Engine;
 
 const ADDS: Flags = Flags::WRITE.union(Flags::DENYOOM);
 
@@ -40,7 +41,19 @@ pub(crate) const FAMILY: Family = Family {
     ],
 };
 
+/// Has the running command logged, and remembered as a claim.
+fn record_change(engine: &mut Engine) {
+    engine.db.log_command();
+    engine.db.changes.claims.write_libraries();
+}
+
+/// For a reply that tells of the libraries. It waits if a change to them is unconfirmed.
+fn see_libraries(engine: &mut Engine) {
+    engine.touched_data |= engine.db.changes.claims.see_libraries();
+}
+
 fn fcall(call: &mut Call, is_read_only: bool) -> Outcome {
+    see_libraries(call.engine);
     let function = call.engine.scripts.libraries.function(&call.args[0]).ok_or(Error::new("ERR Function not found"))?;
     let count = parse_integer(&call.args[1]).ok_or(Error::new("ERR Bad number of keys provided"))?;
     let (name, code, flags) = (function.name.as_bytes(), function.code, function.flags);
@@ -51,7 +64,7 @@ fn fcall(call: &mut Call, is_read_only: bool) -> Outcome {
 fn install(call: &mut Call, sources: &[&[u8]], policy: Policy) -> Outcome<Vec<String>> {
     let is_timed = call.client().origin == Origin::User;
     let names = call.engine.install_libraries(sources, policy, is_timed)?;
-    call.engine.db.log_command();
+    record_change(call.engine);
     Ok(names)
 }
 
@@ -85,7 +98,7 @@ fn delete(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     if !engine.remove_library(&String::from_utf8_lossy(&args[0])) {
         return Err(Error::new("ERR Library not found"));
     }
-    engine.db.log_command();
+    record_change(engine);
     reply.ok();
     Ok(())
 }
@@ -98,12 +111,13 @@ fn flush(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
         return Err(Error::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
     }
     engine.forget_libraries();
-    engine.db.log_command();
+    record_change(engine);
     reply.ok();
     Ok(())
 }
 
 fn dump(Call { engine, reply, .. }: &mut Call) -> Outcome {
+    see_libraries(engine);
     let mut payload = Vec::new();
     engine.library_sources().for_each(|source| write::function_library(&mut payload, source));
     write::seal_payload(&mut payload, 0, Version::REDIS_7_0);
@@ -112,6 +126,7 @@ fn dump(Call { engine, reply, .. }: &mut Call) -> Outcome {
 }
 
 fn list(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
+    see_libraries(engine);
     let (mut with_code, mut pattern) = (false, None);
     while let Some(option) = args.next() {
         match &*keyword(option) {

@@ -1,6 +1,7 @@
 //! Tests of what spans the engine's parts. Each command's own tests stand beside it.
 
 mod blocking;
+mod claims;
 mod compaction;
 mod eviction;
 mod expiry;

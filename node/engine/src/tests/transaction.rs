@@ -44,15 +44,6 @@ fn a_watch_sees_every_kind_of_change_and_nothing_else() {
 }
 
 #[test]
-fn plain_writes_after_a_watch_are_a_claim() {
-    let mut bench = Bench::new();
-    bench.check("MULTI \n SET k 1 \n EXEC");
-    assert!(!bench.claimed);
-    bench.check("WATCH k \n MULTI \n SET k 2 \n EXEC");
-    assert!(bench.claimed);
-}
-
-#[test]
 fn a_pause_begins_only_when_its_transaction_is_done() {
     check(
         r#"SET k 10 PX 10

@@ -1,5 +1,6 @@
 //! The promises of `docs/failover.md`, against real processes.
 
+mod claims;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disks;

@@ -14,7 +14,7 @@ use crate::types::sorted_set::SortedSet;
 pub const FAMILY: Family = Family {
     group: Group::Geo,
     commands: &[
-        Command::write("geoadd", -5, geoadd, "Adds places or moves them.").member_at(4),
+        Command::write("geoadd", -5, geoadd, "Adds places or moves them.").member_at(4).plain(),
         Command::read("geopos", -2, geopos, "Returns the coordinates of places.").member_at(2),
         Command::read("geohash", -2, geohash, "Returns the geohashes of places.").member_at(2),
         Command::read("geodist", -4, geodist, "Returns the distance between two places.").member_at(2),

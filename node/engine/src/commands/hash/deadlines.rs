@@ -251,9 +251,6 @@ fn hsetex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     })?;
     let lifetime = lifetime.chosen.unwrap_or(Deadline::Clear);
     let is_past = matches!(lifetime, Deadline::At(deadline) if db.is_past(deadline));
-    if must_exist.is_some() {
-        db.claim();
-    }
     let names = listed.pairs().map(|(name, _)| name);
     let mut hash = open(db, args.at(0), names.clone(), "hset")?;
     let holds = must_exist.is_none_or(|must| names.clone().all(|name| hash.value().get(name).is_some() == must));

@@ -26,14 +26,11 @@ pub const FAMILY: Family = Family {
         Command::read("hvals", 2, hvals, "Returns every value."),
         Command::read("hscan", -3, hscan, "Returns some fields, and a cursor to go on from."),
         Command::read("hrandfield", -2, hrandfield, "Returns random fields."),
-        Command::write("hset", -4, hset, "Sets fields.").fast().member_at(2),
-        Command::write("hmset", -4, hmset, "An old form of HSET.").fast().member_at(2),
-        Command::write("hsetnx", 4, hsetnx, "Sets a field that does not exist.").fast().claim().member_at(2),
-        Command::write("hincrby", 4, hincrby, "Adds an integer to a field.").fast().claim().member_at(2),
-        Command::write("hincrbyfloat", 4, hincrbyfloat, "Adds a floating-point number to a field.")
-            .fast()
-            .claim()
-            .member_at(2),
+        Command::write("hset", -4, hset, "Sets fields.").fast().plain().member_at(2),
+        Command::write("hmset", -4, hmset, "An old form of HSET.").fast().plain().member_at(2),
+        Command::write("hsetnx", 4, hsetnx, "Sets a field that does not exist.").fast().member_at(2),
+        Command::write("hincrby", 4, hincrby, "Adds an integer to a field.").fast().member_at(2),
+        Command::write("hincrbyfloat", 4, hincrbyfloat, "Adds a floating-point number to a field.").fast().member_at(2),
         Command::write("hdel", -3, hdel, "Deletes fields.").even_when_full().fast().member_at(2),
     ],
 };

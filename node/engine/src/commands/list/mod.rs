@@ -40,7 +40,7 @@ pub const FAMILY: Family = Family {
 };
 
 const fn moving(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).keys(Keys::FIRST_TWO).claim()
+    Command::write(name, arity, handler, summary).keys(Keys::FIRST_TWO)
 }
 
 fn parse_end(word: &[u8]) -> Outcome<End> {

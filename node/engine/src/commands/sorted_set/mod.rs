@@ -26,8 +26,8 @@ pub const FAMILY: Family = Family {
         Command::read("zrevrank", -3, zrevrank, "Returns how many members come after one.").member_at(2).fast(),
         Command::read("zrandmember", -2, zrandmember, "Returns random members."),
         Command::read("zscan", -3, zscan, "Returns some members with their scores, and a cursor to go on from."),
-        Command::write("zadd", -4, zadd, "Adds members or changes their scores.").member_at(3).fast(),
-        Command::write("zincrby", 4, zincrby, "Adds to a member's score.").member_at(3).fast().claim(),
+        Command::write("zadd", -4, zadd, "Adds members or changes their scores.").member_at(3).fast().plain(),
+        Command::write("zincrby", 4, zincrby, "Adds to a member's score.").member_at(3).fast(),
         Command::write("zrem", -3, zrem, "Removes members.").member_at(2).even_when_full().fast(),
     ],
 };
@@ -96,7 +96,7 @@ fn zscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 /// The options of ZADD.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Adding {
     pub only_new: bool,
     pub only_old: bool,
@@ -156,7 +156,7 @@ impl Adding {
     ) -> Outcome {
         let first = members.next().ok_or(Error::SYNTAX)??;
         members.clone().try_for_each(|member| member.map(drop))?;
-        if self.only_new || self.only_old || self.only_greater || self.only_less || self.increments {
+        if self != Self::default() {
             db.claim();
         }
         let mut set = db.edit_or_create::<SortedSet>(key, if self.increments { "zincr" } else { "zadd" })?;

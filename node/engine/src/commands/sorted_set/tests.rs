@@ -58,17 +58,6 @@ fn zadd_obeys_its_options() {
 }
 
 #[test]
-fn only_conditions_steps_and_pops_are_claims() {
-    let mut bench = Bench::new();
-    for (line, is_claim) in
-        [("ZADD a CH 1 m", false), ("ZADD b NX 1 m", true), ("ZINCRBY c 1 m", true), ("ZPOPMIN a", true)]
-    {
-        bench.run(line);
-        assert_eq!(bench.claimed, is_claim, "{line}");
-    }
-}
-
-#[test]
 fn ranges_go_by_rank_score_or_name() {
     check_both_forms(
         r#"ZADD z 1 a 2 b 2 c 4 d => 4

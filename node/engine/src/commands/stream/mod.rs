@@ -35,18 +35,15 @@ pub const FAMILY: Family = Family {
         Command::write("xreadgroup", -7, read::xreadgroup, "Hands entries to a group's consumer, or waits for some.")
             .keys(Keys::Custom(read::keys))
             .even_when_full()
-            .blocking()
-            .claim(),
+            .blocking(),
         Command::write("xack", -4, pending::xack, "Marks pending entries as done.").even_when_full().fast(),
         Command::read("xpending", -3, pending::xpending, "Returns a group's pending entries."),
         Command::write("xclaim", -6, pending::xclaim, "Hands pending entries to another consumer.")
             .even_when_full()
-            .fast()
-            .claim(),
+            .fast(),
         Command::write("xautoclaim", -6, pending::xautoclaim, "Finds idle entries and hands them to a consumer.")
             .even_when_full()
-            .fast()
-            .claim(),
+            .fast(),
         Command::container("xgroup", groups::SUBCOMMANDS, "Manages consumer groups."),
         Command::container("xinfo", info::SUBCOMMANDS, "Describes streams, groups and consumers."),
     ],
