@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use picket_protocol::link::Secret;
+use picket_protocol::link::{self, DialError, Kind, Secret};
 use picket_protocol::net::{Tls, TlsFiles};
 use picket_protocol::resp::{Client, ClientError, Value};
 use picket_protocol::topology::Address;
@@ -100,9 +100,23 @@ impl Access {
         let client = client.with_context(|| format!("cannot reach {address}"))?;
         let mut connection = Connection { client, address: address.clone(), patience: self.patience };
         if let Some(password) = &self.password {
+            self.verify(address).await?;
             connection.call(&["AUTH", &self.user, password.expose()]).await?;
         }
         Ok(connection)
+    }
+
+    /// Has the node prove the cluster secret, if there is one. Anyone may be listening at the address of a node that
+    /// is down, so this comes before a password is sent.
+    pub async fn verify(&self, address: &Address) -> Result<()> {
+        let Some(secret) = &self.secret else { return Ok(()) };
+        match link::dial(address.endpoint(), Kind::Control, Some(secret)).await {
+            Ok(_) => Ok(()),
+            Err(DialError::Io(error)) => Err(error).with_context(|| format!("cannot reach {address}")),
+            Err(error) => {
+                Err(anyhow!(ClientError::Refused(error.to_string())).context(format!("not logging in at {address}")))
+            }
+        }
     }
 }
 

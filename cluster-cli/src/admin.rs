@@ -140,6 +140,7 @@ impl Admin {
             Err(DialError::Foreign) => {
                 Err(Failure::Final(anyhow!("{address} is not a Picket process; name one with --sentinel")))
             }
+            Err(error @ DialError::Unproven) => Err(Failure::ForNow(anyhow!("{address} is no sentinel: {error}"))),
             Err(DialError::Refused(reason)) => Err(Failure::Final(anyhow!("{address} refused: {reason}"))),
         }
     }

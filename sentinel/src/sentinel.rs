@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use picket_protocol::control::{SentinelStatus, Status};
 use picket_protocol::link::{Caller, Guard};
-use picket_protocol::topology::{self, ClusterId, SentinelId, Shared};
+use picket_protocol::topology::{self, Address, ClusterId, SentinelId, Shared};
 use picket_rules::{Event, Now, State, Watcher};
 use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio::time::timeout;
@@ -135,6 +135,19 @@ impl Sentinel {
         };
         let is_restricted = self.guard.is_restricted || caller == Caller::Neighbour && guards_nodes();
         Guard { is_restricted, ..self.guard.clone() }
+    }
+
+    /// Whether a link that was dialled at `name`, and passed on from there, was meant for this sentinel.
+    pub fn answers_to(&self, name: &Address) -> bool {
+        let (membership, seeds) = (raft::membership(&self.raft), self.peers.seeds());
+        let is_own_seed = match membership.get_node(&self.id) {
+            Some(recorded) if seeds.contains(recorded) => name == recorded,
+            // It has moved, to whichever of `--peers` is nobody else's.
+            Some(_) => seeds.contains(name) && membership.nodes().all(|(_, address)| address != name),
+            // Which of them is its own shows only when it has reached itself there.
+            None => seeds.contains(name),
+        };
+        is_own_seed || self.settings.aliases.contains(name)
     }
 
     pub fn status(&self) -> Status {

@@ -29,7 +29,11 @@ pub struct Settings {
     #[arg(long, value_name = "H:P,...", value_delimiter = ',', required = true, action = ArgAction::Set)]
     pub peers: Vec<Address>,
 
-    /// The secret that every process of the cluster must present
+    /// Other addresses at which nodes or cluster-cli reach this sentinel, through a proxy, a tunnel or a mapped port
+    #[arg(long, value_name = "H:P,...", value_delimiter = ',', action = ArgAction::Set)]
+    pub aliases: Vec<Address>,
+
+    /// The secret that every process of the cluster must prove
     #[arg(long, value_name = "SECRET", env = Secret::VARIABLE, hide_env_values = true, value_parser = secret)]
     cluster_secret: Option<OptionalSecret>,
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use picket_protocol::link::{self, Caller, PROTECTED_MODE_ERROR};
+use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser, Reply};
 use picket_protocol::startup::{keep_alive, make_room_for_clients, next_connection};
@@ -70,10 +70,10 @@ async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, seat: Resul
     let request = parser.requests(&bytes).iter().next();
     if let Some(request) = request.filter(|request| request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes())) {
         drop(seat);
-        let caller = Caller::of(socket.socket().local_addr()?, peer);
-        return match links::admit(&node, &request.from(1).collect::<Vec<_>>(), caller).await {
-            Ok(kind) => {
-                link::accept(&mut socket).await?;
+        let own = socket.socket().local_addr()?;
+        return match links::admit(&node, &request.from(1).collect::<Vec<_>>(), own, peer).await {
+            Ok(admission) => {
+                let kind = admission.accept(&mut socket).await?;
                 hand_to(&node.control.clone(), socket, move |socket| links::serve(node, kind, socket))
             }
             Err(refusal) => refuse(socket, &refusal.to_string()).await,

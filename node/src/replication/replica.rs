@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{io, time::Duration};
 
-use picket_protocol::link::{self, DialError, Kind};
+use picket_protocol::link::{self, Credential, DialError, Kind};
 use picket_protocol::net::Stream;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncWriteExt;
@@ -105,9 +105,13 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     async fn open(node: &'a Arc<Node>, upstream: &Upstream) -> Result<Self, DialError> {
         let settings = node.config.get();
-        let login = || upstream.mandate.is_none().then(|| links::replica_login(&settings))?;
-        let credential = settings.cluster_secret.clone().or_else(login);
-        let dial = |kind| link::dial(upstream.address.endpoint(), kind, credential.as_ref());
+        let login = links::replica_login(&settings);
+        let credential = match (&settings.cluster_secret, &login) {
+            (Some(secret), _) => Credential::Secret(secret),
+            (None, Some(login)) if upstream.mandate.is_none() => Credential::Login(login),
+            _ => Credential::None,
+        };
+        let dial = |kind| link::dial_with(upstream.address.endpoint(), kind, credential);
         let history = if node.replication.is_whole() { node.log.history() } else { History::default() };
         let own_end = history.end;
         let port = settings.announced_port();

@@ -23,7 +23,7 @@ pub struct Channel<In, Out> {
 }
 
 impl<In: DeserializeOwned + Unpin, Out: Serialize + Unpin> Channel<In, Out> {
-    /// Wraps a socket that has been through [`dial`] or [`accept`](super::accept).
+    /// Wraps a socket that has been through [`dial`] or [`Admission::accept`](super::Admission::accept).
     pub fn new(socket: Stream) -> Self {
         let frames = || LengthDelimitedCodec::builder().max_frame_length(LARGEST_MESSAGE).new_codec();
         let (input, output) = socket.into_split();

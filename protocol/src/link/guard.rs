@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use super::caller::is_local;
-use super::{Caller, Kind, Secret, VERSION};
+use super::{Admission, Caller, Destination, Kind, Opening, Secret, VERSION};
+use crate::topology::Address;
 
 /// The error for a client that protected mode turns away. Clients recognise it by its opening words.
 pub const PROTECTED_MODE_ERROR: &str = "DENIED Redis is running in protected mode because protected mode is enabled \
@@ -16,7 +17,7 @@ pub const PROTECTED_MODE_ERROR: &str = "DENIED Redis is running in protected mod
 pub enum Refusal {
     #[error("ERR wrong number of arguments for 'picket.link' command")]
     Malformed,
-    #[error("NOPROTO this process speaks link protocol {VERSION} and the caller another; upgrade the older of the two")]
+    #[error("NOPROTO this process speaks link protocol {VERSION} and the caller another; run one release on both")]
     Version,
     #[error("ERR this process does not accept that kind of link; check that the address is the right one")]
     Kind,
@@ -24,32 +25,22 @@ pub enum Refusal {
     SecretMissing,
     #[error("WRONGPASS the cluster secret does not match; give every process the same 'cluster-secret'")]
     SecretWrong,
+    #[error(
+        "DENIED the caller has a cluster secret and this process none; give every process the same 'cluster-secret'"
+    )]
+    NoSecretToProve,
+    #[error(
+        "DENIED {0} is not this process's address, so something has passed the link on; dial the address that it \
+         announces, or give this one to a node as 'cluster-announce-ip' and 'cluster-announce-port', or to a sentinel \
+         in --aliases"
+    )]
+    Destination(Address),
     #[error("DENIED links from other hosts need a cluster secret; give every process the same 'cluster-secret'")]
     SecretNotSet,
     #[error("DENIED links from another account need a cluster secret; give every process the same 'cluster-secret'")]
     OtherAccount,
     #[error("WRONGPASS the replica's 'masterauth' and 'masteruser' are not those of a user who may run PSYNC")]
     Login,
-}
-
-/// The arguments that follow [`COMMAND`](super::COMMAND).
-pub struct Opening<'a> {
-    /// `None` for one that this release does not know.
-    pub kind: Option<Kind>,
-    /// The cluster secret, or else a replica's login.
-    pub credential: Option<&'a [u8]>,
-}
-
-impl<'a> Opening<'a> {
-    pub fn parse(arguments: &[&'a [u8]]) -> Result<Self, Refusal> {
-        match arguments {
-            [_, version, ..] if *version != VERSION.to_string().as_bytes() => Err(Refusal::Version),
-            [kind, _, rest @ ..] if rest.len() <= 1 => {
-                Ok(Self { kind: Kind::named(kind), credential: rest.first().copied() })
-            }
-            _ => Err(Refusal::Malformed),
-        }
-    }
 }
 
 /// The settings that decide who is let in.
@@ -71,22 +62,38 @@ impl Guard {
         self.protected_mode && !self.has_password && !is_local(peer)
     }
 
-    /// Judges a link, for a process that serves the `served` kinds.
-    pub fn admit(&self, opening: &Opening, caller: Caller, served: &[Kind]) -> Result<Kind, Refusal> {
-        self.trust(opening.credential, caller)?;
-        opening.kind.filter(|kind| served.contains(kind)).ok_or(Refusal::Kind)
+    /// Judges a link, for a process that serves the `served` kinds at the addresses that `is_own` accepts.
+    pub fn admit(
+        &self,
+        opening: Opening,
+        caller: Caller,
+        served: &[Kind],
+        is_own: impl FnOnce(&Destination) -> bool,
+    ) -> Result<Admission, Refusal> {
+        let kind = opening.kind.filter(|kind| served.contains(kind)).ok_or(Refusal::Kind);
+        let Some(challenge) = opening.challenge else {
+            self.trust_without_proof(caller)?;
+            return Ok(Admission { kind: kind?, challenge: None });
+        };
+        let secret = self.secret.clone().ok_or(Refusal::NoSecretToProve)?;
+        if !challenge.was_made_with(&secret) {
+            return Err(Refusal::SecretWrong);
+        }
+        let kind = kind?;
+        if !is_own(&challenge.destination) {
+            return Err(Refusal::Destination(challenge.destination.name));
+        }
+        Ok(Admission { kind, challenge: Some((challenge, secret)) })
     }
 
-    /// Whether the caller, who has offered this secret, counts as one of the cluster's own processes.
-    pub fn trust(&self, offered: Option<&[u8]>, caller: Caller) -> Result<(), Refusal> {
-        match (&self.secret, offered, caller) {
-            (Some(_), None, _) => Err(Refusal::SecretMissing),
-            (Some(secret), Some(offered), _) if !secret.matches(offered) => Err(Refusal::SecretWrong),
-            (Some(_), ..) => Ok(()),
+    /// Whether a caller who proves no secret counts as one of the cluster's own processes.
+    pub fn trust_without_proof(&self, caller: Caller) -> Result<(), Refusal> {
+        match caller {
+            _ if self.secret.is_some() => Err(Refusal::SecretMissing),
             _ if !self.protected_mode && !self.has_password => Ok(()),
             // A link can read all the data, so an open one would be a way around passwords and users.
-            (.., Caller::Remote) => Err(Refusal::SecretNotSet),
-            (.., Caller::Neighbour) if self.is_restricted => Err(Refusal::OtherAccount),
+            Caller::Remote => Err(Refusal::SecretNotSet),
+            Caller::Neighbour if self.is_restricted => Err(Refusal::OtherAccount),
             _ => Ok(()),
         }
     }
@@ -106,33 +113,32 @@ mod tests {
 
     fn admit(guard: &Guard, line: &str, caller: Caller) -> Result<Kind, Refusal> {
         let arguments: Vec<_> = line.split(' ').map(str::as_bytes).collect();
-        guard.admit(&Opening::parse(&arguments)?, caller, &[Kind::Admin])
+        guard.admit(Opening::parse(&arguments)?, caller, &[Kind::Admin], |_| true).map(|admission| admission.kind)
     }
 
     #[test]
     fn a_secret_that_is_set_is_required_of_everyone() {
         let guard = guard("sesame", false, false);
         for caller in [Owner, Neighbour, Remote] {
-            assert_eq!(admit(&guard, "admin 1 sesame", caller), Ok(Kind::Admin));
-            assert_eq!(admit(&guard, "admin 1 sesam", caller), Err(Refusal::SecretWrong));
-            assert_eq!(admit(&guard, "admin 1", caller), Err(Refusal::SecretMissing));
+            assert_eq!(admit(&guard, "admin 2 LOGIN sesame", caller), Err(Refusal::SecretMissing));
+            assert_eq!(admit(&guard, "admin 2", caller), Err(Refusal::SecretMissing));
         }
     }
 
     #[test]
     fn without_a_secret_other_hosts_link_only_to_a_wholly_open_process() {
-        assert_eq!(admit(&guard("", false, false), "admin 1", Remote), Ok(Kind::Admin));
-        assert_eq!(admit(&guard("", true, false), "admin 1 guess", Remote), Err(Refusal::SecretNotSet));
-        assert_eq!(admit(&guard("", false, true), "admin 1", Remote), Err(Refusal::SecretNotSet));
+        assert_eq!(admit(&guard("", false, false), "admin 2", Remote), Ok(Kind::Admin));
+        assert_eq!(admit(&guard("", true, false), "admin 2 LOGIN guess", Remote), Err(Refusal::SecretNotSet));
+        assert_eq!(admit(&guard("", false, true), "admin 2", Remote), Err(Refusal::SecretNotSet));
     }
 
     #[test]
     fn without_a_secret_a_link_gives_other_accounts_nothing_that_a_client_lacks() {
-        assert_eq!(admit(&guard("", true, false), "admin 1", Neighbour), Ok(Kind::Admin));
+        assert_eq!(admit(&guard("", true, false), "admin 2", Neighbour), Ok(Kind::Admin));
         let limited_default_user = Guard { is_restricted: true, ..guard("", true, false) };
         for guard in [guard("", true, true), guard("", false, true), limited_default_user] {
-            assert_eq!(admit(&guard, "admin 1", Neighbour), Err(Refusal::OtherAccount));
-            assert_eq!(admit(&guard, "admin 1", Owner), Ok(Kind::Admin));
+            assert_eq!(admit(&guard, "admin 2", Neighbour), Err(Refusal::OtherAccount));
+            assert_eq!(admit(&guard, "admin 2", Owner), Ok(Kind::Admin));
         }
     }
 
@@ -140,9 +146,9 @@ mod tests {
     fn a_bad_opening_is_refused_with_its_cause() {
         let guard = guard("", true, false);
         assert_eq!(admit(&guard, "admin", Owner), Err(Refusal::Malformed));
-        assert_eq!(admit(&guard, "admin 1 a b", Owner), Err(Refusal::Malformed));
-        assert_eq!(admit(&guard, "admin 2 a b", Owner), Err(Refusal::Version));
-        assert_eq!(admit(&guard, "acks 1", Owner), Err(Refusal::Kind));
+        assert_eq!(admit(&guard, "admin 2 a b", Owner), Err(Refusal::Malformed));
+        assert_eq!(admit(&guard, "admin 1 a b", Owner), Err(Refusal::Version));
+        assert_eq!(admit(&guard, "acks 2", Owner), Err(Refusal::Kind));
     }
 
     #[test]

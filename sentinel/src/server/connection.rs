@@ -2,7 +2,7 @@
 
 use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
-use picket_protocol::link::{self, Kind, Opening, PROTECTED_MODE_ERROR};
+use picket_protocol::link::{self, Admission, Destination, Kind, Opening, PROTECTED_MODE_ERROR};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Args, Limits, Parser};
 use picket_protocol::startup::keep_alive;
@@ -24,7 +24,7 @@ const KEEPALIVE: Duration = Duration::from_secs(300);
 
 enum Ending {
     Close,
-    Link(Kind),
+    Link(Admission),
 }
 
 /// A place among `maxclients`, or the error for a client that cannot have one.
@@ -35,9 +35,8 @@ pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr,
     keep_alive(&socket, KEEPALIVE)?;
     let mut socket = Stream::accept(socket).await?;
     let ending = converse(&mut Session::new(Arc::clone(&sentinel), own, peer, id), &mut socket, seat).await?;
-    if let Ending::Link(kind) = ending {
-        link::accept(&mut socket).await?;
-        match kind {
+    if let Ending::Link(admission) = ending {
+        match admission.accept(&mut socket).await? {
             Kind::Peer => peers::serve(&sentinel, socket).await,
             _ => admin::serve(&sentinel, socket).await,
         }
@@ -67,9 +66,9 @@ async fn converse(session: &mut Session, socket: &mut Stream, seat: Seat) -> io:
         let waiting = parser.waiting();
         for request in parser.requests(&input).iter() {
             if mem::take(&mut is_opening)
-                && let Some(kind) = admit(session, request, refusal)
+                && let Some(admission) = admit(session, request, refusal)
             {
-                return Ok(Ending::Link(kind));
+                return Ok(Ending::Link(admission));
             }
             if session.is_closing {
                 break;
@@ -98,11 +97,14 @@ async fn converse(session: &mut Session, socket: &mut Stream, seat: Seat) -> io:
 }
 
 /// Judges a connection by its first request. It becomes a link, stays a client, or is closed.
-fn admit(session: &mut Session, request: Args, refusal: Option<&str>) -> Option<Kind> {
+fn admit(session: &mut Session, request: Args, refusal: Option<&str>) -> Option<Admission> {
     if request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes()) {
         let (arguments, caller): (Vec<_>, _) = (request.from(1).collect(), session.caller());
         let guard = session.sentinel.guard_against(caller);
-        let verdict = Opening::parse(&arguments).and_then(|it| guard.admit(&it, caller, &[Kind::Peer, Kind::Admin]));
+        let is_own =
+            |dialled: &Destination| dialled.is_direct(session.own) || session.sentinel.answers_to(&dialled.name);
+        let verdict =
+            Opening::parse(&arguments).and_then(|it| guard.admit(it, caller, &[Kind::Peer, Kind::Admin], is_own));
         return verdict.map_err(|refusal| session.close_with(refusal.to_string())).ok();
     }
     refusal.inspect(|refusal| session.close_with(refusal));

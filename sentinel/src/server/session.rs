@@ -22,7 +22,7 @@ pub struct Session {
     pub is_closing: bool,
     is_operator: bool,
     /// The address at which the client reached this sentinel.
-    own: SocketAddr,
+    pub own: SocketAddr,
     id: i64,
     name: Option<Vec<u8>>,
 }
@@ -55,7 +55,7 @@ impl Session {
     /// Applications know the sentinels' password, so changes are only for those who could open a link.
     pub fn may_give_orders(&self) -> bool {
         let caller = self.caller();
-        self.is_operator || self.sentinel.guard_against(caller).trust(None, caller).is_ok()
+        self.is_operator || self.sentinel.guard_against(caller).trust_without_proof(caller).is_ok()
     }
 
     fn log_in(&mut self, user: &[u8], password: &[u8]) -> Done {

@@ -1,10 +1,14 @@
 //! Who may read a node's stream of writes, and where secrets and data must not show.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
 
-use picket_tests::{Deployment, PATIENCE, Plan, Server, until};
+use picket_tests::{Deployment, Outcome, PATIENCE, Plan, Program, Relay, Server, until};
 
 fn refused_replica_of(primary: &Server, flags: &[&str]) -> Server {
     let replica = Server::node(&[&["--replicaof", &format!("127.0.0.1 {}", primary.port())], flags].concat());
@@ -19,7 +23,7 @@ fn without_a_cluster_secret_a_replica_logs_in_as_a_user_who_may_sync() {
     operator.call::<()>(("AUTH", "open sesame"));
     operator.text("ACL SETUSER app on >apple ~* +@all -@dangerous");
     operator.text("ACL SETUSER copier on >copy +psync");
-    assert!(primary.wire().send("PICKET.LINK replication 1\r\n").until_closed().starts_with("-WRONGPASS"));
+    assert!(primary.wire().send("PICKET.LINK replication 2\r\n").until_closed().starts_with("-WRONGPASS"));
     refused_replica_of(&primary, &["--masterauth", "guess"]);
     refused_replica_of(&primary, &["--masteruser", "app", "--masterauth", "apple"]);
 
@@ -48,9 +52,74 @@ fn a_group_with_a_password_and_no_secret_serves_only_its_own_replicas() {
 
 #[test]
 fn a_long_cluster_secret_opens_a_link() {
-    let secret = "x".repeat(4000);
-    let node = Server::node(&["--cluster-secret", &secret]);
-    node.wire().send(format!("PICKET.LINK control 1 {secret}\r\n")).expect("+OK\r\n");
+    let secret = "x".repeat(40_000);
+    let primary = Server::node(&["--cluster-secret", &secret]);
+    let replica = Server::node(&["--cluster-secret", &secret, "--replicaof", &format!("127.0.0.1 {}", primary.port())]);
+    replica.wait_for("master_link_status", "up");
+}
+
+/// Takes the port of a stopped server, says `+OK` to whatever comes, and reports all that each caller sent.
+fn listen_in_place_of(server: &Server) -> mpsc::Receiver<String> {
+    let (listener, (report, heard)) = (TcpListener::bind(server.address()).unwrap(), mpsc::channel());
+    thread::spawn(move || {
+        for mut caller in listener.incoming().flatten() {
+            let report = report.clone();
+            if report.send(String::new()).is_err() {
+                return;
+            }
+            thread::spawn(move || {
+                let mut buffer = [0; 4096];
+                while let Ok(length @ 1..) = caller.read(&mut buffer) {
+                    report.send(String::from_utf8_lossy(&buffer[..length]).into_owned()).ok();
+                    caller.write_all(b"+OK\r\n").ok();
+                }
+            });
+        }
+    });
+    heard
+}
+
+#[test]
+fn whoever_listens_at_a_members_address_gets_no_secret_and_no_password() {
+    let secret = ["--cluster-secret", "opal"];
+    let group = Plan::group(0).sentinels(1).node_flags(&secret).sentinel_flags(&secret).start_processes();
+    let node = &group.nodes[0];
+    group.cli(&format!("--cluster-secret opal create --replicas 0 --name mymaster --yes {}", node.address())).success();
+    group.cli("--cluster-secret opal config set masterauth hunter2 --yes").success();
+    node.kill();
+    let heard = listen_in_place_of(node);
+
+    until("the sentinel's complaint", || group.sentinels[0].log().contains("cannot prove"));
+    let call = group.cli("--cluster-secret opal --password hunter2 call PING");
+    assert!(format!("{}{}", call.stdout, call.stderr).contains("cannot prove"), "{}{}", call.stdout, call.stderr);
+    let heard: String = heard.try_iter().collect();
+    assert!(heard.contains("PICKET.LINK") && !heard.contains("opal") && !heard.contains("hunter2"), "{heard}");
+}
+
+#[test]
+fn a_link_is_passed_on_only_from_an_address_that_its_listener_owns() {
+    let secret = ["--cluster-secret", "opal"];
+    let group = Plan::group(0).sentinels(1).node_flags(&secret).sentinel_flags(&secret).start_processes();
+    let (sentinel, node) = (&group.sentinels[0], &group.nodes[0]);
+
+    let relay = Relay::to(sentinel.address());
+    let status = || {
+        let words = ["--cluster-secret", "opal", "--sentinel", &relay.address().to_string(), "status"];
+        Outcome::of(Program::Cli.command().args(words))
+    };
+    assert!(status().failure().contains("is not this process's address"));
+    sentinel.add_flags(&["--aliases", &relay.address().to_string()]);
+    sentinel.restart();
+    status().success();
+
+    let relay = Relay::to(node.address());
+    let port = relay.address().port().to_string();
+    let replica = Server::node(&["--cluster-secret", "opal", "--replicaof", &format!("127.0.0.1 {port}")]);
+    until("the refusal", || replica.log().contains("is not this process's address"));
+    node.set_flags(&["--cluster-secret", "opal", "--cluster-announce-port", &port]);
+    node.lose_disk();
+    node.start();
+    replica.wait_for("master_link_status", "up");
 }
 
 #[test]

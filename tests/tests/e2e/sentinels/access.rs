@@ -79,11 +79,11 @@ fn bad_input_closes_only_its_own_connection() {
     }
     assert!(sentinel.wire().send("PICKET.LINK admin 999\r\n").until_closed().starts_with("-NOPROTO"));
     for junk in [&b"\xff\xff\xff\xff"[..], b"\0\0\0\x02\xc1\xc1"] {
-        assert_eq!(sentinel.wire().send("PICKET.LINK peer 1\r\n").expect("+OK\r\n").send(junk).until_closed(), "");
+        assert_eq!(sentinel.wire().send("PICKET.LINK peer 2\r\n").expect("+OK\r\n").send(junk).until_closed(), "");
     }
     let nested = b"\x81\xa6DryRun".repeat(100_000);
     let mut link = sentinel.wire();
-    link.send("PICKET.LINK admin 1\r\n").expect("+OK\r\n").send((nested.len() as u32).to_be_bytes()).send(nested);
+    link.send("PICKET.LINK admin 2\r\n").expect("+OK\r\n").send((nested.len() as u32).to_be_bytes()).send(nested);
     assert!(link.until_closed().contains("does not understand"));
     assert_eq!(bystander.text("PING"), "PONG");
 }
@@ -95,7 +95,7 @@ fn clients_past_the_limit_are_refused_and_links_are_not() {
     until("the only seat", || first.insert(sentinel.wire()).send("PING\r\n").line() == "+PONG");
     assert_eq!(sentinel.wire().send("PING\r\n").until_closed(), "-ERR max number of clients reached\r\n");
     assert_eq!(sentinel.wire().until_closed(), "-ERR max number of clients reached\r\n", "silence is no way in");
-    sentinel.wire().send("PICKET.LINK admin 1\r\n").expect("+OK\r\n");
+    sentinel.wire().send("PICKET.LINK admin 2\r\n").expect("+OK\r\n");
 }
 
 #[test]
@@ -108,8 +108,8 @@ fn with_a_cluster_secret_an_application_can_look_but_not_touch() {
     group.wait_until_whole();
 
     for server in [&group.sentinels[0], &group.nodes[0]] {
-        assert!(server.wire().send("PICKET.LINK control 1\r\n").until_closed().starts_with("-NOAUTH"));
-        assert!(server.wire().send("PICKET.LINK control 1 onyx\r\n").until_closed().starts_with("-WRONGPASS"));
+        assert!(server.wire().send("PICKET.LINK control 2\r\n").until_closed().starts_with("-NOAUTH"));
+        assert!(server.wire().send("PICKET.LINK control 1 opal\r\n").until_closed().starts_with("-NOPROTO"));
     }
     let mut client = group.leader().client();
     assert!(client.text("SENTINEL CKQUORUM mymaster").starts_with("OK"));
