@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
+use crate::idioms::Item;
+
 /// From sending a command to having its reply.
 pub type Span = Range<Instant>;
 
@@ -25,6 +27,14 @@ pub struct Ledger {
     pub unanswered_counts: u64,
     /// Jobs that were handed out.
     pub pops: Vec<u64>,
+    /// Items that were granted.
+    pub takings: Vec<Item>,
+    /// The tokens of acknowledged RPUSHes to a list that is never popped.
+    pub list_appends: Vec<u64>,
+    /// The same for XADD.
+    pub stream_appends: Vec<u64>,
+    /// The numbers of keys whose deletion was acknowledged. None is written again.
+    pub deletions: Vec<u64>,
     /// By register.
     pub accesses: BTreeMap<u64, Vec<Access>>,
 }
@@ -55,6 +65,10 @@ impl History {
             ledger.counts.extend(part.counts);
             ledger.unanswered_counts += part.unanswered_counts;
             ledger.pops.extend(part.pops);
+            ledger.takings.extend(part.takings);
+            ledger.list_appends.extend(part.list_appends);
+            ledger.stream_appends.extend(part.stream_appends);
+            ledger.deletions.extend(part.deletions);
             for (register, accesses) in part.accesses {
                 ledger.accesses.entry(register).or_default().extend(accesses);
             }

@@ -6,6 +6,8 @@
 mod checks;
 mod faults;
 mod history;
+mod holdings;
+mod idioms;
 mod linearizability;
 mod network;
 mod report;
@@ -25,9 +27,12 @@ use crate::faults::Nemesis;
 use crate::history::History;
 use crate::network::Network;
 use crate::router::Router;
-use crate::workload::Worker;
+use crate::workload::{CLAIMS, Operation, PLAIN_WRITES, REGISTERS, Worker};
 
 const SENTINELS: usize = 3;
+
+/// How many steps each client takes before the first fault, so that there are things to take, delete and lose.
+const WARM_UP: u64 = 200;
 
 /// Hash tags of slots in the first, the second and the last third.
 const TAGS: [&str; 3] = ["b", "c", "a"];
@@ -80,7 +85,7 @@ fn main() -> ExitCode {
 fn saturate(options: &Options) -> ExitCode {
     let (plan, _, tags) = options.plan();
     let deployment = plan.start();
-    let (clients, length) = (start_loads(&deployment, tags, false), Duration::from_secs(options.seconds));
+    let (clients, length) = (start_loads(&deployment, tags, &[]), Duration::from_secs(options.seconds));
     let has_held = saturation::run(&deployment, tags, clients, length, options.keys.get());
     // A panic, so that the servers' logs are printed.
     assert!(has_held, "a primary was failed over:\n{}", deployment.cli("events").stdout);
@@ -107,7 +112,8 @@ fn cause_faults(options: &Options) -> ExitCode {
     let deployment = plan.node_flags(&["--confirm-writes", &options.confirm_writes]).start();
 
     let confirms_all = options.confirm_writes == "all";
-    let loads = start_loads(&deployment, tags, confirms_all);
+    let loads = start_loads(&deployment, tags, if confirms_all { REGISTERS } else { &[] });
+    loads.iter().for_each(|load| load.advance(WARM_UP));
     let mut nemesis = Nemesis::new(&deployment, &network, tags, repertoire, seed);
     let deadline = Instant::now() + Duration::from_secs(options.seconds);
     while Instant::now() < deadline {
@@ -122,15 +128,20 @@ fn cause_faults(options: &Options) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Two clients a shard: one that stays with a silent primary for a while, and one that soon looks for another.
-fn start_loads(deployment: &Deployment, tags: &[&'static str], with_registers: bool) -> Vec<Load<History>> {
-    let timeouts = [Duration::from_millis(150), Duration::from_secs(3)];
+/// Three clients a shard. Two do everything: one soon leaves a silent primary, and one stays for a while. The third makes
+/// no claims, so it goes on for as long as a primary that is cut off will answer. All do the `extra` operations.
+fn start_loads(deployment: &Deployment, tags: &[&'static str], extra: &[Operation]) -> Vec<Load<History>> {
+    let hasty = Duration::from_millis(150);
+    let patient = Duration::from_secs(3);
     let began = Instant::now();
-    let clients = tags.iter().flat_map(|&tag| timeouts.map(|timeout| (tag, timeout))).enumerate();
-    let start = |(number, (tag, timeout)): (usize, (&'static str, Duration))| {
-        let router = Router::new(deployment, key_slot(tag.as_bytes()), timeout);
-        let mut worker = Worker::new(number as u64, tag, router, began, with_registers);
-        Load::start(History::default(), move |history| worker.step(history))
-    };
-    clients.map(start).collect()
+    let mut loads = Vec::new();
+    for &tag in tags {
+        for (timeout, claims) in [(hasty, CLAIMS), (patient, CLAIMS), (patient, &[])] {
+            let router = Router::new(deployment, key_slot(tag.as_bytes()), timeout);
+            let operations = [PLAIN_WRITES, claims, extra].concat();
+            let mut worker = Worker::new(loads.len() as u64, tag, router, began, operations);
+            loads.push(Load::start(History::default(), move |history| worker.step(history)));
+        }
+    }
+    loads
 }

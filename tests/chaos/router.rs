@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use picket_protocol::slot::Slot;
 use picket_tests::{Client, Deployment, GROUP_NAME};
-use redis::{FromRedisValue, ToRedisArgs};
+use redis::{FromRedisValue, RedisResult, ToRedisArgs};
 
 /// Errors that a server gives instead of running the command.
 const REFUSALS: [&str; 6] = ["MOVED", "CLUSTERDOWN", "TRYAGAIN", "LOADING", "READONLY", "MASTERDOWN"];
@@ -37,8 +37,13 @@ impl Router {
     }
 
     pub fn call<T: FromRedisValue>(&mut self, words: impl ToRedisArgs) -> Result<T, Failure> {
+        self.exchange(|client| client.try_call(words))
+    }
+
+    /// For more than one command, [`Failure::Refused`] speaks only of the one that failed.
+    pub fn exchange<T>(&mut self, talk: impl FnOnce(&mut Client) -> RedisResult<T>) -> Result<T, Failure> {
         let mut client = self.client.take().or_else(|| self.connect()).ok_or(Failure::Refused)?;
-        let reply = client.try_call(words).map_err(|error| match error.code() {
+        let reply = talk(&mut client).map_err(|error| match error.code() {
             Some(code) if REFUSALS.contains(&code) => Failure::Refused,
             _ => Failure::Unknown,
         })?;
