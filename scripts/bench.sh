@@ -1,6 +1,6 @@
 #!/bin/sh
 # Measures Picket beside Redis and Valkey:
-#   scripts/bench.sh speed|memory|tails|growth|hit-rate|threads|footprint [start of a row's name]...
+#   scripts/bench.sh speed|claims|memory|tails|growth|hit-rate|threads|footprint [start of a row's name]...
 # Needs Linux, two idle cores, 4 GB of free memory and micromamba. The rows are in tests/bench/rows/.
 set -eu
 cd "$(dirname "$0")/.."

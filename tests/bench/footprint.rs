@@ -5,11 +5,11 @@ use std::{fs, io};
 
 use futures_util::future::try_join_all;
 use picket_protocol::resp::Client;
-use picket_tests::{Deployment, Host, Load, Plan, Program, Server};
+use picket_tests::{Deployment, Load, Plan, Program, Server};
 use tokio::time::sleep;
 
 use crate::rows::number;
-use crate::subject::{SETTLING, Subject};
+use crate::subject::{SETTLING, Subject, pinned_to};
 
 const IDLE_CONNECTIONS: usize = 10_000;
 const RECONNECTING: usize = 5000;
@@ -21,8 +21,7 @@ pub async fn run() -> io::Result<()> {
     idle_connections().await?;
     client_that_never_reads()?;
     // On the first core, like every other subject.
-    let host = Host { wrapper: ["taskset", "-c", "0"].map(String::from).into(), ..Host::default() };
-    let cluster = Plan::cluster(3, 1).hosts(vec![host; 9]).start();
+    let cluster = Plan::cluster(3, 1).hosts(vec![pinned_to("0"); 9]).start();
     cluster_at_rest(&cluster).await?;
     reconnection_storms(&cluster).await
 }

@@ -1,6 +1,7 @@
 //! Measures Picket beside Redis and Valkey, and prints Markdown tables. `scripts/bench.sh` runs it.
 
 mod chart;
+mod claims;
 mod connection;
 mod footprint;
 mod growth;
@@ -17,7 +18,7 @@ mod threads;
 use std::{env, io};
 
 const USAGE: &str =
-    "usage: scripts/bench.sh speed|memory|tails|growth|hit-rate|threads|footprint [start of a row's name]...";
+    "usage: scripts/bench.sh speed|claims|memory|tails|growth|hit-rate|threads|footprint [start of a row's name]...";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
@@ -27,6 +28,7 @@ async fn main() -> io::Result<()> {
     picket_protocol::startup::make_room_for_clients(2000);
     match &*mode {
         "speed" => speed::run(rows(include_str!("rows/speed.txt"))).await,
+        "claims" => claims::run(rows(include_str!("rows/claims.txt"))).await,
         "memory" => memory::run(rows(include_str!("rows/memory.txt"))).await,
         "tails" => tails::run(rows(include_str!("rows/tails.txt"))).await,
         "growth" => {

@@ -24,7 +24,7 @@ pub struct Subject {
 
 enum Processes {
     Alone(Box<Server>),
-    /// A cluster of one node, which Picket's sentinel must give its slots.
+    /// Under sentinels. The one that is measured is the first node.
     Watched(Box<Deployment>),
 }
 
@@ -32,6 +32,10 @@ enum Processes {
 pub fn system_named(name: &str) -> Program {
     let index = ["Picket", "Redis", "Valkey"].iter().position(|system| name.starts_with(system));
     SYSTEMS[index.unwrap_or_else(|| panic!("{name:?} names no server"))]
+}
+
+pub fn pinned_to(cores: &str) -> Host {
+    Host { wrapper: ["taskset", "-c", cores].map(String::from).into(), ..Host::default() }
 }
 
 impl Subject {
@@ -42,7 +46,7 @@ impl Subject {
     }
 
     pub fn start_on(cores: &str, program: Program, settings: &str) -> Self {
-        let host = Host { wrapper: ["taskset", "-c", cores].map(String::from).into(), ..Host::default() };
+        let host = pinned_to(cores);
         let has = |word| settings.split(", ").any(|setting| setting == word);
         let pairs = settings.split(", ").filter(|setting| setting.contains(' ')).map(|pair| format!("--{pair}"));
         let mut flags: Vec<_> = pairs.flat_map(|pair| pair.split(' ').map(String::from).collect::<Vec<_>>()).collect();
@@ -73,10 +77,17 @@ impl Subject {
         Self { processes, has_tls: has("tls") }
     }
 
+    /// The primary of a deployment of one shard.
+    pub fn primary_of(mut deployment: Deployment) -> Self {
+        let primary = deployment.primary().address();
+        deployment.nodes.sort_by_key(|node| node.address() != primary);
+        Self { processes: Processes::Watched(deployment.into()), has_tls: false }
+    }
+
     pub fn server(&self) -> &Server {
         match &self.processes {
             Processes::Alone(server) => server,
-            Processes::Watched(cluster) => &cluster.nodes[0],
+            Processes::Watched(deployment) => &deployment.nodes[0],
         }
     }
 
@@ -108,6 +119,14 @@ impl Subject {
     /// A field of `INFO`.
     pub fn figure(&self, field: &str) -> f64 {
         self.server().client().info(field).parse().expect("the field is a number")
+    }
+
+    /// Whether its sentinels have a replica that is not in sync.
+    pub fn is_degraded(&self) -> bool {
+        match &self.processes {
+            Processes::Alone(_) => false,
+            Processes::Watched(deployment) => !deployment.leader().reports("sentinel_degraded_shards", "0"),
+        }
     }
 
     pub fn key_count(&self) -> usize {
