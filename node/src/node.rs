@@ -80,7 +80,7 @@ impl Node {
                 traffic: Traffic::default(),
                 shutdown: Shutdown::default(),
                 slow_script: SlowScript::default(),
-                snapshots: Snapshots::default(),
+                snapshots: Snapshots::new(node.clone()),
                 started_at: clock::uptime(),
                 key_count: AtomicU64::new(0),
                 busy_since: AtomicU64::new(0),

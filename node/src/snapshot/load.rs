@@ -9,7 +9,8 @@ use picket_engine::types;
 use picket_protocol::resp::encode_command;
 use picket_rdb::{Key, Reader, Record};
 
-use super::capture::{SLICE, whole_records};
+use super::capture::SLICE;
+use super::encoders::whole_records;
 use crate::node::Node;
 
 /// Few enough for their memory to be in the processor's cache still when they are inserted.

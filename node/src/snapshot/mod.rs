@@ -6,18 +6,31 @@ mod capture;
 pub mod commands;
 pub mod digest;
 pub mod dump_file;
+mod encoders;
 mod load;
+mod queue;
 pub mod saves;
+
+use std::sync::Weak;
 
 use parking_lot::Mutex;
 
-pub use capture::{Snapshot, write};
+pub use capture::{Snapshot, write, write_slots};
 pub use load::{Entries, load, load_noting_facts};
 
-#[derive(Default)]
+use crate::node::Node;
+
 pub struct Snapshots {
+    node: Weak<Node>,
     /// The engine takes one snapshot at a time.
     turn: Mutex<()>,
     pub saves: saves::Saves,
     comparison: digest::Comparison,
+}
+
+impl Snapshots {
+    pub fn new(node: Weak<Node>) -> Self {
+        let (turn, saves, comparison) = Default::default();
+        Self { node, turn, saves, comparison }
+    }
 }

@@ -4,7 +4,10 @@
 //! then saves entries in short slices, and **a change to an unsaved entry saves it first**. New entries count as saved.
 //! A flushed partition is handed to the walker whole. So each entry comes out once, as it was at the start.
 //!
-//! A heavy value is not encoded here. It is shared, and only its own writers wait until it has been written out.
+//! A heavy value is not encoded here. It is shared, and only its own writers wait until it has been encoded. The walker
+//! shares one at a time, and what writers save is taken away as soon as they [call](Db::watch_snapshot) for that.
+
+use std::task::Waker;
 
 use picket_protocol::slot::SlotSet;
 use picket_rdb::{Version, write};
@@ -15,6 +18,8 @@ use crate::types::Output;
 
 /// Writers are held while more than this many bytes wait to be taken.
 const MAX_BACKLOG: usize = 4 << 20;
+/// They call for them to be taken well before that.
+const CALL_AT: usize = MAX_BACKLOG / 4;
 
 pub enum Piece {
     /// RDB records of whole entries. They begin by selecting their database.
@@ -47,6 +52,10 @@ pub(super) struct Snapshot {
     version: Version,
     /// Nobody wants the rest. The walk goes on all the same, to put the marks right.
     is_abandoned: bool,
+    /// Whom writers call.
+    watcher: Option<Waker>,
+    /// Whether they have called since the pieces were last taken.
+    has_called: bool,
 }
 
 impl Snapshot {
@@ -56,6 +65,14 @@ impl Snapshot {
 
     pub(super) fn look_again(&mut self) {
         self.next_partition = 0;
+    }
+
+    #[cold]
+    fn call_watcher(&mut self) {
+        self.has_called = true;
+        if let Some(watcher) = &self.watcher {
+            watcher.wake_by_ref();
+        }
     }
 
     fn save(&mut self, partition: &mut Partition, position: Position) {
@@ -79,7 +96,7 @@ impl Snapshot {
         }
     }
 
-    /// Walks a few entries further, and says how many.
+    /// Walks a few entries further, and says how many. It stops at a heavy one.
     fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Position>) -> usize {
         let Some(walk) = partition.walk else { return 0 };
         positions.clear();
@@ -88,7 +105,13 @@ impl Snapshot {
             positions.push(position);
         });
         positions.iter().for_each(|&position| _ = partition.table.at(position).prefetch_value());
-        positions.iter().for_each(|&position| self.save(partition, position));
+        for &position in positions.iter() {
+            self.save(partition, position);
+            if !self.heavy.is_empty() {
+                // The next step starts at the same cursor, and passes over what is saved.
+                return positions.len();
+            }
+        }
         partition.walk = (cursor != 0).then_some(Walk { cursor, ..walk });
         positions.len()
     }
@@ -100,6 +123,9 @@ impl Changes {
     pub(super) fn save_first(&mut self, partition: &mut Partition, position: Position) {
         if let Some(snapshot) = &mut self.snapshot {
             snapshot.save(partition, position);
+            if !snapshot.has_called && (!snapshot.heavy.is_empty() || snapshot.records.len() > CALL_AT) {
+                snapshot.call_watcher();
+            }
         }
     }
 }
@@ -127,8 +153,19 @@ impl Db {
             heavy: Vec::new(),
             version: Version::REDIS_5,
             is_abandoned: false,
+            watcher: None,
+            has_called: false,
         });
         Ok(())
+    }
+
+    /// Has `watcher` woken when writers have saved pieces that should be [taken](Self::take_saved) and encoded now,
+    /// and whenever one is held for the snapshot.
+    pub fn watch_snapshot(&mut self, watcher: Waker) {
+        if let Some(snapshot) = &mut self.changes.snapshot {
+            snapshot.watcher = Some(watcher);
+            snapshot.has_called = false;
+        }
     }
 
     /// Saves about `budget` more bytes, and adds all that is ready to `pieces`. Says whether there is more to come.
@@ -138,7 +175,7 @@ impl Db {
         snapshot.records.reserve(budget + budget / 4);
         let mut has_more = true;
         // Entries that were saved already cost time too.
-        while has_more && snapshot.records.len() < enough && walked < budget / 32 + 1 {
+        while has_more && snapshot.heavy.is_empty() && snapshot.records.len() < enough && walked < budget / 32 + 1 {
             if let Some(mut partition) = snapshot.flushed.pop() {
                 walked += snapshot.step(&mut partition, &mut positions);
                 if partition.walk.is_some() {
@@ -153,18 +190,28 @@ impl Db {
                 has_more = false;
             }
         }
+        self.take_saved(pieces);
+        has_more
+    }
+
+    /// Adds all that is ready to `pieces`, and walks no further.
+    pub fn take_saved(&mut self, pieces: &mut Vec<Piece>) {
+        let Some(snapshot) = &mut self.changes.snapshot else { return };
         if snapshot.records_db.take().is_some() {
             let keys = std::mem::take(&mut snapshot.record_count);
             pieces.push(Piece::Records { bytes: std::mem::take(&mut snapshot.records), keys });
         }
         pieces.append(&mut snapshot.heavy);
-        has_more
+        snapshot.has_called = false;
     }
 
     /// Makes the rest of the snapshot come out empty, and fast. It must still be advanced to its end.
     pub fn abandon_snapshot(&mut self) {
         if let Some(snapshot) = &mut self.changes.snapshot {
             snapshot.is_abandoned = true;
+            let mut pieces = Vec::new();
+            self.take_saved(&mut pieces);
+            self.changes.garbage.push(Box::new(pieces));
         }
     }
 
@@ -193,6 +240,9 @@ impl Db {
                 self.changes.save_first(&mut self.partitions[spot.partition], position);
                 holds |= self.entry_at(spot).is_some_and(Entry::is_shared);
             }
+        }
+        if holds && let Some(snapshot) = &mut self.changes.snapshot {
+            snapshot.call_watcher();
         }
         holds
     }

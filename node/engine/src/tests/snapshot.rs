@@ -1,3 +1,7 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Wake;
+
 use fastrand::Rng;
 
 use crate::keyspace::Layout;
@@ -66,4 +70,43 @@ fn a_snapshot_of_slots_holds_only_those() {
     while bench.engine.db.advance_snapshot(1000, &mut pieces) {}
     bench.engine.db.end_snapshot();
     assert_eq!(bench.restore(pieces).db.occupied_slots().to_string(), "12182");
+}
+
+#[test]
+fn the_walker_shares_one_heavy_value_at_a_time() {
+    let (mut bench, mut pieces) = (Bench::new(), Vec::new());
+    (0..20).for_each(|key| _ = bench.run(&format!("SETRANGE {key} 100000 x")));
+    bench.engine.db.begin_snapshot(None).unwrap();
+    let mut steps = 0;
+    while bench.engine.db.advance_snapshot(1 << 16, &mut pieces) {
+        steps += 1;
+        assert_eq!(pieces.len(), steps);
+    }
+    assert_eq!(bench.restore(pieces).db.digest(), bench.engine.db.digest());
+    bench.engine.db.end_snapshot();
+}
+
+#[test]
+fn a_writer_gets_its_value_encoded_out_of_turn() {
+    #[derive(Default)]
+    struct Watcher(AtomicBool);
+    impl Wake for Watcher {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    let (mut bench, mut pieces, watcher) = (Bench::new(), Vec::new(), Arc::new(Watcher::default()));
+    bench.check("SETRANGE wanted 100000 x \n SETRANGE other 100000 x \n SET light 1");
+    bench.engine.db.begin_snapshot(None).unwrap();
+    bench.engine.db.watch_snapshot(watcher.clone().into());
+    bench.check("INCR light => 2");
+    assert!(!watcher.0.load(Relaxed));
+    bench.check("APPEND wanted y => (held)");
+    assert!(watcher.0.load(Relaxed));
+    bench.engine.db.take_saved(&mut pieces);
+    assert_eq!(bench.restore(pieces).db.total_keys(), 2);
+    bench.check("APPEND wanted y => 100002");
+    while bench.engine.db.advance_snapshot(1000, &mut Vec::new()) {}
+    bench.engine.db.end_snapshot();
 }
