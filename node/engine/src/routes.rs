@@ -26,6 +26,8 @@ pub struct Routes {
     routes: Vec<Route>,
     by_slot: Vec<u16>,
     holds_any: bool,
+    /// See [`Engine::hold_flushes`].
+    holds_flushes: bool,
     /// Every keyed command is refused, because a slot has no owner and full coverage is required.
     pub is_down: bool,
 }
@@ -33,7 +35,13 @@ pub struct Routes {
 /// No slot has an owner.
 impl Default for Routes {
     fn default() -> Self {
-        Self { routes: vec![Route::Unassigned], by_slot: vec![0; SLOT_COUNT], holds_any: false, is_down: false }
+        Self {
+            routes: vec![Route::Unassigned],
+            by_slot: vec![0; SLOT_COUNT],
+            holds_any: false,
+            holds_flushes: false,
+            is_down: false,
+        }
     }
 }
 
@@ -51,16 +59,39 @@ impl Routes {
     pub fn get(&self, slot: Slot) -> &Route {
         &self.routes[usize::from(self.by_slot[usize::from(slot)])]
     }
+
+    /// Work that names no key may touch any slot.
+    fn admit_keyless(&self, flags: Flags) -> Result<(), Refusal> {
+        let must_wait = self.holds_any && flags.intersects(Flags::TOUCHES_DATA)
+            || self.holds_flushes && flags.contains(Flags::WRITE);
+        if must_wait { Err(Refusal::Unavailable) } else { Ok(()) }
+    }
 }
 
 impl Engine {
     /// Clients that wait on a slot which has left are redirected, and its keys are hidden.
     pub fn set_routes(&mut self, mut routes: Routes) {
         routes.holds_any = (0..SLOT_COUNT as Slot).any(|slot| *routes.get(slot) == Route::Hold);
+        routes.holds_flushes = self.routes.as_ref().is_some_and(|old| old.holds_flushes);
         self.db.show_only(|slot| matches!(routes.get(slot), Route::Serve | Route::Replica(_)));
         self.end_shard_subscriptions(|slot| matches!(routes.get(slot), Route::Moved(_) | Route::Unassigned));
         self.routes = Some(routes);
         self.reconsider_waiters();
+        self.wake_held();
+    }
+
+    /// For a node that is about to be given slots: holds the writes that name no key, such as FLUSHALL and FUNCTION
+    /// DELETE, whatever the routes say.
+    pub fn hold_flushes(&mut self) {
+        if let Some(routes) = &mut self.routes {
+            routes.holds_flushes = true;
+        }
+    }
+
+    pub fn release_flushes(&mut self) {
+        if let Some(routes) = &mut self.routes {
+            routes.holds_flushes = false;
+        }
         self.wake_held();
     }
 
@@ -73,14 +104,10 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let Some(routes) = &self.routes else { return Ok(()) };
         let mut slots = keys.map(|key| self.db.known_place(key).slot);
-        let Some(slot) = slots.next() else {
-            // It may touch any slot.
-            return if routes.holds_any && flags.intersects(Flags::TOUCHES_DATA) {
-                Err(Refusal::Unavailable)
-            } else {
-                Ok(())
-            };
-        };
+        let Some(slot) = slots.next() else { return routes.admit_keyless(flags) };
+        if flags.contains(Flags::ANY_SLOT) {
+            routes.admit_keyless(flags)?;
+        }
         if slots.any(|other| other != slot) {
             return Err(Error::new("CROSSSLOT Keys in request don't hash to the same slot").into());
         }

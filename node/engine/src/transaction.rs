@@ -146,6 +146,10 @@ impl Engine {
         match &mut self.clients[client].transaction {
             Some(transaction) if !resolved.command.flags.contains(Flags::UNQUEUED) => {
                 transaction.flags |= resolved.command.flags;
+                let names_no_key = resolved.command.keys.first(request).is_none();
+                if names_no_key && resolved.command.flags.intersects(Flags::TOUCHES_DATA) {
+                    transaction.flags |= Flags::ANY_SLOT;
+                }
                 transaction.queue.push((resolved, request.into()));
                 true
             }

@@ -14,7 +14,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use super::tail::{Filter, Tail};
-use super::{CHECKPOINT, into_blocking, pieces};
+use super::wire::{Answer, Message, Request};
+use super::{code, into_blocking, pieces};
 use crate::log::record::Record;
 use crate::replication::frame::{self, FrameReader};
 use crate::snapshot::Snapshot;
@@ -28,7 +29,10 @@ const SEND_PATIENCE: Duration = Duration::from_millis(20);
 /// How far the writers may run ahead of the reading of the log, once the snapshot is sent.
 const TAIL_SLACK: u64 = 1 << 20;
 const POLL: Duration = Duration::from_millis(2);
+/// How often the target is asked whether it is ready, and the move is checked for a stall.
+const TICK: Duration = Duration::from_millis(50);
 const PIECE_LEN: usize = 256 << 10;
+const LONGEST_ANSWER: usize = 64 << 10;
 
 /// A tail this short, or this many rounds of shortening it, make the move ready for its hold.
 const SHORT_TAIL: u64 = 256 << 10;
@@ -94,13 +98,25 @@ pub fn export(node: &Arc<Node>, export: Export) -> Exporter {
         let outcome = match open(&node, &export).await {
             Ok(socket) => {
                 let report = report.clone();
-                node.off_thread(move |node| send(node, socket, export.slots, report, orders)).await
+                let sending = node.off_thread(move |node| send(node, socket, export.slots, report, orders));
+                guard_writers(&node, sending).await
             }
             Err(error) => Err(error),
         };
         report.send_modify(|status| status.outcome = Some(outcome.map_err(|error| error.to_string())));
     });
     Exporter { status, finish }
+}
+
+/// The sender paces the writers. If it gets stuck, as on the disk that its tail overflows to, it must let them go.
+async fn guard_writers<T>(node: &Node, sending: impl Future<Output = T>) -> T {
+    let mut sending = std::pin::pin!(sending);
+    loop {
+        match tokio::time::timeout(TICK, &mut sending).await {
+            Ok(outcome) => return outcome,
+            Err(_) => node.log.fanout.drop_stalled(node.config.get().repl_timeout),
+        }
+    }
 }
 
 async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<Stream<TcpStream>> {
@@ -132,13 +148,14 @@ fn send(
     let tap = tap.expect("the backlog reaches the log's end");
     let tail = Tail::new(tap, Filter { slots, commands }, &node.config.get().dir);
     let mut sender = Sender { node, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
+    sender.ask(Request::CheckLibraries(node.with_engine(|engine| code::libraries(engine))))?;
 
     let mut encoded = Vec::new();
     snapshot.entries(|entries, keys| {
         pieces::split(entries, keys, |kind, body| {
             encoded.clear();
             Record { kind, time_ms: clock::unix_ms(), body }.encode(&mut encoded);
-            sender.write(&encoded, |_| u64::MAX)
+            encoded.chunks(PIECE_LEN).try_for_each(|piece| sender.write(Message::Records(piece), |_| u64::MAX))
         })?;
         sender.report.send_modify(|status| status.progress.keys += keys);
         Ok(())
@@ -162,13 +179,20 @@ struct Sender<'a> {
 impl Sender<'_> {
     /// Sends the tail in rounds. Each lets the writers add half as much as it sends, so they get shorter.
     fn catch_up(&mut self) -> io::Result<()> {
+        self.ask(Request::CacheScripts(self.node.with_engine(|engine| code::scripts(engine))))?;
         self.gather(u64::MAX)?;
         self.tail.tap.set_slack(TAIL_SLACK);
         for _ in 0..MOST_ROUNDS {
             self.send_tail()?;
-            self.checkpoint()?;
+            self.ask(Request::Store)?;
             if self.tail.queued() < SHORT_TAIL {
                 break;
+            }
+        }
+        while self.ask(Request::HoldFlushes)? == Answer::NotYet {
+            let ask_again_at = Instant::now() + TICK;
+            while Instant::now() < ask_again_at {
+                self.keep_up()?;
             }
         }
         self.report.send_modify(|status| status.is_caught_up = true);
@@ -178,17 +202,22 @@ impl Sender<'_> {
     /// Keeps up until the slots are held, and then sends the rest.
     fn finish(&mut self) -> io::Result<()> {
         while !self.is_finishing {
-            self.send_tail()?;
-            self.is_finishing |= self.orders.recv_timeout(POLL).is_ok();
-            self.heard_at = Instant::now();
-            self.gather(u64::MAX)?;
+            self.keep_up()?;
         }
         // A batch that began before the hold has ended once the lock is free.
-        self.node.with_engine(|_| ());
+        let libraries = self.node.with_engine(|engine| code::libraries(engine));
         self.node.log.flush();
         self.gather(u64::MAX)?;
         self.send_tail()?;
-        self.checkpoint()
+        self.ask(Request::Finish(libraries)).map(drop)
+    }
+
+    /// Sends what is queued, and waits a moment for more.
+    fn keep_up(&mut self) -> io::Result<()> {
+        self.send_tail()?;
+        self.is_finishing |= self.orders.recv_timeout(POLL).is_ok();
+        self.heard_at = Instant::now();
+        self.gather(u64::MAX)
     }
 
     /// Sends what is queued now.
@@ -198,29 +227,39 @@ impl Sender<'_> {
             piece.resize(left.min(PIECE_LEN), 0);
             self.tail.read_exact(&mut piece)?;
             left -= piece.len();
-            self.write(&piece, |sent| sent / 2)?;
+            self.write(Message::Records(&piece), |sent| sent / 2)?;
         }
         Ok(())
     }
 
-    /// Waits until all that was sent is durable on the target.
-    fn checkpoint(&mut self) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        CHECKPOINT.encode(&mut bytes);
-        self.write(&bytes, |_| u64::MAX)?;
-        let mut answer = [0; 512];
-        loop {
-            match self.socket.read(&mut answer) {
-                Ok(1) if answer[0] == b'\n' => return Ok(()),
-                Ok(length) => return Err(gave_up(&answer[..length])),
+    fn ask(&mut self, request: Request) -> io::Result<Answer> {
+        self.write(Message::Request(request), |_| u64::MAX)?;
+        self.read_answer()
+    }
+
+    /// Fails if the target has given up.
+    fn read_answer(&mut self) -> io::Result<Answer> {
+        let (mut line, mut buffer) = (Vec::new(), [0; 512]);
+        while !line.ends_with(b"\n") && line.len() < LONGEST_ANSWER {
+            match self.socket.read(&mut buffer) {
+                Ok(length @ 1..) => line.extend_from_slice(&buffer[..length]),
                 Err(error) if is_timeout(&error) => self.gather(u64::MAX)?,
-                Err(error) => return Err(error),
-            };
+                Ok(0) | Err(_) => return Err(io::Error::other("the target closed the link")),
+            }
+        }
+        self.heard_at = Instant::now();
+        match serde_json::from_slice(&line)? {
+            Answer::GaveUp(reason) => {
+                Err(io::Error::other(format!("the target gave up: {}", reason.as_bytes().escape_ascii())))
+            }
+            answer => Ok(answer),
         }
     }
 
-    /// Sends `bytes`, and gathers as much of the tail as `earned` allows for the bytes sent.
-    fn write(&mut self, mut bytes: &[u8], earned: impl Fn(u64) -> u64) -> io::Result<()> {
+    /// Sends `message`, and gathers as much of the tail as `earned` allows for the bytes sent.
+    fn write(&mut self, message: Message, earned: impl Fn(u64) -> u64) -> io::Result<()> {
+        let encoded = message.encode();
+        let mut bytes = &encoded[..];
         while !bytes.is_empty() {
             let budget = match self.socket.write(&bytes[..bytes.len().min(PIECE_LEN)]) {
                 Ok(count) => {
@@ -229,11 +268,8 @@ impl Sender<'_> {
                     earned(count as u64)
                 }
                 Err(error) if is_timeout(&error) => u64::MAX,
-                Err(_) => {
-                    let mut reason = [0; 512];
-                    let length = self.socket.read(&mut reason).unwrap_or(0);
-                    return Err(gave_up(&reason[..length]));
-                }
+                // The target may have said why.
+                Err(error) => return self.read_answer().and(Err(error)),
             };
             self.gather(budget)?;
         }
@@ -256,11 +292,4 @@ impl Sender<'_> {
 
 fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
-}
-
-fn gave_up(reason: &[u8]) -> io::Error {
-    io::Error::other(match reason.trim_ascii() {
-        [] => "the target closed the link".to_owned(),
-        reason => format!("the target gave up: {}", reason.escape_ascii()),
-    })
 }

@@ -1,22 +1,28 @@
 //! The target's side of a slot move.
 
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
+use picket_engine::Engine;
 use picket_protocol::net::Stream;
+use picket_protocol::resp::encode_command;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::MoveId;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{CHECKPOINT, into_blocking, log_drop};
-use crate::Node;
-use crate::log::record::Assembler;
+use super::code::{self, Library};
+use super::flushes::FlushWait;
+use super::into_blocking;
+use super::wire::{Answer, Message, Request};
+use crate::log::record::{Assembler, Kind, Record};
 use crate::log::recovery;
 use crate::replication::frame::{self, Frame, FrameReader};
+use crate::{Node, clock};
 
 /// How long a source that has heard of a move first is kept waiting for this node to hear of it too.
 const LONGEST_PARKING: Duration = Duration::from_secs(5);
@@ -31,78 +37,169 @@ const SYNC_STEP: u64 = 16 << 20;
 #[derive(Default)]
 pub struct Imports {
     expected: watch::Sender<Option<(MoveId, SlotSet)>>,
-    /// Held while keys may be written.
-    running: tokio::sync::Mutex<()>,
+    /// Held while the import changes the engine, and never while it waits for the disk or a socket.
+    applying: Mutex<()>,
 }
 
-/// Lets the source of this move in. The slots' keys are dropped when it comes.
+impl Imports {
+    fn slots_of(&self, id: MoveId) -> Option<SlotSet> {
+        self.expected.borrow().as_ref().filter(|(expected, _)| *expected == id).map(|(_, slots)| slots.clone())
+    }
+
+    /// The move does not end while the guard is held.
+    fn enter(&self, id: MoveId) -> io::Result<MutexGuard<'_, ()>> {
+        let guard = self.applying.lock();
+        if is_expected(&self.expected.borrow(), id) { Ok(guard) } else { Err(move_has_ended()) }
+    }
+
+    async fn wait_for_start(&self, id: MoveId) {
+        let _ = self.expected.subscribe().wait_for(|expected| is_expected(expected, id)).await;
+    }
+
+    async fn wait_for_end(&self, id: MoveId) {
+        let _ = self.expected.subscribe().wait_for(|expected| !is_expected(expected, id)).await;
+    }
+}
+
+fn is_expected(expected: &Option<(MoveId, SlotSet)>, id: MoveId) -> bool {
+    expected.as_ref().is_some_and(|(expected, _)| *expected == id)
+}
+
+fn move_has_ended() -> io::Error {
+    io::Error::other("the move has ended")
+}
+
+/// Lets the source of this move in. It is turned away if the slots have keys here.
 pub fn expect_import(node: &Node, id: MoveId, slots: SlotSet) {
     node.imports.expected.send_replace(Some((id, slots)));
 }
 
 /// Closes the link of the expected move. No key arrives after it returns.
-pub async fn end_import(node: &Node) {
+pub async fn end_import(node: &Arc<Node>) {
     node.imports.expected.send_replace(None);
-    drop(node.imports.running.lock().await);
+    node.off_thread(|node| {
+        drop(node.imports.applying.lock());
+        node.with_engine(Engine::release_flushes);
+    })
+    .await;
 }
 
 /// Serves a source's link until it ends.
 pub async fn serve(node: Arc<Node>, socket: Stream) -> io::Result<()> {
     let mut frames = FrameReader::new(socket);
     let id: MoveId = timeout(LONGEST_PARKING, frames.message()).await??;
-    let slots_of = move |expected: &Option<(MoveId, SlotSet)>| expected.clone().filter(|it| it.0 == id).map(|it| it.1);
-    let mut expected = node.imports.expected.subscribe();
-    let _ = timeout(LONGEST_PARKING, expected.wait_for(|expected| slots_of(expected).is_some())).await;
-    let _running = node.imports.running.lock().await;
-    let slots = slots_of(&expected.borrow()).ok_or_else(|| io::Error::other("no such move is expected"))?;
+    let _ = timeout(LONGEST_PARKING, node.imports.wait_for_start(id)).await;
+    let slots = node.imports.slots_of(id).ok_or_else(|| io::Error::other("no such move is expected"))?;
 
     let mut socket = frames.into_inner();
     socket.write_all(&frame::message(&id)).await?;
     let mut link = into_blocking(socket)?;
-    let (is_over, on_over) = watch::channel(false);
     let socket = link.socket().try_clone()?;
     let mut work = std::pin::pin!(node.off_thread(move |node| {
-        let outcome = Receiver { node, socket: &mut link, on_over }.run(&slots);
-        outcome.inspect_err(|error| drop(writeln!(link, "{error}")))
+        let outcome = Receiver::new(node, id).run(&mut link, &slots);
+        outcome.inspect_err(|error| drop(link.write_all(&Answer::GaveUp(error.to_string()).encode())))
     }));
     tokio::select! {
         outcome = &mut work => return outcome,
-        _ = expected.wait_for(|expected| slots_of(expected).is_none()) => {}
+        () = node.imports.wait_for_end(id) => {}
     }
-    is_over.send_replace(true);
     let _ = socket.shutdown(Shutdown::Both);
     work.await
 }
 
 struct Receiver<'a> {
     node: &'a Node,
-    socket: &'a mut Stream<std::net::TcpStream>,
-    on_over: watch::Receiver<bool>,
+    id: MoveId,
+    assembler: Assembler,
+    /// The offset that the last fsync covers.
+    synced: u64,
+    flush_wait: FlushWait,
 }
 
-impl Receiver<'_> {
-    fn run(&mut self, slots: &SlotSet) -> io::Result<()> {
-        let node = self.node;
-        log_drop(node, slots)?;
-        let (mut assembler, mut buffer, mut synced) = (Assembler::default(), vec![0; 256 << 10], node.log.end());
-        while let length @ 1.. = io::Read::read(self.socket, &mut buffer)? {
-            assembler.push(&buffer[..length]);
-            while let Some(run) = assembler.next_run()? {
-                recovery::adopt(node, run)?;
-                // Nothing follows a checkpoint until it is answered.
-                if run.last() == Some(CHECKPOINT) {
-                    self.make_durable()?;
-                    self.socket.write_all(b"\n")?;
-                }
-                node.log.flush();
-                let end = node.log.end();
-                if end >= synced + SYNC_STEP {
-                    synced = self.ask_for_sync();
-                }
-                self.wait_until(|| node.log.marks.acked.get() >= end.saturating_sub(WINDOW))?;
+impl<'a> Receiver<'a> {
+    fn new(node: &'a Node, id: MoveId) -> Self {
+        let (assembler, flush_wait) = Default::default();
+        Self { node, id, assembler, synced: node.log.end(), flush_wait }
+    }
+
+    fn run(&mut self, link: &mut Stream<std::net::TcpStream>, slots: &SlotSet) -> io::Result<()> {
+        self.check_vacant(slots)?;
+        tracing::info!("slots {slots} are arriving");
+        let (mut link, mut payload) = (BufReader::new(link), Vec::new());
+        while let Some(message) = Message::read(&mut link, &mut payload)? {
+            match message {
+                Message::Records(bytes) => self.apply(bytes)?,
+                Message::Request(request) => link.get_mut().write_all(&self.answer(request)?.encode())?,
             }
         }
         Ok(())
+    }
+
+    /// What an earlier move left behind has been dropped by now. Any other keys may be the last copy of something.
+    fn check_vacant(&self, slots: &SlotSet) -> io::Result<()> {
+        let occupied = self.node.with_engine(|engine| engine.db.occupied_slots()).intersection(slots);
+        if occupied.is_empty() {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "it already holds keys in slots {occupied}, which may be their last copy and would be overwritten; \
+             see cluster-cli check, or move these slots to another shard"
+        )))
+    }
+
+    fn apply(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let node = self.node;
+        self.assembler.push(bytes);
+        while let Some(run) = self.assembler.next_run()? {
+            let _entered = node.imports.enter(self.id)?;
+            recovery::adopt(node, run)?;
+        }
+        // Arriving keys cannot be evicted, so nothing else would stop them before the kernel does.
+        if !node.with_engine(Engine::make_room) {
+            return Err(io::Error::other("the slots do not fit in its maxmemory; raise that, or move fewer"));
+        }
+        node.log.flush();
+        let end = node.log.end();
+        if end >= self.synced + SYNC_STEP {
+            self.synced = self.ask_for_sync();
+        }
+        self.wait_until(|| node.log.marks.acked.get() >= end.saturating_sub(WINDOW))
+    }
+
+    fn answer(&mut self, request: Request) -> io::Result<Answer> {
+        let node = self.node;
+        match request {
+            Request::CheckLibraries(offered) => _ = self.lacking(offered)?,
+            Request::Store => self.make_durable()?,
+            Request::CacheScripts(scripts) => {
+                for script in &scripts {
+                    node.with_engine(|engine| code::cache(engine, script));
+                    node.give_way();
+                }
+            }
+            Request::HoldFlushes => {
+                let _entered = node.imports.enter(self.id)?;
+                if !node.with_engine(|engine| self.flush_wait.is_over(engine)) {
+                    return Ok(Answer::NotYet);
+                }
+            }
+            Request::Finish(offered) => {
+                for library in self.lacking(offered)? {
+                    let mut command = Vec::new();
+                    encode_command(&mut command, [&b"FUNCTION"[..], b"LOAD", &library.source]);
+                    let body = &command;
+                    let _entered = node.imports.enter(self.id)?;
+                    recovery::adopt(node, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])?;
+                }
+                self.make_durable()?;
+            }
+        }
+        Ok(Answer::Done)
+    }
+
+    fn lacking(&self, offered: Vec<Library>) -> io::Result<Vec<Library>> {
+        let own = self.node.with_engine(|engine| code::libraries(engine));
+        code::lacking(&own, offered).map_err(io::Error::other)
     }
 
     /// Starts an fsync here and on the replicas, and returns the offset that it covers.
@@ -114,7 +211,7 @@ impl Receiver<'_> {
         end
     }
 
-    fn make_durable(&mut self) -> io::Result<()> {
+    fn make_durable(&self) -> io::Result<()> {
         let (log, end) = (&self.node.log, self.ask_for_sync());
         self.wait_until(|| {
             (!log.writer.is_persistent() || log.marks.synced.get() >= end) && log.fanout.counted_have_stored(end)
@@ -122,7 +219,7 @@ impl Receiver<'_> {
     }
 
     /// Fails if the move ends first, or the disk fails.
-    fn wait_until(&mut self, is_reached: impl Fn() -> bool) -> io::Result<()> {
+    fn wait_until(&self, is_reached: impl Fn() -> bool) -> io::Result<()> {
         let log = &self.node.log;
         let reached = log.marks.wait_for(|| {
             let is_reached = is_reached();
@@ -134,7 +231,7 @@ impl Receiver<'_> {
         self.node.control.block_on(async {
             tokio::select! {
                 biased;
-                _ = self.on_over.wait_for(|&is_over| is_over) => Err(io::Error::other("the move has ended")),
+                () = self.node.imports.wait_for_end(self.id) => Err(move_has_ended()),
                 outcome = reached => outcome,
             }
         })

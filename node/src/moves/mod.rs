@@ -1,13 +1,15 @@
 //! The data path of slot moves. When a move starts, flips or aborts is decided by the sentinels.
 //!
 //! The source sends log records: the slots' keys at one instant, then every later change to them. The target applies
-//! and logs them like any others, so its replicas get them too. An empty journal asks the target to make all before
-//! it durable, and to answer with an empty line; any other line is the reason why it gives up.
+//! and logs them like any others, so its replicas get them too. Between the records go the requests of [`wire`].
 
+mod code;
 mod export;
+mod flushes;
 mod import;
 mod pieces;
 mod tail;
+mod wire;
 
 use std::{io, sync::Arc};
 
@@ -22,7 +24,6 @@ pub use export::{Export, Exporter, Progress, export};
 pub use import::{Imports, end_import, expect_import, serve};
 
 const DROP_SLOTS: &str = "picket.dropslots";
-const CHECKPOINT: Record<'static> = Record { kind: Kind::Journal, time_ms: 0, body: b"" };
 
 /// Removes the keys of `slots`, here and on the replicas. Does nothing unless the node is a primary.
 pub async fn drop_slots(node: &Arc<Node>, slots: SlotSet) {

@@ -17,7 +17,7 @@ pub const FAMILY: Family = Family {
         ),
         wholesale("flushall", -1, |db, args, reply| flush(db, args, reply, None), "Empties every database."),
         wholesale("swapdb", 3, swapdb, "Swaps two databases.").fast(),
-        wholesale("picket.dropslots", 2, drop_slots, "Deletes the keys of slots.").with(Flags::INTERNAL),
+        wholesale("picket.dropslots", -2, drop_slots, "Deletes the keys of slots.").with(Flags::INTERNAL),
     ],
 };
 
@@ -71,12 +71,16 @@ fn swapdb(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// `FLUSH` after the slots says that a client asked for it.
 fn drop_slots(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let slots = str::from_utf8(&args[0]).ok().and_then(|text| text.parse().ok());
     if !db.is_cluster() {
         return Err(Error::new("ERR this is the log of a cluster node, which needs cluster-enabled yes"));
     }
     db.drop_slots(&slots.ok_or(Error::SYNTAX)?);
+    if args.get(1) == Some(b"FLUSH") {
+        db.note_flush();
+    }
     reply.ok();
     Ok(())
 }

@@ -69,6 +69,7 @@ pub struct Db {
     /// Whether the sweep has made segments merge in this round, which moves others to behind it.
     sweeper_was_overtaken: bool,
     eviction_pool: eviction::Pool,
+    flushed_at: Millis,
     /// What the running command would wait for, if it may.
     pub(crate) wait: Option<Wait>,
 }
@@ -124,6 +125,7 @@ impl Db {
             sweeper: SegmentCursor::default(),
             sweeper_was_overtaken: false,
             eviction_pool: eviction::Pool::default(),
+            flushed_at: 0,
             wait: None,
         }
     }

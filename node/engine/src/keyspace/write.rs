@@ -157,16 +157,27 @@ impl Db {
 
     /// Empties one database, or all. Hidden slots stay, since they are another shard's until their move ends.
     pub fn flush(&mut self, db: Option<usize>) {
+        self.note_flush();
         // A flush is logged as itself only if it spared nothing, so its replay spares nothing, whatever is hidden then.
         let is_spared = |partition: &Partition| partition.hidden && !partition.table.is_empty();
         if !self.is_replaying() && self.partitions.iter().any(is_spared) {
             let visible: SlotSet = self.visible().map(|(slot, _)| slot as u16).collect();
             self.drop_slots(&visible);
-            self.log_as(&[b"PICKET.DROPSLOTS", visible.to_string().as_bytes()]);
+            self.log_as(&[b"PICKET.DROPSLOTS", visible.to_string().as_bytes(), b"FLUSH"]);
         } else {
             let everything = 0..self.partitions.len();
             self.clear(db.filter(|_| !self.is_cluster()).map_or(everything, |db| db..db + 1));
         }
+    }
+
+    /// For a command that deletes keys or function libraries, and that clients send to every primary of a cluster.
+    pub fn note_flush(&mut self) {
+        self.flushed_at = self.now();
+    }
+
+    /// When the last such command ran, or zero.
+    pub fn flushed_at(&self) -> Millis {
+        self.flushed_at
     }
 
     pub fn drop_slots(&mut self, slots: &SlotSet) {

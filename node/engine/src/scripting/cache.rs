@@ -127,6 +127,19 @@ impl Engine {
         self.scripts.sandbox.iter_mut().for_each(|sandbox| sandbox.lua.collect_garbage());
     }
 
+    /// The body of each script that this node knows.
+    pub fn cached_scripts(&self) -> impl Iterator<Item = (&[u8], Tenure)> {
+        self.scripts.cache.scripts.iter().map(|(_, script)| (&*script.body, script.tenure))
+    }
+
+    /// Takes up another node's script, unless one of this node's own would have to go for it.
+    pub fn cache_script(&mut self, body: &[u8], tenure: Tenure) -> Outcome {
+        if tenure == Tenure::Evaluated && self.scripts.cache.evaluated.len() == MAX_EVALUATED {
+            return Ok(());
+        }
+        self.script(body, tenure).map(drop)
+    }
+
     /// Makes these the scripts that the whole cluster has. Those that it had before stay until SCRIPT FLUSH.
     pub fn share_scripts<'a>(&mut self, bodies: impl IntoIterator<Item = &'a [u8]>) -> Outcome {
         self.scripts.cache.scripts.iter_mut().for_each(|(_, script)| script.tenure = script.tenure.min(Tenure::Loaded));

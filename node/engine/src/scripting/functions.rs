@@ -90,6 +90,9 @@ fn restore(call: &mut Call) -> Outcome {
     };
     let sources = read_libraries(call.args.at(0)).map_err(payload_error)?;
     install(call, &sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), policy)?;
+    if policy == Policy::Flush {
+        call.engine.db.note_flush();
+    }
     call.reply.ok();
     Ok(())
 }
@@ -98,6 +101,7 @@ fn delete(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     if !engine.remove_library(&String::from_utf8_lossy(&args[0])) {
         return Err(Error::new("ERR Library not found"));
     }
+    engine.db.note_flush();
     record_change(engine);
     reply.ok();
     Ok(())
@@ -111,6 +115,7 @@ fn flush(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
         return Err(Error::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
     }
     engine.forget_libraries();
+    engine.db.note_flush();
     record_change(engine);
     reply.ok();
     Ok(())

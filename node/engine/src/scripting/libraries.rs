@@ -99,6 +99,10 @@ impl Libraries {
 }
 
 impl Engine {
+    pub fn libraries(&self) -> impl Iterator<Item = &Library> {
+        self.scripts.libraries.iter()
+    }
+
     /// The source of each function library, for a snapshot.
     pub fn library_sources(&self) -> impl Iterator<Item = &[u8]> {
         self.scripts.libraries.iter().map(|library| library.source.as_slice())

@@ -16,6 +16,7 @@ mod tests;
 use picket_protocol::REDIS_VERSION;
 use picket_protocol::resp::{OwnedArgs, Reply};
 
+pub use cache::Tenure;
 pub(crate) use eval::FAMILY as SCRIPTS;
 pub(crate) use functions::FAMILY as FUNCTIONS;
 

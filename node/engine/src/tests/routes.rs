@@ -66,6 +66,37 @@ fn a_hidden_slot_is_neither_listed_nor_flushed() {
 }
 
 #[test]
+fn a_transaction_that_also_has_keys_does_not_flush_or_count_around_a_held_slot() {
+    let mut bench = cluster();
+    bench.check("SET foo 1 \n MULTI \n SET bar 1 \n FLUSHALL \n b> MULTI \n b> GET bar \n b> DBSIZE");
+    route_foo(&mut bench, Route::Hold);
+    bench.check("EXEC => (held) \n b> EXEC => (held)");
+    serve_all(&mut bench);
+    bench.check("b> EXEC => [nil, 1] \n EXEC => [OK, OK] \n DBSIZE => 0");
+}
+
+#[test]
+fn held_flushes_outlast_a_change_of_routes_and_hold_nothing_else() {
+    let mut bench = cluster();
+    bench.batch(|engine| engine.hold_flushes());
+    serve_all(&mut bench);
+    bench.check("SET foo 1 => OK \n DBSIZE => 1 \n FLUSHDB => (held) \n b> FUNCTION FLUSH => (held)");
+    bench.batch(|engine| engine.release_flushes());
+    bench.check("FLUSHDB => OK");
+}
+
+#[test]
+fn a_copy_knows_when_its_primary_was_flushed_though_slots_were_spared() {
+    let mut bench = cluster();
+    bench.check("SET foo 1");
+    route_foo(&mut bench, Route::Moved("host:1".into()));
+    bench.check("FLUSHALL");
+    let mut replica = bench.fresh_engine();
+    bench.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
+    assert_eq!((replica.db.flushed_at(), replica.db.count_in_slot(12182)), (bench.now, 1));
+}
+
+#[test]
 fn a_scan_crosses_slots() {
     let mut bench = cluster();
     (0..300).for_each(|key| _ = bench.run(&format!("SET {{{}}}{key} v", key % 7)));

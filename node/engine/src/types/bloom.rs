@@ -39,6 +39,18 @@ pub enum NoRoom {
     TooLarge,
 }
 
+const OUT_OF_RANGE: InvalidValue = InvalidValue("a Bloom filter's numbers are out of range");
+
+/// Whether a saved layer's numbers make sense for `size` bytes of bits.
+fn is_sound(layer: &BloomLayer, size: usize) -> bool {
+    size <= LARGEST_LAYER
+        && (1..=8 * size as u64).contains(&layer.capacity)
+        && layer.items <= layer.capacity
+        && (1..=MOST_HASHES).contains(&layer.hashes)
+        && layer.error_rate > 0.0
+        && layer.error_rate < 1.0
+}
+
 impl Layer {
     fn new(capacity: u64, error_rate: f64) -> Result<Self, NoRoom> {
         let hashes = -error_rate.log2();
@@ -74,15 +86,9 @@ impl Bloom {
     }
 
     pub(super) fn load(saved: rdb::Bloom) -> Result<NewValue<'static, Self>, InvalidValue> {
-        let is_sound = |layer: &BloomLayer| {
-            (1..=8 * layer.bits.len() as u64).contains(&layer.capacity)
-                && layer.items <= layer.capacity
-                && (1..=MOST_HASHES).contains(&layer.hashes)
-                && layer.error_rate > 0.0
-                && layer.error_rate < 1.0
-        };
-        if saved.expansion > Self::LARGEST_EXPANSION || !saved.layers.iter().all(is_sound) {
-            return Err(InvalidValue("a Bloom filter's numbers are out of range"));
+        let are_sound = saved.layers.iter().all(|layer| is_sound(layer, layer.bits.len()));
+        if saved.expansion > Self::LARGEST_EXPANSION || !are_sound {
+            return Err(OUT_OF_RANGE);
         }
         let layers = saved.layers.iter().map(|&BloomLayer { capacity, items, hashes, error_rate, bits }| Layer {
             capacity,
@@ -92,6 +98,28 @@ impl Bloom {
             bits: bits.into(),
         });
         Ok(NewValue::Large(Self { layers: layers.collect(), expansion: saved.expansion }))
+    }
+
+    /// A filter of one layer with the numbers of `saved`, and `size` bytes of bits that are still to be filled in.
+    pub fn blank(saved: &BloomLayer, size: usize, expansion: u64) -> Result<Self, InvalidValue> {
+        if expansion > Self::LARGEST_EXPANSION || !is_sound(saved, size) {
+            return Err(OUT_OF_RANGE);
+        }
+        let &BloomLayer { capacity, items, hashes, error_rate, .. } = saved;
+        Ok(Self { layers: vec![Layer { capacity, items, hashes, error_rate, bits: vec![0; size].into() }], expansion })
+    }
+
+    /// Puts the layers of `other` on top.
+    pub fn stack(&mut self, other: Self) {
+        self.layers.extend(other.layers);
+    }
+
+    /// Overwrites bits of the top layer, and says whether they lie within it.
+    pub fn fill(&mut self, offset: usize, bits: &[u8]) -> bool {
+        let top = self.layers.last_mut().expect("a filter has a layer");
+        let Some(place) = top.bits.get_mut(offset..offset.saturating_add(bits.len())) else { return false };
+        place.copy_from_slice(bits);
+        true
     }
 
     pub fn capacity(&self) -> u64 {

@@ -1,7 +1,12 @@
 //! Slots move under load without clients noticing, and a move that is interrupted needs no repair.
 
+mod flushes;
+mod functions;
+mod job;
 mod kills;
+mod pieces;
 mod router;
+mod stalls;
 
 use std::net::SocketAddr;
 use std::thread;
