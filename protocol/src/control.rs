@@ -9,7 +9,7 @@ mod status;
 use serde::{Deserialize, Serialize};
 
 pub use self::admin::{Answer, Outcome, Refusal, Request, ShardPlan};
-pub use self::status::{NodeStatus, SentinelStatus, Status, Wait};
+pub use self::status::{NodeStatus, SentinelFault, SentinelStatus, Status, Wait};
 use crate::topology::{
     Address, Cause, ClusterId, Epoch, Incarnation, MoveId, NodeId, Position, RunId, SentinelId, Update,
 };

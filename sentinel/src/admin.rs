@@ -11,7 +11,8 @@ use picket_rules::{Command, Handling};
 use tokio::time::timeout;
 
 use crate::peers::{self, Call, PeerError, PeerLink};
-use crate::{Sentinel, membership, nodes};
+use crate::sentinel::ROUND_TRIPS_TO_CALL;
+use crate::{Sentinel, membership, nodes, raft};
 
 /// A commit takes milliseconds, or else never comes because the leader has been cut off.
 pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,14 +45,18 @@ pub async fn serve(sentinel: &Arc<Sentinel>, socket: Stream) {
 
 /// Has the leader decide a request. Questions are answered from here if it cannot be reached.
 pub async fn handle(sentinel: &Arc<Sentinel>, request: Request) -> Outcome {
-    let Some(leader) = sentinel.leader().filter(|&leader| leader != sentinel.id) else {
+    // One that belongs to no set would say that there is no cluster, so it leaves questions to one that does.
+    let stand_in =
+        || sentinel.peers.attached_seed().filter(|_| is_question(&request) && !raft::is_attached(&sentinel.raft));
+    let Some(leader) = sentinel.leader().filter(|&leader| leader != sentinel.id).or_else(stand_in) else {
         return handle_here(sentinel, request).await;
     };
-    let limit = if is_question(&request) { QUESTION_TIMEOUT } else { CHANGE_TIMEOUT };
+    let question_time = QUESTION_TIMEOUT + ROUND_TRIPS_TO_CALL * sentinel.peers.round_trip(leader);
+    let limit = if is_question(&request) { question_time } else { CHANGE_TIMEOUT };
     let abandoned = async {
         sentinel.committed.clone().wait_for(|image| !image.was_led_by(leader)).await.ok();
         // A deposed leader that still runs will soon know what became of the request.
-        tokio::time::sleep(QUESTION_TIMEOUT).await;
+        tokio::time::sleep(question_time).await;
     };
     let outcome = tokio::select! {
         biased;
@@ -96,8 +101,9 @@ fn is_question(request: &Request) -> bool {
 
 async fn forward(sentinel: &Sentinel, leader: SentinelId, request: Request) -> Outcome {
     let address = sentinel.peers.locate(leader).ok_or(Refusal::NoLeader)?;
-    match PeerLink::new(Arc::clone(&sentinel.peers), leader, address).call(Call::Forward(request), CHANGE_TIMEOUT).await
-    {
+    let link = PeerLink::new(Arc::clone(&sentinel.peers), leader, address);
+    let mut link = if is_question(&request) { link.or_spare() } else { link };
+    match link.call(Call::Forward(request), CHANGE_TIMEOUT).await {
         Ok(peers::Answer::Outcome(outcome)) => outcome,
         Err(PeerError::Dial(_) | PeerError::Stranger) => Err(Refusal::NoLeader),
         _ => Err(Refusal::Unknown),

@@ -57,7 +57,10 @@ impl Driver {
     fn look_around(&mut self) {
         self.follow_leadership();
         self.follow_peers();
-        self.herald.announce(&self.sentinel);
+        // The states on the way to the present would send subscribers to former primaries.
+        if self.sentinel.has_caught_up() || !self.sentinel.peers.is_anyone_ahead() {
+            self.herald.announce(&self.sentinel);
+        }
     }
 
     fn follow_leadership(&mut self) {

@@ -7,6 +7,7 @@ mod admin;
 mod driver;
 mod elections;
 mod events;
+mod fitness;
 mod membership;
 mod metrics;
 mod nodes;
@@ -14,6 +15,7 @@ mod peers;
 mod policy;
 mod raft;
 mod redial;
+mod reversion;
 mod sentinel;
 mod server;
 mod settings;
@@ -24,6 +26,7 @@ use std::{io, net::SocketAddr, process::ExitCode, sync::Arc};
 use clap::Parser;
 use picket_protocol::logging::Logging;
 use picket_protocol::startup::{self, FolderLock, StartError};
+use picket_protocol::topology::Address;
 use picket_rules::Policy;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
@@ -46,6 +49,11 @@ enum Error {
     System(#[from] io::Error),
     #[error("Raft has stopped: {0}; check the disk that holds --dir, then start the sentinel again")]
     Raft(String),
+    #[error(
+        "--dir holds a copy of the folder of the sentinel that runs at {0}, and the two would vote as one; start this one \
+         with an empty --dir"
+    )]
+    Copy(Address),
 }
 
 fn main() -> ExitCode {
@@ -96,6 +104,8 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     duties.spawn(server::accept(Arc::clone(&sentinel), listener));
     duties.spawn(elections::pace(Arc::clone(&sentinel), vote_took));
     duties.spawn(driver::drive(Arc::clone(&sentinel)));
+    duties.spawn(fitness::assess(Arc::clone(&sentinel)));
+    duties.spawn(fitness::probe(Arc::clone(&sentinel)));
     duties.spawn(membership::maintain(Arc::clone(&sentinel)));
     duties.spawn(policy::share(Arc::clone(&sentinel)));
     if let Some(listener) = metrics_listener {
@@ -104,6 +114,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     tokio::select! {
         () = asked_to_stop => Ok(()),
         cause = raft::stopped(&sentinel.raft) => Err(Error::Raft(cause)),
+        address = membership::original(&sentinel) => Err(Error::Copy(address)),
         crash = first_crash(&mut duties) => Err(io::Error::from(crash).into()),
     }
 }

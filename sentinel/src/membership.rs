@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use openraft::ChangeMembers;
 use picket_protocol::control::Refusal;
+use picket_protocol::topology::Address;
 
 pub use self::change::Change;
 pub use self::founding::why_leaderless;
@@ -29,6 +30,20 @@ pub async fn maintain(sentinel: Arc<Sentinel>) {
     }
 }
 
+/// Returns, with its address, if another process is found to be the member that this one takes itself for.
+pub async fn original(sentinel: &Sentinel) -> Address {
+    loop {
+        if let Some(address) = raft::membership(&sentinel.raft).get_node(&sentinel.id)
+            && let Some(card) = sentinel.peers.card_at(address)
+            && card.id == sentinel.id
+            && !sentinel.peers.is_own(&card)
+        {
+            return address.clone();
+        }
+        tokio::time::sleep(UPKEEP_PERIOD).await;
+    }
+}
+
 async fn repair(sentinel: &Sentinel) -> Result<(), Refusal> {
     let membership = raft::membership(&sentinel.raft);
     let peers = &sentinel.peers;
@@ -38,8 +53,14 @@ async fn repair(sentinel: &Sentinel) -> Result<(), Refusal> {
         return change::commit(sentinel, ChangeMembers::ReplaceAllVoters(new.clone())).await;
     }
 
+    // While another process with its id answers at the recorded address, it has been copied and has not moved.
+    let is_copied = |id, recorded| {
+        let (there, found) = (peers.card_at(recorded), peers.card_of(id));
+        there.zip(found).is_some_and(|(there, found)| there.id == id && there.run != found.run)
+    };
     let moved: BTreeMap<_, _> = membership
         .nodes()
+        .filter(|&(&id, recorded)| !is_copied(id, recorded))
         .filter_map(|(&id, recorded)| Some((id, peers.locate(id).filter(|found| found != recorded)?)))
         .collect();
     if !moved.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use openraft::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::alias::{EntryOf, LeaderIdOf, LogIdOf, StoredMembershipOf, VoteOf};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant, SnapshotPolicy};
 use picket_protocol::control::Outcome;
@@ -18,20 +18,27 @@ openraft::declare_raft_types!(
 
 pub type Raft = openraft::Raft<Types, Machine>;
 pub type Entry = EntryOf<Types>;
+pub type LeaderId = LeaderIdOf<Types>;
 pub type LogId = LogIdOf<Types>;
 pub type Vote = VoteOf<Types>;
 pub type Membership = StoredMembershipOf<Types>;
 
-/// A leader out of touch with the majority for this long is no longer asked anything.
+/// A leader out of touch with the majority for this long, beyond what distance explains, is no longer asked anything.
 const LEADER_SILENCE: Duration = Duration::from_secs(1);
 
-/// A follower campaigns 300 to 360 ms after it last heard from the leader, if [`crate::elections`] lets it.
+/// The longest election timeout is also openraft's leader lease: a leader refuses every write unless a majority has
+/// answered a heartbeat that it sent within that time. The latest such heartbeat can be two round trips old, so the
+/// lease must be long. [`crate::elections`] replaces a dead leader without waiting for it.
 pub fn config() -> Arc<Config> {
     let config = Config {
         cluster_name: "picket".into(),
         heartbeat_interval: 55,
-        election_timeout_min: 120,
-        election_timeout_max: 180,
+        election_timeout_min: 2800,
+        election_timeout_max: 3000,
+        enable_elect: false,
+        enable_leader_restore: Some(false),
+        // The leader sends its log again to a follower that has lost some. See `crate::reversion` for why that is safe.
+        allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
         backoff: Some("10ms 20ms ...100ms".into()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(500),
@@ -44,13 +51,13 @@ pub fn config() -> Arc<Config> {
 /// The leader, provided that it is in touch and that `image` holds all that its predecessors committed.
 ///
 /// openraft itself goes on naming a leader that is dead or cut off until there is another.
-pub fn working_leader(raft: &Raft, image: &Image) -> Option<SentinelId> {
+pub fn working_leader(raft: &Raft, image: &Image, round_trip: Duration) -> Option<SentinelId> {
     let metrics = raft.metrics();
     let metrics = metrics.borrow_watched();
     let leader = metrics.current_leader?;
     let contact = if leader == metrics.id { &metrics.last_quorum_acked } else { &metrics.last_leader_contact };
     let is_alone = leader == metrics.id && metrics.membership_config.voter_ids().eq([leader]);
-    let in_touch = is_alone || contact.as_ref().is_some_and(|at| at.elapsed() < LEADER_SILENCE);
+    let in_touch = is_alone || contact.as_ref().is_some_and(|at| at.elapsed() < LEADER_SILENCE + 2 * round_trip);
     (in_touch && image.applied?.leader_id == metrics.vote.leader_id).then_some(leader)
 }
 

@@ -1,10 +1,11 @@
 //! What the tasks of a sentinel share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use picket_protocol::control::{SentinelStatus, Status};
+use picket_protocol::control::{SentinelFault, SentinelStatus, Status};
 use picket_protocol::link::{Caller, Guard};
 use picket_protocol::topology::{self, Address, ClusterId, SentinelId, Shared};
 use picket_rules::{Event, Now, State, Watcher};
@@ -17,12 +18,15 @@ use crate::events::Notice;
 use crate::peers::{Network, Peers};
 use crate::raft::{self, Raft};
 use crate::settings::Settings;
-use crate::store::{Image, Store};
+use crate::store::{Image, Progress, Store};
 
 /// A subscriber that falls this many notices behind is disconnected.
 const NOTICE_BACKLOG: usize = 8192;
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Enough to open a link and make one call on it.
+pub const ROUND_TRIPS_TO_CALL: u32 = 5;
 
 pub struct Sentinel {
     pub id: SentinelId,
@@ -40,16 +44,19 @@ pub struct Sentinel {
     /// Held across the steps of a change of membership.
     pub reforming: tokio::sync::Mutex<()>,
     pub committed: watch::Receiver<Arc<Image>>,
+    pub progress: Arc<Progress>,
     pub started: Instant,
+    has_caught_up: AtomicBool,
     watcher: Mutex<Watcher>,
 }
 
 impl Sentinel {
     pub async fn new(settings: Settings, store: Store) -> Result<Arc<Self>, Error> {
-        let Store { id, log, machine } = store;
+        let Store { id, log, machine, progress } = store;
         let guard = settings.guard();
-        let peers = Arc::new(Peers::new(id, settings.peers.iter().cloned().collect(), guard.secret.clone()));
         let committed = machine.subscribe();
+        let seeds = settings.peers.iter().cloned().collect();
+        let peers = Arc::new(Peers::new(id, seeds, guard.secret.clone(), committed.clone(), Arc::clone(&progress)));
         let raft = Raft::new(id, raft::config(), Network(Arc::clone(&peers)), log, machine).await;
         let raft = raft.map_err(|error| Error::Raft(error.to_string()))?;
         let attached = raft.with_raft_state(|state| state.membership_state.effective().log_id().is_some()).await;
@@ -69,7 +76,9 @@ impl Sentinel {
             stop: Notify::new(),
             reforming: tokio::sync::Mutex::default(),
             committed,
+            progress,
             started,
+            has_caught_up: AtomicBool::new(false),
             watcher: Mutex::new(Watcher::new(id, ClusterId::random(), now_since(started))),
         }))
     }
@@ -80,7 +89,33 @@ impl Sentinel {
     }
 
     pub fn leader(&self) -> Option<SentinelId> {
-        raft::working_leader(&self.raft, &self.image())
+        let leader = raft::working_leader(&self.raft, &self.image(), self.peers.longest_round_trip())?;
+        (leader != self.id || self.reaches_majority()).then_some(leader)
+    }
+
+    pub fn reaches_majority(&self) -> bool {
+        let membership = raft::membership(&self.raft);
+        2 * membership.voter_ids().filter(|&id| !self.peers.is_down(id)).count() > membership.voter_ids().count()
+    }
+
+    /// Whether, at some time since it started, this sentinel has applied all that a leader had.
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up.load(Relaxed)
+    }
+
+    pub fn note_whether_caught_up(&self) {
+        if !self.has_caught_up()
+            && let Some(leader) = self.leader().and_then(|leader| self.peers.card_of(leader))
+            && leader.applied <= self.peers.own_card().applied
+            && self.peers.forgotten().is_none()
+        {
+            self.has_caught_up.store(true, Relaxed);
+        }
+    }
+
+    /// Whether there is reason to think that decisions were made of which this sentinel does not know.
+    pub fn may_be_outdated(&self) -> bool {
+        !self.has_caught_up() || self.peers.own_card().fault.is_some() && self.peers.is_anyone_ahead()
     }
 
     pub fn is_leader(&self) -> bool {
@@ -106,11 +141,12 @@ impl Sentinel {
     /// Asks another voter to take over the lead, if this sentinel has it. Returns whether one was asked.
     pub async fn pass_on_leadership(&self) -> bool {
         let is_fit =
-            |member: &topology::Sentinel| member.voter && member.id != self.id && !self.peers.is_down(member.id);
+            |member: &topology::Sentinel| member.voter && member.id != self.id && self.health_of(member).is_usable();
         let Some(heir) = self.members().into_iter().find(is_fit).filter(|_| self.is_leader()) else { return false };
         let mut committed = self.committed.clone();
         let asked = self.raft.trigger().transfer_leader(heir.id).await.is_ok();
-        timeout(TRANSFER_TIMEOUT, committed.wait_for(|image| !image.was_led_by(self.id))).await.ok();
+        let limit = TRANSFER_TIMEOUT + ROUND_TRIPS_TO_CALL * self.peers.round_trip(heir.id);
+        timeout(limit, committed.wait_for(|image| !image.was_led_by(self.id))).await.ok();
         asked
     }
 
@@ -150,12 +186,22 @@ impl Sentinel {
         is_own_seed || self.settings.aliases.contains(name)
     }
 
-    pub fn status(&self) -> Status {
-        let health = |member: topology::Sentinel| {
-            let silent_ms = self.peers.silence(member.id).as_millis() as u64;
-            (member.id, SentinelStatus { down: self.peers.is_down(member.id), silent_ms })
+    pub fn health_of(&self, member: &topology::Sentinel) -> SentinelStatus {
+        let fault = match self.peers.card_of(member.id) {
+            // Without a leader nobody commits, and that is not held against each of them.
+            Some(card) => card.fault.filter(|&fault| fault != SentinelFault::Stalled || self.leader().is_some()),
+            None => self.peers.card_at(&member.address).and_then(|card| card.unattached).map(|_| SentinelFault::Blank),
         };
-        let sentinels = self.members().into_iter().map(health).collect();
+        SentinelStatus {
+            down: self.peers.is_down(member.id),
+            silent_ms: self.peers.silence(member.id).as_millis() as u64,
+            round_trip_ms: self.peers.round_trip(member.id).as_millis() as u64,
+            fault,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let sentinels = self.members().iter().map(|member| (member.id, self.health_of(member))).collect();
         Status { sentinels, ..self.consult(|watcher, _, state| watcher.status(state)) }
     }
 }

@@ -3,6 +3,7 @@
 mod disk;
 mod log;
 mod machine;
+mod progress;
 
 use std::{path::Path, sync::Arc};
 
@@ -12,11 +13,13 @@ pub use self::disk::OpenError;
 use self::disk::{Contents, Disk};
 use self::log::{Log, Memory};
 pub use self::machine::{Image, Machine};
+pub use self::progress::{HighWater, Progress};
 
 pub struct Store {
     pub id: SentinelId,
     pub log: Log,
     pub machine: Machine,
+    pub progress: Arc<Progress>,
 }
 
 impl Store {
@@ -24,7 +27,7 @@ impl Store {
         let (disk, Contents { id, vote, committed, purged, entries, image }) = Disk::open(folder)?;
         let disk = Arc::new(disk);
         let log = Log::new(Memory { vote, committed, purged, entries }, Arc::clone(&disk));
-        Ok(Self { id, log, machine: Machine::new(image, disk) })
+        Ok(Self { id, log, progress: Arc::clone(&disk.progress), machine: Machine::new(image, disk) })
     }
 }
 
@@ -67,7 +70,7 @@ mod tests {
     #[tokio::test]
     async fn everything_survives_reopening() {
         let folder = tempdir().unwrap();
-        let Store { id, mut log, mut machine } = Store::open(folder.path()).unwrap();
+        let Store { id, mut log, mut machine, .. } = Store::open(folder.path()).unwrap();
         log.save_vote(&Vote::new(2, 1)).await.unwrap();
         log.blocking_append(blanks(1, 0..9)).await.unwrap();
         log.truncate_after(Some(log_id(1, 4))).await.unwrap();
@@ -82,6 +85,8 @@ mod tests {
         let kept: Vec<_> = store.log.try_get_log_entries(..).await.unwrap().iter().map(|entry| entry.log_id).collect();
         assert_eq!(kept, [log_id(1, 3), log_id(1, 4), log_id(2, 5), log_id(2, 6)]);
         assert_eq!(store.id, id);
+        let high_water = HighWater { vote: Some(Vote::new(2, 1).leader_id), log: Some(log_id(2, 6)) };
+        assert_eq!(store.progress.high_water(), high_water);
         assert_eq!(store.log.read_vote().await.unwrap(), Some(Vote::new(2, 1)));
         assert_eq!(store.log.read_committed().await.unwrap(), Some(log_id(2, 5)));
         assert_eq!(store.log.get_log_state().await.unwrap().last_purged_log_id, Some(log_id(1, 2)));

@@ -1,10 +1,10 @@
-//! A TCP relay on loopback that can be cut or slowed, for partitions that need no privileges.
+//! A TCP relay on loopback that can be cut, slowed or delayed, for partitions that need no privileges.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
@@ -23,6 +23,8 @@ struct Shared {
     is_dropped: AtomicBool,
     /// For each connection and direction. Zero is no limit.
     bytes_a_second: AtomicU32,
+    /// For each direction.
+    delay: Mutex<Duration>,
     /// Connections that have lost bytes. They stay open and silent until the cut is healed.
     severed: Mutex<Vec<TcpStream>>,
 }
@@ -54,6 +56,12 @@ impl Relay {
         self.shared.bytes_a_second.store(bytes_a_second, SeqCst);
     }
 
+    /// Makes bytes take this long in each direction, and a connection take both ways to open. Connections that were
+    /// opened before the first delay are not affected.
+    pub fn delay(&self, one_way: Duration) {
+        *self.shared.delay.lock() = one_way;
+    }
+
     /// Ends a cut. The connections that lost bytes in it are closed.
     pub fn heal(&self) {
         let mut severed = self.shared.severed.lock();
@@ -75,12 +83,46 @@ fn join(caller: TcpStream, target: SocketAddr, shared: &Arc<Shared>) -> io::Resu
         return Ok(());
     }
     let callee = TcpStream::connect(target)?;
+    let delay = *shared.delay.lock();
+    let opened = Instant::now() + 2 * delay;
     for (from, to) in [(caller.try_clone()?, callee.try_clone()?), (callee, caller)] {
         to.set_nodelay(true)?;
         let shared = Arc::clone(shared);
-        thread::spawn(move || pump(from, to, &shared));
+        if delay.is_zero() {
+            thread::spawn(move || pump(from, to, &shared));
+        } else {
+            thread::spawn(move || pump_late(from, to, opened, &shared));
+        }
     }
     Ok(())
+}
+
+/// Reads on while earlier bytes are on their way, as a long wire does.
+fn pump_late(from: TcpStream, mut to: TcpStream, opened: Instant, shared: &Shared) {
+    let (wire, arrivals) = mpsc::channel();
+    let from = &from;
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            let (mut from, mut buffer) = (from, vec![0; 64 << 10]);
+            while let Ok(length @ 1..) = from.read(&mut buffer)
+                && wire.send((Instant::now().max(opened) + *shared.delay.lock(), buffer[..length].to_vec())).is_ok()
+            {
+            }
+        });
+        for (due, bytes) in arrivals {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if shared.sever([from, &to]) {
+                return;
+            }
+            if to.write_all(&bytes).is_err() {
+                break;
+            }
+        }
+        thread::sleep(*shared.delay.lock());
+        if !shared.sever([from, &to]) {
+            to.shutdown(Shutdown::Write).ok();
+        }
+    });
 }
 
 fn pump(mut from: TcpStream, mut to: TcpStream, shared: &Shared) {

@@ -16,7 +16,8 @@ use crate::{Node, clock};
 
 /// A sentinel pings ten times a second, so a link that is quiet for this long leads nowhere.
 const QUIET_LIMIT: Duration = Duration::from_secs(10);
-const DIAL_PATIENCE: Duration = Duration::from_millis(500);
+/// For each sentinel in turn, and then for each again: one that is cut off costs little, and a far one is still reached.
+const DIAL_PATIENCE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 const REGISTRATION_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
@@ -88,8 +89,10 @@ async fn ask_with(node: &Node, request: impl Fn() -> Option<Request>) -> Outcome
     let first = fastrand::usize(..sentinels.len().max(1));
     sentinels.rotate_left(first);
     let mut refusal = Refusal::Invalid("this node has no sentinels".to_owned());
-    for address in sentinels {
-        let mut channel = match dial(node, &address).await {
+    let attempts: Vec<_> =
+        DIAL_PATIENCE.iter().flat_map(|&patience| sentinels.iter().map(move |it| (it, patience))).collect();
+    for (address, patience) in attempts {
+        let mut channel = match dial(node, address, patience).await {
             Ok(channel) => channel,
             Err(_) if refusal == Refusal::NoLeader => continue,
             Err(error) => {
@@ -107,9 +110,9 @@ async fn ask_with(node: &Node, request: impl Fn() -> Option<Request>) -> Outcome
     Err(refusal)
 }
 
-async fn dial(node: &Node, address: &Address) -> Result<Channel<Outcome, Request>, DialError> {
+async fn dial(node: &Node, address: &Address, patience: Duration) -> Result<Channel<Outcome, Request>, DialError> {
     let secret = node.config.get().cluster_secret.clone();
-    let dialling = timeout(DIAL_PATIENCE, link::dial(address.endpoint(), Kind::Admin, secret.as_ref()));
+    let dialling = timeout(patience, link::dial(address.endpoint(), Kind::Admin, secret.as_ref()));
     let socket = dialling.await.map_err(io::Error::from)??;
     driver::note_own_host(node, Address::from(socket.socket().local_addr()?).host);
     Ok(Channel::new(socket))

@@ -27,6 +27,37 @@ pub struct Status {
 pub struct SentinelStatus {
     pub down: bool,
     pub silent_ms: u64,
+    /// From the sentinel that answers.
+    pub round_trip_ms: u64,
+    pub fault: Option<SentinelFault>,
+}
+
+impl SentinelStatus {
+    /// Sentinels should be at most 300 ms apart. This leaves room for jitter.
+    const LONGEST_ROUND_TRIP_MS: u64 = 400;
+
+    /// Whether it can take part in a commit.
+    pub fn is_usable(&self) -> bool {
+        !self.down && self.fault.is_none()
+    }
+
+    pub fn is_too_far(&self) -> bool {
+        !self.down && self.round_trip_ms > Self::LONGEST_ROUND_TRIP_MS
+    }
+}
+
+/// Why a sentinel that runs is of no use to the others. It displays as what follows the sentinel's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum SentinelFault {
+    #[error("answers without its data")]
+    Blank,
+    #[error("has an older store than it once had, and has not caught up")]
+    Reverted,
+    #[error("cannot write its store")]
+    CannotWrite,
+    #[error("has applied no commit for seconds")]
+    Stalled,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use openraft::ChangeMembers;
 use picket_protocol::control::{Outcome, Refusal, Request};
-use picket_protocol::topology::{Address, SentinelId};
+use picket_protocol::topology::{self, Address, SentinelId};
 use tokio::time::timeout;
 
 use crate::admin::{self, COMMIT_TIMEOUT};
@@ -121,11 +121,14 @@ async fn newcomer_at(sentinel: &Sentinel, address: &Address) -> Result<SentinelI
 fn check_majority(sentinel: &Sentinel, leaving: Option<SentinelId>, one_joins: bool) -> Result<(), Refusal> {
     let staying: Vec<_> = raft::membership(&sentinel.raft).voter_ids().filter(|&id| Some(id) != leaving).collect();
     let voters = staying.len() + usize::from(one_joins);
-    let down = staying.iter().filter(|&&id| sentinel.peers.is_down(id)).count();
+    let is_lost =
+        |member: &&topology::Sentinel| staying.contains(&member.id) && !sentinel.health_of(member).is_usable();
+    let down = sentinel.members().iter().filter(is_lost).count();
     match voters {
         0 => Err(Refusal::Invalid("that is the last sentinel; add another first".into())),
         _ if 2 * down >= voters => Err(Refusal::Invalid(format!(
-            "{down} of the {voters} sentinels would be down, which leaves no majority; restart or replace those first"
+            "{down} of the {voters} sentinels would be down or unable to commit, which leaves no majority; \
+             restart or replace those first"
         ))),
         _ => Ok(()),
     }

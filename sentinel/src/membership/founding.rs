@@ -2,6 +2,7 @@
 //!
 //! A set is founded only when every sentinel of `--peers` answers, none belongs to a set, and all of them list the same
 //! sentinels. A majority would not do: two that had lost their disks would found a rival to the set of the third.
+//! Nor is one founded at the address of a running set's member, whose `--peers` may date from before that set grew.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -31,14 +32,23 @@ enum Obstacle {
          member, run `cluster-cli sentinel add`"
     )]
     Established(Address),
+    #[error(
+        "a running set of sentinels has a member at this address; list them in --peers to rejoin them, or take the \
+         address out of their set with `cluster-cli sentinel remove`"
+    )]
+    Expected,
+    #[error("the sentinels at {0} and {1} were started on copies of one folder; give each an empty --dir")]
+    Copies(Address, Address),
 }
 
 /// Returns once this sentinel belongs to a set.
 pub(super) async fn attach(sentinel: &Sentinel) {
     let (began, mut last_complaint) = (Instant::now(), None);
     while !raft::is_attached(&sentinel.raft) {
-        match founders(sentinel.id, &cards(sentinel)) {
-            Ok(founders) if founders.keys().next() == Some(&sentinel.id) => {
+        // Three or more that have all lost their disks are too rare to delay every first start for.
+        let would_know = sentinel.peers.seeds().len() >= 3 || sentinel.peers.has_had_time_to_be_called();
+        match prospects(sentinel) {
+            Ok(founders) if would_know && founders.keys().next() == Some(&sentinel.id) => {
                 if let Err(error) = sentinel.raft.initialize(founders).await {
                     tracing::debug!("cannot found the set of sentinels: {error}");
                 }
@@ -56,14 +66,17 @@ pub(super) async fn attach(sentinel: &Sentinel) {
 
 /// The refusal of a sentinel that has no leader, with what keeps it out of a set, if anything does.
 pub fn why_leaderless(sentinel: &Sentinel) -> Refusal {
-    match founders(sentinel.id, &cards(sentinel)) {
+    match prospects(sentinel) {
         Err(obstacle) if !raft::is_attached(&sentinel.raft) => Refusal::NotYet(obstacle.to_string()),
         _ => Refusal::NoLeader,
     }
 }
 
-fn cards(sentinel: &Sentinel) -> Vec<(Address, Option<Card>)> {
-    sentinel.peers.seeds().iter().map(|seed| (seed.clone(), sentinel.peers.card_at(seed))).collect()
+fn prospects(sentinel: &Sentinel) -> Result<BTreeMap<SentinelId, Address>, Obstacle> {
+    let peers = &sentinel.peers;
+    let cards: Vec<_> = peers.seeds().iter().map(|seed| (seed.clone(), peers.card_at(seed))).collect();
+    let founders = founders(sentinel.id, &cards)?;
+    if peers.is_expected() { Err(Obstacle::Expected) } else { Ok(founders) }
 }
 
 /// The members of the set to be founded, given who answers at each of `--peers`. The lowest id does the founding.
@@ -71,6 +84,11 @@ fn founders(me: SentinelId, cards: &[(Address, Option<Card>)]) -> Result<BTreeMa
     let answering = || cards.iter().filter_map(|(address, card)| Some((address, card.as_ref()?)));
     if let Some((address, _)) = answering().find(|(_, card)| card.unattached.is_none()) {
         return Err(Obstacle::Established(address.clone()));
+    }
+    for (address, card) in answering() {
+        if let Some((other, _)) = answering().find(|(_, other)| other.id == card.id && other.run != card.run) {
+            return Err(Obstacle::Copies(address.clone(), other.clone()));
+        }
     }
     if let Some((address, _)) = cards.iter().find(|(_, card)| card.is_none()) {
         return Err(Obstacle::Absent(address.clone()));
@@ -96,7 +114,7 @@ mod tests {
 
     fn fresh(id: SentinelId, peers: &[SentinelId]) -> Option<Card> {
         let unattached = Unattached { peers: peers.iter().copied().collect(), complete: true };
-        Some(Card { id, address: None, unattached: Some(unattached) })
+        Some(Card { id, unattached: Some(unattached), ..Card::default() })
     }
 
     /// How sentinel 1 judges a list of itself, a like-minded 2 and `third`.
@@ -111,6 +129,8 @@ mod tests {
         assert_eq!(with_third(None), Err(Obstacle::Absent(at(3))));
         assert_eq!(with_third(fresh(3, &[3, 4, 5])), Err(Obstacle::Disagrees(at(3))));
         assert_eq!(with_third(Some(Card { id: 3, ..Card::default() })), Err(Obstacle::Established(at(3))));
+        let copy = fresh(2, &[1, 2]).map(|card| Card { run: 7, ..card });
+        assert_eq!(with_third(copy), Err(Obstacle::Copies(at(2), at(3))));
         assert_eq!(founders(1, &[(at(2), fresh(2, &[2]))]), Err(Obstacle::NotListed));
     }
 }

@@ -1,7 +1,11 @@
 //! Calls to another sentinel, each with a deadline.
 
-use std::{io, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use std::{io, sync::Arc};
 
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use picket_protocol::link::{Channel, DialError, Kind};
 use picket_protocol::topology::{Address, SentinelId};
 use tokio::time::timeout;
@@ -9,6 +13,9 @@ use tokio::time::timeout;
 use super::{Answer, Call, Card, Peers};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// An older link may have been cut without a sign.
+const SPARE_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
@@ -21,6 +28,8 @@ pub enum PeerError {
     /// The call may have been carried out.
     #[error(transparent)]
     Lost(io::Error),
+    #[error("this sentinel has forgotten a vote or an entry that rules out its own campaign")]
+    Reverted,
     #[error("its answer does not fit the call")]
     Misfit,
 }
@@ -31,28 +40,53 @@ impl Peers {
     /// Opens a link to whichever sentinel is at `address`.
     pub async fn greet(&self, address: &Address) -> Result<(PeerChannel, Card), PeerError> {
         let mut channel = PeerChannel::dial(address.endpoint(), Kind::Peer, self.secret.as_ref()).await?;
-        match call_within(&mut channel, Call::Greet, GREETING_TIMEOUT).await.map_err(DialError::Io)? {
-            Answer::Card(card) => Ok((channel, card)),
-            _ => Err(PeerError::Misfit),
+        let sent = Instant::now();
+        let answer = call_within(&mut channel, Call::Greet(self.own_card()), GREETING_TIMEOUT).await;
+        let Answer::Card(card) = answer.map_err(DialError::Io)? else { return Err(PeerError::Misfit) };
+        if !self.is_own(&card) {
+            self.record_round_trip(card.id, sent.elapsed());
         }
+        self.record_high_waters(&card);
+        Ok((channel, card))
     }
 }
 
-pub(super) async fn call_within(channel: &mut PeerChannel, call: Call, limit: Duration) -> io::Result<Answer> {
+async fn call_within(channel: &mut PeerChannel, call: Call, limit: Duration) -> io::Result<Answer> {
     timeout(limit, channel.call(call)).await?
+}
+
+/// The link to each sentinel that was last given up in good order. Opening one takes three round trips, and an election
+/// would open three in a row.
+#[derive(Default)]
+pub(super) struct Spares(Mutex<BTreeMap<SentinelId, (Instant, PeerChannel)>>);
+
+impl Spares {
+    fn take(&self, id: SentinelId) -> Option<PeerChannel> {
+        let (last_used, mut channel) = self.0.lock().remove(&id)?;
+        let is_open = channel.receive().now_or_never().is_none();
+        (is_open && last_used.elapsed() < SPARE_LIFE).then_some(channel)
+    }
 }
 
 /// A link to one sentinel, wherever it is. It is opened when needed, and again after any failure.
 pub struct PeerLink {
-    peers: Arc<Peers>,
+    pub(super) peers: Arc<Peers>,
     id: SentinelId,
     last_address: Address,
     channel: Option<PeerChannel>,
+    last_used: Instant,
 }
 
 impl PeerLink {
     pub fn new(peers: Arc<Peers>, id: SentinelId, last_address: Address) -> Self {
-        Self { peers, id, last_address, channel: None }
+        Self { peers, id, last_address, channel: None, last_used: Instant::now() }
+    }
+
+    /// Starts with a spare link if there is one. That is for calls that can be repeated, since the first one may then be
+    /// lost where it would not have been sent.
+    pub fn or_spare(mut self) -> Self {
+        self.channel = self.peers.spares.take(self.id);
+        self
     }
 
     /// Safe to cancel: a channel with an answer still due is never used again.
@@ -63,6 +97,7 @@ impl PeerLink {
         };
         let answer = call_within(&mut channel, call, limit).await.map_err(PeerError::Lost)?;
         self.channel = Some(channel);
+        self.last_used = Instant::now();
         Ok(answer)
     }
 
@@ -72,5 +107,13 @@ impl PeerLink {
         }
         let (channel, card) = self.peers.greet(&self.last_address).await?;
         if card.id == self.id { Ok(channel) } else { Err(PeerError::Stranger) }
+    }
+}
+
+impl Drop for PeerLink {
+    fn drop(&mut self) {
+        if let Some(channel) = self.channel.take() {
+            self.peers.spares.0.lock().insert(self.id, (self.last_used, channel));
+        }
     }
 }

@@ -14,6 +14,7 @@ use picket_protocol::topology::{Address, SentinelId};
 
 use super::{Answer, Call, PeerError, PeerLink, Peers};
 use crate::raft::{Types, Vote};
+use crate::reversion;
 use crate::store::Image;
 
 // openraft suggests deadlines shorter than a heartbeat, which an fsync on a busy disk would miss for ever.
@@ -29,7 +30,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = PeerLink;
 
     async fn new_client(&mut self, id: SentinelId, address: &Address) -> PeerLink {
-        PeerLink::new(Arc::clone(&self.0), id, address.clone())
+        PeerLink::new(Arc::clone(&self.0), id, address.clone()).or_spare()
     }
 }
 
@@ -49,7 +50,12 @@ impl RaftNetworkV2<Types> for PeerLink {
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
-        ask_for_vote(self, Call::Vote(request)).await
+        let response = ask_for_vote(self, Call::Vote(request.clone())).await?;
+        // A candidate votes for itself, and may have learnt only as this link opened that it has no right to.
+        if self.peers.forgotten().is_some_and(|forgotten| !reversion::may_support(forgotten, &request)) {
+            return Err(PeerError::Reverted.into());
+        }
+        Ok(response)
     }
 
     async fn full_snapshot(

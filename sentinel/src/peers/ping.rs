@@ -1,12 +1,14 @@
 //! Keeps in touch with whichever sentinel is at one address, by sending it this sentinel's opinions.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use picket_protocol::control::Opinion;
 use picket_protocol::topology::Address;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 
-use super::link::{PeerChannel, call_within};
+use super::link::PeerChannel;
 use super::{Answer, Call, DOWN_AFTER, PeerError, Peers};
 use crate::redial::Redial;
 
@@ -18,7 +20,7 @@ pub async fn ping(peers: Arc<Peers>, address: Address, mut opinions: watch::Rece
         redial.wait().await;
         match peers.greet(&address).await {
             Ok((channel, card)) => {
-                let is_me = card.id == peers.me;
+                let is_me = peers.is_own(&card);
                 peers.record_answer(&address, card);
                 if is_me {
                     drop(channel);
@@ -40,16 +42,32 @@ struct Presence<'a> {
 }
 
 impl Presence<'_> {
-    /// Returns when the link fails.
-    async fn converse(&self, mut channel: PeerChannel, opinions: &mut watch::Receiver<Opinion>) {
-        loop {
-            let call = Call::Ping { card: self.peers.own_card(), opinion: opinions.borrow_and_update().clone() };
-            let Ok(Answer::Card(card)) = call_within(&mut channel, call, DOWN_AFTER).await else { return };
-            self.peers.record_answer(self.address, card);
-            tokio::select! {
-                Ok(()) = opinions.changed() => {}
-                _closed = channel.receive() => return,
+    /// Returns when the link fails. A ping does not wait for the answer to the last, so that opinions arrive as soon and
+    /// as often over a long distance as over a short one.
+    async fn converse(&self, channel: PeerChannel, opinions: &mut watch::Receiver<Opinion>) {
+        let PeerChannel { mut receiver, mut sender } = channel;
+        let (sent, mut unanswered) = mpsc::unbounded_channel();
+        let speak = async {
+            loop {
+                let (card, opinion) = (self.peers.own_card(), opinions.borrow_and_update().clone());
+                let call = Call::Ping { card, opinion, expects_member: self.peers.has_member_at(self.address) };
+                sent.send(Instant::now()).ok();
+                if sender.send(call).await.is_err() || opinions.changed().await.is_err() {
+                    return;
+                }
             }
+        };
+        let listen = async {
+            while let Ok(Ok(Answer::Card(card))) = timeout(DOWN_AFTER, receiver.receive()).await
+                && let Ok(sent_at) = unanswered.try_recv()
+            {
+                self.peers.record_round_trip(card.id, sent_at.elapsed());
+                self.peers.record_answer(self.address, card);
+            }
+        };
+        tokio::select! {
+            () = speak => {}
+            () = listen => {}
         }
     }
 }

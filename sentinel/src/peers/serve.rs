@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use openraft::raft::{SnapshotResponse, StreamAppendError};
 use picket_protocol::link::Channel;
 use picket_protocol::net::Stream;
 use picket_rules::Event;
 use tokio::time::timeout;
 
 use super::{Answer, Call};
-use crate::{Sentinel, admin, raft};
+use crate::elections::{self, Round};
+use crate::{Sentinel, admin, raft, reversion};
 
 /// Frees the link of a host that vanished. A caller that was only quiet dials again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -17,7 +19,7 @@ pub async fn serve(sentinel: &Arc<Sentinel>, socket: Stream) {
     let mut channel = Channel::<Call, Answer>::new(socket);
     while let Ok(Ok(call)) = timeout(IDLE_TIMEOUT, channel.receive()).await {
         // While the disk hangs Raft answers nothing, and each call that is given up would leave its link open.
-        let may_be_dropped = !matches!(call, Call::Forward(_));
+        let may_be_dropped = !matches!(call, Call::Forward(_) | Call::Ping { .. });
         let answer = tokio::select! {
             answer = answer(sentinel, call) => answer,
             _closed = channel.receive(), if may_be_dropped => None,
@@ -36,21 +38,33 @@ async fn answer(sentinel: &Arc<Sentinel>, call: Call) -> Option<Answer> {
     if raft::is_attached(raft) {
         peers.attach();
     }
+    let forgotten_vote = |vote| reversion::forgotten_vote(peers.forgotten()?, vote);
     Some(match call {
-        Call::Greet => Answer::Card(peers.own_card()),
-        Call::Ping { card, opinion } => {
+        Call::Greet(card) => {
+            peers.record_high_waters(&card);
+            Answer::Card(peers.own_card())
+        }
+        Call::Ping { card, opinion, expects_member } => {
+            peers.record_high_waters(&card);
+            if expects_member {
+                peers.record_expectation();
+            }
             if raft::membership(raft).get_node(&card.id).is_some() {
                 peers.record_claim(card);
                 sentinel.observe(Event::Opinion(opinion));
             }
             Answer::Card(peers.own_card())
         }
-        Call::Append(request) => Answer::Append(raft.append_entries(request).await.ok()?.map_err(Into::into)),
-        Call::PreVote(request) => Answer::Vote(raft.pre_vote(request).await.ok()?),
-        Call::Vote(request) => Answer::Vote(raft.vote(request).await.ok()?),
-        Call::Snapshot { vote, image } => {
-            Answer::Snapshot(raft.install_full_snapshot(vote, image.into_snapshot()).await.ok()?)
-        }
+        Call::Append(request) => Answer::Append(match forgotten_vote(request.vote) {
+            Some(higher) => Err(StreamAppendError::HigherVote(higher)),
+            None => raft.append_entries(request).await.ok()?.map_err(Into::into),
+        }),
+        Call::PreVote(request) => Answer::Vote(elections::answer(sentinel, Round::PreVote, request).await?),
+        Call::Vote(request) => Answer::Vote(elections::answer(sentinel, Round::Vote, request).await?),
+        Call::Snapshot { vote, image } => Answer::Snapshot(match forgotten_vote(vote) {
+            Some(higher) => SnapshotResponse::new(higher),
+            None => raft.install_full_snapshot(vote, image.into_snapshot()).await.ok()?,
+        }),
         Call::TransferLeader(request) => Answer::TransferLeader(raft.handle_transfer_leader(request).await.ok()?),
         Call::Forward(request) => Answer::Outcome(admin::handle_here(sentinel, request).await),
     })

@@ -43,6 +43,8 @@ enum Access {
 
 enum Handler {
     Now(fn(&mut Session, Args) -> Done),
+    /// Describes the groups, which a sentinel that has just started does not know for sure.
+    Informed(fn(&mut Session, Args) -> Done),
     /// Waits for the leader.
     Later(for<'a> fn(&'a mut Session, Args<'a>) -> BoxFuture<'a, Done>),
 }
@@ -56,6 +58,14 @@ const fn now(
     handler: fn(&mut Session, Args) -> Done,
 ) -> Command {
     Command { usage, arguments, access, handler: Handler::Now(handler) }
+}
+
+const fn informed(
+    usage: &'static str,
+    arguments: RangeInclusive<usize>,
+    handler: fn(&mut Session, Args) -> Done,
+) -> Command {
+    Command { usage, arguments, access: Access::Client, handler: Handler::Informed(handler) }
 }
 
 const fn order(
@@ -92,13 +102,13 @@ static COMMANDS: &[Command] = {
         now("UNSUBSCRIBE [channel ...]", 0..=MANY, Subscriber, |session, names| unsubscribe(session, Channel, names)),
         now("PUNSUBSCRIBE [pattern ...]", 0..=MANY, Subscriber, |session, names| unsubscribe(session, Pattern, names)),
 
-        now("SENTINEL GET-MASTER-ADDR-BY-NAME <name>", 1..=1, Client, groups::address),
-        now("SENTINEL MASTER <name>", 1..=1, Client, groups::primary),
-        now("SENTINEL MASTERS", 0..=0, Client, groups::primaries),
-        now("SENTINEL REPLICAS <name>", 1..=1, Client, groups::replicas),
-        now("SENTINEL SLAVES <name>", 1..=1, Client, groups::replicas),
+        informed("SENTINEL GET-MASTER-ADDR-BY-NAME <name>", 1..=1, groups::address),
+        informed("SENTINEL MASTER <name>", 1..=1, groups::primary),
+        informed("SENTINEL MASTERS", 0..=0, groups::primaries),
+        informed("SENTINEL REPLICAS <name>", 1..=1, groups::replicas),
+        informed("SENTINEL SLAVES <name>", 1..=1, groups::replicas),
         now("SENTINEL SENTINELS <name>", 1..=1, Client, groups::sentinels),
-        now("SENTINEL CKQUORUM <name>", 1..=1, Client, groups::check_quorum),
+        informed("SENTINEL CKQUORUM <name>", 1..=1, groups::check_quorum),
         now("SENTINEL MYID", 0..=0, Client, groups::my_id),
         now("SENTINEL RESET <pattern>", 1..=1, Client, groups::reset),
         now("SENTINEL FLUSHCONFIG", 0..=0, Client, accept),
@@ -145,6 +155,10 @@ async fn dispatch(session: &mut Session, request: Args<'_>) -> Done {
     check_access(session, command)?;
     match command.handler {
         Handler::Now(handler) => handler(session, args),
+        Handler::Informed(handler) => {
+            groups::wait_until_informed(&session.sentinel).await;
+            handler(session, args)
+        }
         Handler::Later(handler) => handler(session, args).await,
     }
 }

@@ -1,5 +1,7 @@
 //! The SENTINEL commands that describe groups. Every sentinel answers them from its own copy of the topology.
 
+use std::time::Duration;
+
 use picket_protocol::control::Status;
 use picket_protocol::glob;
 use picket_protocol::resp::{Args, Reply};
@@ -10,6 +12,8 @@ use super::commands::{Done, Rejection};
 use super::session::Session;
 use crate::Sentinel;
 use crate::events::run_id;
+
+const CATCHING_UP_TIME: Duration = Duration::from_millis(750);
 
 /// The fields that describe one instance. Redis sends every value as a string.
 struct Record(Vec<(&'static str, String)>);
@@ -55,15 +59,25 @@ pub fn all(topology: &Topology) -> impl Iterator<Item = (&str, &Shard)> {
     topology.shards.values().filter_map(|shard| Some((shard.name.as_deref()?, shard)))
 }
 
-/// Clients believe whichever sentinel they ask. So one that has no leader, and hears from the nodes that it has missed
-/// a decision about the group, sends them on to the next.
+/// Gives a sentinel that has just started a moment to catch up, so that it seldom has to turn a client away.
+pub async fn wait_until_informed(sentinel: &Sentinel) {
+    while !sentinel.has_caught_up() && sentinel.started.elapsed() < CATCHING_UP_TIME {
+        tokio::time::sleep(CATCHING_UP_TIME / 100).await;
+    }
+}
+
+/// Clients believe whichever sentinel they ask. So one that hears from the nodes that it has missed a decision about the
+/// group sends them on to the next. So does one that may have missed some, unless the primary itself bears it out.
 fn check_current(sentinel: &Sentinel, group: &Shard) -> Done {
-    let has_moved_on = |node| {
-        let standing = sentinel.consult(|watcher, _, _| watcher.report(node).map(|report| report.standing.clone()));
-        standing.and_then(|standing| standing.serving).is_some_and(|epoch| epoch > group.epoch)
-    };
-    if sentinel.leader().is_none() && group.replicas().any(has_moved_on) {
+    let serving = |node| sentinel.consult(|watcher, _, _| watcher.report(node)?.standing.serving);
+    if group.replicas().any(|replica| serving(replica) > Some(group.epoch)) {
         return Err("ERR this sentinel is out of touch with the others and has missed a failover; ask another".into());
+    }
+    let is_reachable = || sentinel.consult(|watcher, _, _| watcher.suspicion(group.primary).is_none());
+    if sentinel.may_be_outdated() && !(serving(group.primary) >= Some(group.epoch) && is_reachable()) {
+        return Err(
+            "ERR this sentinel has not caught up with the others, and may have missed a failover; ask another".into()
+        );
     }
     Ok(())
 }
@@ -110,16 +124,33 @@ pub fn sentinels(session: &mut Session, args: Args) -> Done {
 }
 
 pub fn check_quorum(session: &mut Session, args: Args) -> Done {
-    let topology = &session.sentinel.image().state.topology;
+    let sentinel = &session.sentinel;
+    let topology = &sentinel.image().state.topology;
     named(topology, &args[0])?;
-    let usable = topology.voters().filter(|peer| !session.sentinel.peers.is_down(peer.id)).count();
+    let (mut usable, mut remarks) = (0, String::new());
+    for voter in topology.voters() {
+        let health = sentinel.health_of(voter);
+        usable += usize::from(health.is_usable());
+        if let Some(fault) = health.fault {
+            remarks += &format!(". The Sentinel at {} {fault}", voter.address);
+        } else if health.is_too_far() {
+            remarks += &format!(". The round trip to {} takes {} ms", voter.address, health.round_trip_ms);
+        }
+    }
     if usable < topology.quorum() {
         return Err(Rejection(format!(
             "NOQUORUM {usable} usable Sentinels. Not enough available Sentinels to reach the majority and authorize a \
-             failover"
+             failover{remarks}"
         )));
     }
-    session.reply.status(format!("OK {usable} usable Sentinels. Quorum and failover authorization can be reached"));
+    if sentinel.leader().is_none() {
+        return Err(Rejection(format!(
+            "NOQUORUM {usable} usable Sentinels. They have no leader to authorize a failover{remarks}"
+        )));
+    }
+    session
+        .reply
+        .status(format!("OK {usable} usable Sentinels. Quorum and failover authorization can be reached{remarks}"));
     Ok(())
 }
 

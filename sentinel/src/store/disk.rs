@@ -11,12 +11,13 @@ use std::time::Duration;
 use std::{io, sync::Arc, thread};
 
 use openraft::storage::IOFlushed;
+use parking_lot::Mutex;
 use picket_protocol::topology::SentinelId;
 use redb::{Database, ReadableTable, Table, TableDefinition};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
-use super::Image;
+use super::{HighWater, Image, Progress};
 use crate::raft::{Entry, LogId, Types, Vote};
 
 pub const FILE_NAME: &str = "sentinel.redb";
@@ -32,15 +33,22 @@ const CACHE_BYTES: usize = 1 << 20;
 /// How long a change that nobody waits for stays unwritten, so that it never delays the next step of a failover.
 const LINGER: Duration = Duration::from_millis(200);
 
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
+
+/// How long the end of the process waits for a write that does not return.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
+    #[error("cannot write {path:?}: {cause}; make room on its disk")]
+    Full { path: PathBuf, cause: io::Error },
     #[error(
         "{path:?} has format {found}, which this release cannot read; run the release that wrote it, or a later one"
     )]
     Format { path: PathBuf, found: u32 },
     #[error(
-        "cannot read {path:?}: {cause}; if it is damaged and most other sentinels are well, remove it and this sentinel \
-         will rejoin them"
+        "cannot read {path:?}: {cause}; if it is damaged and most other sentinels are well, move it away and this \
+         sentinel will rejoin them"
     )]
     Unreadable { path: PathBuf, cause: io::Error },
 }
@@ -56,6 +64,14 @@ pub struct Contents {
     pub image: Option<Arc<Image>>,
 }
 
+impl Contents {
+    fn high_water(&self) -> HighWater {
+        let last_entry = self.entries.last_key_value().map(|(_, entry)| entry.log_id);
+        let in_image = self.image.as_ref().and_then(|image| image.applied);
+        HighWater { vote: self.vote.map(|vote| vote.leader_id), log: last_entry.max(in_image) }
+    }
+}
+
 pub enum Change {
     Vote(Vote),
     Committed(Option<LogId>),
@@ -65,6 +81,17 @@ pub enum Change {
     /// Drops the entries up to and including this one.
     Purge(LogId),
     Image(Arc<Image>),
+}
+
+impl Change {
+    fn high_water(&self) -> HighWater {
+        match self {
+            Self::Vote(vote) => HighWater { vote: Some(vote.leader_id), log: None },
+            Self::Append(entries) => HighWater { vote: None, log: entries.last().map(|entry| entry.log_id) },
+            Self::Image(image) => HighWater { vote: None, log: image.applied },
+            Self::Committed(_) | Self::Truncate(_) | Self::Purge(_) => HighWater::default(),
+        }
+    }
 }
 
 /// Who waits for a change to be durable.
@@ -80,15 +107,20 @@ struct Order {
 
 /// A handle on the writing thread. Dropping it writes what is pending and closes the file.
 pub struct Disk {
+    pub progress: Arc<Progress>,
     orders: Option<mpsc::Sender<Order>>,
-    writer: Option<thread::JoinHandle<()>>,
+    /// Disconnects when the thread has closed the file.
+    closed: Mutex<mpsc::Receiver<()>>,
 }
 
 impl Disk {
     /// Opens the file in `folder`. A new one is given a new id, so a sentinel that lost its disk is a new sentinel.
     pub fn open(folder: &Path) -> Result<(Self, Contents), OpenError> {
         let path = folder.join(FILE_NAME);
-        let unreadable = |cause| OpenError::Unreadable { path: path.clone(), cause };
+        let unreadable = |cause| match is_full(&cause) {
+            true => OpenError::Full { path: path.clone(), cause },
+            false => OpenError::Unreadable { path: path.clone(), cause },
+        };
         let database = open_database(folder, &path).map_err(unreadable)?;
         let found = transact(&database, |_, facts| get_or_put(facts, "format", FORMAT)).map_err(unreadable)?;
         if found != FORMAT {
@@ -96,8 +128,15 @@ impl Disk {
         }
         let contents = transact(&database, read_contents).map_err(unreadable)?;
         let (orders, queue) = mpsc::channel();
-        let writer = thread::Builder::new().name("disk".into()).spawn(move || write_orders(&database, &queue));
-        Ok((Self { orders: Some(orders), writer: Some(writer.map_err(unreadable)?) }, contents))
+        let (closing, closed) = mpsc::channel();
+        let progress = Arc::new(Progress::new(contents.high_water()));
+        let writer = Writer { database: Some(database), path: path.clone(), progress: Arc::clone(&progress) };
+        let work = move || {
+            writer.run(&queue);
+            drop(closing);
+        };
+        thread::Builder::new().name("disk".into()).spawn(work).map_err(unreadable)?;
+        Ok((Self { progress, orders: Some(orders), closed: Mutex::new(closed) }, contents))
     }
 
     pub fn submit(&self, change: Change, waiter: Option<Waiter>) -> io::Result<()> {
@@ -116,7 +155,9 @@ impl Disk {
 impl Drop for Disk {
     fn drop(&mut self) {
         self.orders.take();
-        self.writer.take().map(thread::JoinHandle::join);
+        if !self.progress.is_stuck() {
+            self.closed.get_mut().recv_timeout(CLOSING_TIME).ok();
+        }
     }
 }
 
@@ -136,51 +177,116 @@ fn earlier_failure() -> io::Error {
 fn open_database(folder: &Path, path: &Path) -> io::Result<Database> {
     OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
     File::open(folder)?.sync_all()?;
-    let mut builder = Database::builder();
-    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(path).map_err(io::Error::other)
+    builder().create(path).map_err(as_io_error)
 }
 
-/// Ends at the first failure, since a later change must not be written without an earlier one.
-fn write_orders(database: &Database, queue: &mpsc::Receiver<Order>) {
-    while let Ok(first) = queue.recv() {
-        let mut batch = vec![first];
-        while batch.iter().all(|order| order.waiter.is_none()) {
-            match queue.recv_timeout(LINGER) {
-                Ok(order) => batch.push(order),
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+fn builder() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    builder
+}
+
+struct Writer {
+    /// `None` after a failure, since redb then refuses everything until the file is opened again.
+    database: Option<Database>,
+    path: PathBuf,
+    progress: Arc<Progress>,
+}
+
+impl Writer {
+    /// Ends at the first failure, since a later change must not be written without an earlier one.
+    fn run(mut self, queue: &mpsc::Receiver<Order>) {
+        while let Ok(first) = queue.recv() {
+            let mut batch = vec![first];
+            while batch.iter().all(|order| order.waiter.is_none()) {
+                match queue.recv_timeout(LINGER) {
+                    Ok(order) => batch.push(order),
+                    Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+                }
+            }
+            batch.extend(queue.try_iter());
+
+            self.progress.begin_write();
+            let result = self.write_when_there_is_room(&batch);
+            if result.is_ok() {
+                let written = batch.iter().map(|order| order.change.high_water());
+                self.progress.end_write(written.fold(HighWater::default(), HighWater::merged));
+            }
+            for waiter in batch.into_iter().filter_map(|order| order.waiter) {
+                waiter.notify(result.as_ref().copied().map_err(|error| io::Error::other(error.to_string())));
+            }
+            if result.is_err() {
+                return;
             }
         }
-        batch.extend(queue.try_iter());
-        let result = transact(database, |entries, facts| {
-            batch.iter().try_for_each(|order| apply(&order.change, entries, facts))
-        });
-        for waiter in batch.into_iter().filter_map(|order| order.waiter) {
-            waiter.notify(result.as_ref().copied().map_err(|error| io::Error::other(error.to_string())));
+    }
+
+    /// A full disk does not stop the sentinel, which can still tell clients where their primary is.
+    fn write_when_there_is_room(&mut self, batch: &[Order]) -> io::Result<()> {
+        let mut result = self.write(batch);
+        if result.as_ref().is_err_and(is_full) {
+            tracing::error!(
+                "the disk that holds {:?} is full; this sentinel commits nothing until it has room",
+                self.path
+            );
         }
-        if result.is_err() {
-            return;
+        while result.as_ref().is_err_and(is_full) {
+            thread::sleep(FULL_DISK_PAUSE);
+            result = self.write(batch);
         }
+        result
+    }
+
+    fn write(&mut self, batch: &[Order]) -> io::Result<()> {
+        let database = match self.database.take() {
+            Some(database) => database,
+            None => builder().open(&self.path).map_err(as_io_error)?,
+        };
+        transact(&database, |entries, facts| batch.iter().try_for_each(|order| apply(&order.change, entries, facts)))?;
+        self.database = Some(database);
+        Ok(())
+    }
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn as_io_error(error: impl Into<redb::Error>) -> io::Error {
+    match error.into() {
+        redb::Error::Io(error) => error,
+        error => io::Error::other(error),
     }
 }
 
 type Entries<'a> = Table<'a, u64, &'static [u8]>;
 type Facts<'a> = Table<'a, &'static str, &'static [u8]>;
-type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Fallible<T> = Result<T, redb::Error>;
 
 fn transact<T>(database: &Database, work: impl FnOnce(&mut Entries, &mut Facts) -> Fallible<T>) -> io::Result<T> {
     let attempt = || -> Fallible<T> {
-        let transaction = database.begin_write()?;
+        let mut transaction = database.begin_write()?;
+        // Otherwise redb takes a damaged last commit for an unfinished one, and silently goes back to the one before.
+        transaction.set_two_phase_commit(true);
         let result = work(&mut transaction.open_table(ENTRIES)?, &mut transaction.open_table(FACTS)?)?;
         transaction.commit()?;
         Ok(result)
     };
-    attempt().map_err(io::Error::other)
+    attempt().map_err(as_io_error)
+}
+
+fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    rmp_serde::to_vec_named(value).map_err(io::Error::other)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    rmp_serde::from_slice(bytes).map_err(io::Error::other)
 }
 
 fn read_contents(entries: &mut Entries, facts: &mut Facts) -> Fallible<Contents> {
     let decoded = entries.iter()?.map(|row| {
         let (index, bytes) = row?;
-        Ok((index.value(), rmp_serde::from_slice(bytes.value())?))
+        Ok((index.value(), decode(bytes.value())?))
     });
     Ok(Contents {
         // Below 2^53, an id survives any JSON reader.
@@ -199,7 +305,7 @@ fn apply(change: &Change, entries: &mut Entries, facts: &mut Facts) -> Fallible<
         Change::Committed(log_id) => put(facts, "committed", log_id)?,
         Change::Append(appended) => {
             for entry in appended {
-                entries.insert(entry.log_id.index, &*rmp_serde::to_vec_named(entry)?)?;
+                entries.insert(entry.log_id.index, &*encode(entry)?)?;
             }
         }
         Change::Truncate(first) => entries.retain_in(*first.., |_, _| false)?,
@@ -213,11 +319,11 @@ fn apply(change: &Change, entries: &mut Entries, facts: &mut Facts) -> Fallible<
 }
 
 fn get<T: DeserializeOwned>(facts: &Facts, name: &str) -> Fallible<Option<T>> {
-    Ok(facts.get(name)?.map(|bytes| rmp_serde::from_slice(bytes.value())).transpose()?)
+    Ok(facts.get(name)?.map(|bytes| decode(bytes.value())).transpose()?)
 }
 
 fn put(facts: &mut Facts, name: &str, value: &impl Serialize) -> Fallible<()> {
-    facts.insert(name, &*rmp_serde::to_vec_named(value)?)?;
+    facts.insert(name, &*encode(value)?)?;
     Ok(())
 }
 
@@ -241,6 +347,22 @@ mod tests {
         transact(&database, |_, facts| put(facts, "format", &(FORMAT + 1))).unwrap();
         drop(database);
         assert!(matches!(Disk::open(folder.path()), Err(OpenError::Format { found, .. }) if found == FORMAT + 1));
+    }
+
+    #[test]
+    fn a_damaged_last_commit_is_refused_rather_than_rolled_back() {
+        const TEXT: &str = "written by the last commit";
+        let (folder, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let path = folder.path().join(FILE_NAME);
+        let database = open_database(folder.path(), &path).unwrap();
+        transact(&database, |_, facts| put(facts, "format", &FORMAT)).unwrap();
+        transact(&database, |_, facts| put(facts, "note", &TEXT)).unwrap();
+
+        let mut bytes = fs::read(path).unwrap();
+        let at = bytes.windows(TEXT.len()).position(|window| window == TEXT.as_bytes()).unwrap();
+        bytes[at] ^= 1;
+        fs::write(crashed.path().join(FILE_NAME), bytes).unwrap();
+        assert!(matches!(Disk::open(crashed.path()), Err(OpenError::Unreadable { .. })));
     }
 
     #[test]

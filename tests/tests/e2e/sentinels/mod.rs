@@ -1,8 +1,11 @@
 //! The sentinels themselves: their protocol, their membership and their start.
 
 mod access;
+mod disks;
+mod distance;
 mod groups;
 mod membership;
+mod old_copies;
 mod starting;
 
 use picket_tests::{Deployment, Plan, Program, Server, until};

@@ -1,0 +1,48 @@
+//! Keeps a sentinel whose store has gone back in time to the promises that it has forgotten.
+//!
+//! Raft relies on a member to remember its votes and the entries that it acknowledged. One that runs from an older copy
+//! of its folder could elect a leader that lacks a committed entry, or help a deposed leader to commit.
+//!
+//! It cannot know that by itself, so the others remember for it: every card carries the highest vote and entry that each
+//! sentinel is known to have stored. Cards are exchanged as a link opens, before any call of Raft's. A sentinel that
+//! finds itself below its own high-water mark applies Raft's rules to the mark, until the leader has brought it up to
+//! there again. It can still vote for a candidate that has all that it once had.
+//!
+//! The marks are held in memory and travel with the pings, so they miss what a sentinel stored in its last tenth of a
+//! second, and they are lost if all the sentinels stop at once.
+
+use openraft::raft::VoteRequest;
+
+use crate::raft::{Types, Vote};
+use crate::store::HighWater;
+
+/// Whether a sentinel that had reached `forgotten` could have granted this.
+pub fn may_support(forgotten: HighWater, request: &VoteRequest<Types>) -> bool {
+    request.last_log_id >= forgotten.log && forgotten_vote(forgotten, request.vote).is_none()
+}
+
+/// The forgotten vote, if it rules out `vote`.
+pub fn forgotten_vote(forgotten: HighWater, vote: Vote) -> Option<Vote> {
+    let leader_id = forgotten.vote.filter(|&leader_id| leader_id > vote.leader_id)?;
+    Some(Vote { leader_id, committed: false })
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::testing::log_id;
+
+    use super::*;
+
+    #[test]
+    fn a_candidate_needs_all_that_was_forgotten() {
+        let forgotten = HighWater { vote: Some(Vote::new(5, 1).leader_id), log: Some(log_id::<Types>(4, 1, 20)) };
+        let supports = |term, index| {
+            may_support(forgotten, &VoteRequest::new(Vote::new(term, 2), Some(log_id::<Types>(4, 1, index))))
+        };
+        assert!(supports(6, 20));
+        assert!(!supports(6, 19));
+        assert!(!supports(4, 20));
+        assert_eq!(forgotten_vote(forgotten, Vote::new_committed(4, 1)), Some(Vote::new(5, 1)));
+        assert_eq!(forgotten_vote(forgotten, Vote::new_committed(5, 1)), None);
+    }
+}
