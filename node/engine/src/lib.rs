@@ -13,6 +13,7 @@ mod commands;
 mod dispatch;
 mod engine;
 mod hot_keys;
+pub mod journal;
 mod key_index;
 pub mod keyspace;
 mod lookahead;

@@ -5,6 +5,7 @@ use picket_protocol::resp::{Limits, Parser, ProtocolError, Reply, Value};
 
 use crate::clients::ClientKey;
 use crate::engine::Engine;
+use crate::journal::{Journal, JournalError};
 use crate::keyspace::Millis;
 use crate::structures::table::GROUP;
 
@@ -22,6 +23,8 @@ impl Replayer {
 /// A journal that this engine did not write, or data that is not what it was written on.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
+    #[error(transparent)]
+    Journal(#[from] JournalError),
     #[error("a record is not RESP: {0}")]
     Malformed(#[from] ProtocolError),
     #[error("a record ends in the middle of a command")]
@@ -52,6 +55,7 @@ impl Engine {
 
     /// Runs `journal` as at `time`, and journals nothing of it.
     pub fn replay(&mut self, time: Millis, journal: &[u8]) -> Result<(), ReplayError> {
+        let journal = Journal::parse(journal)?.commands;
         let (now, was_on) = (self.db.now(), std::mem::take(&mut self.db.changes.journal.is_on));
         let (mut parser, mut reply) = std::mem::take(&mut self.replayer.buffers);
         self.db.set_time(time);

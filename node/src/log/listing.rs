@@ -2,14 +2,16 @@
 
 use std::io::{self, Write};
 
+use picket_engine::journal::Journal;
 use picket_protocol::calendar::timestamp;
 use picket_protocol::resp::{Args, Limits, Parser};
 
 use super::Era;
 use super::record::{Kind, Record};
 
-/// Calls `visit` with each command of a journal.
-pub fn for_each_command(journal: &[u8], mut visit: impl FnMut(Args<'_>) -> io::Result<()>) -> io::Result<()> {
+/// Calls `visit` with each command in the body of a journal record.
+pub fn for_each_command(body: &[u8], mut visit: impl FnMut(Args<'_>) -> io::Result<()>) -> io::Result<()> {
+    let journal = Journal::parse(body).map_err(io::Error::other)?.commands;
     let mut parser = Parser::default();
     parser.parse(journal, Limits::NONE, usize::MAX).map_err(io::Error::other)?;
     parser.requests(journal).iter().try_for_each(&mut visit)

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader};
 
-use picket_engine::{Engine, Role};
+use picket_engine::{Engine, ReplayError, Role};
 
 use super::folder::LogError;
 use super::record::{Kind, Record};
@@ -11,6 +11,17 @@ use super::store::Files;
 use super::{History, reader};
 use crate::Node;
 use crate::snapshot::{self, Entries};
+
+/// A record that is intact, and did not do here what it did where it was written.
+///
+/// [`replay`] returns it inside its [`io::Error`], from which `downcast` gets it back.
+#[derive(Debug, thiserror::Error)]
+#[error("the record at offset {offset} does not replay: {cause}")]
+pub struct Unreplayable {
+    /// In the log, as `picket-node log list` prints it.
+    pub offset: u64,
+    pub cause: ReplayError,
+}
 
 /// Loads the base and replays the tails into an empty engine, and goes on appending there.
 ///
@@ -66,9 +77,11 @@ fn apply<'a>(node: &Node, records: impl IntoIterator<Item = Record<'a>>, may: fn
             for group in plain.chunks(picket_engine::GROUP) {
                 engine.foresee(group.iter().filter(|record| record.kind == Kind::Journal).map(|record| record.body));
                 for &record in group {
+                    let offset = node.log.end();
                     node.log.append_record(record);
                     if record.kind == Kind::Journal {
-                        engine.replay(record.time_ms, record.body).map_err(io::Error::other)?;
+                        let replayed = engine.replay(record.time_ms, record.body);
+                        replayed.map_err(|cause| io::Error::other(Unreplayable { offset, cause }))?;
                     }
                 }
             }

@@ -1,6 +1,7 @@
 //! Requests and records that no sound client or primary would make.
 
 use crate::ReplayError;
+use crate::journal::Journal;
 use crate::testing::Bench;
 
 #[test]
@@ -14,6 +15,6 @@ fn the_full_name_of_a_subcommand_is_no_command() {
 
 #[test]
 fn a_record_that_cannot_go_on_is_refused() {
-    let outcome = Bench::new().fresh_engine().replay(0, b"QUIT\r\nSET k v\r\n");
+    let outcome = Bench::new().fresh_engine().replay(0, &Journal::new(b"QUIT\r\nSET k v\r\n").encode());
     assert!(matches!(outcome, Err(ReplayError::Stuck)), "{outcome:?}");
 }
