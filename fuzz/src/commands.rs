@@ -52,8 +52,7 @@ pub const TIGHT: Packing = Packing {
     list_max_size: 2,
     stream_node_max_entries: 2,
     stream_node_max_bytes: 64,
-    // Its form is part of a string, so copies agree only if they agree on this.
-    hll_sparse_max_bytes: 3000,
+    hll_sparse_max_bytes: 100,
 };
 
 /// Under these no one command takes long.

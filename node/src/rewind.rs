@@ -8,6 +8,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
+use picket_engine::journal::Journal;
 
 use crate::log::folder::{self, Base, Folder, LogError, Manifest, TailEntry};
 use crate::log::record::{Kind, Record};
@@ -118,7 +119,8 @@ impl Source {
             if offset > before || record.kind == Kind::EraStart || offset == before && record.kind != Kind::Journal {
                 return Ok(());
             }
-            let body = if offset == before { first_commands(record.body, keep)? } else { record.body };
+            let kept = (offset == before).then(|| first_commands(record.body, keep)).transpose()?;
+            let body = kept.as_deref().unwrap_or(record.body);
             encoded.clear();
             Record { body, ..record }.encode(&mut encoded);
             records.write_all(&encoded)
@@ -153,12 +155,13 @@ impl Source {
     }
 }
 
-fn first_commands(journal: &[u8], mut count: usize) -> io::Result<&[u8]> {
+fn first_commands(body: &[u8], mut count: usize) -> io::Result<Vec<u8>> {
+    let journal = Journal::parse(body).map_err(io::Error::other)?;
     let mut len = 0;
-    listing::for_each_command(journal, |command| {
+    listing::for_each_command(body, |command| {
         len += if count > 0 { command.encoded().len() } else { 0 };
         count = count.saturating_sub(1);
         Ok(())
     })?;
-    Ok(&journal[..len])
+    Ok(journal.with_commands(&journal.commands[..len]).encode())
 }

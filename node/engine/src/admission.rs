@@ -82,6 +82,7 @@ impl Engine {
     #[inline]
     pub(crate) fn may_write_unasked(&self) -> bool {
         self.role == Role::Primary
+            && self.db.replayed_version().is_none()
             && self.pause.is_none()
             && !self.lease_has_lapsed
             && !self.conditions.holds_data()

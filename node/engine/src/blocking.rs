@@ -140,8 +140,12 @@ impl Engine {
         let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
         let (mut reply, earlier_mail) =
             (Reply::new(self.clients[client].protocol()), self.clients[client].mailbox.bytes.len());
-        let writes = blocked.resolved.command.flags.contains(Flags::WRITE);
-        let may_run = !self.clients[client].is_closing && (!writes || self.may_write_unasked());
+        let command = blocked.resolved.command;
+        let may_write = || {
+            self.may_write_unasked()
+                && self.route(client, command.flags, command.keys.of(blocked.request.args())).is_ok()
+        };
+        let may_run = !self.clients[client].is_closing && (!command.flags.contains(Flags::WRITE) || may_write());
         if may_run {
             self.invoke(client, blocked.resolved, blocked.request.args(), &mut reply);
             // It was counted when it first ran.

@@ -170,6 +170,7 @@ impl Engine {
         let changes = &mut self.db.changes;
         if changes.command.wrote && !changes.command.logged {
             changes.journal.append(changes.db, request.encoded());
+            changes.journal.checksum.add(changes.command.results);
         }
         changes.command = outer;
         if command.flags.contains(Flags::WRITE) {
@@ -183,7 +184,7 @@ impl Engine {
         self.stats.commands[resolved.id.index()].calls += 1;
         let outcome = outcome.map_err(|error| {
             reply.bytes.truncate(start);
-            self.fail(resolved.id, request, error, reply);
+            self.fail(client, resolved.id, request, error, reply);
         });
         if self.clients[client].tracker.is_some() {
             self.track(client, resolved, request);
@@ -193,9 +194,11 @@ impl Engine {
     }
 
     #[cold]
-    fn fail(&mut self, command: CommandId, request: Args, error: Error, reply: &mut Reply) {
+    fn fail(&mut self, client: ClientKey, command: CommandId, request: Args, error: Error, reply: &mut Reply) {
         self.stats.commands[command.index()].failed += 1;
-        self.stats.reply_error(reply, &error.text_for(self.commands.full_name(command), request));
+        let text = error.text_for(self.commands.full_name(command), request);
+        self.note_error_reply(client, &text);
+        self.stats.reply_error(reply, &text);
     }
 
     #[cold]
@@ -221,6 +224,7 @@ impl Engine {
         }
         let text = error.text(resolved.map_or("", |resolved| self.commands.full_name(resolved.id))).into_owned();
         let text = self.refuse_in_transaction(client, resolved, text);
+        self.note_error_reply(client, &text);
         self.stats.reply_error(reply, &text);
     }
 

@@ -12,7 +12,7 @@ use crate::clients::{ClientKey, Clients, Origin, Peer};
 use crate::command::{CommandTable, Family};
 use crate::dispatch::Next;
 use crate::key_index::KeyIndex;
-use crate::keyspace::{Db, Expiry, Layout, Millis, Notices};
+use crate::keyspace::{Db, Expiry, Layout, Millis, Notices, Recording};
 use crate::observe::Observers;
 use crate::pubsub::PubSub;
 use crate::replay::Replayer;
@@ -87,7 +87,7 @@ pub struct Batch {
 
 /// What a batch leaves for the node to do.
 pub struct BatchEnd<'a> {
-    /// To be logged as one record, with the batch's time.
+    /// The body of the record to log with the batch's time. Empty if there is nothing to log.
     pub journal: &'a [u8],
     /// Whether any reply depends on data, and so on the log and the lease.
     pub touched_data: bool,
@@ -175,8 +175,7 @@ impl Engine {
         self.db.set_time(batch.now);
         self.note_clock(batch.micros);
         let changes = &mut self.db.changes;
-        changes.journal.clear();
-        changes.journal.is_on = batch.log_end.is_some();
+        changes.journal.begin(if batch.log_end.is_some() { Recording::Commands } else { Recording::Nothing });
         match batch.log_end {
             Some(log_end) => changes.claims.begin_batch(log_end, batch.confirmed),
             None => changes.claims.begin_unlogged_batch(),
@@ -194,8 +193,10 @@ impl Engine {
         self.settle();
         self.broadcast_invalidations();
         let changes = &mut self.db.changes;
+        // A command's changes are journaled as it ends, and the engine's own as they are made.
+        assert!(!changes.command.wrote, "data was changed outside any command, so the log would not hold it");
         BatchEnd {
-            journal: changes.journal.bytes(),
+            journal: changes.journal.finish(),
             touched_data: self.touched_data,
             claim: changes.claims.needed(),
             garbage: std::mem::take(&mut changes.garbage),
@@ -298,7 +299,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn settle(&mut self) {
         self.announce();
-        if self.blocking.has_ready_keys() {
+        if self.blocking.has_ready_keys() && self.db.replayed_version().is_none() {
             self.serve_waiters();
         }
     }

@@ -42,7 +42,7 @@ pub enum JournalError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Journal<'a> {
     pub version: Version,
-    /// What running all of the commands must come to. See `keyspace::outcome`.
+    /// What running all of the commands must come to. See `keyspace::checksum`.
     pub(crate) check: Option<NonZeroU32>,
     /// RESP, starting in database 0.
     pub commands: &'a [u8],

@@ -38,5 +38,5 @@ pub mod types;
 pub use admission::{Conditions, Hold, Pause};
 pub use dispatch::{Deferred, Next, Progress};
 pub use engine::{Batch, BatchEnd, Engine, Host, LogLevel, Role};
-pub use replay::ReplayError;
+pub use replay::{FailedCommand, ReplayError};
 pub use structures::table::GROUP;

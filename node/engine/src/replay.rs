@@ -1,22 +1,31 @@
 //! Repeats a journal: at a restart, on a replica, and on the target of a slot move.
+//!
+//! While it does, nothing but the journal's commands may change the data, since the record would not hold that change.
+//! So nothing expires or is evicted, and blocked clients wait until the replay is over.
 
 use arrayvec::ArrayVec;
-use picket_protocol::resp::{Limits, Parser, ProtocolError, Reply, Value};
+use picket_protocol::resp::{Args, Limits, Parser, ProtocolError, Reply};
 
-use crate::clients::ClientKey;
+use crate::clients::{ClientKey, Origin};
+use crate::command::printable;
+use crate::dispatch::Next;
 use crate::engine::Engine;
 use crate::journal::{Journal, JournalError};
-use crate::keyspace::Millis;
+use crate::keyspace::{JournalWriter, Millis, Recording};
 use crate::structures::table::GROUP;
 
 pub(crate) struct Replayer {
     client: ClientKey,
     buffers: (Parser, Reply),
+    /// Takes the place of the batch's own during a replay. It is kept for its memory.
+    writer: JournalWriter,
+    /// The error of the command that has just run.
+    error: Option<String>,
 }
 
 impl Replayer {
     pub fn new(client: ClientKey) -> Self {
-        Self { client, buffers: Default::default() }
+        Self { client, buffers: Default::default(), writer: JournalWriter::default(), error: None }
     }
 }
 
@@ -31,20 +40,32 @@ pub enum ReplayError {
     Truncated,
     #[error("a logged command, such as QUIT, keeps those after it from running")]
     Stuck,
-    #[error("a logged command failed: {0}")]
-    Failed(Value),
+    /// At least one. The other commands have run.
+    #[error("{} of its commands failed, the first being {}", .0.len(), .0[0])]
+    Failed(Vec<FailedCommand>),
+    #[error("its commands came to another result than where they first ran, so the data here differs")]
+    Differs,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("number {}, {}, with {reply:?}", index + 1, name.escape_debug())]
+pub struct FailedCommand {
+    /// Among the record's commands, from zero.
+    pub index: usize,
+    pub name: String,
+    pub reply: String,
 }
 
 impl Engine {
     /// Fetches ahead the first keys of the next few journals. Those of clients that do not pipeline hold no others.
-    pub fn foresee<'a>(&mut self, journals: impl Iterator<Item = &'a [u8]>) {
+    pub fn foresee<'a>(&mut self, bodies: impl Iterator<Item = &'a [u8]>) {
         let (mut parser, mut places) = (Parser::default(), ArrayVec::<_, GROUP>::new());
         self.db.changes.db = 0;
-        for journal in journals.take(GROUP) {
-            if parser.parse(journal, Limits::NONE, 1).is_err() || parser.waiting() == 0 {
+        for Journal { commands, .. } in bodies.take(GROUP).map_while(|body| Journal::parse(body).ok()) {
+            if parser.parse(commands, Limits::NONE, 1).is_err() || parser.waiting() == 0 {
                 break;
             }
-            let request = parser.requests(journal).at(0);
+            let request = parser.requests(commands).at(0);
             let found = self.commands.resolve(request).filter(|found| found.command.accepts(request.len()));
             places.extend(found.and_then(|found| found.command.keys.first(request)).map(|key| self.db.place(key)));
             parser.consume(1);
@@ -53,56 +74,98 @@ impl Engine {
         self.db.prefetch(&mut places, |place| Some(place));
     }
 
-    /// Runs `journal` as at `time`, and journals nothing of it.
-    pub fn replay(&mut self, time: Millis, journal: &[u8]) -> Result<(), ReplayError> {
-        let journal = Journal::parse(journal)?.commands;
-        let (now, was_on) = (self.db.now(), std::mem::take(&mut self.db.changes.journal.is_on));
+    /// Runs the journal in a record's `body` as at `time`, and checks its outcome. The caller logs the record as it is.
+    ///
+    /// It carries on past a command that fails, so that as much as possible is there after an error too.
+    pub fn replay(&mut self, time: Millis, body: &[u8]) -> Result<(), ReplayError> {
+        let journal = Journal::parse(body)?;
+        let replayed = self.run_journal(time, journal, Recording::Checksum).and_then(|()| {
+            let is_met = journal.check.is_none_or(|check| check == self.replayer.writer.checksum.check());
+            if is_met { Ok(()) } else { Err(ReplayError::Differs) }
+        });
+        self.stats.unreplayable_records += u64::from(replayed.is_err());
+        replayed
+    }
+
+    /// Runs commands from elsewhere as this primary's own, as at `time`.
+    ///
+    /// If they change anything, `log` gets the body of the record to log at that time. It holds what they did here,
+    /// with its check, and so replays even if this returns an error.
+    pub fn adopt(&mut self, time: Millis, body: &[u8], log: impl FnOnce(&[u8])) -> Result<(), ReplayError> {
+        let adopted = self.run_journal(time, Journal::parse(body)?, Recording::Commands);
+        if !self.replayer.writer.is_empty() {
+            log(self.replayer.writer.finish());
+        }
+        adopted
+    }
+
+    /// Leaves what it has recorded in the replayer's writer.
+    fn run_journal(&mut self, time: Millis, journal: Journal, recording: Recording) -> Result<(), ReplayError> {
+        assert!(self.db.changes.journal.is_empty(), "a batch's own changes are logged last, so they must come last");
+        let now = self.db.now();
         let (mut parser, mut reply) = std::mem::take(&mut self.replayer.buffers);
+        self.replayer.writer.begin(recording);
+        std::mem::swap(&mut self.db.changes.journal, &mut self.replayer.writer);
+        self.db.changes.replayed_version = Some(journal.version);
         self.db.set_time(time);
-        let result = self.replay_commands(&mut parser, journal, &mut reply);
+
+        let result = self.run_commands(&mut parser, journal.commands, &mut reply);
+
         self.db.set_time(now);
-        self.db.changes.journal.is_on = was_on;
+        self.db.changes.replayed_version = None;
+        std::mem::swap(&mut self.db.changes.journal, &mut self.replayer.writer);
         if result.is_ok() {
             self.replayer.buffers = (parser, reply);
+        }
+        self.act_for(Origin::User);
+        // Where serving blocked clients may change something, that is left to the end of the batch.
+        if !self.may_write_unasked() {
+            self.settle();
         }
         result
     }
 
-    fn replay_commands(
-        &mut self,
-        parser: &mut Parser,
-        mut journal: &[u8],
-        reply: &mut Reply,
-    ) -> Result<(), ReplayError> {
+    fn run_commands(&mut self, parser: &mut Parser, mut commands: &[u8], reply: &mut Reply) -> Result<(), ReplayError> {
         let client = self.replayer.client;
         self.clients[client].db = 0;
-        while !journal.is_empty() {
-            parser.parse(journal, Limits::NONE, 256)?;
+        let mut failures = Vec::new();
+        let mut done = 0;
+        let mut lacks_database = false;
+        while !commands.is_empty() {
+            parser.parse(commands, Limits::NONE, 256)?;
             if parser.waiting() == 0 {
                 return Err(ReplayError::Truncated);
             }
-            let errors = self.stats.error_replies;
+            let requests = parser.requests(commands);
             reply.bytes.clear();
-            match self.execute(client, parser.requests(journal), reply).consumed {
-                0 => return Err(ReplayError::Stuck),
-                consumed => parser.consume(consumed),
+            // What follows a SELECT that failed must not go to another database.
+            lacks_database &= !is_select(requests.at(0));
+            let consumed = if lacks_database { 1 } else { self.execute(client, requests, reply).consumed };
+            if consumed == 0 {
+                return Err(ReplayError::Stuck);
             }
-            if self.stats.error_replies != errors
-                && let Some(error) = first_error(&reply.bytes)
-            {
-                return Err(ReplayError::Failed(error));
+            done += consumed;
+            if let Some(reply) = self.replayer.error.take() {
+                let request = requests.at(consumed - 1);
+                lacks_database = is_select(request);
+                failures.push(FailedCommand { index: done - 1, name: printable(&request[0]).into_owned(), reply });
             }
-            journal = &journal[parser.release()..];
+            parser.consume(consumed);
+            commands = &commands[parser.release()..];
         }
-        Ok(())
+        if failures.is_empty() { Ok(()) } else { Err(ReplayError::Failed(failures)) }
+    }
+
+    /// Must hear of each error reply. It has `execute` return right after a replayed command that fails.
+    pub(crate) fn note_error_reply(&mut self, client: ClientKey, text: &str) {
+        if client == self.replayer.client {
+            // What follows the name of an unknown command is the user's data.
+            self.replayer.error = text.split(", with args").next().map(str::to_owned);
+            self.next = Some(Next::Continue);
+        }
     }
 }
 
-fn first_error(mut replies: &[u8]) -> Option<Value> {
-    loop {
-        match Value::parse(replies).ok()?? {
-            (error @ Value::Error(_), _) => return Some(error),
-            (_, length) => replies = &replies[length..],
-        }
-    }
+fn is_select(request: Args) -> bool {
+    request[0].eq_ignore_ascii_case(b"SELECT")
 }

@@ -22,6 +22,8 @@ pub struct Stats {
     /// Those that were closed because their mailbox was full.
     pub overrun_clients: u64,
     pub evicted_scripts: u64,
+    /// Those that failed here, or came to another result than where they were written.
+    pub unreplayable_records: u64,
     /// How many logins, commands, keys and channels the ACL has refused.
     pub refusals: [u64; 4],
     /// Those that were published here and could not be passed on to another node.

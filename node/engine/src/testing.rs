@@ -9,10 +9,11 @@ use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply, Value, encode_comm
 use picket_rdb::{Checksum, Reader, Record, Version, write};
 
 use crate::clients::{ClientKey, Peer};
+use crate::journal::Journal;
 use crate::keyspace::{Layout, Millis, Piece};
 use crate::settings::Settings;
 use crate::types::{self, Output};
-use crate::{Batch, Engine, Host, Next};
+use crate::{Batch, Engine, Host, Next, ReplayError};
 
 #[derive(Default)]
 pub struct TestHost {
@@ -190,9 +191,24 @@ impl Bench {
         result
     }
 
+    /// Runs a journal from elsewhere as one batch, as the target of a slot move does.
+    pub fn adopt(&mut self, time: Millis, body: &[u8]) -> Result<(), ReplayError> {
+        let (at, mut adopted) = (self.log.len(), None);
+        let outcome = self.batch(|engine| engine.adopt(time, body, |body| adopted = Some((time, body.to_vec()))));
+        self.log.splice(at..at, adopted);
+        outcome
+    }
+
+    /// A name that is used again is then a new client's.
+    pub fn disconnect_all(&mut self) {
+        let clients = std::mem::take(&mut self.clients);
+        self.batch(|engine| clients.into_values().for_each(|(client, _)| engine.disconnect(client)));
+    }
+
     /// The commands of the last record, a line each.
     pub fn last_logged(&self) -> String {
-        let (mut parser, journal) = (Parser::default(), &self.log.last().unwrap().1);
+        let journal = Journal::parse(&self.log.last().unwrap().1).unwrap().commands;
+        let mut parser = Parser::default();
         parser.parse(journal, Limits::NONE, usize::MAX).unwrap();
         let text = |word: &[u8]| word.escape_ascii().to_string();
         parser

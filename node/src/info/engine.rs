@@ -31,6 +31,7 @@ pub fn stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("total_connections_received", engine.stats.connections)
         .add("total_commands_processed", engine.stats.total_calls())
         .add("total_error_replies", engine.stats.error_replies)
+        .add("unreplayable_records", engine.stats.unreplayable_records)
         .add("engine_busy_usec", engine.stats.busy_micros)
         .add("expired_keys", keyspace.expired_keys)
         .add("evicted_keys", keyspace.evicted_keys)

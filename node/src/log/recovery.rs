@@ -1,16 +1,19 @@
 //! Brings the engine to the state that a log describes.
 
-use std::fs::File;
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 
+use picket_engine::journal::JournalError;
 use picket_engine::{Engine, ReplayError, Role};
 
-use super::folder::LogError;
+use super::folder::{Folder, LogError};
 use super::record::{Kind, Record};
 use super::store::Files;
 use super::{History, reader};
-use crate::Node;
 use crate::snapshot::{self, Entries};
+use crate::{Node, durable};
 
 /// A record that is intact, and did not do here what it did where it was written.
 ///
@@ -25,7 +28,8 @@ pub struct Unreplayable {
 
 /// Loads the base and replays the tails into an empty engine, and goes on appending there.
 ///
-/// Returns false if there is no log. On an error the files are as they were.
+/// Returns false if there is no log. On an error the files are as they were. A record that does not replay is an error
+/// only for a lone node. Any other comes up as not whole, and so refills.
 pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, LogError> {
     let Node { log, store, .. } = node;
     let manifest = files.read_manifest()?;
@@ -38,7 +42,22 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     let from = base.history.end;
     log.start_recording();
     log.restart(base.history);
-    let ending = reader::read(&store.folder, &manifest.tails, from, |_, run| replay(node, run).map(|()| log.flush()))?;
+    // A node that is not whole is falling back on its files after a full sync that failed, and has no peer to turn to.
+    let has_peer = node.cluster.is_watched() || node.config.get().replicaof.is_some();
+    let can_refill = has_peer && node.replication.is_whole();
+    let mut first_problem = None;
+    let ending = reader::read(&store.folder, &manifest.tails, from, |_, run| {
+        if can_refill {
+            replay_leniently(node, run, |problem| _ = first_problem.get_or_insert(problem))?;
+        } else {
+            replay_with(node, run, |problem| Err(io::Error::other(problem)))?;
+        }
+        log.flush();
+        Ok(())
+    })?;
+    if let Some(problem) = first_problem {
+        prepare_to_refill(node, &problem)?;
+    }
     if is_start {
         files.inherit_lineage(&ending);
     }
@@ -48,27 +67,99 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     Ok(true)
 }
 
-/// Applies records of this log, from the disk or from the primary, and appends them.
+/// Keeps the files under a second name, which a full sync leaves alone, and has the node ask for one.
+///
+/// They stay in place too. Otherwise another restart would find an empty node that believes itself whole.
+fn prepare_to_refill(node: &Node, problem: &Unreplayable) -> Result<(), LogError> {
+    let kept = node.config.get().dir.join(format!("unreplayable-{}", problem.offset));
+    link_files(node.store.folder.path(), Folder::within(&kept).path()).map_err(LogError::at(&kept))?;
+    node.replication.set_whole(false);
+    tracing::error!(
+        "in this node's own log, {problem}; it does not count as a copy until it has refilled from its primary. Its \
+         files are kept in {kept:?}. If no other node has the data, stop it and start it once with --salvage"
+    );
+    Ok(())
+}
+
+/// Gives the folder `to` those files of `from` that it lacks. They take no space where there are hard links.
+fn link_files(from: &Path, to: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let link = to.join(entry.file_name());
+        if entry.file_type()?.is_file() && !link.exists() && fs::hard_link(entry.path(), &link).is_err() {
+            durable::replace(&link, |mut copy| io::copy(&mut File::open(entry.path())?, &mut copy).map(drop))?;
+        }
+    }
+    [to.to_owned(), to.join(".."), to.join("../..")].iter().try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+/// Applies records from the primary, and appends them. It stops after one that does not replay.
 pub fn replay<'a>(node: &Node, records: impl IntoIterator<Item = Record<'a>>) -> io::Result<()> {
-    apply(node, records, |_| true)
+    replay_with(node, records, |problem| {
+        tracing::error!("{problem}; this replica no longer counts as a copy, and refills by a full sync");
+        Err(io::Error::other(problem))
+    })
 }
 
-/// Applies records that were made elsewhere as this primary's own, and appends them.
+/// Applies and appends as much of the records as it can, and tells `report` of each that does not replay.
+pub fn replay_leniently<'a>(
+    node: &Node,
+    records: impl IntoIterator<Item = Record<'a>>,
+    mut report: impl FnMut(Unreplayable),
+) -> io::Result<()> {
+    replay_with(node, records, |problem| {
+        report(problem);
+        Ok(())
+    })
+}
+
+/// `on_problem` says whether to go on.
+fn replay_with<'a>(
+    node: &Node,
+    records: impl IntoIterator<Item = Record<'a>>,
+    mut on_problem: impl FnMut(Unreplayable) -> io::Result<()>,
+) -> io::Result<()> {
+    let may_apply = |_: &Engine| Ok(());
+    apply(node, records, may_apply, |engine, record| {
+        let offset = node.log.end();
+        let replayed = engine.replay(record.time_ms, record.body);
+        // None of it has run, and in this node's own log it would keep this release from starting.
+        if let Err(cause @ ReplayError::Journal(JournalError::LaterVersion(_))) = replayed {
+            return Err(io::Error::other(Unreplayable { offset, cause }));
+        }
+        node.log.append_record(record);
+        replayed.or_else(|cause| on_problem(Unreplayable { offset, cause }))
+    })
+}
+
+/// Applies records that were made elsewhere as this primary's own, and logs what they did here.
 pub fn adopt<'a>(node: &Node, records: impl IntoIterator<Item = Record<'a>>) -> io::Result<()> {
-    apply(node, records, |engine| engine.role() == Role::Primary)
+    let may_apply = |engine: &Engine| match engine.role() {
+        Role::Primary => Ok(()),
+        Role::Replica => Err(io::Error::other("it is no longer a primary")),
+    };
+    apply(node, records, may_apply, |engine, record| {
+        let log = |body: &[u8]| _ = node.log.append_record(Record { body, ..record });
+        engine.adopt(record.time_ms, record.body, log).map_err(io::Error::other)
+    })
 }
 
-fn apply<'a>(node: &Node, records: impl IntoIterator<Item = Record<'a>>, may: fn(&Engine) -> bool) -> io::Result<()> {
+/// Applies and appends the records, but leaves both to `run_journal` for those that hold commands.
+fn apply<'a>(
+    node: &Node,
+    records: impl IntoIterator<Item = Record<'a>>,
+    may_apply: impl Fn(&Engine) -> io::Result<()>,
+    mut run_journal: impl FnMut(&mut Engine, Record<'a>) -> io::Result<()>,
+) -> io::Result<()> {
     let mut records = records.into_iter().peekable();
     let holds_entries = |record: &Record<'_>| record.kind == Kind::Entries;
     while records.peek().is_some() {
         // Entries can be huge, so they are decoded before the lock is taken.
         let decode = |record: Record<'a>| Entries::decode(node, record.body).map(|entries| (record, entries));
         let entries = records.next_if(holds_entries).map(decode).transpose()?;
-        node.with_engine(|engine| {
-            if !may(engine) {
-                return Err(io::Error::other("it is no longer a primary"));
-            }
+        node.with_engine(|engine| -> io::Result<()> {
+            may_apply(engine)?;
             if let Some((record, mut entries)) = entries {
                 node.log.append_record(record);
                 entries.insert(engine);
@@ -77,11 +168,10 @@ fn apply<'a>(node: &Node, records: impl IntoIterator<Item = Record<'a>>, may: fn
             for group in plain.chunks(picket_engine::GROUP) {
                 engine.foresee(group.iter().filter(|record| record.kind == Kind::Journal).map(|record| record.body));
                 for &record in group {
-                    let offset = node.log.end();
-                    node.log.append_record(record);
                     if record.kind == Kind::Journal {
-                        let replayed = engine.replay(record.time_ms, record.body);
-                        replayed.map_err(|cause| io::Error::other(Unreplayable { offset, cause }))?;
+                        run_journal(engine, record)?;
+                    } else {
+                        node.log.append_record(record);
                     }
                 }
             }

@@ -5,6 +5,7 @@
 
 use std::io;
 
+use picket_engine::journal::Journal;
 use picket_protocol::resp::{Double, encode_command};
 use picket_rdb::write::{self, Dialect};
 use picket_rdb::{Bloom, Field, Key, Record, Stream, StreamId, StreamSummary, Value};
@@ -70,7 +71,7 @@ impl<E: FnMut(Kind, &[u8]) -> io::Result<()>> Pieces<'_, E> {
 
     fn flush(&mut self) -> io::Result<()> {
         if !self.commands.is_empty() {
-            (self.emit)(Kind::Journal, &self.commands)?;
+            (self.emit)(Kind::Journal, &Journal::new(&self.commands).encode())?;
             self.commands.clear();
         }
         Ok(())

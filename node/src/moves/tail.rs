@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::{path::Path, sync::Arc};
 
 use picket_engine::command::CommandTable;
+use picket_engine::journal::Journal;
 use picket_protocol::resp::{Args, encode_command};
 use picket_protocol::slot::{SlotSet, key_slot};
 
@@ -44,7 +45,8 @@ impl Tail {
                     journal.clear();
                     for_each_command(record.body, |command| self.filter.pick(command, &mut journal))?;
                     if !journal.is_empty() {
-                        Record { body: &journal, ..record }.encode(&mut picked);
+                        let whole = Journal::parse(record.body).map_err(io::Error::other)?;
+                        Record { body: &whole.with_commands(&journal).encode(), ..record }.encode(&mut picked);
                     }
                 }
                 self.queue.push(&picked)?;

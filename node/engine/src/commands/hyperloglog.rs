@@ -4,6 +4,7 @@ use picket_protocol::resp::{Args, Reply};
 
 use crate::command::parse::keyword;
 use crate::command::{Command, Error, Family, Flags, Group, Keys, Outcome, printable};
+use crate::journal::Version;
 use crate::keyspace::{Db, Edit};
 use crate::structures::hyperloglog::sparse::{self, Raise, Run};
 use crate::structures::hyperloglog::{self, Corrupt, HEADER_SIZE, Histogram, REGISTERS, Registers, Sketch, dense};
@@ -75,7 +76,11 @@ fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
         }
         dense::set(&mut text.bytes_mut(0)[HEADER_SIZE..], index, value);
     } else {
-        let room = text.settings().packing.hll_sparse_max_bytes.saturating_sub(text.bytes().len());
+        // The encoding is part of the string, so the primary's setting decides it for every copy.
+        let room = match text.db().replayed_version() {
+            None | Some(Version::V1) => text.settings().packing.hll_sparse_max_bytes.saturating_sub(text.bytes().len()),
+            Some(Version::V2) => usize::MAX,
+        };
         match sparse::raise(old.body(), index, value, room)? {
             Raise::Needless => return Ok(false),
             Raise::Patch(patch) => {
@@ -85,6 +90,8 @@ fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
                 let mut registers = old.registers()?;
                 registers[index] = value;
                 text.set(Text::new(old.dense_with(&registers)));
+                text.log_first(&[b"PFADD", text.key()]);
+                text.log_first(&[b"PFDEBUG", b"TODENSE", text.key()]);
             }
         }
     }

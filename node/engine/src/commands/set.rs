@@ -5,6 +5,7 @@ use picket_protocol::resp::{Args, Reply};
 use super::random::Draws;
 use super::scan::{self, Page, Scanned};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome, parse};
+use crate::keyspace::checksum::sample_members;
 use crate::keyspace::{Db, Event, EventClass};
 use crate::structures::packed;
 use crate::types::Value;
@@ -184,6 +185,7 @@ fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event
         None => Set::collect(&combine(&sets, operation), &packing),
     };
     reply.count(set.as_value().count());
+    db.note_result(sample_members(set.as_value().members().map(|member| (member, 0.0))));
     db.put_or_remove(&args[0], set, event);
     Ok(())
 }

@@ -8,10 +8,11 @@ use picket_protocol::slot::{hash_tag, key_slot};
 
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome};
+use crate::keyspace::checksum::sample_members;
 use crate::keyspace::{Db, Entry, Millis};
 use crate::structures::packed;
 use crate::structures::ranking::Order;
-use crate::types::hash::Live;
+use crate::types::hash::{Live, reap_field};
 use crate::types::list::List;
 use crate::types::set::Set;
 use crate::types::sorted_set::SortedSet;
@@ -89,6 +90,7 @@ fn sort(call: &mut Call, may_store: bool) -> Outcome {
             sorting.fetch_all(db, &elements, |value| packed::push(&mut values, value.unwrap_or_default()))?;
             let values: Vec<_> = packed::strings(&values).collect();
             reply.count(values.len());
+            db.note_result(sample_members(values.iter().zip(0_u32..).map(|(value, index)| (value, index.into()))));
             db.put_or_remove(destination, List::load(values.into_iter(), &db.settings.packing), "sortstore");
         }
         None => {
@@ -239,7 +241,12 @@ impl<'a> Pattern<'a> {
 
     /// `key` is room to work in.
     fn fetch<'d>(self, db: &'d mut Db, element: &'d [u8], key: &mut Vec<u8>) -> Option<&'d [u8]> {
-        self.resolve(element, key, db.horizon(), |key| db.entry(key))
+        self.resolve(element, key, db.horizon(), |key| {
+            if let Self::Key { field: Some(name), .. } = self {
+                reap_field(db, key, name);
+            }
+            db.entry(key)
+        })
     }
 
     fn resolve<'d>(

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::claims::Claims;
-use super::journal::Journal;
+use super::journal::JournalWriter;
 use super::snapshot::Snapshot;
 use super::{Entry, Event, EventFilter, Expiry, Millis, Partition};
+use crate::journal::Version;
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -14,7 +15,9 @@ pub(crate) struct Changes {
     pub db: usize,
     pub expiry: Expiry,
     pub command: CommandRecord,
-    pub journal: Journal,
+    pub journal: JournalWriter,
+    /// Set while a journal is replayed.
+    pub replayed_version: Option<Version>,
     pub claims: Claims,
     pub notices: Notices,
     /// Whether any client watches, tracks or waits for keys.
@@ -35,6 +38,8 @@ pub(crate) struct CommandRecord {
     pub wrote: bool,
     /// The command has logged its effects itself.
     pub logged: bool,
+    /// See [`Db::note_result`](super::Db::note_result).
+    pub results: u64,
 }
 
 /// What happened to which keys, in order.
@@ -114,7 +119,8 @@ impl Changes {
     }
 
     pub(super) fn log_instead(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>) {
-        self.command = CommandRecord { wrote: true, logged: true };
+        self.command.wrote = true;
+        self.command.logged = true;
         self.journal.append_words(self.db, words);
     }
 

@@ -20,6 +20,8 @@ pub struct Edit<'a, T: DataType> {
     position: Position,
     event: &'static str,
     state: State,
+    /// The fingerprint that the checksum knows the key by.
+    old_fingerprint: u64,
     data_type: PhantomData<T>,
 }
 
@@ -63,7 +65,13 @@ impl<T: Effect, E> Effect for Result<T, E> {
 impl<'a, T: DataType> Edit<'a, T> {
     #[inline]
     pub(super) fn new(db: &'a mut Db, key: &'a [u8], spot: Spot, position: Position, event: &'static str) -> Self {
-        Self { db, key, spot, position, event, state: State::Untouched, data_type: PhantomData }
+        let old_fingerprint = Self::fingerprint(db, spot);
+        Self { db, key, spot, position, event, state: State::Untouched, old_fingerprint, data_type: PhantomData }
+    }
+
+    #[inline(always)]
+    fn fingerprint(db: &Db, spot: Spot) -> u64 {
+        db.entry_at(spot).map_or(0, |entry| db.changes.fingerprint_as::<T>(entry))
     }
 
     #[inline(always)]
@@ -175,6 +183,7 @@ impl<'a, T: DataType> Edit<'a, T> {
         work(&mut Edit::new(self.db, self.key, self.spot, self.position, event));
         self.db.changes.command = command;
         self.spot = self.db.locate(self.key);
+        self.old_fingerprint = Self::fingerprint(self.db, self.spot);
         self.position = self.spot.position.unwrap_or_else(|| self.db.insert_empty::<T>(self.key, self.spot));
     }
 
@@ -183,7 +192,18 @@ impl<'a, T: DataType> Edit<'a, T> {
         self.db.log_as(words);
     }
 
-    /// The same for a command that ends in some of the client's words.
+    /// Logs `words` ahead of the running command, which is still logged itself.
+    pub fn log_first(&mut self, words: &[&[u8]]) {
+        self.db.changes.aside(|changes| changes.log_instead(words));
+    }
+
+    /// See [`Db::note_result`].
+    #[inline]
+    pub(crate) fn note_result(&mut self, result: u64) {
+        self.db.note_result(result);
+    }
+
+    /// Like [`log_as`](Self::log_as), for a command that ends in some of the client's words.
     pub fn log_with(&mut self, words: &[&[u8]], rest: Args) {
         let word = |index| words.get(index).copied().unwrap_or_else(|| rest.at(index - words.len()));
         self.db.changes.log_instead((0..words.len() + rest.len()).map(word));
@@ -217,6 +237,7 @@ impl<'a, T: DataType> Edit<'a, T> {
     #[inline(never)]
     fn remove_key(&mut self) {
         let here = Spot { position: Some(self.position), ..self.spot };
+        self.db.changes.journal.checksum.replace(self.old_fingerprint, 0);
         if self.is_new() {
             self.db.remove_at(here);
         } else {
@@ -236,7 +257,10 @@ impl<T: DataType> Drop for Edit<'_, T> {
             _ if T::is_empty(self.value()) => self.remove_key(),
             _ => {
                 self.announce();
-                self.db.partitions[self.spot.partition].note_parts::<T>(self.position);
+                let partition = &mut self.db.partitions[self.spot.partition];
+                partition.note_parts::<T>(self.position);
+                let new_fingerprint = self.db.changes.fingerprint_as::<T>(partition.table.at(self.position));
+                self.db.changes.journal.checksum.replace(self.old_fingerprint, new_fingerprint);
             }
         }
     }

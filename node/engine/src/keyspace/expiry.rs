@@ -69,16 +69,26 @@ impl Db {
         !entry.deadline().is_some_and(|deadline| self.has_expired(deadline))
     }
 
-    /// Deletes the key, or those parts of its value that are due.
+    /// Deletes the key, or some of those parts of its value that are due.
+    ///
+    /// This is logged ahead of the running command, so it must leave alone all that the command has seen or done.
     pub(super) fn expire(&mut self, key: &[u8], spot: Spot) {
+        const EVENT: &str = "hexpired";
         let (Some(position), Some(entry)) = (spot.position, self.entry_at(spot)) else { return };
-        if self.is_live(entry) {
-            let (kind, command) = (entry.kind(), self.changes.command);
-            for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, spot, position, "hexpired")));
-            self.changes.command = command;
-        } else {
+        let kind = entry.kind();
+        let command = self.changes.command;
+        if !self.is_live(entry) {
             self.stats.expired_keys += 1;
             self.reap(key, spot, Event::EXPIRED);
+        } else if command.wrote {
+            // The command may have put this value here, as RESTORE does.
+        } else if for_kind!(kind, T => T::is_all_expired(entry.own_value(), self.horizon())) {
+            // Taken in steps, the key would be there for a command's first lookup and gone for its second.
+            self.notify(key, Event { class: kind.event_class(), name: EVENT });
+            self.reap(key, spot, Event::DELETED);
+        } else {
+            for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, spot, position, EVENT)));
+            self.changes.command = command;
         }
     }
 

@@ -2,22 +2,53 @@
 
 use picket_protocol::resp::encode_command;
 
+use super::Checksum;
+use crate::journal::{self, HEADER_LEN, Version};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Recording {
+    /// There is no log.
+    #[default]
+    Nothing,
+    /// The commands are in a record already, whose check they must meet.
+    Checksum,
+    Commands,
+}
+
 #[derive(Default)]
-pub(crate) struct Journal {
+pub(crate) struct JournalWriter {
+    /// While commands are recorded, it starts with room for the header.
     bytes: Vec<u8>,
     /// Each journal starts in database 0.
     db: usize,
-    /// Off when nobody would read it.
-    pub is_on: bool,
+    recording: Recording,
+    pub checksum: Checksum,
 }
 
-impl Journal {
+impl JournalWriter {
     const KEPT_CAPACITY: usize = 1 << 20;
+
+    #[inline]
+    pub fn begin(&mut self, recording: Recording) {
+        self.bytes.clear();
+        self.bytes.shrink_to(Self::KEPT_CAPACITY);
+        if recording == Recording::Commands {
+            self.bytes.extend_from_slice(&[0; HEADER_LEN]);
+        }
+        self.db = 0;
+        self.recording = recording;
+        self.checksum = Checksum::default();
+    }
+
+    #[inline(always)]
+    pub fn keeps_checksum(&self) -> bool {
+        self.recording != Recording::Nothing
+    }
 
     /// `command` is RESP already.
     #[inline]
     pub fn append(&mut self, db: usize, command: &[u8]) {
-        if self.is_on {
+        if self.recording == Recording::Commands {
             self.select(db);
             self.bytes.extend_from_slice(command);
         }
@@ -28,20 +59,25 @@ impl Journal {
         db: usize,
         words: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>,
     ) {
-        if self.is_on {
+        if self.recording == Recording::Commands {
             self.select(db);
             encode_command(&mut self.bytes, words);
         }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.len() <= HEADER_LEN
     }
 
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.bytes.shrink_to(Self::KEPT_CAPACITY);
-        self.db = 0;
+    /// The body of the record, or no bytes if there is no command.
+    #[inline]
+    pub fn finish(&mut self) -> &[u8] {
+        if self.is_empty() {
+            return &[];
+        }
+        self.bytes[..HEADER_LEN].copy_from_slice(&journal::header(Version::CURRENT, Some(self.checksum.check())));
+        &self.bytes
     }
 
     #[inline]

@@ -191,7 +191,8 @@ impl Db {
 
     #[cold]
     fn find_expiring(&mut self, key: &[u8], spot: Spot) -> Option<Position> {
-        if self.changes.expiry == Expiry::Delete {
+        // In a slot that is changing hands, only the journals of the move say when a key goes.
+        if self.changes.expiry == Expiry::Delete && !self.partitions[spot.partition].hidden {
             self.expire(key, spot);
             return self.locate(key).position;
         }

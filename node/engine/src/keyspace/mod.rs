@@ -5,6 +5,7 @@
 
 mod access;
 mod changes;
+pub(crate) mod checksum;
 mod claims;
 mod compaction;
 mod digest;
@@ -25,6 +26,7 @@ use picket_protocol::slot::SLOT_COUNT;
 
 pub use access::Access;
 pub(crate) use changes::{Changes, Notices};
+use checksum::Checksum;
 pub use compaction::Compaction;
 pub use digest::record_digest;
 pub use edit::{Edit, Effect};
@@ -32,12 +34,14 @@ pub use entry::Entry;
 pub use event::{Event, EventClass, EventFilter};
 pub use eviction::EvictionPolicy;
 pub use expiry::{Expiry, PARTS_AT_ONCE, Sweep};
+pub(crate) use journal::{JournalWriter, Recording};
 pub use listing::KeyCount;
 pub(crate) use lookup::Place;
 use partition::{Partition, SegmentCursor};
 pub use snapshot::{Piece, SnapshotRunning};
 pub use write::Deadline;
 
+use crate::journal::Version;
 use crate::settings::Settings;
 use crate::types::Kind;
 
@@ -150,6 +154,12 @@ impl Db {
     #[inline]
     pub fn longest_string(&self) -> usize {
         if self.is_replaying() { usize::MAX } else { self.settings.proto_max_bulk_len }
+    }
+
+    /// The version of the journal that the running command comes from, if it comes from one.
+    #[inline]
+    pub fn replayed_version(&self) -> Option<Version> {
+        self.changes.replayed_version
     }
 
     pub fn database_count(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use picket_protocol::slot::SlotSet;
 
+use super::checksum::mix;
 use super::lookup::Spot;
 use super::{Db, Edit, Entry, Event, Millis, Partition};
 use crate::command::{Error, Outcome};
@@ -130,7 +131,7 @@ impl Db {
 
     pub fn take(&mut self, key: &[u8], event: Event) -> Option<Entry> {
         let spot = self.find(key);
-        let entry = self.remove_at(spot)?;
+        let entry = self.delete_at(spot)?;
         self.changes.changed(key, spot.hash, event);
         Some(entry)
     }
@@ -184,14 +185,20 @@ impl Db {
         self.clear(slots.iter().map(usize::from));
     }
 
-    /// Empties everything, hidden or not.
+    /// Empties everything, hidden or not. It is no part of any record, since the log starts over too.
     pub(crate) fn clear_all(&mut self) {
+        let command = self.changes.command;
+        let checksum = self.changes.journal.checksum;
         self.clear(0..self.partitions.len());
+        self.changes.command = command;
+        self.changes.journal.checksum = checksum;
     }
 
     fn clear(&mut self, partitions: impl Iterator<Item = usize>) {
+        let mut keys = 0;
         for index in partitions {
             if !self.partitions[index].table.is_empty() {
+                keys += self.partitions[index].table.len() as u64;
                 // Only a memory limit needs to know what is about to be free.
                 if self.settings.maxmemory != 0 {
                     self.changes.garbage_bytes += self.partitions[index].table.memory(Entry::memory);
@@ -199,6 +206,7 @@ impl Db {
                 self.changes.discard_partition(self.partitions[index].take());
             }
         }
+        self.changes.journal.checksum.replace(mix(keys, 0), mix(0, 0));
         self.changes.changed_wholesale();
     }
 
@@ -244,10 +252,11 @@ impl Db {
 
     #[inline(never)]
     fn store_at(&mut self, key: &[u8], spot: Spot, entry: Entry) {
-        match self.remove_at(spot) {
+        match self.delete_at(spot) {
             Some(old) => self.changes.discard(old),
             None => self.notify(key, Event::NEW_KEY),
         }
+        self.changes.journal.checksum.add(self.changes.fingerprint(&entry));
         self.insert_at(spot, entry);
     }
 
@@ -256,9 +265,20 @@ impl Db {
         let partition = &mut self.partitions[spot.partition];
         self.changes.save_first(partition, position);
         self.access.touch(partition.table.at_mut(position), &mut self.rng);
+        let old = self.changes.fingerprint(partition.table.at(position));
         partition.update(position, change);
+        let new = self.changes.fingerprint(partition.table.at(position));
+        self.changes.journal.checksum.replace(old, new);
     }
 
+    #[inline]
+    fn delete_at(&mut self, spot: Spot) -> Option<Entry> {
+        let entry = self.remove_at(spot)?;
+        self.changes.journal.checksum.replace(self.changes.fingerprint(&entry), 0);
+        Some(entry)
+    }
+
+    /// Leaves the checksum to the caller, as [`insert_at`](Self::insert_at) does.
     #[inline]
     pub(super) fn remove_at(&mut self, spot: Spot) -> Option<Entry> {
         let (partition, position) = (&mut self.partitions[spot.partition], spot.position?);
@@ -268,7 +288,7 @@ impl Db {
 
     /// Removes a key on the engine's own account. The running command, if there is one, has not written by that.
     pub(super) fn reap(&mut self, key: &[u8], spot: Spot, event: Event) {
-        if let Some(entry) = self.remove_at(spot) {
+        if let Some(entry) = self.delete_at(spot) {
             self.changes.discard(entry);
             self.changes.aside(|changes| {
                 changes.changed(key, spot.hash, event);

@@ -1,8 +1,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::keyspace::{Entry, Layout};
+use picket_protocol::resp::encode_command;
+
+use crate::journal::Journal;
+use crate::keyspace::Layout;
 use crate::testing::Bench;
-use crate::types::string::Text;
 
 /// Of 2000 keys, the even ones were used last and most, and expire last. `permanent` has no deadline.
 fn filled(policy: &str) -> Bench {
@@ -47,9 +49,12 @@ fn a_cold_database_goes_before_a_hot_one() {
 #[test]
 fn keys_of_many_slots_are_compared() {
     let mut bench = Bench::with_layout(Layout::Slots);
-    let entries =
-        (0..2000_u64).map(|key| Entry::new(&key.to_le_bytes(), Text::new(b"v"), Some(u64::MAX / 8192 + key % 2)));
-    bench.engine.db.load(0, entries);
+    let mut commands = Vec::new();
+    for key in 0..2000_u64 {
+        let deadline = (u64::MAX / 8192 + key % 2).to_string();
+        encode_command(&mut commands, [&b"SET"[..], &key.to_le_bytes(), b"v", b"PXAT", deadline.as_bytes()]);
+    }
+    bench.adopt(bench.now, &Journal::new(&commands).encode()).unwrap();
     bench.configure(|settings| settings.maxmemory_policy = "volatile-ttl".parse().unwrap());
     bench.batch(|engine| {
         assert!((0..300).all(|_| engine.db.evict_one()));

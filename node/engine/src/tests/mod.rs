@@ -6,6 +6,7 @@ mod compaction;
 mod eviction;
 mod expiry;
 mod hostile;
+mod replay;
 mod routes;
 mod snapshot;
 mod transaction;

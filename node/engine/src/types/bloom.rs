@@ -186,6 +186,11 @@ impl DataType for Bloom {
         false
     }
 
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        if let Value::Large(bloom) = value { bloom.top().items } else { 0 }
+    }
+
     fn encoding(_: Value<Self>) -> &'static str {
         "raw"
     }

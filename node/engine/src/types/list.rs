@@ -155,6 +155,11 @@ impl DataType for List {
         value.count() == 0
     }
 
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        value.count() as u64
+    }
+
     fn encoding(value: Value<Self>) -> &'static str {
         if matches!(value, Value::Large(list) if !list.would_fit_one_chunk()) { "quicklist" } else { "listpack" }
     }

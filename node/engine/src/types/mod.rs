@@ -139,6 +139,9 @@ pub trait DataType: Clone + Send + Sync + 'static {
     /// Whether a key that holds this value ceases to exist.
     fn is_empty(value: Value<Self>) -> bool;
 
+    /// What a record's check sees of the value. It takes constant time, and is the same in every encoding.
+    fn fingerprint(value: Value<Self>) -> u64;
+
     /// As OBJECT ENCODING gives it.
     fn encoding(value: Value<Self>) -> &'static str;
 
@@ -166,6 +169,11 @@ pub trait DataType: Clone + Send + Sync + 'static {
 
     /// The same for a packed value, whose first bytes are on their way already.
     fn prefetch_packed(_bytes: &[u8]) {}
+
+    /// Whether every part has a deadline before `horizon`.
+    fn is_all_expired(_value: Value<Self>, _horizon: Millis) -> bool {
+        false
+    }
 
     /// Removes and logs up to [`PARTS_AT_ONCE`](crate::keyspace::PARTS_AT_ONCE) of the parts that have expired.
     fn expire_parts(_edit: &mut crate::keyspace::Edit<Self>) {}

@@ -9,6 +9,7 @@ use picket_rdb::{ValueType, write};
 use super::{DataType, Kind, NewValue, Output, Value};
 use crate::command::{Error, Outcome};
 use crate::keyspace::Edit;
+use crate::keyspace::checksum::sample;
 
 /// Past this a snapshot shares the string rather than copy it, and appends leave room to grow.
 const MAX_PACKED: usize = 64 * 1024;
@@ -86,6 +87,11 @@ impl DataType for Text {
     #[inline]
     fn is_empty(_: Value<Self>) -> bool {
         false
+    }
+
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        sample(value.bytes())
     }
 
     fn encoding(value: Value<Self>) -> &'static str {

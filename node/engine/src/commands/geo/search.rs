@@ -1,6 +1,6 @@
 //! Finding the places within a circle or a box.
 
-use picket_protocol::resp::{Args, Reply};
+use picket_protocol::resp::{Args, Double, OwnedArgs, Reply};
 
 use super::{point, unit, write_distance, write_point};
 use crate::command::parse::{self, keyword};
@@ -114,11 +114,19 @@ fn run<'a>(
     let score = |hit: &Hit| if search.stores_distances { hit.distance } else { hit.score };
     let found = SortedSet::collect(&mut hits.iter().map(|hit| (hit.name, score(hit))).collect::<Vec<_>>(), &packing);
     reply.count(hits.len());
+    let scores: Vec<_> = hits.iter().map(|hit| Double::new(score(hit))).collect();
+    let places = scores.iter().zip(&hits).flat_map(|(score, hit)| [score.as_bytes(), hit.name]);
+    let adding = OwnedArgs::new([b"ZADD", destination].into_iter().chain(places).collect::<Vec<_>>());
     db.put_or_remove(
         destination,
         found,
         if dialect == Dialect::SearchStore { "geosearchstore" } else { "georadiusstore" },
     );
+    // Sines differ in their last bit from one machine to another, so the log gets what was found.
+    db.log_as(&[b"DEL", destination]);
+    if !scores.is_empty() {
+        db.log_as(&adding.args().collect::<Vec<_>>());
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use crate::command::parse::TimeUnit::{self, Millis, Seconds, UnixMillis, UnixSec
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Outcome, printable};
 use crate::commands::expire::{Condition, expiring};
+use crate::keyspace::checksum::sample;
 use crate::keyspace::{self, Db, Deadline, Edit};
 use crate::types::hash::{Field, Hash, Live};
 
@@ -163,6 +164,7 @@ impl Fate {
         reply.array(names.len());
         for name in names {
             if pick(hash.value().get(name), reply) {
+                hash.note_result(sample(name));
                 self.befall(&mut hash, name);
             }
         }

@@ -9,6 +9,7 @@ use picket_protocol::resp::{Args, Reply, parse_integer};
 use super::random::Draws;
 use super::scan::{self, Page, Scanned};
 use crate::command::{Command, Error, Family, Group, Outcome, parse};
+use crate::keyspace::checksum::sample;
 use crate::keyspace::{Db, Edit};
 use crate::structures::long_double::LongDouble;
 use crate::types::hash::{Field, Hash, Live};
@@ -154,6 +155,7 @@ fn hincrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         hash.value().get(name).map_or((Some(0), None), |old| (parse_integer(old.value), old.deadline));
     let new = old.ok_or(Error::new("ERR hash value is not an integer"))?.checked_add(step).ok_or(Error::OVERFLOW)?;
     hash.put(Field { name, value: itoa::Buffer::new().format(new).as_bytes(), deadline });
+    hash.note_result(new as u64);
     reply.integer(new);
     Ok(())
 }
@@ -168,6 +170,7 @@ fn hincrbyfloat(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let sum = LongDouble::parse(value).ok_or(Error::new("ERR hash value is not a float"))?.checked_add(step);
     let sum = sum.ok_or(Error::new("ERR increment would produce NaN or Infinity"))?.to_string();
     hash.put(Field { name, value: sum.as_bytes(), deadline });
+    hash.note_result(sample(sum.as_bytes()));
     reply.bulk(sum);
     Ok(())
 }

@@ -77,8 +77,8 @@ fn a_crowd_of_expired_fields_goes_in_steps_and_is_never_seen() {
     let mut bench = Bench::new();
     let count = 8 * PARTS_AT_ONCE;
     (1..count).for_each(|field| bench.check(&format!("HSETEX h PX 9 FIELDS 1 f{field} 7")));
-    bench.check("HSETEX h PX 10 FIELDS 1 last 7 \n +11ms \n HINCRBY h last 1 => 1");
-    assert_eq!(bench.run("HLEN h"), (count - 2 * PARTS_AT_ONCE).to_string());
+    bench.check("HSET h stays 0 \n HSETEX h PX 10 FIELDS 1 last 7 \n +11ms \n HINCRBY h last 1 => 1 \n HDEL h stays");
+    assert_eq!(bench.run("HLEN h"), (count - 3 * PARTS_AT_ONCE).to_string());
     bench.check(r#"HVALS h => ["1"]"#);
     assert!(bench.batch(|engine| engine.expire_some(usize::MAX)).is_complete);
     bench.engine.set_role(Role::Replica);

@@ -5,6 +5,7 @@ use picket_protocol::resp::{Args, Reply};
 use super::popping::{or_wait, popping};
 use crate::command::parse::{self, MultiPop, keyword};
 use crate::command::{Command, DataHandler, Error, Family, Group, Keys, Outcome};
+use crate::keyspace::checksum::sample;
 use crate::keyspace::{Db, Edit};
 use crate::structures::deque::End::{self, Left, Right};
 use crate::structures::packed::same;
@@ -206,8 +207,13 @@ fn take(db: &mut Db, key: &[u8], end: End, count: Option<usize>, reply: &mut Rep
     if count.is_some() {
         reply.array(taken);
     }
-    list.value().walk(end).take(taken).for_each(|element| reply.bulk(element));
+    let mut last = &[][..];
+    for element in list.value().walk(end).take(taken) {
+        reply.bulk(element);
+        last = element;
+    }
     if taken > 0 {
+        list.note_result(sample(last));
         list.pop(end, taken);
     }
     Ok(())
@@ -267,7 +273,9 @@ fn transfer(db: &mut Db, keys: Args, from: End, to: End, reply: &mut Reply) -> O
     };
     // The reply holds the copy that outlives the source's.
     let element_end = reply.bytes.len() - b"\r\n".len();
-    db.edit_or_create::<List>(destination, push_event(to))?.push(to, &reply.bytes[element_end - size..element_end]);
+    let element = &reply.bytes[element_end - size..element_end];
+    db.note_result(sample(element));
+    db.edit_or_create::<List>(destination, push_event(to))?.push(to, element);
     db.edit::<List>(source, pop_event(from))?.expect("the source was just read").pop(from, 1);
     // The push and the pop count as one change.
     db.changes.count -= 1;

@@ -6,6 +6,7 @@ use super::write_members;
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome};
 use crate::commands::set::limit;
+use crate::keyspace::checksum::sample_members;
 use crate::keyspace::{Db, Entry};
 use crate::types::algebra::{self, Aggregate, Operand, Operation, Scores, Source};
 use crate::types::sorted_set::{self, SortedSet};
@@ -60,6 +61,8 @@ fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event
     let mut members = combine(db, args.from(1), operation, None)?;
     reply.count(members.len());
     let set = SortedSet::collect(&mut members, &packing);
+    let result = sample_members(members.iter().map(|(name, score)| (name, *score)));
+    db.note_result(result);
     db.put_or_remove(&args[0], set, event);
     Ok(())
 }

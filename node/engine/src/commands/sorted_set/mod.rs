@@ -13,6 +13,7 @@ use super::scan::{self, Page, Scanned};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::Db;
+use crate::keyspace::checksum::mix;
 use crate::structures::ranking::{Order, Scored};
 use crate::types::sorted_set::SortedSet;
 
@@ -168,6 +169,9 @@ impl Adding {
                 last_score.filter(|score| !score.is_nan())
             });
             count += usize::from(has_changed && (is_new || self.counts_changes));
+        }
+        if self.only_new || self.only_old || self.only_greater || self.only_less || self.increments {
+            set.note_result(mix(count as u64, last_score.map_or(1, |score| (score + 0.0).to_bits())));
         }
         match last_score {
             _ if !self.increments => reply.count(count),

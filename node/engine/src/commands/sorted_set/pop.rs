@@ -7,6 +7,7 @@ use crate::command::parse::{self, MultiPop, keyword};
 use crate::command::{Error, Family, Group, Keys, Outcome};
 use crate::commands::popping::{or_wait, popping};
 use crate::keyspace::Db;
+use crate::keyspace::checksum::sample_members;
 use crate::structures::ranking::Order;
 use crate::types::sorted_set::{Members, SortedSet};
 
@@ -114,7 +115,9 @@ fn take(db: &mut Db, key: &[u8], order: Order, count: usize, show: impl FnOnce(u
     let set = edit.as_ref().map_or(SortedSet::EMPTY, |edit| edit.value());
     let ranks = order.part_of(0..set.count(), 0..count);
     show(ranks.len(), set.range(ranks.clone(), order));
+    let first = sample_members(set.range(ranks.clone(), order).take(1));
     if let Some(mut edit) = edit {
+        edit.note_result(first);
         edit.remove_ranks(ranks);
     }
     Ok(())

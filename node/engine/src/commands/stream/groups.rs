@@ -6,6 +6,7 @@ use picket_rdb::StreamSummary;
 use super::wire::{self, parse_id};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, DataHandler, Error, Keys, Outcome};
+use crate::keyspace::checksum::mix;
 use crate::keyspace::{Db, Edit, Effect, Event, EventClass};
 use crate::types::stream::{Entries, Group, Stream, StreamId};
 
@@ -45,12 +46,18 @@ pub fn as_consumer<R: Effect>(
         let summary = stream.summary();
         work(&stream.entries, &summary, stream.groups.get_mut(group).expect("the group exists"))
     });
+    edit.note_result(progress(&edit.stream().groups[group]));
     edit.keep_quiet();
     drop(edit);
     if is_new {
         db.notify(key, Event { class: EventClass::Stream, name: NEW_CONSUMER });
     }
     Ok(result)
+}
+
+/// For a record's check.
+pub fn progress(group: &Group) -> u64 {
+    mix(group.last_delivered.ms, group.last_delivered.seq) ^ group.pending().len() as u64
 }
 
 fn group_mut<'a>(stream: &'a mut Stream, name: &[u8]) -> &'a mut Group {

@@ -2,7 +2,7 @@
 
 use picket_protocol::resp::{Args, Reply, parse_integer};
 
-use super::groups::as_consumer;
+use super::groups::{as_consumer, progress};
 use super::wire::{self, parse_id, text, write_entry};
 use crate::command::parse::{self, keyword};
 use crate::command::{Error, Outcome, printable};
@@ -24,6 +24,7 @@ pub fn xack(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         Some(group) => wire::parse_ids(args.from(2)).map(|ids| ids.filter(|&id| group.acknowledge(id)).count()),
         None => Ok(0),
     })?);
+    edit.note_result(edit.stream().groups.get(&args[1]).map_or(0, progress));
     edit.keep_quiet();
     Ok(())
 }

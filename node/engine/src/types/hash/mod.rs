@@ -152,6 +152,18 @@ impl<'a> Urn for Live<'a> {
     }
 }
 
+/// For a command that reads a field through [`Live`] and may then write. A replay hides nothing, so if the field has
+/// expired, the log must say so first.
+pub fn reap_field(db: &mut Db, key: &[u8], name: &[u8]) {
+    let field = db.peek(key).and_then(|entry| entry.value::<Hash>()?.get(name));
+    if field.is_some_and(|field| is_due(field.deadline, db.horizon()))
+        && db.may_tidy()
+        && let Ok(Some(mut hash)) = db.edit::<Hash>(key, "hexpired")
+    {
+        hash.reap(std::iter::once(name));
+    }
+}
+
 impl Edit<'_, Hash> {
     /// Removes those of the named fields that have expired. A replay sees them until the log says that they went.
     #[inline]
@@ -229,6 +241,11 @@ impl DataType for Hash {
         value.count() == 0
     }
 
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        value.count() as u64 ^ Self::next_deadline(value).map_or(0, |deadline| !deadline << 16)
+    }
+
     fn encoding(value: Value<Self>) -> &'static str {
         match value {
             Value::Packed(_) if Self::next_deadline(value).is_some() => "listpackex",
@@ -280,6 +297,15 @@ impl DataType for Hash {
     #[inline]
     fn prefetch_packed(bytes: &[u8]) {
         Small::new(bytes).prefetch_slots();
+    }
+
+    fn is_all_expired(value: Value<Self>, horizon: Millis) -> bool {
+        match value {
+            Value::Packed(_) => value.fields().all(|field| is_due(field.deadline, horizon)),
+            Value::Large(Hash { table, deadlines }) => {
+                deadlines.len() == table.len() && is_due(deadlines.last().map(|(deadline, _)| *deadline), horizon)
+            }
+        }
     }
 
     fn expire_parts(hash: &mut Edit<Self>) {

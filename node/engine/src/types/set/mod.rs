@@ -194,6 +194,11 @@ impl DataType for Set {
         value.is_empty()
     }
 
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        value.count() as u64
+    }
+
     fn encoding(value: Value<Self>) -> &'static str {
         match value {
             Value::Packed(bytes) if Small::new(bytes).holds_integers() => "intset",

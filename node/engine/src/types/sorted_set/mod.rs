@@ -211,6 +211,11 @@ impl DataType for SortedSet {
         value.is_empty()
     }
 
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        value.count() as u64
+    }
+
     fn encoding(value: Value<Self>) -> &'static str {
         if let Value::Packed(_) = value { "listpack" } else { "skiplist" }
     }

@@ -13,6 +13,7 @@ use picket_rdb::{self as rdb, PendingEntry, StreamSummary, ValueType};
 
 use super::{DataType, Kind, NewValue, Output, Value};
 use crate::keyspace::Edit;
+use crate::keyspace::checksum::mix;
 use crate::settings::Packing;
 
 /// Entries in a node of a saved stream. Readers distrust one whose names are shared by many more.
@@ -135,6 +136,12 @@ impl DataType for Stream {
     #[inline]
     fn is_empty(_: Value<Self>) -> bool {
         false
+    }
+
+    #[inline(always)]
+    fn fingerprint(value: Value<Self>) -> u64 {
+        let Stream { entries, last_id, groups, .. } = value.stream();
+        mix(last_id.ms, last_id.seq) ^ entries.len() as u64 ^ (groups.len() as u64) << 40
     }
 
     fn encoding(_: Value<Self>) -> &'static str {
