@@ -3,6 +3,7 @@
 mod blocking;
 mod claims;
 mod compaction;
+mod copies;
 mod eviction;
 mod expiry;
 mod hostile;

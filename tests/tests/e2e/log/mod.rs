@@ -1,5 +1,6 @@
 //! The log on standalone nodes: on disk, through crashes, and on its way to replicas.
 
+mod differences;
 #[cfg(target_os = "linux")]
 pub mod disk;
 #[cfg(target_os = "linux")]
