@@ -59,6 +59,9 @@ const EXTRAS: &[&str] = &[
      XGROUP SETID x1 g1 0; XSETID x1 2-5; XTRIM x1 MAXLEN 1",
     "DEL sketch1 s1 s2; PFADD sketch1 a; PFDEBUG TODENSE sketch1; MSETNX s1 1; EXPIRE s1 9; PERSIST s1; RENAMENX s1 s2; \
      MOVE s2 3; DEL h1; HSETEX h1 EX 9 FIELDS 1 f1 1; HPERSIST h1 FIELDS 1 f1",
+    "DEL h1; HSET h1 f1 1 f2 2; HEXPIRE h1 9 FIELDS 1 f1; HPEXPIREAT h1 4000000000000 GT FIELDS 1 f1; \
+     HEXPIREAT h1 4000000000 FIELDS 1 f2; HGETEX h1 PX 5 FIELDS 1 f2; HGETDEL h1 FIELDS 1 f1",
+    "DEL set1 set2 z1; SADD set1 a b; SMOVE set1 set2 a; ZADD z1 1 a 2 b 3 c; ZREM z1 a; ZINTERSTORE z2 2 z1 set1; ZPOPMAX z1",
     "FUNCTION LOAD REPLACE LIBRARY; FUNCTION DELETE lib; FUNCTION LOAD LIBRARY",
     "FUNCTION FLUSH",
 ];
@@ -93,7 +96,6 @@ fn every_copy_holds_the_same_whatever_has_run() {
         }
         writes = world.finish();
     }
-    println!("{writes:?}");
 
     let table = Bench::new().engine.commands.clone();
     let writers = table.iter().filter(|listing| {
@@ -187,8 +189,8 @@ impl World {
             49..53 => self.shard().go_on_with_snapshot(),
             53..56 => self.shard().assert_same(),
             56..62 if self.is_cluster() => self.go_on_with_move(),
-            62..68 => self.send_lines(&rng.choice(EXTRAS).unwrap().replace("LIBRARY", LIBRARY)),
-            68 => self.receive_a_filter_in_pieces(),
+            62..69 => self.send_lines(&rng.choice(EXTRAS).unwrap().replace("LIBRARY", LIBRARY)),
+            69 => self.receive_a_filter_in_pieces(),
             _ => {}
         }
     }
@@ -291,7 +293,7 @@ impl World {
             && let Some(resolved) = table.resolve(OwnedArgs::new(&words).args())
         {
             let name = table.full_name(resolved.id);
-            let is_expiry = |line: &str| line.starts_with("DEL ") || line.starts_with("HDEL ");
+            let is_expiry = |line: &str| ["DEL ", "HDEL ", "SELECT "].iter().any(|start| line.starts_with(start));
             if ["del", "hdel"].contains(&name) || !primary.last_logged().lines().all(is_expiry) {
                 *self.writes.entry(name.to_owned()).or_default() += 1;
             }
