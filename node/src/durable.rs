@@ -51,19 +51,43 @@ impl<F: Seek> Seek for WriteBehind<F> {
 
 /// `fill` writes the new content. A crash leaves either that or the old, and a failure leaves no trace.
 pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
+    // Whatever has this name is overwritten, so it is none that a person would give to a file of their own.
+    let draft = path.with_added_extension("picket-draft");
     let replaced = folder::create(&draft).and_then(|file| {
         fill(&file)?;
         file.sync_data()?;
         fs::rename(&draft, path)
     });
     replaced.inspect_err(|_| _ = fs::remove_file(&draft))?;
-    File::open(path.with_file_name("."))?.sync_all()
+    sync_name(path)
+}
+
+/// Makes the names in `folder` survive a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder)?.sync_all() {
+        // Some network and FUSE file systems have no fsync for folders, and say so with `EINVAL`.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Makes the name of a file or folder survive a power cut.
+pub fn sync_name(path: &Path) -> io::Result<()> {
+    sync_folder(&path.with_file_name("."))
+}
+
+/// Gives a file a second name that is not in use. Where there are no hard links, that takes a copy.
+pub fn link_or_copy(original: &Path, name: &Path) -> io::Result<()> {
+    if fs::hard_link(original, name).is_ok() {
+        return Ok(());
+    }
+    let mut source = File::open(original)?;
+    replace(name, |mut copy| io::copy(&mut source, &mut copy).map(drop))
 }
 
 /// `path.suffix` or, if that exists, `path.suffix-2` and so on.
 pub fn unused_name(path: &Path, suffix: &str) -> PathBuf {
     let numbered = (2..).map(|number| path.with_added_extension(format!("{suffix}-{number}")));
     let mut names = std::iter::once(path.with_added_extension(suffix)).chain(numbered);
-    names.find(|name| !name.exists()).expect("there is no end of numbers")
+    names.find(|name| name.symlink_metadata().is_err()).expect("there is no end of numbers")
 }

@@ -27,6 +27,7 @@ pub mod node;
 pub mod platform;
 pub mod replication;
 pub mod rewind;
+pub mod salvage;
 pub mod server;
 pub mod shutdown;
 pub mod slow_script;

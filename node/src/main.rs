@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use picket_node::config::Invocation;
 use picket_node::rewind::Tool;
-use picket_node::{daemon, server};
+use picket_node::{daemon, salvage, server};
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -24,12 +24,15 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode, Box<dyn std::error::Error>> {
-    let arguments = arguments()?;
+    let mut arguments = arguments()?;
     if arguments.first().is_some_and(|word| word == "log") {
         return Ok(Tool::parse_from(arguments).run().map(|()| ExitCode::SUCCESS)?);
     }
+    let is_salvage = arguments.iter().any(|word| word == salvage::FLAG);
+    arguments.retain(|word| word != salvage::FLAG);
     match Invocation::parse(&arguments)? {
         Invocation::Print(text) => print!("{text}"),
+        Invocation::Run(config) if is_salvage => println!("{}", salvage::run(*config)?),
         Invocation::Run(config) => match daemon::detach(&config.get())? {
             Some(code) => return Ok(code),
             None => server::run(*config)?,

@@ -32,6 +32,9 @@ mod system {
         fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
     }
 
+    /// A folder whose files are only in memory, and outlast the process that made them.
+    pub const SHARED_MEMORY: Option<&str> = Some("/dev/shm");
+
     /// Sets disk space aside for a range of a file without changing its length, if the file system can.
     pub fn reserve(file: &File, start: u64, length: u64) -> io::Result<()> {
         match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, start, length) {
@@ -67,6 +70,8 @@ mod system {
     pub fn boot_id() -> Option<String> {
         None
     }
+
+    pub const SHARED_MEMORY: Option<&str> = None;
 
     pub fn reserve(_file: &File, _start: u64, _length: u64) -> io::Result<()> {
         Ok(())

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::{Parser, Subcommand};
 use picket_engine::journal::Journal;
 
+use crate::durable;
 use crate::log::folder::{self, Base, Folder, LogError, Manifest, TailEntry};
 use crate::log::record::{Kind, Record};
 use crate::log::{History, listing, reader, tail};
@@ -64,7 +65,7 @@ pub enum RewindError {
 impl Tool {
     pub fn run(self) -> Result<(), RewindError> {
         let folder = Folder::within(&self.dir);
-        let Some(Manifest { base: Some(base), tails }) = folder.manifest()? else {
+        let Some(Manifest { base: Some(base), tails, .. }) = folder.manifest()? else {
             return Err(RewindError::NoLog(self.dir));
         };
         let log = Source { folder, base, tails };
@@ -105,7 +106,8 @@ impl Source {
     fn restore(&self, before: u64, keep: usize, into: &Path) -> Result<(), RewindError> {
         const NUMBER: u64 = 1;
         let copy = Folder::within(into);
-        copy.save(&Manifest::default())?;
+        // The manifest comes last, so that no node starts on a copy that was interrupted.
+        copy.create()?;
         let source_base = self.folder.base_path(self.base.number);
         let mut base = folder::create(&copy.base_path(NUMBER))?;
         io::copy(&mut File::open(&source_base).map_err(LogError::at(&source_base))?, &mut base)?;
@@ -125,7 +127,7 @@ impl Source {
             Record { body, ..record }.encode(&mut encoded);
             records.write_all(&encoded)
         });
-        // Damage past the position does not matter, which makes this a way to salvage a damaged log too.
+        // Damage past the position does not matter.
         let is_reached = is_found || reached == before;
         match read {
             Err(RewindError::Log(_)) if is_reached => {}
@@ -137,7 +139,9 @@ impl Source {
         records.flush()?;
         [&base, records.get_ref()].into_iter().try_for_each(File::sync_data)?;
         let base = Some(Base { number: NUMBER, history: History::default() });
-        Ok(copy.save(&Manifest { base, tails: vec![TailEntry { number: NUMBER, is_anchored: true }] })?)
+        let tails = vec![TailEntry { number: NUMBER, is_anchored: true }];
+        copy.save(&Manifest { base, tails, ..Manifest::default() })?;
+        Ok(durable::sync_name(into)?)
     }
 
     fn visit(&self, mut visit: impl FnMut(u64, Record<'_>) -> io::Result<()>) -> Result<(), RewindError> {

@@ -15,7 +15,7 @@ use crate::import::{self, ImportError};
 use crate::log::{folder::LogError, keeper, recovery};
 use crate::node::Node;
 use crate::snapshot::saves;
-use crate::{connection, daemon, replication, shutdown, upkeep};
+use crate::{connection, daemon, replication, salvage, shutdown, upkeep};
 
 const MOST_DEFAULT_WORKERS: usize = 8;
 /// A poll for events also ends the wait of connections that share a write of the log, so ready ones should run first.
@@ -27,6 +27,8 @@ pub enum ServerError {
     Start(#[from] StartError),
     #[error(transparent)]
     Log(#[from] LogError),
+    #[error("{cause}\n{advice}")]
+    Unloadable { cause: LogError, advice: String },
     #[error(transparent)]
     Import(#[from] ImportError),
     #[error(transparent)]
@@ -93,9 +95,16 @@ fn load(node: &Node) -> Result<(), ServerError> {
         node.log.share();
     }
     let (mut files, keeps_log) = (node.store.files(), node.config.get().appendonly);
-    let is_from_log = import::prefers_log(node) && recovery::load(node, &mut files, keeps_log)?;
-    if !is_from_log {
+    let with_advice = |cause| ServerError::Unloadable { advice: salvage::advice(node, &cause), cause };
+    let is_from_log = import::prefers_log(node) && recovery::load(node, &mut files, keeps_log).map_err(with_advice)?;
+    if is_from_log {
+        import::pass_over_dump(node);
+    } else {
         import::load_files(node)?;
+        import::pass_over_log(node, &mut files);
+    }
+    if let Err(error) = files.tidy() {
+        tracing::warn!("cannot clear away the files that the log's manifest does not name: {error}");
     }
     if !keeps_log {
         node.store.abandon();

@@ -9,6 +9,7 @@ const USAGE: &str = "\
 A Redis-compatible data node.
 
 Usage: picket-node [redis.conf] [--SETTING VALUE]...
+       picket-node [redis.conf] [--SETTING VALUE]... --salvage    (recovers a log that does not load, and exits)
        picket-node log list|restore ...    (see picket-node log --help)
 
 Settings have Redis's names and units. A flag overrides the file.

@@ -13,13 +13,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use follow::follow;
 
+use crate::log::folder::Manifest;
+use crate::log::reader;
+use crate::log::store::{DumpNote, Files, Fingerprint};
 use crate::node::Node;
 use crate::snapshot;
 use crate::snapshot::dump_file::{self, Origin};
 
 const READ_BUFFER: usize = 256 << 10;
-/// Files are stamped by a coarse clock, so one that was written later can seem a little earlier.
-const FILE_CLOCK_LAG: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot load {path:?}: {cause}; nothing was changed")]
@@ -34,35 +35,56 @@ impl ImportError {
     }
 }
 
-/// Whether to start from Picket's log, if there is one.
+/// Whether to start from Picket's log, if there is one. What is wrong with a log is for its loader to report.
 ///
 /// With `appendonly no` the snapshot counts, as in Redis, but not one that is older than the log.
 pub fn prefers_log(node: &Node) -> bool {
-    let settings = node.config.get();
-    let (dump, log) = (dump_file::path(&settings), node.store.folder.path());
-    let log_files = fs::read_dir(log).into_iter().flatten().flatten().map(|entry| entry.path());
-    let Some(log_time) = last_change(log_files) else { return true };
-    let origin = Origin::of(&dump);
-    let dump_is_newer = origin.began_at > log_time + FILE_CLOCK_LAG;
-    if dump_is_newer && !(settings.appendonly && origin.is_picket) {
-        let (loaded, ignored) = if settings.appendonly { (log, &*dump) } else { (&*dump, log) };
-        tracing::warn!("starting from {loaded:?} and not from {ignored:?}; move one away to use the other");
+    let (settings, folder) = (node.config.get(), &node.store.folder);
+    let dump = dump_file::path(&settings);
+    let (Some(file), Ok(Some(Manifest { base: Some(base), tails, .. }))) = (Fingerprint::at(&dump), folder.manifest())
+    else {
+        return true;
+    };
+    let note = node.store.read_dump_note(file);
+    if note.is_some_and(|note| note.outdates == Some(base.number)) {
+        return false;
     }
-    settings.appendonly || !dump_is_newer
+    if settings.appendonly {
+        return true;
+    }
+    let mut last_time_ms = None;
+    let read = reader::read(folder, &tails, base.history.end, |_, run| {
+        last_time_ms = run.last().map(|record| record.time_ms).or(last_time_ms);
+        Ok(())
+    });
+    let Ok(ending) = read else { return true };
+    if note.is_some_and(|note| note.offset <= ending.offset.max(base.history.end)) {
+        return true;
+    }
+    // Neither is known to include the other, so the one that is not loaded will be kept. Clocks only choose which.
+    let last_record = last_time_ms.and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
+    let log_time = last_record.or_else(|| last_change([folder.base_path(base.number)]));
+    log_time.is_none_or(|log_time| log_time >= Origin::of(&dump).began_at)
 }
 
-/// Sets a log aside once a snapshot has overtaken it, so that switching `appendonly` on cannot bring old data back.
-pub fn retire_outdated_log(node: &Node) {
-    let log = node.store.folder.path();
-    if node.config.get().appendonly || !matches!(node.store.folder.manifest(), Ok(Some(_))) {
-        return;
+/// After a start from the log: finds out whether a save may overwrite the snapshot that lies beside it.
+pub fn pass_over_dump(node: &Node) {
+    let (dump, log) = (dump_file::path(&node.config.get()), node.store.folder.path());
+    if Fingerprint::at(&dump).is_some_and(|file| !node.store.recognize_dump(file)) {
+        tracing::warn!(
+            "starting from {log:?} and not from {dump:?}, which a save will keep under another name; to start from \
+             that snapshot, put it in a folder of its own"
+        );
     }
-    let _files = node.store.files();
-    if !node.log.writer.is_attached() {
-        let retired = crate::durable::unused_name(log, "outdated");
-        match fs::rename(log, &retired) {
-            Ok(()) => tracing::info!("the snapshot is newer than the log, which is now {retired:?} and can be deleted"),
-            Err(error) => tracing::warn!("cannot set the outdated {log:?} aside: {error}"),
+}
+
+/// After a start from other files: sets aside a log that lies beside them.
+pub fn pass_over_log(node: &Node, files: &mut Files<'_>) {
+    let log = node.store.folder.path();
+    if matches!(node.store.folder.manifest(), Ok(Some(Manifest { base: Some(_), .. }))) {
+        match files.retire() {
+            Ok(retired) => tracing::warn!("starting from the snapshot and not from the older log, now {retired:?}"),
+            Err(error) => tracing::warn!("starting from the snapshot, and cannot set the older {log:?} aside: {error}"),
         }
     }
 }
@@ -80,6 +102,12 @@ pub fn load_files(node: &Node) -> Result<(), ImportError> {
         (Some(dump), last) if last.is_none() || is_later(Origin::of(&dump)) => {
             let load = |file| snapshot::load(node, BufReader::with_capacity(READ_BUFFER, file));
             File::open(&dump).and_then(load).map_err(ImportError::at(&dump))?;
+            if let Some(file) = Fingerprint::at(&dump) {
+                node.store.adopt_dump(DumpNote { file, offset: 0, outdates: None });
+            }
+            if let Some(last) = last {
+                tracing::warn!("starting from {dump:?} and not from the older {last:?}, which stays as it is");
+            }
             dump
         }
         (_, Some(last)) => aof::load(node, &aof).and(Ok(last.clone()))?,

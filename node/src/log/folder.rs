@@ -1,36 +1,37 @@
 //! The log's files: one manifest that names a base snapshot and the tails that follow it.
 //!
-//! Replacing the manifest is the only step that changes what a restart loads. Files that it does not name are litter.
+//! Replacing the manifest is the only step that changes what a restart loads.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::History;
-use super::tail::FORMAT;
+use super::tail::{FORMAT, OLDEST_FORMAT};
 use crate::durable;
 
 const NAME: &str = "log";
 const MANIFEST: &str = "manifest.json";
-
-const REMEDY: &str = "nothing was changed; move the 'log' folder and any older snapshot away to start empty and \
-    refill from a healthy primary, or restore a backup";
 
 /// Why a log cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
     #[error("cannot use {path:?}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
-    #[error("{0:?} is missing; {REMEDY}")]
+    #[error("{0:?} is missing")]
     Missing(PathBuf),
-    #[error("{path:?} cannot be loaded: {reason}; {REMEDY}")]
+    #[error("{path:?} cannot be loaded: {reason}")]
     Unreadable { path: PathBuf, reason: String },
-    #[error("{path:?} is damaged at offset {byte}; {REMEDY}")]
+    #[error("{path:?} is damaged at offset {byte}")]
     Damaged { path: PathBuf, byte: u64 },
-    #[error("{path:?} has format {format}, and this release reads format {FORMAT}; start the release that wrote it")]
+    /// Whoever was given its records could not use one.
+    #[error("{path:?} cannot be loaded: {cause}")]
+    Refused { path: PathBuf, cause: io::Error },
+    #[error("{path:?} has format {format}, and this release reads up to {FORMAT}; start the release that wrote it")]
     Format { path: PathBuf, format: u32 },
 }
 
@@ -53,6 +54,16 @@ pub struct Manifest {
     /// `None` until the first snapshot is complete.
     pub base: Option<Base>,
     pub tails: Vec<TailEntry>,
+    /// The numbers of the files that these took the place of. A crash may have left them, and they can be deleted.
+    #[serde(default)]
+    pub replaced: Vec<u64>,
+}
+
+impl Manifest {
+    /// The numbers of its base and its tails.
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.base.iter().map(|base| base.number).chain(self.tails.iter().map(|tail| tail.number))
+    }
 }
 
 /// A snapshot in RDB format.
@@ -90,6 +101,14 @@ impl Folder {
         &self.0
     }
 
+    pub fn data_folder(&self) -> &Path {
+        self.0.parent().expect("it lies within a data folder")
+    }
+
+    pub fn manifest_path(&self) -> PathBuf {
+        self.0.join(MANIFEST)
+    }
+
     pub fn base_path(&self, number: u64) -> PathBuf {
         self.0.join(format!("base-{number}.rdb"))
     }
@@ -100,7 +119,7 @@ impl Folder {
 
     /// `None` if there has never been a log here.
     pub fn manifest(&self) -> Result<Option<Manifest>, LogError> {
-        let path = self.0.join(MANIFEST);
+        let path = self.manifest_path();
         let json = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && self.numbered_files().is_empty() => {
                 return Ok(None);
@@ -109,20 +128,26 @@ impl Folder {
         };
         let parse = |json| serde_json::from_slice::<Versioned<serde_json::Value>>(json);
         match parse(&json).map_err(|error| LogError::unreadable(&path, error))? {
-            Versioned { format: FORMAT, content } => {
+            Versioned { format: OLDEST_FORMAT..=FORMAT, content } => {
                 serde_json::from_value(content).map_err(|error| LogError::unreadable(&path, error))
             }
             Versioned { format, .. } => Err(LogError::Format { path, format }),
         }
     }
 
+    /// Makes the folder, unless it exists.
+    pub fn create(&self) -> io::Result<()> {
+        if self.0.exists() {
+            return Ok(());
+        }
+        fs::create_dir(&self.0)?;
+        durable::sync_name(&self.0)
+    }
+
     /// Makes `manifest`, and the names of all files created before, survive a power cut.
     pub fn save(&self, manifest: &Manifest) -> io::Result<()> {
-        if !self.0.exists() {
-            fs::create_dir(&self.0)?;
-            self.0.parent().map_or(Ok(()), sync_names)?;
-        }
-        sync_names(&self.0)?;
+        self.create()?;
+        durable::sync_folder(&self.0)?;
         self.replace(MANIFEST, &Versioned { format: FORMAT, content: manifest })
     }
 
@@ -131,19 +156,32 @@ impl Folder {
         durable::replace(&self.0.join(name), |mut file| file.write_all(&serde_json::to_vec_pretty(content)?))
     }
 
+    /// What [`Folder::replace`] wrote, if it is there and can be read.
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.0.join(name)).ok()?).ok()
+    }
+
+    /// Deletes a small file, if it is there. That needs no free space.
+    pub fn remove(&self, name: &str) {
+        delete(&self.0.join(name));
+    }
+
     /// A number that no file here has.
     pub fn next_number(&self) -> u64 {
         self.numbered_files().iter().map(|(number, _)| number + 1).max().unwrap_or(1)
     }
 
-    /// Deletes the bases and tails that `manifest` does not name.
-    pub fn sweep(&self, manifest: &Manifest) {
-        let named = self.files_of(manifest);
-        for (_, path) in self.numbered_files().iter().filter(|(_, path)| !named.contains(path)) {
-            if let Err(error) = fs::remove_file(path) {
-                tracing::warn!("cannot delete {path:?}: {error}");
-            }
+    /// Deletes those of the bases and tails that `manifest` does not name whose number is known to be litter.
+    pub fn sweep(&self, manifest: &Manifest, is_litter: impl Fn(u64) -> bool) {
+        for (_, path) in self.unlisted(manifest).iter().filter(|(number, _)| is_litter(*number)) {
+            delete(path);
         }
+    }
+
+    /// The bases and tails that `manifest` does not name, with their numbers.
+    pub fn unlisted(&self, manifest: &Manifest) -> Vec<(u64, PathBuf)> {
+        let named = self.files_of(manifest);
+        self.numbered_files().into_iter().filter(|(_, path)| !named.contains(path)).collect()
     }
 
     fn files_of(&self, manifest: &Manifest) -> Vec<PathBuf> {
@@ -151,7 +189,8 @@ impl Folder {
         base.chain(manifest.tails.iter().map(|tail| self.tail_path(tail.number))).collect()
     }
 
-    fn numbered_files(&self) -> Vec<(u64, PathBuf)> {
+    /// All bases and tails, with their numbers.
+    pub fn numbered_files(&self) -> Vec<(u64, PathBuf)> {
         let numbered = |path: PathBuf| {
             let number = path.file_stem()?.to_str()?.split_once('-')?.1.parse().ok()?;
             [self.base_path(number), self.tail_path(number)].contains(&path).then_some((number, path))
@@ -165,6 +204,10 @@ pub fn create(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-fn sync_names(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+fn delete(path: &Path) {
+    if let Err(error) = fs::remove_file(path)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!("cannot delete {path:?}: {error}");
+    }
 }

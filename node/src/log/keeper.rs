@@ -7,8 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use rustix::fs::StatVfs;
 
 use super::store::Files;
+use super::tail::RESERVE;
 use crate::config::{AppendFsync, Settings};
 use crate::durable::WriteBehind;
 use crate::{Node, snapshot};
@@ -17,6 +19,8 @@ const TICK: Duration = Duration::from_millis(100);
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+/// The disk space that a rewrite leaves free, so that the log can renew its reserve meanwhile.
+const LEFT_FOR_THE_LOG: u64 = 4 * RESERVE;
 
 /// How rewrites have gone.
 #[derive(Clone, Copy, Default)]
@@ -171,28 +175,54 @@ fn write_files(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
     node.log.start_recording();
     files.start_tail()?;
     let file = files.create_base()?;
-    let mut base = Cancellable { file: WriteBehind::new(&file), node, was_on: node.config.get().appendonly };
+    let was_on = node.config.get().appendonly;
+    let mut base = NewBase { out: WriteBehind::new(&file), file: &file, node, was_on, unchecked: 0 };
     let mut history = None;
     snapshot::write(node, || history = Some(node.log.history()), &mut base)?;
     files.commit(file, history.expect("a snapshot has a cut"))
 }
 
-/// A new base that is given up when `appendonly` is switched off.
-struct Cancellable<'a> {
-    file: WriteBehind<&'a File>,
+/// A base that is given up when `appendonly` is switched off, or before it takes the space that the log itself needs.
+struct NewBase<'a> {
+    out: WriteBehind<&'a File>,
+    file: &'a File,
     node: &'a Node,
     was_on: bool,
+    /// The bytes written since the free space was last looked at.
+    unchecked: u64,
 }
 
-impl Write for Cancellable<'_> {
+impl NewBase<'_> {
+    /// A small base is never checked, so that it can still free a disk that the old files have filled.
+    fn check_space(&mut self, len: u64) -> io::Result<()> {
+        self.unchecked += len;
+        if self.unchecked < RESERVE || !self.node.log.writer.is_persistent() {
+            return Ok(());
+        }
+        self.unchecked = 0;
+        // Some file systems report no size at all.
+        let disk = rustix::fs::fstatvfs(self.file).ok().filter(|disk| disk.f_blocks > 0);
+        let free = |disk: StatVfs| {
+            let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+            blocks.saturating_mul(disk.f_frsize)
+        };
+        if disk.is_some_and(|disk| free(disk) < len + LEFT_FOR_THE_LOG) {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk has no room for a snapshot"));
+        }
+        Ok(())
+    }
+}
+
+impl Write for NewBase<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.was_on && !self.node.config.get().appendonly {
             return Err(io::Error::other("appendonly was switched off"));
         }
-        self.file.write(bytes)
+        self.check_space(bytes.len() as u64)?;
+        self.out.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        self.out.flush()
     }
 }

@@ -87,9 +87,10 @@ impl Header<'_> {
     }
 }
 
-/// Whether `bytes` open with an intact header.
-pub fn starts_record(bytes: &[u8]) -> bool {
-    bytes.first_chunk().is_some_and(|header| Header(header).is_intact())
+/// The length of the record that opens `bytes`, if its header is there and intact.
+pub fn declared_len(bytes: &[u8]) -> Option<usize> {
+    let header = Header(bytes.first_chunk()?);
+    header.is_intact().then(|| HEADER_LEN + header.body_len())
 }
 
 /// The length of the record that opens `bytes`, or `None` while some of it is missing.

@@ -1,13 +1,21 @@
 //! The file that records are appended to.
 
-use std::io::{self, Write};
-use std::{fs::File, sync::Arc};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::{fs::File, path::Path, sync::Arc};
+
+use crc_fast::crc32_iscsi as checksum;
 
 use crate::platform;
 
 /// The version of the manifest, the tail files and the records in them.
-pub const FORMAT: u32 = 1;
-pub const HEADER_LEN: usize = 24;
+pub const FORMAT: u32 = 2;
+pub const OLDEST_FORMAT: u32 = 1;
+
+pub const HEADER_LEN: usize = FIXED_LEN + MARK_LEN;
+/// The part of the header that never changes. Format 1 has no other.
+const FIXED_LEN: usize = 24;
+const MARK_LEN: usize = 12;
 
 const MAGIC: &[u8; 8] = b"PICKETLG";
 
@@ -18,17 +26,75 @@ pub const RESERVE: u64 = 1 << 20;
 /// The page cache is asked to let go of the file in steps of this size.
 const RELEASE_STEP: u64 = 4 << 20;
 
+/// The start of the file stays in the page cache, or each change of the header would have to read it first.
+const NEVER_RELEASED: u64 = 64 << 10;
+
 /// What opens a tail whose first record has the offset `start`.
 pub fn header(start: u64) -> Vec<u8> {
-    let mut header = [MAGIC.as_slice(), &FORMAT.to_le_bytes(), &start.to_le_bytes()].concat();
-    header.extend(crc_fast::crc32_iscsi(&header).to_le_bytes());
-    header
+    [fixed_part(FORMAT, start), fsync_mark(0)].concat()
 }
 
-/// The offset that an intact header names.
-pub fn parse_header(bytes: &[u8; HEADER_LEN]) -> Option<u64> {
-    let start = u64::from_le_bytes(*bytes[12..].first_chunk()?);
-    (header(start) == bytes).then_some(start)
+fn fixed_part(format: u32, start: u64) -> Vec<u8> {
+    with_checksum([MAGIC.as_slice(), &format.to_le_bytes(), &start.to_le_bytes()].concat())
+}
+
+fn fsync_mark(offset: u64) -> Vec<u8> {
+    with_checksum(offset.to_le_bytes().into())
+}
+
+fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(checksum(&bytes).to_le_bytes());
+    bytes
+}
+
+/// Notes in a tail's header that an fsync has just made the log durable up to `offset`.
+///
+/// The mark needs no fsync of its own. It is written after the fact, so it is true whenever it reaches the disk, and
+/// the next fsync takes it along. Being in the file's first bytes, it is also true of a copy of a growing file.
+pub fn mark_fsynced(file: &File, offset: u64) {
+    // If this fails, the mark before it is still true.
+    _ = file.write_all_at(&fsync_mark(offset), FIXED_LEN as u64);
+}
+
+/// Gives back the disk space that was held in advance for a tail which gets no more records.
+pub fn release_reserve(path: &Path) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    file.set_len(file.metadata()?.len())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub format: u32,
+    /// The offset of the first record.
+    pub start: u64,
+    /// The log was fsynced at least up to this offset. `None` in format 1, and if the mark is damaged.
+    pub fsynced: Option<u64>,
+}
+
+impl Header {
+    /// Reads a file that was just opened. `None` if its header is cut short or damaged.
+    pub fn read(file: &File) -> io::Result<Option<Self>> {
+        let mut bytes = Vec::new();
+        file.take(HEADER_LEN as u64).read_to_end(&mut bytes)?;
+        Ok(Self::parse(&bytes))
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (fixed, mark) = bytes.split_at_checked(FIXED_LEN)?;
+        let start = u64::from_le_bytes(*fixed[12..].first_chunk()?);
+        let format = (OLDEST_FORMAT..=FORMAT).find(|&format| fixed_part(format, start) == fixed)?;
+        if format == 1 {
+            return Some(Self { format, start, fsynced: None });
+        }
+        let mark = mark.get(..MARK_LEN)?;
+        let offset = u64::from_le_bytes(*mark.first_chunk()?);
+        Some(Self { format, start, fsynced: (fsync_mark(offset) == mark).then_some(offset) })
+    }
+
+    /// Where in the file the first record is.
+    pub fn first_byte(&self) -> u64 {
+        (if self.format == 1 { FIXED_LEN } else { HEADER_LEN }) as u64
+    }
 }
 
 pub struct Tail {
@@ -39,7 +105,7 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// Continues a file of `len` bytes that is open for appending.
+    /// Continues a file of `len` bytes whose cursor is at its end. With `O_APPEND`, its header could not be changed.
     pub fn new(file: File, len: u64) -> Self {
         Self { file: Arc::new(file), len, reserved: len, released: 0 }
     }
@@ -62,8 +128,8 @@ impl Tail {
     /// are better used again at once, for its next records, than left to push the rest of the page cache out.
     pub fn release_pages(&mut self) -> impl FnOnce() + use<> {
         self.released = self.len - self.len % RELEASE_STEP;
-        let (file, length) = (self.file(), self.released);
-        move || platform::start_writeback(&file, 0, length)
+        let (file, length) = (self.file(), self.released - NEVER_RELEASED);
+        move || platform::start_writeback(&file, NEVER_RELEASED, length)
     }
 
     /// Renews the reserve if it runs low.

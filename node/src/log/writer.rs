@@ -6,6 +6,7 @@ use std::{fs::File, io, time::Duration};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::lineage::Lineage;
 use super::marks::{Mark, Marks};
 use super::tail::{self, Tail};
 
@@ -30,8 +31,8 @@ struct State {
     retired: Option<Arc<File>>,
     /// The offset at which the tail ends.
     end: u64,
-    /// Runs when the files stop being a complete copy of the log.
-    on_break: Option<Box<dyn Fn() + Send>>,
+    /// Is told how far the files go, for as long as they are a complete copy of the log.
+    lineage: Option<Arc<Lineage>>,
 }
 
 impl Writer {
@@ -75,13 +76,14 @@ impl Writer {
     }
 
     /// Notes that the manifest now leads to the attached tail. Fails if that tail broke meanwhile.
-    pub fn commit(&self, on_break: impl Fn() + Send + 'static) -> io::Result<()> {
+    pub(super) fn commit(&self, lineage: Arc<Lineage>) -> io::Result<()> {
         let mut state = self.state.lock();
         if state.tail.is_none() {
-            on_break();
+            lineage.forget();
             return Err(io::Error::other(self.fault().unwrap_or_default()));
         }
-        state.on_break = Some(Box::new(on_break));
+        lineage.note_written(state.end);
+        state.lineage = Some(lineage);
         self.is_persistent.store(true, SeqCst);
         self.is_broken.store(false, SeqCst);
         self.renew_reserve(&mut state);
@@ -103,6 +105,9 @@ impl Writer {
         match state.tail.as_mut().map(|tail| tail.append(bytes)) {
             Some(Ok(())) => {
                 state.end = end;
+                if let Some(lineage) = &state.lineage {
+                    lineage.note_written(end);
+                }
                 if !self.is_faulty() {
                     self.renew_reserve(&mut state);
                 }
@@ -167,6 +172,9 @@ impl Writer {
             ([state.retired.take(), Some(file)], state.end)
         };
         files.iter().flatten().try_for_each(|file| file.sync_data()).inspect_err(|error| self.fail(error))?;
+        if let [_, Some(tail)] = &files {
+            tail::mark_fsynced(tail, end);
+        }
         self.marks.synced.set(end);
         self.marks.announce();
         Ok(())
@@ -189,7 +197,9 @@ impl Writer {
 
     fn give_up(&self, state: &mut State, error: &io::Error) {
         (state.tail, state.retired) = (None, None);
-        state.on_break.take().inspect(|on_break| on_break());
+        if let Some(lineage) = state.lineage.take() {
+            lineage.forget();
+        }
         self.set_fault(Some(error));
         self.is_broken.store(true, SeqCst);
         self.is_persistent.store(false, SeqCst);

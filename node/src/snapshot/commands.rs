@@ -120,6 +120,9 @@ async fn send_snapshot(node: Arc<Node>, mut socket: Stream) -> io::Result<()> {
 /// Takes all the data through its RDB form, in memory and in one step.
 pub fn reload(call: &mut Call) -> Outcome {
     commands::debug::check_allowed(call)?;
+    if call.args.clone().any(|option| option.eq_ignore_ascii_case(b"nosave")) {
+        return Err(Error::new("ERR DEBUG RELOAD loads no file, so it does not take NOSAVE"));
+    }
     if !call.can_wait() {
         return Err(Error::new("ERR DEBUG RELOAD is not allowed inside a transaction"));
     }

@@ -1,6 +1,6 @@
 //! `dump.rdb`: one instant's data, in the oldest RDB version that holds it, so that Redis can load it too.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -13,6 +13,7 @@ use picket_rdb::{Reader, Record};
 use super::Snapshot;
 use crate::config::Settings;
 use crate::durable::WriteBehind;
+use crate::log::store::{DumpNote, Fingerprint};
 use crate::node::Node;
 use crate::{clock, durable};
 
@@ -51,21 +52,53 @@ impl Origin {
     }
 }
 
-/// Replaces the file, and returns the engine's count of changes at the instant that it shows.
-pub(super) fn save(node: &Node) -> io::Result<u64> {
-    let (path, mut changes) = (path(&node.config.get()), 0);
-    durable::replace(&path, |file| {
-        changes = write_to(node, WriteBehind::new(file))?;
-        keep_original(&path)
-    })?;
-    Ok(changes)
+/// How things stood at the instant that a snapshot shows.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cut {
+    /// The engine's count of changes.
+    pub changes: u64,
+    log_end: u64,
+    abandoned_base: Option<u64>,
+}
+
+/// Replaces the file.
+pub(super) fn save(node: &Node) -> io::Result<Cut> {
+    let Node { store, log, .. } = node;
+    let path = path(&node.config.get());
+    let mut written = None;
+    let replaced = durable::replace(&path, |file| {
+        let cut = write_to(node, WriteBehind::new(file))?;
+        file.sync_data()?;
+        // A start goes by the log, so a power cut must not leave that behind the snapshot. The log reports its own faults.
+        log.flush();
+        _ = log.writer.sync();
+        keep_unless_own(node, &path)?;
+        let note = DumpNote { file: Fingerprint::of(file)?, offset: cut.log_end, outdates: cut.abandoned_base };
+        if note.outdates.is_some() {
+            store.announce_dump(note);
+        }
+        written = Some((cut, note));
+        Ok(())
+    });
+    // The file is in place even if only the last fsync has failed.
+    if let Some((_, note)) = written.filter(|(_, note)| Fingerprint::at(&path) == Some(note.file)) {
+        store.adopt_dump(note);
+    }
+    replaced?;
+    let (cut, _) = written.expect("the file was filled");
+    if let Some(base) = cut.abandoned_base {
+        retire_outdated_log(node, base);
+    }
+    Ok(cut)
 }
 
 /// Fills an empty file.
-pub(super) fn write_to(node: &Node, file: impl Write + Seek) -> io::Result<u64> {
-    let (mut changes, mut is_whole, mut now) = (0, false, 0);
+pub(super) fn write_to(node: &Node, file: impl Write + Seek) -> io::Result<Cut> {
+    let (mut cut, mut is_whole, mut now) = (Cut::default(), false, 0);
     let snapshot = Snapshot::begin_with(node, None, |engine| {
-        (changes, is_whole, now) = (engine.change_count(), node.has_all_data(), clock::unix_ms());
+        let abandoned_base = node.store.abandoned_base();
+        cut = Cut { changes: engine.change_count(), log_end: node.log.end(), abandoned_base };
+        (is_whole, now) = (node.has_all_data(), clock::unix_ms());
     });
     if !is_whole {
         return Err(io::Error::other("the node has only part of its data for now"));
@@ -77,17 +110,37 @@ pub(super) fn write_to(node: &Node, file: impl Write + Seek) -> io::Result<u64> 
     writer.write_all(&facts)?;
     let version = snapshot.records(|bytes| writer.write_all(bytes))?;
     writer.finish(version)?;
-    Ok(changes)
+    Ok(cut)
 }
 
-/// A file that Redis or Valkey wrote is the way back, so it is never overwritten.
-fn keep_original(path: &Path) -> io::Result<()> {
-    if !path.is_file() || Origin::of(path).is_picket {
+/// A file that Redis or Valkey wrote is the way back, and any other that the data has not grown from may be the only
+/// copy of what it holds. Neither is overwritten.
+fn keep_unless_own(node: &Node, path: &Path) -> io::Result<()> {
+    let is_picket = Origin::of(path).is_picket;
+    if !path.is_file() || is_picket && Fingerprint::at(path).is_some_and(|file| node.store.owns_dump(file)) {
         return Ok(());
     }
-    let kept = durable::unused_name(path, "original");
-    // With a link there is no moment without a snapshot, but not every file system has them.
-    fs::hard_link(path, &kept).or_else(|_| fs::copy(path, &kept).map(drop))?;
-    tracing::info!("keeping the snapshot that Picket did not write as {kept:?}");
+    let kept = durable::unused_name(path, if is_picket { "kept" } else { "original" });
+    durable::link_or_copy(path, &kept)?;
+    durable::sync_name(&kept)?;
+    if is_picket {
+        tracing::warn!("this node's data is not known to include that in {path:?}, so the file is kept as {kept:?}");
+    } else {
+        tracing::info!("keeping the snapshot that Picket did not write as {kept:?}");
+    }
     Ok(())
+}
+
+/// Sets a log aside that a snapshot has overtaken, unless `appendonly` has been switched on again meanwhile.
+fn retire_outdated_log(node: &Node, base: u64) {
+    if node.config.get().appendonly {
+        return;
+    }
+    let mut files = node.store.files();
+    if node.store.abandoned_base() == Some(base) {
+        match files.retire() {
+            Ok(retired) => tracing::info!("the snapshot is newer than the log, which is now {retired:?}"),
+            Err(error) => tracing::warn!("cannot set the outdated {:?} aside: {error}", node.store.folder.path()),
+        }
+    }
 }

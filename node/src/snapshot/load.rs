@@ -27,18 +27,12 @@ pub fn load(node: &Node, source: impl BufRead) -> io::Result<u64> {
 pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut(&[u8], &[u8])) -> io::Result<u64> {
     let (mut reader, mut entries, mut keys) = (Reader::new(source)?, Entries::new(node), 0);
     while let Some(record) = reader.next_record()? {
-        match record {
-            Record::Key(key) => {
-                entries.push(key)?;
-                keys += 1;
-                if entries.list.len() == KEYS_PER_HOLD {
-                    node.with_engine(|engine| entries.insert(engine));
-                }
-            }
-            Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
-            Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
-            Record::Aux { name, value } => note(&name, &value),
+        match &record {
+            Record::Key(_) => keys += 1,
+            Record::Aux { name, value } => note(name, value),
+            Record::FunctionLibrary(_) | Record::Skipped(_) => {}
         }
+        entries.take_in(node, record)?;
     }
     node.with_engine(|engine| entries.insert(engine));
     Ok(keys)
@@ -72,7 +66,7 @@ pub struct Entries {
 }
 
 impl Entries {
-    fn new(node: &Node) -> Self {
+    pub fn new(node: &Node) -> Self {
         let settings = node.config.get();
         let databases = if settings.cluster_enabled { 1 } else { settings.databases };
         Self { list: Vec::new(), databases, packing: settings.for_engine().packing }
@@ -87,6 +81,23 @@ impl Entries {
             }
         }
         Ok(entries)
+    }
+
+    /// Takes a file's next record. Keys go into the engine once there are enough of them.
+    #[inline]
+    pub fn take_in(&mut self, node: &Node, record: Record<'_>) -> io::Result<()> {
+        match record {
+            Record::Key(key) => {
+                self.push(key)?;
+                if self.list.len() == KEYS_PER_HOLD {
+                    node.with_engine(|engine| self.insert(engine));
+                }
+            }
+            Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
+            Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
+            Record::Aux { .. } => {}
+        }
+        Ok(())
     }
 
     /// Moves them into the engine, unlogged.

@@ -8,10 +8,10 @@ use parking_lot::{Condvar, Mutex};
 use picket_engine::Engine;
 
 use super::dump_file;
+use crate::clock;
 use crate::info::Fields;
 use crate::node::Node;
 use crate::shutdown::Options;
-use crate::{clock, import};
 
 const RULE_PERIOD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -80,18 +80,15 @@ pub fn at_shutdown(node: &Node, options: Options) -> io::Result<()> {
 
 fn run(node: &Node) -> io::Result<()> {
     let outcome = dump_file::save(node);
-    if outcome.is_ok() {
-        import::retire_outdated_log(node);
-    }
     let Saves { status, ended } = &node.snapshots.saves;
     let mut status = status.lock();
     status.last_took = status.running_since.take().map(|began| began.elapsed());
     status.count += 1;
     status.failed_at = outcome.is_err().then(Instant::now);
     match &outcome {
-        Ok(changes) => {
+        Ok(cut) => {
             (status.saved_at, status.saved_at_unix_ms) = (Instant::now(), clock::unix_ms());
-            status.saved_changes = *changes;
+            status.saved_changes = cut.changes;
         }
         Err(error) => tracing::error!("cannot save {:?}: {error}", dump_file::path(&node.config.get())),
     }

@@ -5,6 +5,7 @@ mod cluster;
 mod connections;
 mod copies;
 mod failover;
+mod files;
 mod log;
 mod memory;
 mod messages;

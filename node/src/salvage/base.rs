@@ -1,0 +1,139 @@
+//! Loads what can be read of a damaged snapshot.
+//!
+//! RDB has one checksum, at its end, and no framing. But each slice of a snapshot of Picket's opens by naming its
+//! database, so reading can start again there.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use picket_rdb::{Fault, Reader, Record, Value, Version, write};
+
+use super::report::Report;
+use crate::Node;
+use crate::log::reader::scan::read_at;
+use crate::snapshot::Entries;
+
+const HEADER_LEN: u64 = write::HEADER_LEN as u64;
+/// The code that ends a file, and its checksum.
+const END_LEN: u64 = 9;
+const WINDOW: u64 = 1 << 20;
+
+/// How many keys must follow one another before their start is taken for that of a slice.
+const CONVINCING_KEYS: usize = 8;
+
+pub fn load(node: &Node, path: &Path, report: &mut Report) -> io::Result<()> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return report.add(format_args!("{path:?} is missing, with all that was written before the last rewrite."));
+        }
+        opened => opened?,
+    };
+    if Reader::new(BufReader::new(&file)).is_err() {
+        report.add(format_args!("{path:?} has a damaged header."))?;
+    }
+    let snapshot = Snapshot { node, path, len: file.metadata()?.len(), file };
+    let mut start = Some(HEADER_LEN);
+    while let Some(byte) = start
+        && let Some((damage, fault)) = snapshot.load_from(byte, report)?
+    {
+        start = snapshot.slice_after(damage)?;
+        let skipped = start.unwrap_or(snapshot.len).saturating_sub(damage);
+        report.add(format_args!(
+            "{path:?} is damaged at offset {damage}: {fault}. Skipped {skipped} bytes of keys. The last key before them \
+             may be wrong."
+        ))?;
+    }
+    Ok(())
+}
+
+struct Snapshot<'a> {
+    node: &'a Node,
+    path: &'a Path,
+    file: File,
+    len: u64,
+}
+
+impl Snapshot<'_> {
+    /// Returns where it had to stop short of the end, and why.
+    fn load_from(&self, start: u64, report: &mut Report) -> io::Result<Option<(u64, Fault)>> {
+        let (node, path) = (self.node, self.path);
+        let mut reader = self.reader_at(start)?;
+        let mut entries = Entries::new(node);
+        let stop = loop {
+            let byte = start + reader.offset() - HEADER_LEN;
+            let loaded = match reader.next_record() {
+                // Zeros read as one empty key after another.
+                Ok(Some(Record::Key(key)))
+                    if key.name.is_empty() && matches!(key.value, Value::String([])) && self.has_zeros_at(byte) =>
+                {
+                    break Some((byte, Fault::Damaged("it reads as zeros")));
+                }
+                Ok(Some(record)) => entries.take_in(node, record),
+                Ok(None) if byte + END_LEN == self.len => break None,
+                Ok(None) => break Some((byte, Fault::Damaged("it ends before the file does"))),
+                Err(error) => match error.fault {
+                    Fault::Io(cause) => return Err(cause),
+                    // Once something is skipped, the checksum cannot match.
+                    Fault::Checksum if start + error.offset - HEADER_LEN == self.len => {
+                        if start == HEADER_LEN {
+                            report.add(format_args!(
+                                "{path:?} fails its checksum. All its keys were loaded, but some name, value or \
+                                 deadline is wrong, and nothing tells which."
+                            ))?;
+                        }
+                        break None;
+                    }
+                    fault => break Some((byte, fault)),
+                },
+            };
+            if let Err(error) = loaded {
+                report.add(format_args!("Skipped what {path:?} has at offset {byte}: {error}"))?;
+            }
+        };
+        node.with_engine(|engine| entries.insert(engine));
+        Ok(stop)
+    }
+
+    fn has_zeros_at(&self, byte: u64) -> bool {
+        let mut bytes = [0; 8];
+        self.file.read_exact_at(&mut bytes, byte).is_ok() && bytes == [0; 8]
+    }
+
+    fn slice_after(&self, damage: u64) -> io::Result<Option<u64>> {
+        let mut marker = Vec::new();
+        write::select_db(&mut marker, 0);
+        for start in (damage + 1..self.len).step_by(WINDOW as usize) {
+            for (byte, value) in (start..).zip(read_at(&self.file, start, WINDOW)?) {
+                if value == marker[0] && self.starts_slice(byte)? {
+                    return Ok(Some(byte));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn starts_slice(&self, byte: u64) -> io::Result<bool> {
+        let databases = self.node.config.get().databases as u64;
+        let mut reader = self.reader_at(byte)?;
+        for count in 0..CONVINCING_KEYS {
+            match reader.next_record() {
+                Ok(Some(Record::Key(key))) if key.db < databases && (count > 0 || !key.name.is_empty()) => {}
+                Err(error) if matches!(error.fault, Fault::Checksum) => {
+                    return Ok(count > 0 && byte + error.offset - HEADER_LEN == self.len);
+                }
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Reads as if the file's header came right before `byte`.
+    fn reader_at(&self, byte: u64) -> io::Result<Reader<impl BufRead>> {
+        let mut header = Vec::new();
+        write::header(&mut header, Version::REDIS_7_4);
+        (&self.file).seek(SeekFrom::Start(byte))?;
+        Ok(Reader::new(Cursor::new(header).chain(BufReader::new(&self.file)))?)
+    }
+}

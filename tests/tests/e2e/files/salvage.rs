@@ -1,0 +1,165 @@
+//! `picket-node --salvage`, and the start-up errors that lead to it.
+
+use std::fs;
+
+use picket_tests::{Outcome, Program, Server, until};
+
+use super::{check, contents, count_existing, damage, edit, json, lineage, log_file, named, only};
+use super::{position_of, rewrite, write_keys};
+
+fn salvage(node: &Server, flags: &[&str]) -> Outcome {
+    Program::Node.run(&[&["--salvage", "--dir", node.dir().to_str().unwrap()], flags].concat())
+}
+
+/// Runs the command that the refusal gives, starts the node, and returns the list of what was skipped.
+#[track_caller]
+fn follow_the_advice(node: &Server) -> String {
+    let mut originals = contents(&node.dir().join("log"));
+    originals.retain(|name, _| name != "lineage.json" && name != "dump.json");
+    let complaint = node.start_is_refused();
+    let command = complaint.lines().find_map(|line| line.strip_prefix("    picket-node ")).expect(&complaint);
+    let said = Program::Node.run(&command.split(' ').collect::<Vec<_>>()).success();
+
+    let (kept, report) = (only(&node.dir(), "damaged-"), only(&node.dir(), "salvage-"));
+    assert!(said.contains(kept.to_str().unwrap()) && said.contains(report.to_str().unwrap()), "{said}");
+    node.start();
+    assert!(contents(&kept.join("log")) == originals);
+    fs::read_to_string(report).unwrap()
+}
+
+#[test]
+fn only_the_damaged_records_are_skipped() {
+    let node = Server::node(&[]);
+    check(&node, "INCR counter => 1");
+    rewrite(&node);
+    let keys = write_keys(&node, "key", 30);
+    check(&node, "INCR counter => 2");
+    node.kill();
+    let tail = log_file(&node, "tail");
+    damage(&tail, "key:10");
+    edit(&tail, |bytes| {
+        // The last bytes of one record, and the header of the next.
+        let start = position_of("key:20", bytes) + 110;
+        bytes[start..start + 20].fill(0xff);
+    });
+
+    let report = follow_the_advice(&node);
+    assert_eq!(count_existing(&node, &keys), 27);
+    check(&node, "EXISTS key:10 key:20 key:21 => 0 \n GET counter => 2");
+    assert_eq!(report.matches("is damaged at offset").count(), 2, "{report}");
+}
+
+#[test]
+fn a_command_that_fails_for_want_of_a_skipped_one_is_listed_and_the_rest_go_on() {
+    let node = Server::node(&[]);
+    check(
+        &node,
+        "RPUSH vanished a => 1 \n MULTI => OK \n SET before 1 => QUEUED \n LSET vanished 0 b => QUEUED
+                  SET after 1 => QUEUED \n EXEC => [OK, OK, OK] \n SET later 1 => OK",
+    );
+    node.kill();
+    damage(&log_file(&node, "tail"), "vanished");
+    let report = follow_the_advice(&node);
+    check(&node, "MGET before after later => [1, 1, 1]");
+    assert!(report.contains("no such key") && report.contains("\nLSET vanished 0 b\n"), "{report}");
+}
+
+#[test]
+fn a_salvaged_log_is_neither_complete_nor_a_prefix_of_its_primarys() {
+    let primary = Server::node(&[]);
+    let replica = Server::node(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    replica.wait_for("master_link_status", "up");
+    let keys = write_keys(&primary, "key", 10);
+    check(&primary, "SET last 1 => OK \n WAIT 1 0 => 1");
+    let old_lineage = lineage(&replica);
+    replica.kill();
+    damage(&log_file(&replica, "tail"), "key:3");
+    salvage(&replica, &[]).success();
+    assert_ne!(lineage(&replica), old_lineage);
+
+    replica.start();
+    until("the replica to be whole again", || replica.probe::<usize>(("EXISTS", &keys)) == Ok(keys.len()));
+    assert_eq!(primary.client().info("sync_partial_ok"), "0");
+}
+
+#[test]
+fn a_hole_in_the_snapshot_costs_only_the_keys_near_it() {
+    let node = Server::node(&[]);
+    let keys: Vec<_> = (0..5000).map(|number| format!("key:{number}")).collect();
+    let value = |key: &str| key.repeat(12);
+    node.client().call::<()>(("MSET", keys.iter().map(|key| (key, value(key))).collect::<Vec<_>>()));
+    rewrite(&node);
+    check(&node, "SET in-tail 1 => OK");
+    node.kill();
+    edit(&log_file(&node, "base"), |bytes| bytes[8192..12288].fill(0));
+
+    let report = follow_the_advice(&node);
+    assert!(report.contains("base-2.rdb\" is damaged at offset"), "{report}");
+    let found: Vec<Option<Vec<u8>>> = node.client().call(("MGET", &keys));
+    let right = keys.iter().zip(&found).filter(|(key, found)| **found == Some(value(key).into_bytes())).count();
+    let present = found.iter().flatten().count();
+    assert!(right > 3500 && present - right <= 1, "{right} of {present}");
+    check(&node, "GET in-tail => 1");
+    assert_eq!(count_existing(&node, &[String::new()]), 0);
+}
+
+#[test]
+fn a_lost_file_costs_only_what_was_in_it() {
+    for (prefix, left) in [("manifest", "[1, 2]"), ("base", "[nil, 2]"), ("tail", "[1, nil]")] {
+        let node = Server::node(&[]);
+        check(&node, "SET in-base 1 => OK");
+        rewrite(&node);
+        check(&node, "SET in-tail 2 => OK");
+        node.kill();
+        fs::remove_file(log_file(&node, prefix)).unwrap();
+        assert!(follow_the_advice(&node).contains("is missing"));
+        check(&node, &format!("MGET in-base in-tail => {left}"));
+    }
+}
+
+#[test]
+fn a_log_that_starts_or_is_in_use_is_left_as_it_is() {
+    let node = Server::node(&[]);
+    check(&node, "SET key 1 => OK");
+    salvage(&node, &[]).failure();
+    node.kill();
+    edit(&log_file(&node, "tail"), |bytes| bytes.extend([0; 100]));
+    let before = contents(&node.dir().join("log"));
+    assert!(salvage(&node, &[]).success().contains("needs no salvage"));
+    assert!(contents(&node.dir().join("log")) == before);
+    assert!(named(&node.dir(), "salvage-").is_empty() && named(&node.dir(), "damaged-").is_empty());
+}
+
+#[test]
+fn fewer_databases_are_named_as_the_cause_and_not_salvaged_away() {
+    let node = Server::node(&[]);
+    check(&node, "SELECT 5 => OK \n SET key 1 => OK");
+    for _in_the_tail_and_then_in_the_base in 0..2 {
+        node.kill();
+        for (flags, remedy) in
+            [(["--databases", "2"], "set databases back to 6"), (["--cluster-enabled", "yes"], "back to no")]
+        {
+            node.set_flags(&flags);
+            let complaint = node.start_is_refused();
+            assert!(complaint.contains(remedy) && !complaint.contains("--salvage"), "{complaint}");
+            assert!(salvage(&node, &flags).failure().contains(remedy));
+        }
+        node.set_flags(&[]);
+        node.start();
+        check(&node, "SELECT 5 => OK \n GET key => 1");
+        rewrite(&node);
+    }
+}
+
+#[test]
+fn a_later_format_is_neither_loaded_nor_salvaged() {
+    let node = Server::node(&[]);
+    node.kill();
+    let manifest = log_file(&node, "manifest");
+    let mut content = json(&manifest);
+    content["format"] = 3.into();
+    fs::write(manifest, content.to_string()).unwrap();
+    for complaint in [node.start_is_refused(), salvage(&node, &[]).failure()] {
+        assert!(complaint.contains("start the release that wrote it") && !complaint.contains("--salvage"));
+    }
+}
