@@ -143,7 +143,7 @@ impl<'a> Receiver<'a> {
         }
         Err(io::Error::other(format!(
             "it already holds keys in slots {occupied}, which may be their last copy and would be overwritten; \
-             see cluster-cli check, or move these slots to another shard"
+             its log says why they were kept"
         )))
     }
 
