@@ -2,12 +2,18 @@
 //!
 //! It blocks, since a snapshot is decoded as it arrives.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use crate::resp::{BlockingClient, ClientError, MalformedReply};
 
 /// Valkey sends hash field deadlines only to a replica that is new enough for them.
 const CLAIMED_VALKEY_VERSION: &str = "9.1.0";
+
+/// A primary drops a replica that has been silent for its `repl-timeout`, which is at least a second.
+const KEEPALIVE_PERIOD: Duration = Duration::from_millis(250);
 
 /// How far a replica has come in a primary's stream of commands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,8 +50,12 @@ impl Source {
     }
 
     /// Asks for the commands after `progress`, or else for a snapshot and the commands after that.
-    pub fn request_stream(&mut self, own_port: u16, progress: Option<&Progress>) -> Result<Start, ClientError> {
-        self.introduce(&[["listening-port", &own_port.to_string()], ["capa", "psync2"]])?;
+    ///
+    /// It names no `listening-port`, so the server lists it with port 0. Redis Sentinel finds replicas in that list, and
+    /// takes this one to be down. With the real port it would try to promote it, wait for it to follow the new primary,
+    /// and try to make it a replica again after the move.
+    pub fn request_stream(&mut self, progress: Option<&Progress>) -> Result<Start, ClientError> {
+        self.introduce(&[["capa", "psync2"]])?;
         let reply = match progress {
             Some(Progress { history, offset }) => self.0.call(&["PSYNC", history, &(offset + 1).to_string()])?,
             None => self.0.call(&["PSYNC", "?", "-1"])?,
@@ -75,6 +85,23 @@ impl Source {
         let mut found = vec![0; mark.len()];
         self.0.input().read_exact(&mut found)?;
         if found == mark.as_bytes() { Ok(()) } else { Err(MalformedReply.into()) }
+    }
+
+    /// Sends empty lines, as a Redis replica does while it loads, for as long as `work` takes. It must not send.
+    pub fn keeping_alive<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> io::Result<T> {
+        let mut writer = self.0.writer()?;
+        thread::scope(|scope| {
+            let (_working, ended) = mpsc::channel::<()>();
+            thread::Builder::new().name("keepalive".into()).spawn_scoped(scope, move || {
+                while ended.recv_timeout(KEEPALIVE_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                    // The reader finds out for itself that the link is gone.
+                    if writer.write_all(b"\n").is_err() {
+                        break;
+                    }
+                }
+            })?;
+            Ok(work(self))
+        })
     }
 
     pub fn acknowledge(&mut self, offset: u64) -> Result<(), ClientError> {

@@ -124,11 +124,11 @@ impl Follower<'_> {
         if let Some(password) = &settings.masterauth {
             source.log_in(settings.masteruser.as_deref(), password.expose())?;
         }
-        let start = source.request_stream(settings.port, self.place.as_ref().map(|(progress, _)| progress))?;
+        let start = source.request_stream(self.place.as_ref().map(|(progress, _)| progress))?;
         let kind = if start.with_snapshot { "full" } else { "partial" };
         let replayer = match self.place.take() {
             Some((_, replayer)) if !start.with_snapshot => replayer,
-            _ => full_sync(self.node, &mut source)?,
+            _ => source.keeping_alive(|source| full_sync(self.node, source))??,
         };
         tracing::info!("following the Redis or Valkey primary {} after a {kind} sync", self.address);
         self.node.replication.set_link(LinkState::Up);

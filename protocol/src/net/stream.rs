@@ -129,6 +129,11 @@ impl Stream<std::net::TcpStream> {
         stream.session.iter().try_for_each(|session| lock(session).shake_hands(&mut stream.socket))?;
         Ok(stream)
     }
+
+    /// A second handle on the same connection.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { socket: self.socket.try_clone()?, session: self.session.clone() })
+    }
 }
 
 impl<S: Read> Read for Stream<S> {

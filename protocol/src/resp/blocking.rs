@@ -68,6 +68,11 @@ impl BlockingClient {
         &mut self.0
     }
 
+    /// For another thread to send with, while this one only reads.
+    pub fn writer(&self) -> io::Result<Stream<TcpStream>> {
+        self.0.get_ref().0.try_clone()
+    }
+
     pub fn socket(&self) -> &TcpStream {
         self.0.get_ref().0.socket()
     }
