@@ -1,5 +1,6 @@
 //! The commands that need the node, and not only its engine. Most are declared beside the part that they drive.
 
+mod confirm;
 pub mod debug;
 #[cfg(test)]
 mod manual;
@@ -27,6 +28,7 @@ pub const FAMILIES: &[Family] = &[
     migrate::FAMILY,
     // The log and replication.
     crate::replication::FAMILY,
+    confirm::FAMILY,
     // The cluster.
     crate::cluster::commands::FAMILY,
 ];

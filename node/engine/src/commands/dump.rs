@@ -57,18 +57,24 @@ impl Options {
 }
 
 fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (key, options) = (&args[0], Options::parse(args.from(3))?);
+    restore_payload(db, &args[0], &args[1], &args[2], args.from(3))?;
+    reply.ok();
+    Ok(())
+}
+
+pub(super) fn restore_payload(db: &mut Db, key: &[u8], ttl: &[u8], payload: &[u8], options: Args) -> Outcome {
+    let options = Options::parse(options)?;
     if !options.replace && db.existing(key).is_some() {
         return Err(Error::new("BUSYKEY Target key name already exists."));
     }
     let unit = if options.is_absolute { TimeUnit::UnixMillis } else { TimeUnit::Millis };
-    let deadline = match parse::integer(&args[1])? {
+    let deadline = match parse::integer(ttl)? {
         ..0 => return Err(Error::new("ERR Invalid TTL value, must be >= 0")),
         0 => None,
         ttl => Some(unit.deadline(ttl, db.now())?),
     };
     let mut decoder = Decoder::default();
-    let value = decoder.payload(&args[2]).map_err(payload_error)?;
+    let value = decoder.payload(payload).map_err(payload_error)?;
     let entry = types::load(key, value, deadline, &db.settings.packing).map_err(|_| BAD_FORMAT)?;
 
     if deadline.is_some_and(|deadline| db.is_past(deadline)) {
@@ -80,7 +86,6 @@ fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
             db.set_access(key, access);
         }
     }
-    reply.ok();
     Ok(())
 }
 

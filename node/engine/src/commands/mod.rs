@@ -1,6 +1,7 @@
 //! The commands, a family to a file. Each file opens with its declarations.
 
 mod absent;
+mod assemble;
 mod bitfield;
 mod bitmap;
 mod bloom;
@@ -45,6 +46,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     absent::FAMILY,
     crate::acl::FAMILY,
     dump::FAMILY,
+    assemble::FAMILY,
     survey::FAMILY,
     crate::hot_keys::FAMILY,
     // Strings and what is kept in them.
