@@ -1,6 +1,7 @@
 //! Where the cluster is, how to be let in, and client connections to its nodes.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -129,7 +130,8 @@ fn secret(text: Option<&str>, file: Option<&Path>) -> Result<Option<Secret>> {
 pub struct Connection {
     pub client: Client,
     pub address: Address,
-    patience: Duration,
+    /// How long each reply may take.
+    pub patience: Duration,
 }
 
 impl Connection {
@@ -150,7 +152,7 @@ impl Connection {
     /// Sends what is queued on the client, and returns the next reply, which may be a [`Value::Error`].
     pub async fn reply(&mut self) -> Result<Value> {
         let Ok(reply) = timeout(self.patience, self.client.reply()).await else {
-            bail!("{} did not answer within {} s; see --timeout", self.address, self.patience.as_secs());
+            bail!(Silence { address: self.address.clone(), patience: self.patience });
         };
         reply.with_context(|| self.address.clone())
     }
@@ -160,6 +162,12 @@ impl Connection {
         let text = String::from_utf8_lossy(reply.as_bytes().unwrap_or_default());
         let fields = text.lines().filter_map(|line| line.split_once(':'));
         Ok(Info(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
+    }
+
+    /// The value of a setting, if the node has it.
+    pub async fn setting(&mut self, name: &str) -> Result<Option<String>> {
+        let reply = self.call(&["CONFIG", "GET", name]).await?;
+        Ok(reply.as_array().and_then(|pair| pair.get(1)?.as_str()).map(str::to_owned))
     }
 
     /// The error for a reply of the wrong shape.
@@ -174,9 +182,30 @@ impl Connection {
     }
 }
 
+/// A node has not answered in time.
+#[derive(Debug)]
+pub struct Silence {
+    address: Address,
+    patience: Duration,
+}
+
+impl fmt::Display for Silence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} did not answer within {} s; see --timeout", self.address, self.patience.as_secs())
+    }
+}
+
 /// Whether a node answered with an error, as opposed to not answering.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(ClientError::Refused(_)))
+}
+
+/// The first word of the error that a node answered with, such as `MOVED`.
+pub fn refusal_code(error: &anyhow::Error) -> Option<&str> {
+    match error.downcast_ref() {
+        Some(ClientError::Refused(text)) => text.split(' ').next(),
+        _ => None,
+    }
 }
 
 /// The fields of an `INFO` reply.

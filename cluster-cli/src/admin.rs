@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request, Status};
 use picket_protocol::link::{self, Channel, DialError, Kind};
-use picket_protocol::topology::{Address, Decision};
+use picket_protocol::topology::{Address, ClusterId, Decision};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::access::{Access, is_refusal};
@@ -26,6 +26,12 @@ pub struct Admin {
     /// Whom to dial, the next one first.
     known: VecDeque<Address>,
     link: Option<Channel<Outcome, Request>>,
+    /// The sentinel that was dialled last.
+    dialled: Option<Address>,
+    /// The cluster of the first sentinel that had one. Another's may have taken over an address.
+    cluster: Option<ClusterId>,
+    /// The newest version of the topology that any answer has shown to be committed.
+    newest_version: u64,
 }
 
 enum Failure {
@@ -36,7 +42,8 @@ enum Failure {
 
 impl Admin {
     pub fn new(access: Access) -> Self {
-        Self { known: access.seeds.iter().cloned().collect(), access, link: None }
+        let known = access.seeds.iter().cloned().collect();
+        Self { access, known, link: None, dialled: None, cluster: None, newest_version: 0 }
     }
 
     /// Asks until the request is answered or refused for good, or patience runs out.
@@ -48,32 +55,90 @@ impl Admin {
         let deadline = Instant::now() + self.access.patience;
         loop {
             match self.attempt(&request).await {
-                Ok(answer) => return Ok(answer),
+                Ok(answer) => {
+                    if let (Answer::Done { version }, false) = (&answer, is_question(&request)) {
+                        self.newest_version = self.newest_version.max(*version);
+                    }
+                    return Ok(answer);
+                }
                 Err(Failure::ForNow(_)) if Instant::now() < deadline => sleep(POLL_PERIOD).await,
                 Err(Failure::ForNow(error) | Failure::Final(error)) => return Err(error),
             }
         }
     }
 
-    /// The leader's view. If no leader turns up in the time that an election takes, some other sentinel's.
+    /// The leader's view. If no leader turns up in the time that an election takes, that of the sentinel which knows
+    /// most: one that has lost its disk, or has been cut off, answers as readily as any.
     pub async fn status(&mut self) -> Result<Status> {
-        let mut deadline = None;
-        loop {
-            let Answer::Status(status) = self.request(Request::Status).await? else { return Err(unexpected()) };
-            self.learn(status.topology.sentinels.iter().map(|sentinel| sentinel.address.clone()));
-            if status.leader == Some(status.answered_by) && status.topology.cluster.is_some() {
-                return Ok(*status);
+        let mut status = self.any_status().await?;
+        let deadline = Instant::now() + ELECTION_TIME;
+        let mut best: Option<(Status, Option<Address>)> = None;
+        let mut answers = 0;
+        while !self.is_leaders(&status) {
+            if best.as_ref().is_none_or(|(best, _)| self.knowledge(&status) >= self.knowledge(best)) {
+                best = Some((status, self.dialled.clone()));
             }
             self.link = None;
-            if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + ELECTION_TIME) {
-                return Ok(*status);
+            answers += 1;
+            // They are dialled in turn, so each has had its chance by now.
+            if answers >= self.known.len() && Instant::now() > deadline {
+                let (status, sentinel) = best.expect("one has answered");
+                let place = self.known.iter().position(|known| Some(known) == sentinel.as_ref());
+                self.known.rotate_left(place.unwrap_or(0));
+                return Ok(status);
             }
             sleep(POLL_PERIOD).await;
+            status = self.any_status().await?;
         }
+        Ok(status)
+    }
+
+    /// The leader's view, or an error. Only that can show that there is nothing to do.
+    pub async fn leaders_status(&mut self) -> Result<Status> {
+        let deadline = Instant::now() + self.access.patience;
+        loop {
+            let status = self.status().await?;
+            if self.is_leaders(&status) {
+                return Ok(status);
+            }
+            if Instant::now() > deadline {
+                // The sentinels know best why they have no leader.
+                self.request(Request::DryRun(Box::new(Request::Status))).await?;
+                bail!(Refusal::NoLeader);
+            }
+        }
+    }
+
+    async fn any_status(&mut self) -> Result<Status> {
+        let Answer::Status(status) = self.request(Request::Status).await? else { return Err(unexpected()) };
+        self.cluster = self.cluster.or(status.topology.cluster);
+        if status.topology.cluster == self.cluster {
+            self.newest_version = self.newest_version.max(status.topology.version);
+            self.learn(status.topology.sentinels.iter().map(|sentinel| sentinel.address.clone()));
+        }
+        Ok(*status)
+    }
+
+    fn is_current(&self, status: &Status) -> bool {
+        status.topology.cluster == self.cluster && status.topology.version >= self.newest_version
+    }
+
+    fn is_leaders(&self, status: &Status) -> bool {
+        status.leader == Some(status.answered_by) && status.topology.cluster.is_some() && self.is_current(status)
+    }
+
+    /// More is better.
+    fn knowledge(&self, status: &Status) -> (bool, u64, usize) {
+        let heard_from = status.nodes.keys().filter(|&&node| status.is_reachable(node)).count();
+        (status.topology.cluster == self.cluster, status.topology.version, heard_from)
     }
 
     /// The newest `limit` decisions with a number above `after`, oldest first.
     pub async fn events(&mut self, after: u64, limit: usize) -> Result<Vec<Decision>> {
+        if self.dialled.is_none() {
+            // That settles which sentinel to ask.
+            self.status().await?;
+        }
         match self.request(Request::Events { after, limit }).await? {
             Answer::Events(decisions) => Ok(decisions),
             _ => Err(unexpected()),
@@ -92,10 +157,16 @@ impl Admin {
 
     /// Shows `is_over` one status after another, for as long as it takes.
     pub async fn watch(&mut self, mut is_over: impl FnMut(&Status) -> Result<bool>) -> Result<Status> {
+        let mut current_at = Instant::now();
         loop {
             let status = self.status().await?;
-            if is_over(&status)? {
-                return Ok(status);
+            if self.is_current(&status) {
+                if is_over(&status)? {
+                    return Ok(status);
+                }
+                current_at = Instant::now();
+            } else if current_at.elapsed() > self.access.patience {
+                bail!("the sentinels that answer have missed changes; check that a majority of them is running");
             }
             sleep(POLL_PERIOD).await;
         }
@@ -103,7 +174,8 @@ impl Admin {
 
     /// Waits until every node that can be reached knows of all that is committed now.
     pub async fn until_spread(&mut self) -> Result<Status> {
-        let version = self.status().await?.topology.version;
+        self.status().await?;
+        let version = self.newest_version;
         self.until("every node knows of the change", |status| status.has_spread(version)).await
     }
 
@@ -129,6 +201,7 @@ impl Admin {
     async fn dial(&mut self) -> Result<Channel<Outcome, Request>, Failure> {
         let address = self.known[0].clone();
         self.known.rotate_left(1);
+        self.dialled = Some(address.clone());
         match Channel::dial(address.endpoint(), Kind::Admin, self.access.secret.as_ref()).await {
             Ok(link) => Ok(link),
             Err(DialError::Io(error)) => Err(Failure::ForNow(anyhow!(

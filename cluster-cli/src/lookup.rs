@@ -79,8 +79,18 @@ pub fn vitals(status: &Status, node: NodeId) -> Option<&Vitals> {
     status.report(node).filter(|_| status.is_reachable(node)).map(|report| &report.vitals)
 }
 
+/// A blank sentinel cannot say that something does not exist.
+pub fn ensure_founded(status: &Status) -> Result<()> {
+    ensure!(
+        status.topology.cluster.is_some(),
+        "the sentinels that answer are new or have lost their disks; start the others, or name one with --sentinel"
+    );
+    Ok(())
+}
+
 /// The shards that share the slots. There is at least one.
 pub fn cluster_shards(status: &Status) -> Result<Vec<&Shard>> {
+    ensure_founded(status)?;
     let shards: Vec<_> = status.topology.cluster_shards().collect();
     ensure!(!shards.is_empty(), "these sentinels have no cluster; make one with `cluster-cli create`");
     Ok(shards)
@@ -112,7 +122,9 @@ pub fn label(shard: &Shard) -> String {
 /// Whether a replica has caught up, as far as it ever will: one of priority 0 never enters the in-sync set.
 pub fn is_caught_up(status: &Status, node: &Node) -> bool {
     let id = node.profile.id;
-    let streams = || vitals(status, id).is_some_and(|vitals| vitals.link_up);
+    // One that has just changed shards may still be reporting its link to the old one.
+    let epoch = status.topology.shard_of(id).map(|shard| shard.epoch);
+    let streams = || vitals(status, id).is_some_and(|vitals| vitals.link_up && Some(vitals.position.epoch) == epoch);
     status.is_reachable(id) && (status.topology.is_in_sync(id) || node.profile.priority == 0 && streams())
 }
 
