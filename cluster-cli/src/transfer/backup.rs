@@ -1,22 +1,34 @@
 //! `backup`: an RDB file of each shard, all taken at about the same time, and a manifest.
+//!
+//! A node gives a snapshot to whoever asks, even if it has no role and no data, and the sentinels' view may be old. So
+//! each node is asked itself, before its snapshot and after, whether it is the serving primary and of which slots.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::future::try_join_all;
 use indicatif::MultiProgress;
 use picket_protocol::slot::key_slot;
+use picket_protocol::topology::{JobId, Transfer};
 use picket_rdb::write::Dialect;
 use picket_rdb::{Key, Value};
+use tempfile::NamedTempFile;
+use tokio::time::{Instant, sleep};
 
+use super::confirm::confirm;
 use super::download::Download;
-use super::manifest::{Manifest, ShardFile, create_private};
+use super::folder::Folder;
+use super::manifest::{Manifest, ShardFile};
+use super::setback::{is_passing, may_pass};
+use super::slot_owners::SlotOwners;
 use super::target::{Primary, Target};
 use crate::access::Access;
-use crate::admin::Admin;
+use crate::admin::{Admin, POLL_PERIOD};
 use crate::output::units;
+
+/// How often the snapshots are taken, if a failover or a slot move spoils them each time.
+const MOST_ATTEMPTS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -33,34 +45,126 @@ pub struct Backup {
     target: Target,
 }
 
+/// If this is the same before the snapshots and after, each came from the primary that served its slots all along.
+#[derive(PartialEq)]
+struct Evidence {
+    primaries: Vec<Primary>,
+    /// Each primary's time in office.
+    eras: Vec<String>,
+    /// It shows slots that left a shard and came back.
+    moved: Vec<(JobId, Vec<Transfer>)>,
+}
+
 impl Backup {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let Self { folder, target, .. } = &self;
-        let is_moving = target.is_cluster() && !admin.status().await?.topology.moves.is_empty();
-        ensure!(!is_moving, "slots are moving; make the backup once `cluster-cli jobs` shows that they are done");
-        let primaries = target.primaries(admin).await?;
-        prepare(folder).with_context(|| format!("cannot put a backup in {}", folder.display()))?;
+        let mut before = self.settled_evidence(admin).await?;
+        let unusable = || format!("cannot put a backup in {}", self.folder.display());
+        let folder = Folder::claim(&self.folder).with_context(unusable)?;
+        let mut attempts = 1;
+        let (shards, drafts) = loop {
+            let saved = self.save_all(&admin.access, &folder, &before.primaries);
+            let after = self.settled_evidence(admin).await.context("no backup was made")?;
+            if after == before {
+                break saved?;
+            }
+            ensure!(attempts < MOST_ATTEMPTS, "no backup was made, as slots or primaries kept changing; try again");
+            say!("Slots or primaries changed meanwhile, so the backup starts over.");
+            before = after;
+            attempts += 1;
+        };
+        let manifest = Manifest::new(shards).context("no backup was made")?;
+        folder.finish(&manifest, drafts).with_context(unusable)?;
 
-        let (access, bars, backup) = (&admin.access, &MultiProgress::new(), &self);
-        let shards = thread::scope(|scope| {
-            let save = |(number, primary)| scope.spawn(move || backup.save(access, primary, number, bars));
-            let saves: Vec<_> = (1..).zip(&primaries).map(save).collect();
-            saves.into_iter().map(|save| save.join().expect("saving does not panic")).collect::<Result<Vec<_>>>()
-        })?;
-        let is_unchanged = target.primaries(admin).await? == primaries;
-        ensure!(is_unchanged, "slots or primaries changed meanwhile, so the backup is unfinished; make it again");
-
-        let manifest = Manifest::new(shards);
-        manifest.write(folder)?;
         for key in manifest.shards.iter().flat_map(|shard| &shard.left_out) {
             say!("Left out the Bloom filter \"{key}\".");
         }
         let keys = units::counted(manifest.shards.iter().map(|shard| shard.keys).sum::<u64>(), "key");
-        say!("Saved {keys} of {} in {}.", units::counted(primaries.len(), "shard"), folder.display());
+        say!("Saved {keys} of {} in {}.", units::counted(manifest.shards.len(), "shard"), self.folder.display());
         Ok(())
     }
 
-    fn save(&self, access: &Access, primary: &Primary, number: usize, bars: &MultiProgress) -> Result<ShardFile> {
+    /// Waits out a failover.
+    async fn settled_evidence(&self, admin: &mut Admin) -> Result<Evidence> {
+        let deadline = Instant::now() + admin.access.patience;
+        loop {
+            match self.evidence(admin).await {
+                Err(error) if is_passing(&error) && Instant::now() < deadline => sleep(POLL_PERIOD).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn evidence(&self, admin: &mut Admin) -> Result<Evidence> {
+        let view = self.target.view(admin).await?;
+        let mut moved = Vec::new();
+        if let Some(status) = &view.status {
+            for shard in view.primaries.iter().filter_map(|primary| primary.shard) {
+                if let Some(wait) = status.waiting.get(&shard) {
+                    return Err(may_pass(anyhow!("{} has no serving primary: {wait}", status.topology.shards[&shard])));
+                }
+            }
+            if self.target.is_cluster() {
+                ensure!(
+                    status.topology.moves.is_empty(),
+                    "slots are moving; make the backup once `cluster-cli jobs` shows that they are done"
+                );
+                let jobs = status.jobs.iter().filter(|job| !job.done.is_empty());
+                moved.extend(jobs.map(|job| (job.id, job.done.clone())));
+            }
+        }
+        let eras = try_join_all(view.primaries.iter().map(|primary| self.era_of(&admin.access, primary))).await?;
+        Ok(Evidence { primaries: view.primaries, eras, moved })
+    }
+
+    /// Has the node show that it serves these slots, and that nothing that it holds can be lost in a failover.
+    async fn era_of(&self, access: &Access, primary: &Primary) -> Result<String> {
+        let address = &primary.address;
+        let mut connection = access.connect(address).await?;
+        let info = connection.info(&[]).await?;
+        if primary.run.is_some_and(|run| info.text("run_id").parse().ok() != Some(run)) {
+            return Err(may_pass(anyhow!("the process at {address} is not the primary that the sentinels know")));
+        }
+        if primary.shard.is_none() {
+            ensure!(
+                info.text("cluster_enabled") != "1",
+                "{address} holds only a part of a cluster; leave out --node, or copy that part with redis-cli --rdb"
+            );
+            // A replica that the user has chosen will do, once it has a whole copy.
+            if info.text("master_link_status") == "up" {
+                return Ok(info.text("master_replid").to_owned());
+            }
+        }
+        let confirmed = confirm(&mut connection, None).await?;
+        if self.target.is_cluster() && SlotOwners::ask(&mut connection).await?.own_slots() != primary.slots {
+            return Err(may_pass(anyhow!(
+                "{address} and the sentinels differ about its slots; see `cluster-cli check`"
+            )));
+        }
+        Ok(confirmed.era)
+    }
+
+    fn save_all(
+        &self,
+        access: &Access,
+        folder: &Folder,
+        primaries: &[Primary],
+    ) -> Result<(Vec<ShardFile>, Vec<NamedTempFile>)> {
+        let bars = &MultiProgress::new();
+        thread::scope(|scope| {
+            let save = |(number, primary)| scope.spawn(move || self.save(access, folder, primary, number, bars));
+            let saves: Vec<_> = (1..).zip(primaries).map(save).collect();
+            saves.into_iter().map(|save| save.join().expect("saving does not panic")).collect()
+        })
+    }
+
+    fn save(
+        &self,
+        access: &Access,
+        folder: &Folder,
+        primary: &Primary,
+        number: usize,
+        bars: &MultiProgress,
+    ) -> Result<(ShardFile, NamedTempFile)> {
         let download = Download {
             address: primary.address.clone(),
             user: Some(access.user.clone()),
@@ -68,24 +172,22 @@ impl Backup {
             patience: access.patience,
             dialect: if self.for_valkey { Dialect::Valkey } else { Dialect::Redis },
         };
-        let (name, mut left_out) = (format!("shard-{number}.rdb"), Vec::new());
-        // A node may still hold keys of slots that have left it.
+        let mut left_out = Vec::new();
         let is_wanted = |key: &Key| {
-            let is_own = primary.slots.contains(key_slot(key.name));
+            // A node may still hold keys of slots that have left it.
+            if !primary.slots.contains(key_slot(key.name)) {
+                return false;
+            }
             let is_unloadable = (self.for_redis || self.for_valkey) && matches!(key.value, Value::Bloom(_));
-            left_out.extend((is_own && is_unloadable).then(|| key.name.escape_ascii().to_string()));
-            is_own && !is_unloadable
+            if is_unloadable {
+                left_out.push(key.name.escape_ascii().to_string());
+            }
+            !is_unloadable
         };
-        let file = create_private(&self.folder.join(&name))?;
-        let keys =
-            download.run(&file, bars, is_wanted).with_context(|| format!("cannot back up {}", primary.address))?;
-        file.sync_all()?;
-        Ok(ShardFile { file: name, slots: primary.slots.to_string(), keys, left_out })
+        let draft = folder.draft()?;
+        let keys = download.run(draft.as_file(), bars, is_wanted);
+        let keys = keys.with_context(|| format!("cannot back up {}", primary.address))?;
+        let file = format!("shard-{number}.rdb");
+        Ok((ShardFile { file, slots: primary.slots.to_string(), keys, left_out }, draft))
     }
-}
-
-fn prepare(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    ensure!(fs::read_dir(folder)?.next().is_none(), "it is not empty; name a new folder");
-    Ok(())
 }

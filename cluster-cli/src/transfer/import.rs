@@ -1,26 +1,23 @@
 //! `import` and `restore`: every file is read to its end and checked before the first key is sent.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::MultiProgress;
-use picket_protocol::link::Secret;
 use picket_protocol::topology::Address;
-use picket_rdb::write::Dialect;
 use picket_rdb::{Key, Reader, Record};
 
-use super::download::Download;
+use super::library::Libraries;
+use super::live_source::{self, LiveSource, ServerOptions};
 use super::manifest::Manifest;
 use super::progress_bar;
-use super::sender::{Sender, Tally};
+use super::sender::{Existing, Policy, Sender, Tally};
 use super::target::Target;
 use crate::admin::Admin;
 use crate::change::Consent;
-use crate::output::units;
+use crate::output::{escaped, listed, units};
 
 const BUFFER_SIZE: usize = 256 << 10;
 
@@ -29,12 +26,8 @@ pub struct Import {
     /// RDB files, or servers as HOST:PORT. For a Redis Cluster, name each of its primaries
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<String>,
-    /// The user to log in as at those servers
-    #[arg(long, value_name = "NAME", requires = "source_password")]
-    source_user: Option<String>,
-    /// The password for those servers
-    #[arg(long, value_name = "PASSWORD", env = "PICKET_SOURCE_PASSWORD", hide_env_values = true)]
-    source_password: Option<String>,
+    #[command(flatten)]
+    servers: ServerOptions,
     #[command(flatten)]
     options: Options,
 }
@@ -53,6 +46,9 @@ struct Options {
     /// Overwrite keys and function libraries that exist; they are otherwise left alone
     #[arg(long)]
     replace: bool,
+    /// Go on when a node evicts keys to make room, though they may be any: old ones, or those just loaded
+    #[arg(long)]
+    allow_eviction: bool,
     /// Take only this database, and put it in database 0
     #[arg(long, value_name = "NUMBER")]
     database: Option<u64>,
@@ -84,23 +80,32 @@ impl Input {
 
 impl Import {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        self.options.target.primaries(admin).await?;
-        let open = |source: &String| match source.parse() {
-            Ok(address) if !Path::new(source).exists() => self.download(address, admin),
-            _ => Input::open(Path::new(source), None),
-        };
-        let inputs = self.sources.iter().map(open).collect::<Result<Vec<_>>>()?;
+        self.options.target.view(admin).await?;
+        let (access, options) = (&admin.access, &self.servers);
+        let mut servers = Vec::new();
+        for address in self.sources.iter().filter_map(|source| as_server(source)) {
+            servers.push(LiveSource::examine(access, options, &address).await?);
+        }
+        live_source::check_whole(&servers, options)?;
+        let mut inputs = Vec::new();
+        for source in &self.sources {
+            let address = as_server(source);
+            inputs.push(match servers.iter().find(|server| Some(&server.address) == address.as_ref()) {
+                Some(server) => {
+                    Input { name: source.clone(), file: server.download(access, options)?, listed_keys: None }
+                }
+                None => Input::open(Path::new(source), None)?,
+            });
+        }
+        for server in &servers {
+            server.check_unmoved(access, options).await?;
+        }
         self.options.load(admin, &inputs).await
     }
+}
 
-    /// By way of a temporary file, so that the server need not wait for the cluster.
-    fn download(&self, address: Address, admin: &Admin) -> Result<Input> {
-        let (name, file) = (address.to_string(), tempfile::tempfile().context("cannot create a temporary file")?);
-        let (user, password) = (self.source_user.clone(), self.source_password.as_deref().and_then(Secret::new));
-        let download = Download { address, user, password, patience: admin.access.patience, dialect: Dialect::Redis };
-        download.run(&file, &MultiProgress::new(), |_| true).with_context(|| format!("cannot read from {name}"))?;
-        Ok(Input { name, file, listed_keys: None })
-    }
+fn as_server(source: &str) -> Option<Address> {
+    source.parse().ok().filter(|_| !Path::new(source).exists())
 }
 
 impl Restore {
@@ -114,38 +119,62 @@ impl Restore {
 impl Options {
     async fn load(&self, admin: &mut Admin, inputs: &[Input]) -> Result<()> {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
-        let (mut keys, mut libraries) = (0, BTreeSet::new());
+        let mut keys = 0;
+        let mut libraries = Libraries::default();
         for input in inputs {
             let checked = self.check(input, now, &mut libraries);
             keys += checked.with_context(|| format!("nothing was changed: cannot load {}", input.name))?;
         }
-        let mut sender = Sender::new(admin, &self.target, self.replace).await?;
+        self.target.view(admin).await?;
         let overwriting = if self.replace { ", overwriting those that exist" } else { "" };
         let plan = format!("Load {}{overwriting}.", units::counted(keys, "key"));
         if !self.consent.only_if(self.replace).approves(plan)? {
             return Ok(());
         }
-        for code in &libraries {
-            sender.library(code).await?;
+
+        let existing = if self.replace { Existing::Replace } else { Existing::Keep };
+        let mut sender = Sender::new(admin, &self.target, Policy { existing, allows_eviction: self.allow_eviction });
+        let sent = self.send(&mut sender, inputs, &libraries, now).await;
+        let Tally { written, kept, first_kept, kept_libraries } = sender.tally;
+        sent.with_context(|| format!("stopped after {} of {}", units::count(written), units::counted(keys, "key")))?;
+        say!("Loaded {}.", units::counted(written, "key"));
+
+        let mut left_alone: Vec<_> = kept_libraries.iter().map(|name| format!("the library '{name}'")).collect();
+        if let Some(key) = first_kept {
+            left_alone.push(format!("{} (\"{}\" first)", units::counted(kept, "key"), escaped(&key)));
         }
+        ensure!(
+            left_alone.is_empty(),
+            "left alone what existed already: {}; if the sources' versions are the ones to keep, add --replace",
+            listed(left_alone)
+        );
+        ensure!(
+            libraries.ambiguous.is_empty(),
+            "the sources hold more than one version of the libraries {}; only the first was loaded",
+            listed(&libraries.ambiguous)
+        );
+        Ok(())
+    }
+
+    async fn send(&self, sender: &mut Sender<'_>, inputs: &[Input], libraries: &Libraries, now: u64) -> Result<()> {
+        sender.visit_all(libraries).await?;
         for input in inputs {
             let mut records = input.records("loading")?;
             while let Some(record) = records.next_record()? {
                 if let Record::Key(key) = record
                     && let Some(key) = self.choose(key, now)
                 {
-                    sender.key(key).await?;
+                    sender.key(&key).await?;
                 }
             }
+            // Two sources may have the same key, and only between batches is the order of writes certain.
+            sender.flush().await?;
         }
-        let Tally { written, kept } = sender.finish().await?;
-        say!("Loaded {}.", units::counted(written, "key"));
-        ensure!(kept == 0, "left {} alone that existed already; --replace overwrites them", units::count(kept));
-        Ok(())
+        sender.visit_all(libraries).await
     }
 
     /// Returns how many keys are to be loaded.
-    fn check(&self, input: &Input, now: u64, libraries: &mut BTreeSet<Vec<u8>>) -> Result<u64> {
+    fn check(&self, input: &Input, now: u64, libraries: &mut Libraries) -> Result<u64> {
         let (mut records, mut all, mut chosen) = (input.records("checking")?, 0, 0);
         while let Some(record) = records.next_record()? {
             match record {
@@ -159,7 +188,7 @@ impl Options {
                     );
                     chosen += 1;
                 }
-                Record::FunctionLibrary(code) => drop(libraries.insert(code)),
+                Record::FunctionLibrary(code) => libraries.add(code),
                 Record::Skipped(what) => say!("Leaving out {what}."),
                 Record::Aux { .. } => {}
             }

@@ -1,14 +1,13 @@
 //! The list of a backup's files. It is written last, so a folder without one is no backup.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use picket_protocol::slot::SlotSet;
 use serde::{Deserialize, Serialize};
 
-const NAME: &str = "manifest.json";
+pub const NAME: &str = "manifest.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -28,8 +27,10 @@ pub struct ShardFile {
 }
 
 impl Manifest {
-    pub fn new(shards: Vec<ShardFile>) -> Self {
-        Self { format: FORMAT, shards }
+    pub fn new(shards: Vec<ShardFile>) -> Result<Self> {
+        let manifest = Self { format: FORMAT, shards };
+        manifest.check_coverage()?;
+        Ok(manifest)
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -40,17 +41,20 @@ impl Manifest {
         ensure!(manifest.format == FORMAT, "the backup has format {}; use the release that made it", manifest.format);
         let is_inside = |shard: &ShardFile| !shard.file.contains('/');
         ensure!(manifest.shards.iter().all(is_inside), "{} names a file outside its folder", path.display());
+        manifest.check_coverage().context("this is not a whole backup, though `import` takes single files")?;
         Ok(manifest)
     }
 
-    pub fn write(&self, folder: &Path) -> Result<()> {
-        let mut file = create_private(&folder.join(NAME))?;
-        writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
-        file.sync_all()?;
-        Ok(File::open(folder)?.sync_all()?)
+    fn check_coverage(&self) -> Result<()> {
+        let mut covered = SlotSet::default();
+        for shard in &self.shards {
+            let slots = shard.slots.parse()?;
+            let twice = covered.intersection(&slots);
+            ensure!(twice.is_empty(), "two shards have the slots {twice}");
+            covered = covered.union(&slots);
+        }
+        let missing = covered.complement();
+        ensure!(missing.is_empty(), "no shard has the slots {missing}");
+        Ok(())
     }
-}
-
-pub fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
 }

@@ -1,10 +1,18 @@
 //! Moving data in and out: `import`, `backup` and `restore`.
 
 mod backup;
+mod confirm;
 mod download;
+mod folder;
 mod import;
+mod item;
+mod library;
+mod live_source;
 mod manifest;
 mod sender;
+mod setback;
+mod shard_writer;
+mod slot_owners;
 mod target;
 
 use anyhow::Result;

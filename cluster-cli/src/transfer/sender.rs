@@ -1,178 +1,181 @@
-//! Sends keys to the primaries that own them, in pipelines, through failovers and slot moves.
+//! Sends keys to the shards that own them, in batches, through failovers and slot moves.
+//!
+//! A batch is held on to until each shard has confirmed its share, and is sent again until then.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use picket_protocol::resp::Value;
 use picket_protocol::slot::key_slot;
-use picket_protocol::topology::Address;
-use picket_rdb::{Key, write};
+use picket_protocol::topology::ShardId;
+use picket_rdb::Key;
 use tokio::time::{Instant, sleep};
 
+use super::item::Item;
+use super::library::Libraries;
+use super::setback::is_passing;
+use super::shard_writer::{Fate, ShardWriter};
 use super::target::{Primary, Target};
-use crate::access::{Access, Connection, is_refusal};
 use crate::admin::{Admin, POLL_PERIOD};
 
 /// A batch is sent at this many keys or bytes. Its replies fit a socket's buffer, so neither side waits for the other.
 const BATCH_KEYS: usize = 2048;
-const BATCH_BYTES: usize = 4 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 
-/// The errors after which the same command may succeed, perhaps elsewhere.
-const PASSING_ERRORS: [&str; 5] = ["MOVED", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "LOADING"];
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub existing: Existing,
+    pub allows_eviction: bool,
+}
 
-struct Item {
-    db: u64,
-    key: Vec<u8>,
-    deadline: u64,
-    payload: Vec<u8>,
-    /// It was sent on a connection that broke, so it may be there already.
-    is_in_doubt: bool,
+/// What to do with a key or a library that is there already.
+#[derive(Clone, Copy)]
+pub enum Existing {
+    Keep,
+    Replace,
+}
+
+impl Existing {
+    pub fn restore_options(self) -> &'static [&'static [u8]] {
+        match self {
+            Self::Keep => &[b"ABSTTL"],
+            Self::Replace => &[b"ABSTTL", b"REPLACE"],
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Tally {
     pub written: u64,
-    /// Keys and libraries that were there already, and were left alone.
+    /// Keys that were there already, and were left alone.
     pub kept: u64,
+    pub first_kept: Option<Vec<u8>>,
+    pub kept_libraries: BTreeSet<String>,
 }
 
 pub struct Sender<'a> {
     admin: &'a mut Admin,
     target: &'a Target,
-    replaces: bool,
+    policy: Policy,
     primaries: Vec<Primary>,
-    connections: BTreeMap<Address, Connection>,
+    writers: BTreeMap<Option<ShardId>, ShardWriter>,
     batch: Vec<Item>,
     batch_bytes: usize,
-    tally: Tally,
+    /// When to give up, if nothing has succeeded since a setback.
+    give_up_at: Option<Instant>,
+    pub tally: Tally,
 }
 
 impl<'a> Sender<'a> {
-    pub async fn new(admin: &'a mut Admin, target: &'a Target, replaces: bool) -> Result<Self> {
-        let primaries = target.primaries(admin).await?;
-        let (connections, batch, tally) = Default::default();
-        Ok(Self { admin, target, replaces, primaries, connections, batch, batch_bytes: 0, tally })
+    pub fn new(admin: &'a mut Admin, target: &'a Target, policy: Policy) -> Self {
+        Self {
+            admin,
+            target,
+            policy,
+            primaries: Vec::new(),
+            writers: BTreeMap::new(),
+            batch: Vec::new(),
+            batch_bytes: 0,
+            give_up_at: None,
+            tally: Tally::default(),
+        }
     }
 
-    /// Gives every primary a function library.
-    pub async fn library(&mut self, code: &[u8]) -> Result<()> {
-        let words: Vec<&[u8]> = [&b"FUNCTION"[..], b"LOAD"]
-            .into_iter()
-            .chain(self.replaces.then_some(&b"REPLACE"[..]))
-            .chain([code])
-            .collect();
-        let mut existed = false;
-        for Primary { address, .. } in &self.primaries {
-            match self.admin.access.connect(address).await?.call(&words).await {
-                Err(error) if error.root_cause().to_string().ends_with("already exists") => existed = true,
-                outcome => drop(outcome.context("a function library does not load")?),
-            }
+    /// Sees to it that every shard that there is now has the libraries, and still has all that it has confirmed.
+    /// It comes before the first key and after the last.
+    pub async fn visit_all(&mut self, libraries: &Libraries) -> Result<()> {
+        self.primaries = self.target.view(self.admin).await?.primaries;
+        while let Err(error) = self.try_to_visit_all(libraries).await {
+            self.recover_from(error).await?;
         }
-        self.tally.kept += u64::from(existed);
+        self.give_up_at = None;
         Ok(())
     }
 
-    pub async fn key(&mut self, key: Key<'_>) -> Result<()> {
-        let mut payload = Vec::new();
-        write::payload(&mut payload, &key.value);
-        self.batch_bytes += key.name.len() + payload.len();
-        // RESTORE takes 0 for no deadline.
-        let deadline = key.deadline.map_or(0, |deadline| deadline.max(1));
-        self.batch.push(Item { db: key.db, key: key.name.into(), deadline, payload, is_in_doubt: false });
+    async fn try_to_visit_all(&mut self, libraries: &Libraries) -> Result<()> {
+        for Primary { address, shard, .. } in &self.primaries {
+            let writer = self.writers.entry(*shard).or_default();
+            let kept = writer.load_libraries(&self.admin.access, address, libraries, self.policy).await?;
+            self.tally.kept_libraries.extend(kept);
+        }
+        Ok(())
+    }
+
+    pub async fn key(&mut self, key: &Key<'_>) -> Result<()> {
+        let item = Item::new(key);
+        self.batch_bytes += item.key.len() + item.payload.len();
+        self.batch.push(item);
         if self.batch.len() >= BATCH_KEYS || self.batch_bytes >= BATCH_BYTES { self.flush().await } else { Ok(()) }
     }
 
-    pub async fn finish(mut self) -> Result<Tally> {
-        self.flush().await.map(|()| self.tally)
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        let mut give_up_at = None;
+    pub async fn flush(&mut self) -> Result<()> {
         self.batch_bytes = 0;
         while let Some(setback) = self.attempt().await? {
-            if Instant::now() > *give_up_at.get_or_insert_with(|| Instant::now() + self.admin.access.patience) {
-                return Err(setback.context(format!("cannot write the key \"{}\"", self.batch[0].key.escape_ascii())));
-            }
-            sleep(POLL_PERIOD).await;
-            self.primaries = self.target.primaries(self.admin).await?;
+            let key = self.batch[0].key.escape_ascii().to_string();
+            self.recover_from(setback).await.with_context(|| format!("cannot write the key \"{key}\""))?;
         }
+        self.give_up_at = None;
+        Ok(())
+    }
+
+    /// Prepares another attempt, or gives the error back.
+    async fn recover_from(&mut self, error: anyhow::Error) -> Result<()> {
+        let give_up_at = *self.give_up_at.get_or_insert_with(|| Instant::now() + self.admin.access.patience);
+        if !is_passing(&error) || Instant::now() > give_up_at {
+            return Err(error);
+        }
+        sleep(POLL_PERIOD).await;
+        self.primaries = self.target.view(self.admin).await?.primaries;
         Ok(())
     }
 
     /// Sends the batch once. What has to be sent again stays in it, and one reason for that is returned.
     async fn attempt(&mut self) -> Result<Option<anyhow::Error>> {
-        let mut shares: BTreeMap<&Address, Vec<Item>> = BTreeMap::new();
+        let mut shares: Vec<Vec<Item>> = self.primaries.iter().map(|_| Vec::new()).collect();
         for item in self.batch.drain(..) {
             let slot = key_slot(&item.key);
-            let owner = self.primaries.iter().find(|primary| primary.slots.contains(slot));
-            let owner = owner.with_context(|| format!("slot {slot} has no owner; see `cluster-cli status`"))?;
-            shares.entry(&owner.address).or_default().push(item);
+            let owner = self.primaries.iter().position(|primary| primary.slots.contains(slot));
+            shares[owner.with_context(|| format!("slot {slot} has no owner; see `cluster-cli status`"))?].push(item);
         }
-        let sends = shares.iter().map(|(&address, items)| {
-            send(&self.admin.access, address, self.connections.remove(address), items, self.replaces)
+        let (access, policy) = (&self.admin.access, self.policy);
+        let shares = self.primaries.iter().zip(shares).filter(|(_, items)| !items.is_empty());
+        let sends = shares.map(|(primary, mut items)| {
+            let mut writer = self.writers.remove(&primary.shard).unwrap_or_default();
+            async move {
+                let fates = writer.write(access, &primary.address, &mut items, policy).await;
+                (primary.shard, writer, items, fates)
+            }
         });
-        let outcomes = join_all(sends).await;
 
         let mut setback = None;
-        for ((address, items), outcome) in shares.into_iter().zip(outcomes) {
-            let (connection, replies) = match outcome {
-                Ok(sent) => sent,
-                Err(error) if is_refusal(&error) => return Err(error),
-                Err(error) => {
+        for (shard, writer, items, fates) in join_all(sends).await {
+            self.writers.insert(shard, writer);
+            let fates = match fates {
+                Ok(fates) => fates,
+                Err(error) if is_passing(&error) => {
                     self.batch.extend(items.into_iter().map(|item| Item { is_in_doubt: true, ..item }));
                     setback = Some(error);
                     continue;
                 }
+                Err(error) => return Err(error),
             };
-            self.connections.insert(address.clone(), connection);
-            for (item, reply) in items.into_iter().zip(replies) {
-                match reply {
-                    Value::Error(text) if PASSING_ERRORS.iter().any(|code| text.starts_with(code)) => {
+            for (item, fate) in items.into_iter().zip(fates) {
+                match fate {
+                    Fate::Written => self.tally.written += 1,
+                    Fate::Kept => {
+                        self.tally.kept += 1;
+                        self.tally.first_kept.get_or_insert(item.key);
+                    }
+                    Fate::Refused(error) if is_passing(&error) => {
                         self.batch.push(item);
-                        setback.get_or_insert_with(|| anyhow!("{address}: {text}"));
+                        setback = Some(error);
                     }
-                    Value::Error(text) if text.starts_with("BUSYKEY") && !item.is_in_doubt => self.tally.kept += 1,
-                    Value::Error(text) if !text.starts_with("BUSYKEY") => {
-                        bail!("{address} refused the key \"{}\": {text}", item.key.escape_ascii());
+                    Fate::Refused(error) => {
+                        return Err(error.context(format!("the key \"{}\" was refused", item.key.escape_ascii())));
                     }
-                    _ => self.tally.written += 1,
                 }
             }
         }
         Ok(setback)
     }
-}
-
-/// One pipeline for each run of keys in the same database. It leaves the connection in database 0.
-async fn send(
-    access: &Access,
-    address: &Address,
-    connection: Option<Connection>,
-    items: &[Item],
-    replaces: bool,
-) -> Result<(Connection, Vec<Value>)> {
-    let mut connection = match connection {
-        Some(connection) => connection,
-        None => access.connect(address).await?,
-    };
-    let mut replies = Vec::with_capacity(items.len());
-    for run in items.chunk_by(|a, b| a.db == b.db) {
-        let db = run[0].db;
-        if db != 0 {
-            connection.call(&["SELECT", &db.to_string()]).await?;
-        }
-        for Item { key, deadline, payload, .. } in run {
-            let deadline = deadline.to_string();
-            let words: [&[u8]; 6] = [b"RESTORE", key, deadline.as_bytes(), payload, b"ABSTTL", b"REPLACE"];
-            connection.client.queue(&words[..words.len() - usize::from(!replaces)]);
-        }
-        for _ in run {
-            replies.push(connection.reply().await?);
-        }
-        if db != 0 {
-            connection.call(&["SELECT", "0"]).await?;
-        }
-    }
-    Ok((connection, replies))
 }

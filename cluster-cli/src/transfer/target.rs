@@ -1,8 +1,9 @@
 //! Whose data is meant: the cluster's, a sentinel group's, or a standalone node's.
 
 use anyhow::{Context, Result};
+use picket_protocol::control::Status;
 use picket_protocol::slot::SlotSet;
-use picket_protocol::topology::Address;
+use picket_protocol::topology::{Address, RunId, Shard, ShardId};
 
 use crate::admin::Admin;
 use crate::lookup;
@@ -21,6 +22,17 @@ pub struct Target {
 pub struct Primary {
     pub address: Address,
     pub slots: SlotSet,
+    /// None for a standalone node.
+    pub shard: Option<ShardId>,
+    /// The process that the sentinels gave the role to. Another may have come to its address since.
+    pub run: Option<RunId>,
+}
+
+/// The target at one moment.
+pub struct View {
+    pub primaries: Vec<Primary>,
+    /// None for a standalone node.
+    pub status: Option<Status>,
 }
 
 impl Target {
@@ -28,19 +40,22 @@ impl Target {
         self.name.is_none() && self.node.is_none()
     }
 
-    /// The primaries as of now, with the slots of each.
-    pub async fn primaries(&self, admin: &mut Admin) -> Result<Vec<Primary>> {
-        let of_everything = |address: &Address| vec![Primary { address: address.clone(), slots: SlotSet::all() }];
-        if let Some(address) = &self.node {
-            return Ok(of_everything(address));
+    pub async fn view(&self, admin: &mut Admin) -> Result<View> {
+        if let Some(address) = self.node.clone() {
+            let primary = Primary { address, slots: SlotSet::all(), shard: None, run: None };
+            return Ok(View { primaries: vec![primary], status: None });
         }
         let status = admin.status().await?;
-        if let Some(name) = &self.name {
-            let group = status.topology.group(name).with_context(|| format!("there is no group '{name}'"))?;
-            return Ok(of_everything(lookup::address(&status, group.primary)));
-        }
-        let shards = lookup::cluster_shards(&status)?.into_iter();
-        let primary = |id| lookup::address(&status, id).clone();
-        Ok(shards.map(|shard| Primary { address: primary(shard.primary), slots: shard.slots.clone() }).collect())
+        lookup::ensure_founded(&status)?;
+        let primary = |shard: &Shard| {
+            let profile = &status.topology.primary_of(shard).profile;
+            let slots = if shard.name.is_some() { SlotSet::all() } else { shard.slots.clone() };
+            Primary { address: profile.address.clone(), slots, shard: Some(shard.id), run: Some(profile.run) }
+        };
+        let shards = match &self.name {
+            Some(name) => vec![status.topology.group(name).with_context(|| format!("there is no group '{name}'"))?],
+            None => lookup::cluster_shards(&status)?,
+        };
+        Ok(View { primaries: shards.into_iter().map(primary).collect(), status: Some(status) })
     }
 }

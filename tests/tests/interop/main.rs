@@ -3,3 +3,4 @@
 mod clients;
 mod differential;
 mod moving;
+mod sources;

@@ -1,6 +1,9 @@
 //! Data in RDB form: saved, taken over from Redis's files, moved between servers, and wound back.
 
 mod backup;
+mod backup_faults;
+mod following;
+mod import_faults;
 mod migrate;
 mod moving_in;
 mod rewind;

@@ -1,0 +1,33 @@
+//! Asking a node for proof that it is a serving primary, and that its log so far will survive a failover.
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use crate::access::{Connection, refusal_code};
+
+/// The code with which a primary says that it lacks what was confirmed earlier.
+pub const LOST: &str = "LOST";
+
+/// Where a shard's log ended when it was confirmed.
+#[derive(Clone)]
+pub struct Confirmed {
+    /// It names one primary's time in office. While it stays the same, the log has lost nothing.
+    pub era: String,
+    offset: String,
+}
+
+/// Fails with [`LOST`] if the node's log does not hold `earlier`.
+pub async fn confirm(connection: &mut Connection, earlier: Option<&Confirmed>) -> Result<Confirmed> {
+    let mut words = vec!["PICKET.CONFIRM"];
+    words.extend(earlier.iter().flat_map(|earlier| [earlier.era.as_str(), earlier.offset.as_str()]));
+    let deadline = Instant::now() + connection.patience;
+    let reply = loop {
+        match connection.call(&words).await {
+            Err(error) if refusal_code(&error) == Some("TRYAGAIN") && Instant::now() < deadline => {}
+            reply => break reply?,
+        }
+    };
+    let text = |at: usize| Some(reply.as_array()?.get(at)?.as_str()?.to_owned());
+    let (era, offset) = text(0).zip(text(1)).ok_or_else(|| connection.garbled())?;
+    Ok(Confirmed { era, offset })
+}

@@ -1,0 +1,65 @@
+//! What a Redis sees of a node that follows it. The test plays the Redis.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+
+use picket_tests::{PATIENCE, Ports};
+
+use super::fixture;
+use crate::log::disk::Disk;
+
+fn line(link: &mut BufReader<TcpStream>) -> String {
+    let mut line = String::new();
+    assert_ne!(link.read_line(&mut line).unwrap(), 0, "the node hung up");
+    line.trim_end().to_owned()
+}
+
+fn command(link: &mut BufReader<TcpStream>) -> String {
+    let count: usize = line(link)[1..].parse().unwrap();
+    let words: Vec<_> = (0..count).map(|_| [line(link), line(link)][1].clone()).collect();
+    words.join(" ")
+}
+
+/// Answers the handshake, and returns the link once it has asked for a sync.
+fn accept_replica(listener: &TcpListener) -> BufReader<TcpStream> {
+    loop {
+        let mut link = BufReader::new(listener.accept().unwrap().0);
+        link.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut asked = command(&mut link);
+        if asked.starts_with("PICKET.LINK") {
+            link.get_mut().write_all(b"-ERR unknown command 'PICKET.LINK'\r\n").unwrap();
+            continue;
+        }
+        while !asked.starts_with("PSYNC") {
+            assert!(!asked.contains("listening-port"), "Redis Sentinel would find the node");
+            link.get_mut().write_all(b"+OK\r\n").unwrap();
+            asked = command(&mut link);
+        }
+        return link;
+    }
+}
+
+#[test]
+fn a_node_keeps_the_link_alive_while_it_loads_and_while_it_writes_its_first_log() {
+    let (disk, port) = (Disk::with_node(&[]), Ports::reserve(1));
+    let listener = TcpListener::bind(("127.0.0.1", port.first())).unwrap();
+    disk.node.client().text(&format!("REPLICAOF 127.0.0.1 {}", port.first()));
+    let mut link = accept_replica(&listener);
+    let snapshot = fs::read(fixture("redis-8.8/dump.rdb")).unwrap();
+    let (first_half, second_half) = snapshot.split_at(snapshot.len() / 2);
+    write!(link.get_mut(), "+FULLRESYNC {} 0\r\n${}\r\n", "a".repeat(40), snapshot.len()).unwrap();
+
+    link.get_mut().write_all(first_half).unwrap();
+    disk.node.wait_for("loading", "1");
+    assert_eq!(line(&mut link), "");
+
+    disk.set("hung", true);
+    link.get_mut().write_all(second_half).unwrap();
+    for _ in 0..4 {
+        assert_eq!(line(&mut link), "");
+    }
+    disk.set("hung", false);
+    disk.node.wait_for("master_link_status", "up");
+    assert_eq!(disk.node.client().text("DBSIZE"), "18");
+}
