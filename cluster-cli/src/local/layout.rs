@@ -88,7 +88,7 @@ impl Layout {
             ..base
         };
         if recorded.is_some_and(|recorded| recorded != layout) {
-            let remedy = "leave the options out, choose another --dir, or delete it with `local down --wipe`";
+            let remedy = "leave the options out, or choose another --dir";
             bail!("{} holds a cluster that was made with other options; {remedy}", folder.display());
         }
         layout.check().map(|()| layout)
@@ -129,7 +129,7 @@ impl Layout {
         // The nodes' settings may hold a password.
         let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
         let written = opened
-            .and_then(|out| Ok(serde_json::to_writer_pretty(out, self)?))
+            .and_then(|out| serde_json::to_writer_pretty(&out, self).map_err(io::Error::from).and(out.sync_all()))
             .and_then(|()| fs::rename(&draft, &file));
         written.with_context(|| format!("cannot write {}", file.display()))
     }

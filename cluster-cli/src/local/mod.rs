@@ -14,7 +14,7 @@ use picket_protocol::startup::FolderLock;
 use picket_protocol::topology::Address;
 
 use self::layout::{Layout, Shape};
-use self::process::Process;
+use self::process::{Process, Straggler};
 use self::secrets::Secrets;
 use crate::access::Access;
 use crate::admin::Admin;
@@ -130,15 +130,15 @@ async fn up(mut layout: Layout, access: Access) -> Result<()> {
     missing().iter().try_for_each(Process::check_can_start)?;
     let _lock = FolderLock::acquire(&layout.folder)?;
     let (missing, is_new) = (missing(), Layout::load(&layout.folder)?.is_none());
-    if let Some(taken) = missing.iter().map(Process::folder).find(|folder| is_new && folder.exists()) {
-        bail!("{} is in the way; move it, or choose another --dir", taken.display());
+    if is_new {
+        check_folders_are_new(&missing)?;
     }
     if !missing.is_empty() {
         layout.save()?;
     }
     let status = bring_up(&layout, &missing, &secrets, access).await;
     if status.is_err() && is_new {
-        process::stop(&missing).await?;
+        process::stop(&missing, Straggler::Kill).await?;
         wipe_folder(&layout)?;
     }
     let status = status?;
@@ -147,6 +147,14 @@ async fn up(mut layout: Layout, access: Access) -> Result<()> {
         started => say!("Started {} in {}.\n", processes(started), layout.folder.display()),
     }
     say!("{}\n{}", Overview::of(&status), how_to_connect(&layout, &status));
+    Ok(())
+}
+
+/// Each folder of a layout is one that `local` made, so that `--wipe` deletes nobody else's.
+fn check_folders_are_new(processes: &[Process]) -> Result<()> {
+    if let Some(taken) = processes.iter().map(Process::folder).find(|folder| folder.symlink_metadata().is_ok()) {
+        bail!("{} is in the way; move it, or choose another --dir", taken.display());
+    }
     Ok(())
 }
 
@@ -210,6 +218,7 @@ async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
     layout.check()?;
     let new = layout.nodes().split_off(known);
     new.iter().try_for_each(Process::check_can_start)?;
+    check_folders_are_new(&new)?;
     layout.save()?;
     process::start(&new, &secrets).await?;
     until_settled(&mut admin, &new).await?;
@@ -226,8 +235,10 @@ async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
 
 async fn down(layout: &Layout, wipe: bool) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
+    let straggler = if wipe { Straggler::Kill } else { Straggler::Spare };
     // With the sentinels gone first, no primary hands over to a replica that is about to stop as well.
-    let stopped = process::stop(&layout.sentinels()).await? + process::stop(&layout.nodes()).await?;
+    let mut stopped = process::stop(&layout.sentinels(), straggler).await?;
+    stopped += process::stop(&layout.nodes(), straggler).await?;
     if wipe {
         wipe_folder(layout)?;
     }

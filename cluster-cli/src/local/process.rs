@@ -6,13 +6,14 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use picket_protocol::startup::FolderLock;
 use picket_protocol::topology::Address;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
@@ -22,11 +23,10 @@ use super::secrets::Secrets;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(10);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// After this a process that was asked to stop is killed, which loses no acknowledged write either.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const UNLOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Node,
     Sentinel,
@@ -126,10 +126,38 @@ impl Process {
             return Ok(());
         }
         let pid = pid.with_context(|| format!("{} holds no process id", self.pid_file().display()))?;
+        if !self.may_be(pid) {
+            return Ok(());
+        }
         match kill_process(pid, signal) {
             Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
             Err(error) => bail!("cannot stop {self}: {error}"),
         }
+    }
+
+    /// An id means another process in another container, or once the file has been edited. Where there is a `/proc`,
+    /// that shows whose standard input the file is.
+    fn may_be(&self, pid: Pid) -> bool {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        match fs::metadata(format!("/proc/{}/fd/0", pid.as_raw_nonzero())) {
+            Ok(input) => fs::metadata(self.pid_file()).map(identity).ok() == Some(identity(input)),
+            Err(error) => error.kind() != io::ErrorKind::NotFound || !Path::new("/proc/self/fd").exists(),
+        }
+    }
+
+    /// A process that was started by hand has no `pid` file, but it locks its folder like any other.
+    fn check_folder_is_free(&self) -> Result<()> {
+        if self.folder.exists() {
+            // The locks of a process that is ending go one after the other.
+            let began = Instant::now();
+            while let Err(error) = FolderLock::acquire(&self.folder) {
+                if began.elapsed() > UNLOCK_TIMEOUT {
+                    bail!("{self} was not started by `local up`, so stop it yourself: {error}");
+                }
+                std::thread::sleep(CHECK_PERIOD);
+            }
+        }
+        Ok(())
     }
 
     fn pid_file(&self) -> PathBuf {
@@ -157,21 +185,37 @@ pub async fn start(processes: &[Process], secrets: &Secrets) -> Result<()> {
     Ok(())
 }
 
+/// What to do with a node that does not stop when it is asked to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Straggler {
+    /// It may be refusing because it cannot save data that is only in its memory.
+    Spare,
+    Kill,
+}
+
 /// Stops the processes together, and returns how many of them were running.
-pub async fn stop(processes: &[Process]) -> Result<usize> {
-    let running = || processes.iter().filter(|process| process.is_running());
-    let count = running().count();
-    for signal in [Signal::TERM, Signal::KILL] {
-        running().try_for_each(|process| process.signal(signal))?;
+pub async fn stop(processes: &[Process], straggler: Straggler) -> Result<usize> {
+    let running: Vec<_> = processes.iter().filter(|process| process.is_running()).collect();
+    signal_and_wait(&running, Signal::TERM).await?;
+    // A sentinel has on disk all that it has answered for.
+    let may_be_killed = |process: &&Process| straggler == Straggler::Kill || process.program == Program::Sentinel;
+    signal_and_wait(&running.iter().copied().filter(may_be_killed).collect::<Vec<_>>(), Signal::KILL).await?;
+    for process in processes {
+        ensure!(!process.is_running(), "{process} does not stop; {} says why", process.log_file().display());
+        process.check_folder_is_free()?;
+    }
+    Ok(running.len())
+}
+
+async fn signal_and_wait(processes: &[&Process], signal: Signal) -> Result<()> {
+    for process in processes {
+        process.signal(signal)?;
         // One that was frozen has to run in order to stop.
-        running().try_for_each(|process| process.signal(Signal::CONT))?;
-        let began = Instant::now();
-        while running().next().is_some() && began.elapsed() < STOP_TIMEOUT {
-            sleep(CHECK_PERIOD).await;
-        }
+        process.signal(Signal::CONT)?;
     }
-    match running().next() {
-        Some(process) => bail!("{process} does not stop"),
-        None => Ok(count),
+    let began = Instant::now();
+    while processes.iter().any(|process| process.is_running()) && began.elapsed() < STOP_TIMEOUT {
+        sleep(CHECK_PERIOD).await;
     }
+    Ok(())
 }

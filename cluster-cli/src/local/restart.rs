@@ -2,13 +2,13 @@
 
 use std::slice;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use picket_protocol::control::{Request, Status};
 use picket_protocol::startup::FolderLock;
 use picket_protocol::topology::{NodeId, ShardId};
 
 use super::layout::Layout;
-use super::process::{self, Process};
+use super::process::{self, Process, Straggler};
 use super::secrets::{self, Secrets};
 use super::{admin_of_running, until_sentinels_are_up, until_settled};
 use crate::access::Access;
@@ -24,6 +24,9 @@ pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
     layout.save()?;
     let (mut admin, mut nodes) = (admin_of_running(&layout, access)?, layout.nodes());
     let before = until_settled(&mut admin, &nodes).await?;
+    for node in &nodes {
+        check_keeps_data(&admin.access, &before, node).await?;
+    }
     for sentinel in layout.sentinels() {
         restart(&sentinel, &secrets).await?;
         // The new process has caught up once it can name the leader.
@@ -37,6 +40,8 @@ pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
         let led = shard_to_hand_over(&status, node);
         if let Some(shard) = led {
             hand_over(&mut admin, shard, None).await?;
+        } else {
+            check_keeps_data(&admin.access, &status, node).await?;
         }
         restart(node, &secrets).await?;
         until_settled(&mut admin, slice::from_ref(node)).await?;
@@ -46,6 +51,22 @@ pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
         hand_over(&mut admin, shard.id, Some(shard.primary)).await?;
     }
     say!("Every process has restarted, and every node has its old role.");
+    Ok(())
+}
+
+/// Refuses to restart a primary whose keys are nowhere but in its memory.
+async fn check_keeps_data(access: &Access, status: &Status, node: &Process) -> Result<()> {
+    let Some(profile) = status.topology.node_at(&node.address()).map(|node| &node.profile) else { return Ok(()) };
+    let leads = status.topology.shard_of(profile.id).is_some_and(|shard| shard.is_led_by(profile.id));
+    if profile.persistent || !leads || shard_to_hand_over(status, node).is_some() {
+        return Ok(());
+    }
+    let mut connection = access.connect(&profile.address).await?;
+    let saves = connection.setting("save").await?.is_some_and(|rules| !rules.is_empty());
+    ensure!(
+        saves || connection.info(&["keyspace"]).await?.total("db", "keys") == 0,
+        "{node} saves nothing and has no replica in sync, so a restart would lose its keys; add a replica first"
+    );
     Ok(())
 }
 
@@ -64,6 +85,6 @@ async fn hand_over(admin: &mut Admin, shard: ShardId, to: Option<NodeId>) -> Res
 }
 
 async fn restart(process: &Process, secrets: &Secrets) -> Result<()> {
-    process::stop(slice::from_ref(process)).await?;
+    process::stop(slice::from_ref(process), Straggler::Spare).await?;
     process::start(slice::from_ref(process), secrets).await
 }

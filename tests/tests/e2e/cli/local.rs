@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use picket_protocol::startup::FolderLock;
 use picket_tests::{Client, Load, Outcome, PATIENCE, Ports, Program, eventually, run_at_exit, scratch_folder, until};
 use redis::cluster::ClusterClient;
 use rustix::process::{Pid, Signal, kill_process};
@@ -105,6 +106,29 @@ fn a_start_that_fails_leaves_nothing_behind() {
     assert_refused(local.up("--shards 2"), &["is in the way", "--dir"]);
     fs::remove_dir(theirs).unwrap();
     assert!(local.up("--name cache").success().contains("for cache"));
+}
+
+#[test]
+fn nothing_is_deleted_or_signalled_that_local_did_not_start() {
+    let local = Local::new();
+    local.up("--name cache --replicas 0 -- --appendonly no --save=").success();
+    let theirs = local.pid_file(1).with_file_name("");
+    fs::create_dir(&theirs).unwrap();
+    assert_refused(local.cli("local add"), &["is in the way"]);
+
+    assert_eq!(local.client(0).text("SET precious data"), "OK");
+    assert_refused(local.cli("local restart"), &["would lose its keys"]);
+    assert_eq!(local.client(0).text("GET precious"), "data");
+
+    // What a node that was started by hand in that folder would hold.
+    local.kill(0);
+    let folder = local.pid_file(0).with_file_name("");
+    let lock = eventually("the folder to be free", || FolderLock::acquire(&folder));
+    assert_refused(local.cli("local down --wipe"), &["was not started by `local up`"]);
+    assert!(local.pid_file(0).exists());
+    drop(lock);
+    local.cli("local down --wipe").success();
+    assert!(theirs.exists() && !folder.exists());
 }
 
 #[test]
