@@ -5,14 +5,14 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use picket_protocol::control::Status;
 use picket_protocol::resp::Value;
-use picket_protocol::topology::{Address, Shared};
+use picket_protocol::topology::{Node, Shared};
 use serde::Serialize;
 
 use super::Consent;
-use super::shared::{share, up_nodes};
-use crate::access::Access;
+use super::shared::Audience;
+use crate::access::{Access, Connection};
 use crate::admin::Admin;
-use crate::output::{Format, listed, printable};
+use crate::output::{Format, printable};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -50,22 +50,36 @@ impl Command {
                 let before = rules_of(&status, &name)?.or((name == "default").then_some("on nopass ~* &* +@all"));
                 let rules =
                     before.into_iter().flat_map(str::split_ascii_whitespace).chain(rules.iter().map(String::as_str));
-                let (line, overriders) = vet(&admin.access, &status, &name, rules).await?;
-                let mut plan = format!("Set for all nodes: {}", printable(&line));
-                if !overriders.is_empty() {
-                    plan +=
-                        &format!("\nThese have a user of that name of their own, which wins: {}.", listed(overriders));
-                }
-                share(admin, consent.only_if(false), Shared::User.setting(&name), Some(line), plan).await
+                let mut audience = Audience::gather(admin, None).await?;
+                let line = vet(&admin.access, &status, &mut audience, &name, rules).await?;
+                let line = line.context("no node is up that could check the rules; start one first")?;
+                let plan = format!("Set for all nodes: {}", printable(&line));
+                share(admin, consent.only_if(false), audience, &name, Some(line), plan).await
             }
             Self::Delete { name, consent } => {
                 rules_of(&status, &name)?
                     .with_context(|| format!("the cluster has no user '{name}'; see `acl list`"))?;
+                let mut audience = Audience::gather(admin, None).await?;
+                vet(&admin.access, &status, &mut audience, &name, [].into_iter()).await?;
                 let plan = format!("Remove the user '{}' from all nodes.", printable(&name));
-                share(admin, consent, Shared::User.setting(&name), None, plan).await
+                share(admin, consent, audience, &name, None, plan).await
             }
         }
     }
+}
+
+async fn share(
+    admin: &mut Admin,
+    consent: Consent,
+    mut audience: Audience,
+    name: &str,
+    line: Option<String>,
+    plan: String,
+) -> Result<()> {
+    if audience.submit(admin, consent, [(Shared::User.setting(name), line)].into(), plan).await? {
+        audience.conclude()?;
+    }
+    Ok(())
 }
 
 fn rules_of<'a>(status: &'a Status, name: &str) -> Result<Option<&'a str>> {
@@ -75,25 +89,54 @@ fn rules_of<'a>(status: &'a Status, name: &str) -> Result<Option<&'a str>> {
     Ok(rules)
 }
 
-/// Has the nodes check the rules and hash the passwords. Returns the user's line, and the nodes that would ignore it.
+/// Has the nodes check the rules and hash the passwords, and notes those that would ignore the user. Returns its line,
+/// if any node is up.
 async fn vet<'a>(
     access: &Access,
     status: &Status,
+    audience: &mut Audience,
     name: &'a str,
     rules: impl Iterator<Item = &'a str>,
-) -> Result<(String, Vec<Address>)> {
-    let words: Vec<_> = ["PICKET.USER", name].into_iter().chain(rules).collect();
-    let (mut line, mut overriders) = (None, Vec::new());
-    for node in up_nodes(status) {
-        let mut connection = access.connect(&node.profile.address).await?;
-        let reply = connection.call(&words).await?;
-        let Some([Value::Bulk(described), Value::Integer(is_own)]) = reply.as_array() else {
-            return Err(connection.garbled());
+) -> Result<Option<String>> {
+    let rules: Vec<_> = rules.collect();
+    let mut line = None;
+    for node in audience.up.clone() {
+        let preview = preview(&mut access.connect(&node.profile.address).await?, name, &rules).await?;
+        line = Some(preview.line);
+        if !preview.is_own {
+            continue;
+        }
+        let cause = if name != "default" {
+            "its own user of that name wins; change that with ACL SETUSER, or in the node's files"
+        } else if has_shared_password(status, &node) {
+            "the cluster's requirepass wins; take it away with `config unset requirepass`"
+        } else {
+            "its own requirepass or default user wins; start it without that"
         };
-        line = Some(String::from_utf8(described.clone())?);
-        overriders.extend((*is_own == 1).then_some(connection.address));
+        audience.note(&node, cause);
     }
-    Ok((line.context("no node is up that could check the rules; start one first")?, overriders))
+    Ok(line)
+}
+
+pub struct Preview {
+    /// The user that the rules make, as a line of an ACL file.
+    line: String,
+    /// Whether the node has a user of that name that hides the cluster's.
+    pub is_own: bool,
+}
+
+pub async fn preview(connection: &mut Connection, name: &str, rules: &[&str]) -> Result<Preview> {
+    let reply = connection.call(&[&["PICKET.USER", name], rules].concat()).await?;
+    let Some([Value::Bulk(line), Value::Integer(is_own)]) = reply.as_array() else {
+        return Err(connection.garbled());
+    };
+    Ok(Preview { line: String::from_utf8(line.clone())?, is_own: *is_own == 1 })
+}
+
+/// Whether `config set requirepass` binds the node. That gives it a default user which counts as its own.
+pub fn has_shared_password(status: &Status, node: &Node) -> bool {
+    let password = status.topology.setting(status.topology.shard_of(node.profile.id), "requirepass");
+    password.is_some_and(|password| !password.is_empty())
 }
 
 #[derive(Serialize)]

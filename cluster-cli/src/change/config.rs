@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Result, bail, ensure};
-use picket_protocol::control::{Request, Status};
+use anyhow::{Context, Result, bail, ensure};
+use picket_protocol::control::Status;
 use picket_protocol::glob;
 use picket_protocol::resp::Value;
-use picket_protocol::topology::{Address, Settings, Shard};
+use picket_protocol::topology::{Settings, Shard, Shared};
 use picket_rules::Policy;
 use serde::Serialize;
 
-use super::Consent;
-use super::shared::{spread, up_nodes};
-use crate::access::{Access, is_refusal};
+use super::shared::Audience;
+use super::{Consent, acl};
+use crate::access::{Access, Connection, is_refusal, refusal_code};
 use crate::admin::Admin;
 use crate::lookup::{self, ShardName};
 use crate::output::{Format, Table, listed, printable};
@@ -81,60 +81,140 @@ impl Scope {
         };
         let scope = shard.map_or("all nodes".to_owned(), Shard::to_string);
         let current = shard.map_or(&status.topology.settings, |shard| &shard.settings);
-        let (mut settings, mut plan) = (BTreeMap::new(), Vec::new());
+        let mut audience = Audience::gather(admin, shard.map(|shard| shard.id)).await?;
+        if changes.iter().all(|(name, _)| Policy::owns(name)) {
+            audience.excuse_absent_nodes();
+        }
+        let mut settings = BTreeMap::new();
+        let mut plan = Vec::new();
         for (name, value) in changes {
             let needs_vetting = !Policy::owns(&name) && (value.is_some() || !current.contains_key(&name));
-            let Verdict { name, overriders } = match needs_vetting {
-                true => vet(&admin.access, status, shard, &name, value.as_deref()).await?,
-                false => Verdict { name, overriders: Vec::new() },
-            };
-            plan.push(match &value {
-                Some(value) => format!("Set {name} to '{}' for {scope}.", printable(shown(&name, value))),
-                None => format!("Unset {name} for {scope}."),
-            });
-            if !overriders.is_empty() {
-                plan.push(format!("These have a {name} of their own, which wins: {}.", listed(overriders)));
+            let name =
+                if needs_vetting { vet(&admin.access, &mut audience, &name, value.as_deref()).await? } else { name };
+            match &value {
+                Some(value) => {
+                    plan.push(format!("Set {name} to '{}' for {scope}.", printable(shown(&name, value))));
+                    if shard.is_none() {
+                        note_shards_own(status, &mut audience, &name, value);
+                    }
+                }
+                None => plan.push(format!("Unset {name} for {scope}.")),
             }
             settings.insert(name, value);
         }
-        let request = Request::Configure { shard: shard.map(|shard| shard.id), settings };
-        spread(admin, self.consent, request, plan.join("\n")).await
+        let password = settings.get("requirepass").cloned().flatten();
+        if password.is_some() {
+            check_no_default_user(&admin.access, status, &audience).await?;
+        }
+        if !audience.submit(admin, self.consent, settings, plan.join("\n")).await? {
+            return Ok(());
+        }
+        if let Some(password) = password {
+            try_password(&admin.access, &mut audience, &password).await;
+        }
+        audience.conclude()
     }
+}
+
+/// Asks the nodes, since only they know their settings and would ignore a wrong one, and notes those that would keep
+/// another value. Returns the setting's first name, so that no alias is stored beside it.
+async fn vet(access: &Access, audience: &mut Audience, name: &str, value: Option<&str>) -> Result<String> {
+    let mut first_name = None;
+    for node in audience.up.clone() {
+        let verdict = sharable(&mut access.connect(&node.profile.address).await?, name, value).await?;
+        if verdict.is_overridden && value.is_some() {
+            let name = &verdict.name;
+            audience.note(&node, format!("its own {name} wins; change that with CONFIG SET, or start it without"));
+        }
+        first_name = Some(verdict.name);
+    }
+    first_name.with_context(|| format!("no node is up that could check {name}; start one first"))
 }
 
 struct Verdict {
-    /// The setting's first name, so that no alias is stored beside it.
     name: String,
-    /// The nodes that were given the setting themselves.
-    overriders: Vec<Address>,
+    /// The node was given a value itself, and not this one.
+    is_overridden: bool,
 }
 
-/// Asks the nodes, since only they know their settings and would ignore a wrong one.
-async fn vet(
-    access: &Access,
-    status: &Status,
-    shard: Option<&Shard>,
-    name: &str,
-    value: Option<&str>,
-) -> Result<Verdict> {
+async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) -> Result<Verdict> {
     let words: Vec<_> = ["PICKET.SHARABLE", name].into_iter().chain(value).collect();
-    let mut verdict = None;
-    for node in up_nodes(status).filter(|node| shard.is_none_or(|shard| node.shard == Some(shard.id))) {
-        let mut connection = access.connect(&node.profile.address).await?;
-        let reply = match connection.call(&words).await {
-            Err(error) if is_refusal(&error) && error.root_cause().to_string().starts_with("ERR ") => {
-                bail!("{}", &error.root_cause().to_string()["ERR ".len()..])
-            }
-            reply => reply?,
-        };
-        let Some([Value::Bulk(name), Value::Integer(is_own)]) = reply.as_array() else {
-            return Err(connection.garbled());
-        };
-        let name = String::from_utf8_lossy(name).into_owned();
-        let verdict = verdict.get_or_insert(Verdict { name, overriders: Vec::new() });
-        verdict.overriders.extend((*is_own == 1).then_some(connection.address));
+    let reply = match connection.call(&words).await {
+        Err(error) if refusal_code(&error) == Some("ERR") => {
+            bail!("{}", error.root_cause().to_string().trim_start_matches("ERR "))
+        }
+        reply => reply?,
+    };
+    let Some([Value::Bulk(name), Value::Integer(is_overridden)]) = reply.as_array() else {
+        return Err(connection.garbled());
+    };
+    Ok(Verdict { name: String::from_utf8_lossy(name).into_owned(), is_overridden: *is_overridden == 1 })
+}
+
+fn note_shards_own(status: &Status, audience: &mut Audience, name: &str, value: &str) {
+    for (shard, node) in lookup::all_members(status) {
+        if shard.settings.get(name).is_some_and(|own| own != value) {
+            let remedy = format!("`config unset {name} --shard {}`", lookup::label(shard));
+            audience.note(node, format!("the {name} of {shard} wins; take it away with {remedy}"));
+        }
     }
-    verdict.ok_or_else(|| anyhow::anyhow!("no node is up that could check {name}; start one first"))
+}
+
+/// A shared `requirepass` would be laid over a default user that is described elsewhere. That user's limits or its
+/// passwords would be lost, and come back at the next restart or `ACL LOAD`.
+async fn check_no_default_user(access: &Access, status: &Status, audience: &Audience) -> Result<()> {
+    ensure!(
+        !status.topology.settings.contains_key(&Shared::User.setting("default")),
+        "nothing was changed, as the cluster has a default user; change its password with \
+         `acl set default resetpass '>PASSWORD'`"
+    );
+    let mut owners = Vec::new();
+    for node in audience.up.iter().filter(|node| !acl::has_shared_password(status, node)) {
+        let mut connection = access.connect(&node.profile.address).await?;
+        let has_own_password = sharable(&mut connection, "requirepass", None).await?.is_overridden;
+        if !has_own_password && acl::preview(&mut connection, "default", &[]).await?.is_own {
+            owners.push(&node.profile.address);
+        }
+    }
+    ensure!(
+        owners.is_empty(),
+        "nothing was changed, as the default user of {} comes from an ACL file, a user line or ACL SETUSER; set the \
+         password there",
+        listed(owners)
+    );
+    Ok(())
+}
+
+/// Judges by the effect: a stranger is kept out, and the password lets one in.
+async fn try_password(access: &Access, audience: &mut Audience, password: &str) {
+    let stranger = Access { password: None, ..access.clone() };
+    for node in audience.up.clone() {
+        if audience.is_noted(&node) {
+            continue;
+        }
+        let has_effect = async {
+            let mut connection = stranger.connect(&node.profile.address).await?;
+            let is_locked = match connection.call(&["PING"]).await {
+                Err(error) if !is_refusal(&error) => return Err(error),
+                reply => reply.is_err_and(|error| refusal_code(&error) == Some("NOAUTH")),
+            };
+            if password.is_empty() {
+                return Ok(!is_locked);
+            }
+            access.verify(&node.profile.address).await?;
+            match connection.call(&["AUTH", "default", password]).await {
+                Err(error) if !is_refusal(&error) => Err(error),
+                reply => Ok(is_locked && reply.is_ok()),
+            }
+        };
+        match has_effect.await {
+            Ok(true) => {}
+            Ok(false) => {
+                audience.note(&node, "its own default user wins; change that with ACL SETUSER, or in its files")
+            }
+            Err(error) => audience.note(&node, format!("it could not be checked: {}", error.root_cause())),
+        }
+    }
 }
 
 fn shown<'a>(name: &str, value: &'a str) -> &'a str {

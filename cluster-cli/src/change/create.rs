@@ -1,12 +1,12 @@
-//! `create`: a cluster or a sentinel group, out of empty nodes.
+//! `create`: a cluster out of empty nodes, or a sentinel group.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use picket_protocol::control::{Request, ShardPlan, Status};
 use picket_protocol::slot::SLOT_COUNT;
 use picket_protocol::topology::{Address, NodeId};
 
-use super::Consent;
 use super::recruits::{self, Needs, Recruit};
+use super::{Consent, adoption};
 use crate::admin::Admin;
 use crate::lookup;
 use crate::output::units::counted;
@@ -23,14 +23,19 @@ pub struct Create {
     name: Option<String>,
     #[command(flatten)]
     consent: Consent,
-    /// The nodes. Each shard's members are put on different hosts and in different zones where possible
+    /// The nodes. Each shard's members are put on different hosts and in different zones where possible. A
+    /// group is led by the first, which keeps its data
     #[arg(required = true, value_name = "H:P")]
     nodes: Vec<Address>,
 }
 
 impl Create {
     async fn plan(admin: &mut Admin, nodes: &[Address], shard_count: usize, name: Option<&str>) -> Result<Plan> {
-        let recruits = recruits::find(admin, nodes, Needs { cluster_enabled: name.is_none(), empty: true }).await?;
+        let is_cluster = name.is_none();
+        let recruits = recruits::find(admin, nodes, Needs { cluster_enabled: is_cluster, empty: is_cluster }).await?;
+        if !is_cluster {
+            adoption::check(&admin.access, &recruits).await?;
+        }
         let sites: Vec<_> = recruits.iter().map(|recruit| recruit.site.clone()).collect();
         Ok(Plan { shards: arrange(&sites, shard_count), recruits, name: name.map(str::to_owned) })
     }
@@ -38,8 +43,9 @@ impl Create {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let plan = Self::plan(admin, &self.nodes, self.shard_count()?, self.name.as_deref()).await?;
         let request = |ids: &[NodeId]| vec![plan.request(ids)];
-        if let Some(ids) = recruits::submit(admin, self.consent, &plan.recruits, plan.describe(), request).await? {
-            until_whole(admin, &ids).await?;
+        if recruits::propose(admin, self.consent, &plan.recruits, plan.describe(), request).await? {
+            // The nodes are looked at afresh, since one may have been written to while the user thought.
+            quietly(admin, &self.nodes, self.shard_count()?, self.name.as_deref()).await?;
             say!("The {} is up.", if self.name.is_some() { "group" } else { "cluster" });
         }
         Ok(())
@@ -64,6 +70,17 @@ pub async fn quietly(admin: &mut Admin, nodes: &[Address], shard_count: usize, n
     let plan = Create::plan(admin, nodes, shard_count, name).await?;
     let ids = recruits::enrol(admin, &plan.recruits).await?;
     admin.request(plan.request(&ids)).await?;
+    if plan.adopts() {
+        // Copying takes as long as it takes.
+        let have_caught_up = |status: &Status| {
+            let nodes: Vec<_> = ids.iter().filter_map(|id| status.topology.nodes.get(id)).collect();
+            if let Some(node) = nodes.iter().find(|node| node.down) {
+                bail!("the group is made, but {} went down; see `cluster-cli status`", node.profile.address);
+            }
+            Ok(nodes.iter().all(|node| node.shard.is_none() || lookup::is_caught_up(status, node)))
+        };
+        admin.watch(have_caught_up).await?;
+    }
     until_whole(admin, &ids).await
 }
 
@@ -83,11 +100,17 @@ struct Plan {
 }
 
 impl Plan {
+    /// Whether it is a group whose primary brings its data along.
+    fn adopts(&self) -> bool {
+        self.name.is_some() && self.recruits[0].keys > 0
+    }
+
     fn request(&self, ids: &[NodeId]) -> Request {
         let replicas = |members: &[usize]| members[1..].iter().map(|&at| ids[at]).collect();
         if let Some(name) = self.name.clone() {
             let members = &self.shards[0];
-            return Request::CreateGroup { name, primary: ids[members[0]], replicas: replicas(members), adopt: false };
+            let adopt = self.adopts();
+            return Request::CreateGroup { name, primary: ids[members[0]], replicas: replicas(members), adopt };
         }
         let shards = self.shards.iter().zip(equal_runs(self.shards.len()));
         let shards =
@@ -103,6 +126,10 @@ impl Plan {
             table.add(&[&slots, &listed(members.next()), &listed(members)]);
         }
         match &self.name {
+            Some(name) if self.adopts() => {
+                let keys = counted(self.recruits[0].keys, "key");
+                format!("Create the group {}, with the {keys} of its primary:\n{table}", printable(name))
+            }
             Some(name) => format!("Create the group {}:\n{table}", printable(name)),
             None => format!("Create a cluster of {}:\n{table}", counted(self.shards.len(), "shard")),
         }

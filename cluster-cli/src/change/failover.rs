@@ -35,7 +35,7 @@ struct Which {
 
 impl Failover {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let status = admin.status().await?;
+        let status = admin.leaders_status().await?;
         let name = self.which.shard.or(self.which.to.clone().map(ShardName::Member)).expect("one is required");
         let shard = name.find(&admin.access, &status).await?;
         let to = match &self.which.to {
@@ -43,7 +43,7 @@ impl Failover {
             None => None,
         };
         let old = lookup::address(&status, shard.primary);
-        if to.is_some_and(|to| shard.is_led_by(to)) && status.is_reachable(shard.primary) {
+        if to.is_some_and(|to| shard.is_led_by(to)) && status.is_serving(shard.id) {
             say!("{old} is the primary of {shard} already.");
             return Ok(());
         }

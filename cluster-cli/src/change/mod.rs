@@ -2,6 +2,7 @@
 //! watched until its result is live.
 
 mod acl;
+mod adoption;
 mod config;
 mod consent;
 pub mod create;
@@ -22,7 +23,7 @@ use crate::admin::Admin;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a cluster, or a sentinel group, out of empty nodes
+    /// Make a cluster out of empty nodes, or a sentinel group whose first node keeps its data
     Create(create::Create),
     /// Add nodes, as a new shard or as replicas
     AddNode(nodes::AddNode),

@@ -106,8 +106,14 @@ async fn join(
     homes: &[&Shard],
     discard_data: bool,
 ) -> Result<()> {
-    let steps = recruits.iter().zip(homes).map(|(it, home)| format!("Make {} a replica of {home}.", it.address));
-    let plan = steps.collect::<Vec<_>>().join("\n");
+    let step = |(Recruit { address, keys, .. }, home): (&Recruit, &&Shard)| {
+        let mut step = format!("Make {address} a replica of {home}.");
+        if discard_data && *keys > 0 {
+            step += &format!(" It gives up its {}.", units::counted(*keys, "key"));
+        }
+        step
+    };
+    let plan = recruits.iter().zip(homes).map(step).collect::<Vec<_>>().join("\n");
     let request = |(&node, home): (&NodeId, &&Shard)| Request::Replicate { node, shard: home.id, discard_data };
     let requests = |ids: &[NodeId]| ids.iter().zip(homes).map(request).collect();
     let Some(ids) = recruits::submit(admin, consent, recruits, plan, requests).await? else { return Ok(()) };
@@ -148,7 +154,12 @@ impl RemoveNode {
             Some(shard) if shard.members.len() > 1 => {
                 let first = if shard.primary == node { "Hand over, then remove" } else { "Remove" };
                 let left = units::counted(shard.members.len() - 2, "replica");
-                format!("{first} {address}. That leaves {shard} with {left}.")
+                let mut plan = format!("{first} {address}. That leaves {shard} with {left}.");
+                let is_other_copy = |&id: &NodeId| id != node && status.topology.is_in_sync(id);
+                if shard.members.len() > 2 && shard.members.iter().filter(|id| is_other_copy(id)).count() < 2 {
+                    plan += " None of them is in sync.";
+                }
+                plan
             }
             Some(shard) if shard.slots.is_empty() => format!("Remove {address}, and with it {shard}."),
             Some(shard) => {

@@ -20,6 +20,7 @@ pub struct Recruit {
     pub site: Site,
     /// None until it is enrolled.
     pub id: Option<NodeId>,
+    pub keys: u64,
 }
 
 /// What a node must be like.
@@ -67,12 +68,7 @@ pub async fn submit(
     plan: impl Display,
     requests: impl Fn(&[NodeId]) -> Vec<Request>,
 ) -> Result<Option<Vec<NodeId>>> {
-    if let Some(ids) = recruits.iter().map(|recruit| recruit.id).collect::<Option<Vec<_>>>() {
-        for request in requests(&ids) {
-            admin.request(Request::DryRun(Box::new(request))).await?;
-        }
-    }
-    if !consent.approves(plan)? {
+    if !propose(admin, consent, recruits, plan, &requests).await? {
         return Ok(None);
     }
     let ids = enrol(admin, recruits).await?;
@@ -80,6 +76,22 @@ pub async fn submit(
         admin.request(request).await?;
     }
     Ok(Some(ids))
+}
+
+/// The first half of [`submit`], which changes nothing. False after a dry run.
+pub async fn propose(
+    admin: &mut Admin,
+    consent: Consent,
+    recruits: &[Recruit],
+    plan: impl Display,
+    requests: impl Fn(&[NodeId]) -> Vec<Request>,
+) -> Result<bool> {
+    if let Some(ids) = recruits.iter().map(|recruit| recruit.id).collect::<Option<Vec<_>>>() {
+        for request in requests(&ids) {
+            admin.request(Request::DryRun(Box::new(request))).await?;
+        }
+    }
+    consent.approves(plan)
 }
 
 /// Makes spares of those that the sentinels do not know yet.
@@ -100,8 +112,8 @@ pub async fn enrol(admin: &mut Admin, recruits: &[Recruit]) -> Result<Vec<NodeId
 
 fn registered(status: &Status, node: Option<&Node>) -> Option<Recruit> {
     let profile = &node.filter(|node| !node.retired)?.profile;
-    lookup::vitals(status, profile.id)?;
-    Some(Recruit { address: profile.address.clone(), site: Site::of(profile), id: Some(profile.id) })
+    let keys = lookup::vitals(status, profile.id)?.keys;
+    Some(Recruit { address: profile.address.clone(), site: Site::of(profile), id: Some(profile.id), keys })
 }
 
 async fn look_for(access: &Access, status: &Status, address: &Address, needs: Needs) -> Result<Sighting> {
@@ -133,15 +145,14 @@ async fn look_for(access: &Access, status: &Status, address: &Address, needs: Ne
     let (keys, flag) = (info.total("db", "keys"), if needs.cluster_enabled { "yes" } else { "no" });
     ensure!(
         keys == 0 || !needs.empty,
-        "{address} holds {}; empty it with FLUSHALL, or use another node",
+        "{address} holds {}; use an empty node, and then copy them in with `cluster-cli import --partial {address}`",
         units::counted(keys, "key")
     );
     ensure!(
         (info.text("cluster_enabled") == "1") == needs.cluster_enabled,
         "{address} is of the wrong kind; start it with --cluster-enabled {flag}"
     );
-    let zone = connection.call(&["CONFIG", "GET", "availability-zone"]).await?;
-    let zone = zone.as_array().and_then(|pair| pair.get(1)?.as_str()).filter(|zone| !zone.is_empty());
-    let site = Site { host: address.host.clone(), zone: zone.map(str::to_owned) };
-    Ok(Sighting::Found(Recruit { address: address.clone(), site, id: None }))
+    let zone = connection.setting("availability-zone").await?.filter(|zone| !zone.is_empty());
+    let site = Site { host: address.host.clone(), zone };
+    Ok(Sighting::Found(Recruit { address: address.clone(), site, id: None, keys }))
 }

@@ -37,7 +37,7 @@ pub struct Reshard {
 
 impl Reshard {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let status = admin.status().await?;
+        let status = admin.leaders_status().await?;
         let (mut sources, to) = (holdings(&status)?, find_all(&admin.access, &status, &[self.to]).await?[0]);
         let named = find_all(&admin.access, &status, &self.from).await?;
         ensure!(!named.contains(&to), "shard {to} cannot take slots from itself; leave it out of --from");
@@ -45,6 +45,7 @@ impl Reshard {
 
         let transfers = if let Some(wanted) = &self.slots {
             ensure!(!wanted.is_empty(), "--slots names no slot; write ranges such as 0-4095");
+            check_obtainable(&status, wanted, to)?;
             let transfer = |(from, slots): (_, SlotSet)| Transfer { slots: slots.intersection(wanted), from, to };
             sources.into_iter().map(transfer).filter(|transfer| !transfer.slots.is_empty()).collect()
         } else {
@@ -61,6 +62,19 @@ impl Reshard {
         let plan = describe(&status, &transfers);
         self.job.run(admin, Request::Reshard { transfers }, plan).await
     }
+}
+
+/// The slots that need no transfer never come before the sentinels, so they are checked here.
+fn check_obtainable(status: &Status, wanted: &SlotSet, to: ShardId) -> Result<()> {
+    let unowned = wanted.difference(&status.topology.assigned_slots());
+    ensure!(unowned.is_empty(), "no shard has the slots {unowned}; see `cluster-cli check`");
+    for job in status.jobs.iter().filter(|job| job.is_running()) {
+        for transfer in job.pending.iter().filter(|transfer| transfer.from == to) {
+            let leaving = transfer.slots.intersection(wanted);
+            ensure!(leaving.is_empty(), "job {} is moving slots {leaving} away; let it end, or cancel it", job.id);
+        }
+    }
+    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -87,7 +101,7 @@ enum Measure {
 
 impl Rebalance {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let status = admin.status().await?;
+        let status = admin.leaders_status().await?;
         let (before, leaving) = (holdings(&status)?, find_all(&admin.access, &status, &self.drain).await?);
         ensure!(before.keys().any(|shard| !leaving.contains(shard)), "some shard has to keep the slots; drain fewer");
         if let Some(job) = status.jobs.iter().find(|job| job.is_running() && !job.pending.is_empty()) {

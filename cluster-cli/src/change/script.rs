@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
+use picket_protocol::resp::Value;
 use picket_protocol::topology::Shared;
 use serde::Serialize;
 
 use super::Consent;
-use super::shared::{share, up_nodes};
+use super::shared::Audience;
 use crate::admin::Admin;
 use crate::output::{Format, printable};
 
@@ -42,12 +43,7 @@ impl Command {
                 .print(&Listing(status.topology.shared(Shared::Script).map(|(sha, body)| Row { sha, body }).collect())),
             Self::Load { file, consent } => {
                 let body = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
-                let node = up_nodes(&status).next().context("no node is up that could compile it; start one first")?;
-                let mut connection = admin.access.connect(&node.profile.address).await?;
-                let reply = connection.call(&["SCRIPT", "LOAD", &body]).await?;
-                let sha = reply.as_str().ok_or_else(|| connection.garbled())?;
-                let plan = format!("Keep the script {} on all nodes.", printable(sha));
-                share(admin, consent.only_if(false), Shared::Script.setting(sha), Some(body), plan).await
+                load(admin, consent, body).await
             }
             Self::Delete { sha, consent } => {
                 let setting = Shared::Script.setting(&sha);
@@ -55,10 +51,38 @@ impl Command {
                     status.topology.settings.contains_key(&setting),
                     "the cluster has no script {sha}; see `script list`"
                 );
-                share(admin, consent, setting, None, format!("Stop keeping the script {sha}.")).await
+                let mut audience = Audience::gather(admin, None).await?;
+                audience.excuse_absent_nodes();
+                let plan = format!("Stop keeping the script {sha}.");
+                if audience.submit(admin, consent, [(setting, None)].into(), plan).await? {
+                    audience.conclude()?;
+                }
+                Ok(())
             }
         }
     }
+}
+
+async fn load(admin: &mut Admin, consent: Consent, body: String) -> Result<()> {
+    let mut audience = Audience::gather(admin, None).await?;
+    let node = audience.up.first().context("no node is up that could compile it; start one first")?;
+    let mut connection = admin.access.connect(&node.profile.address).await?;
+    let reply = connection.call(&["SCRIPT", "LOAD", &body]).await?;
+    let sha = reply.as_str().ok_or_else(|| connection.garbled())?;
+    let plan = format!("Keep the script {} on all nodes.", printable(sha));
+    let settings = [(Shared::Script.setting(sha), Some(body))].into();
+    if !audience.submit(admin, consent.only_if(false), settings, plan).await? {
+        return Ok(());
+    }
+    for node in audience.up.clone() {
+        let ask = async { admin.access.connect(&node.profile.address).await?.call(&["SCRIPT", "EXISTS", sha]).await };
+        match ask.await {
+            Ok(reply) if reply == Value::Array(vec![Value::Integer(1)]) => {}
+            Ok(_) => audience.note(&node, "it did not take the script; its log says why"),
+            Err(error) => audience.note(&node, format!("it could not be checked: {}", error.root_cause())),
+        }
+    }
+    audience.conclude()
 }
 
 #[derive(Serialize)]

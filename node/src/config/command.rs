@@ -47,7 +47,8 @@ fn set(call: &mut Call) -> Outcome {
     Ok(())
 }
 
-/// Takes a name and perhaps a value. Replies with the setting's first name, and whether this node has a value of its own.
+/// Takes a name and perhaps a value. Replies with the setting's first name, and whether this node has another value of
+/// its own.
 fn sharable(call: &mut Call) -> Outcome {
     let words: Vec<_> = call.args.map(String::from_utf8_lossy).collect();
     let checked = commands::node(call).config.check_shared(&words[0], words.get(1).map(|text| &**text));

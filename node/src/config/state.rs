@@ -83,10 +83,13 @@ impl State {
         if declaration.access != Access::Live {
             return Err(format!("{name} cannot change while a node runs; give it to each node at its start"));
         }
+        let mut is_overridden = self.own.contains(&declaration.name());
         if let Some(text) = text {
-            (declaration.set)(&mut self.settings.clone(), text).map_err(|reason| format!("{name}: {reason}"))?;
+            let mut wanted = self.settings.clone();
+            (declaration.set)(&mut wanted, text).map_err(|reason| format!("{name}: {reason}"))?;
+            is_overridden &= (declaration.get)(&wanted) != (declaration.get)(&self.settings);
         }
-        Ok((declaration.name(), self.own.contains(&declaration.name())))
+        Ok((declaration.name(), is_overridden))
     }
 
     fn assign(&mut self, given_name: &str, text: &str) -> Result<(), SetError> {

@@ -61,9 +61,9 @@ fn shared_settings_reach_every_node_but_yield_to_its_own() {
     let limit = |node: &Server| node.client().call::<Vec<String>>(("CONFIG", "GET", "slowlog-max-len")).remove(1);
     group.nodes[1].client().text("CONFIG SET slowlog-max-len 5");
 
-    let plan =
-        group.cli("config set commandlog-slow-execution-max-len 77 down-after-milliseconds 5000 --yes").success();
-    assert!(plan.contains(&format!("of their own, which wins: {}", group.nodes[1].address())), "{plan}");
+    let said =
+        group.cli("config set commandlog-slow-execution-max-len 77 down-after-milliseconds 5000 --yes").failure();
+    assert!(said.contains(&format!("not in force on {} (its own", group.nodes[1].address())), "{said}");
     let newcomer = group.add_node();
     group.cli(&format!("add-node --replica {newcomer} --yes")).success();
     assert_eq!(group.nodes.iter().map(limit).collect::<Vec<_>>(), ["77", "5", "77"]);

@@ -1,9 +1,11 @@
 //! `cluster-cli`, as an operator uses it.
 
+mod adoption;
 mod changes;
 mod local;
 mod refusals;
 mod reports;
+mod shared;
 
 use picket_tests::Outcome;
 

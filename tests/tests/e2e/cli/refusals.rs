@@ -20,7 +20,10 @@ fn create_over_nodes_that_do_not_fit() {
     full.client().text("SET precious data");
     let create = |rest: String| group.cli(&format!("create --yes {rest}"));
 
-    assert_refused(create(format!("--name g {spare} {}", full.address())), &["holds 1 key", "FLUSHALL"]);
+    assert_refused(
+        create(format!("--name g {spare} {}", full.address())),
+        &["holds 1 key", "name this one first", "import"],
+    );
     assert_refused(create(format!("--name g {spare} {spare}")), &["named twice"]);
     assert_refused(create(format!("--replicas 1 {spare}")), &["takes 2 nodes", "--replicas"]);
     assert_refused(create(spare.to_string()), &["--cluster-enabled yes"]);
