@@ -1,19 +1,17 @@
 //! Brings the engine to the state that a log describes.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::File;
 use std::io::{self, BufReader};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
 
 use picket_engine::journal::JournalError;
 use picket_engine::{Engine, ReplayError, Role};
 
-use super::folder::{Folder, LogError};
+use super::folder::LogError;
 use super::record::{Kind, Record};
 use super::store::Files;
 use super::{History, reader};
+use crate::Node;
 use crate::snapshot::{self, Entries};
-use crate::{Node, durable};
 
 /// A record that is intact, and did not do here what it did where it was written.
 ///
@@ -24,6 +22,15 @@ pub struct Unreplayable {
     /// In the log, as `picket-node log list` prints it.
     pub offset: u64,
     pub cause: ReplayError,
+}
+
+impl Unreplayable {
+    /// These commands fail only under other `databases` or `cluster-enabled`, which no peer's data would mend.
+    fn is_due_to_settings(&self) -> bool {
+        const COMMANDS: [&str; 5] = ["select", "move", "copy", "swapdb", "picket.dropslots"];
+        let ReplayError::Failed(failures) = &self.cause else { return false };
+        failures.iter().any(|failure| COMMANDS.contains(&failure.name.to_ascii_lowercase().as_str()))
+    }
 }
 
 /// Loads the base and replays the tails into an empty engine, and goes on appending there.
@@ -47,16 +54,18 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     let can_refill = has_peer && node.replication.is_whole();
     let mut first_problem = None;
     let ending = reader::read(&store.folder, &manifest.tails, from, |_, run| {
-        if can_refill {
-            replay_leniently(node, run, |problem| _ = first_problem.get_or_insert(problem))?;
-        } else {
-            replay_with(node, run, |problem| Err(io::Error::other(problem)))?;
-        }
+        replay_with(node, run, |problem| {
+            if !can_refill || problem.is_due_to_settings() {
+                return Err(io::Error::other(problem));
+            }
+            first_problem.get_or_insert(problem);
+            Ok(())
+        })?;
         log.flush();
         Ok(())
     })?;
     if let Some(problem) = first_problem {
-        prepare_to_refill(node, &problem)?;
+        prepare_to_refill(node, &problem);
     }
     if is_start {
         files.inherit_lineage(&ending);
@@ -67,31 +76,19 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     Ok(true)
 }
 
-/// Keeps the files under a second name, which a full sync leaves alone, and has the node ask for one.
-///
-/// They stay in place too. Otherwise another restart would find an empty node that believes itself whole.
-fn prepare_to_refill(node: &Node, problem: &Unreplayable) -> Result<(), LogError> {
-    let kept = node.config.get().dir.join(format!("unreplayable-{}", problem.offset));
-    link_files(node.store.folder.path(), Folder::within(&kept).path()).map_err(LogError::at(&kept))?;
+/// The files stay in place until a full sync has new ones. Otherwise another restart would find an empty node that
+/// believes itself whole.
+fn prepare_to_refill(node: &Node, problem: &Unreplayable) {
     node.replication.set_whole(false);
-    tracing::error!(
-        "in this node's own log, {problem}; it does not count as a copy until it has refilled from its primary. Its \
-         files are kept in {kept:?}. If no other node has the data, stop it and start it once with --salvage"
-    );
-    Ok(())
-}
-
-/// Gives the folder `to` those files of `from` that it lacks. They take no space where there are hard links.
-fn link_files(from: &Path, to: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let link = to.join(entry.file_name());
-        if entry.file_type()?.is_file() && !link.exists() && fs::hard_link(entry.path(), &link).is_err() {
-            durable::replace(&link, |mut copy| io::copy(&mut File::open(entry.path())?, &mut copy).map(drop))?;
-        }
+    node.store.disown_files();
+    // It runs once the node is whole. One that is made a primary by hand must not go on with this log.
+    if node.config.get().appendonly {
+        node.keeper.request_rewrite();
     }
-    [to.to_owned(), to.join(".."), to.join("../..")].iter().try_for_each(|folder| File::open(folder)?.sync_all())
+    tracing::error!(
+        "in this node's own log, {problem}; it does not count as a copy until it has refilled from its primary, and \
+         its files will be kept. If no other node has the data, stop this one and run it once with --salvage"
+    );
 }
 
 /// Applies records from the primary, and appends them. It stops after one that does not replay.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use picket_tests::{Deployment, Program, Server, until};
+use picket_tests::{Deployment, Ports, Program, Server, until};
 
 use super::{digest, log_files, node, replica_of, rewrite, syncs, wait_until_equal};
 
@@ -70,7 +70,7 @@ fn a_lone_node_names_the_record_that_does_not_replay() {
 fn a_replica_whose_own_log_does_not_replay_keeps_it_and_refills() {
     let primary = node(&[]);
     let replica = replica_of(&primary, &[]);
-    let offset = write_on_top_of_a_base(&primary, &replica);
+    write_on_top_of_a_base(&primary, &replica);
     assert!(replica.terminate().success());
     falsify_base(&replica);
 
@@ -83,11 +83,42 @@ fn a_replica_whose_own_log_does_not_replay_keeps_it_and_refills() {
     primary.wait_for("sync_full", "2");
     wait_until_equal(&primary, &replica);
 
-    let kept = replica.dir().join(format!("unreplayable-{offset}"));
+    let mut names = fs::read_dir(replica.dir()).unwrap().map(|entry| entry.unwrap().file_name());
+    let kept = replica.dir().join(names.find(|name| name.to_string_lossy().starts_with("replaced-")).unwrap());
     let listed = Program::Node.run(&["log", "list", "--dir", kept.to_str().unwrap()]);
     assert!(listed.stdout.contains("INCR counter\n"), "{}", listed.stdout);
     replica.restart();
     assert_eq!(replica.client().info("unreplayable_records"), "0");
+}
+
+#[test]
+fn a_replica_that_is_promoted_by_hand_leaves_its_bad_log_behind() {
+    let lone = node(&[]);
+    write_on_top_of_a_base(&lone, &lone);
+    lone.kill();
+    falsify_base(&lone);
+    let nobody = Ports::reserve(1);
+    lone.add_flags(&["--replicaof", "127.0.0.1", &nobody.first().to_string()]);
+    lone.start();
+    assert_eq!(lone.client().text("REPLICAOF NO ONE"), "OK");
+    lone.wait_for("aof_rewrite_in_progress", "0");
+
+    lone.set_flags(&[]);
+    lone.restart();
+    assert_eq!(lone.client().text("MGET counter before after"), "[501, 1, 1]");
+}
+
+#[test]
+fn a_replica_with_too_few_databases_for_its_log_does_not_start() {
+    let primary = node(&[]);
+    let replica = replica_of(&primary, &[]);
+    let mut client = primary.client();
+    assert_eq!([client.text("SELECT 9"), client.text("SET k v")], ["OK", "OK"]);
+    wait_until_equal(&primary, &replica);
+    assert!(replica.terminate().success());
+    replica.add_flags(&["--databases", "4"]);
+    let refusal = replica.start_is_refused();
+    assert!(refusal.contains("DB index is out of range"), "{refusal}");
 }
 
 #[test]
