@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use picket_engine::Engine;
+use picket_engine::journal::Journal;
 use picket_protocol::net::Stream;
 use picket_protocol::resp::encode_command;
 use picket_protocol::slot::SlotSet;
@@ -187,7 +188,7 @@ impl<'a> Receiver<'a> {
                 for library in self.lacking(offered)? {
                     let mut command = Vec::new();
                     encode_command(&mut command, [&b"FUNCTION"[..], b"LOAD", &library.source]);
-                    let body = &command;
+                    let body = &Journal::new(&command).encode();
                     let _entered = node.imports.enter(self.id)?;
                     recovery::adopt(node, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])?;
                 }

@@ -13,6 +13,7 @@ mod wire;
 
 use std::{io, sync::Arc};
 
+use picket_engine::journal::Journal;
 use picket_protocol::net::Stream;
 use picket_protocol::resp::OwnedArgs;
 use picket_protocol::slot::SlotSet;
@@ -36,8 +37,8 @@ pub async fn drop_slots(node: &Arc<Node>, slots: SlotSet) {
 
 fn log_drop(node: &Node, slots: &SlotSet) -> io::Result<()> {
     let command = OwnedArgs::new([DROP_SLOTS, &slots.to_string()]);
-    let record = Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body: command.args().encoded() };
-    recovery::adopt(node, [record])
+    let body = &Journal::new(command.args().encoded()).encode();
+    recovery::adopt(node, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])
 }
 
 /// Both ends work on threads of their own.

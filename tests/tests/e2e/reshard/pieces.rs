@@ -7,6 +7,9 @@ use picket_tests::{Deployment, Server};
 
 use super::TRAVELLER;
 
+const FILE_HEADER_LEN: usize = 36;
+const RECORD_HEADER_LEN: usize = 24;
+
 /// Reads the lengths from the headers of the log's records, as the manual describes them.
 fn longest_record(node: &Server) -> usize {
     let mut longest = 0;
@@ -14,8 +17,8 @@ fn longest_record(node: &Server) -> usize {
         let path = file.unwrap().path();
         if path.extension().is_some_and(|extension| extension == "log") {
             let bytes = fs::read(path).unwrap();
-            let mut rest = &bytes[24..];
-            while let Some((header, body)) = rest.split_first_chunk::<24>() {
+            let mut rest = &bytes[FILE_HEADER_LEN..];
+            while let Some((header, body)) = rest.split_first_chunk::<RECORD_HEADER_LEN>() {
                 let length = (u64::from_le_bytes(header[8..16].try_into().unwrap()) >> 8) as usize;
                 longest = longest.max(length);
                 rest = body.get(length..).unwrap_or_default();
@@ -60,5 +63,6 @@ fn each_arrives_in_short_records_with_all_that_it_remembers() {
     let slot = key_slot(TRAVELLER.as_bytes());
     cluster.cli(&format!("reshard --slots {slot} --to {} --yes", target.address())).success();
     assert!(contents(target) == before);
-    assert!((100_000..300_000).contains(&longest_record(target)));
+    let longest = longest_record(target);
+    assert!((100_000..300_000).contains(&longest), "{longest}");
 }
