@@ -97,6 +97,10 @@ impl Peers {
         self.known.lock().attached = true;
     }
 
+    pub fn own_fault(&self) -> Option<SentinelFault> {
+        self.known.lock().own_fault
+    }
+
     /// Returns the fault that it had before.
     pub fn set_own_fault(&self, fault: Option<SentinelFault>) -> Option<SentinelFault> {
         std::mem::replace(&mut self.known.lock().own_fault, fault)

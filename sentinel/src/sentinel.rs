@@ -115,7 +115,8 @@ impl Sentinel {
 
     /// Whether there is reason to think that decisions were made of which this sentinel does not know.
     pub fn may_be_outdated(&self) -> bool {
-        !self.has_caught_up() || self.peers.own_card().fault.is_some() && self.peers.is_anyone_ahead()
+        let is_left_behind = || self.peers.own_fault().is_some() && self.peers.is_anyone_ahead();
+        !self.has_caught_up() || self.peers.forgotten().is_some() || is_left_behind()
     }
 
     pub fn is_leader(&self) -> bool {

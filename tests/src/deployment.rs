@@ -74,6 +74,14 @@ impl Plan {
         self
     }
 
+    /// Gives every program this cluster secret.
+    pub fn secret(mut self, secret: &str) -> Self {
+        for flags in [&mut self.node_flags, &mut self.sentinel_flags, &mut self.cli_flags] {
+            flags.extend(["--cluster-secret".to_owned(), secret.to_owned()]);
+        }
+        self
+    }
+
     /// Puts every node [behind a relay](Server::behind_relay).
     pub fn relayed(self) -> Self {
         Self { relayed: true, ..self }

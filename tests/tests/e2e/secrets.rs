@@ -81,16 +81,14 @@ fn listen_in_place_of(server: &Server) -> mpsc::Receiver<String> {
 
 #[test]
 fn whoever_listens_at_a_members_address_gets_no_secret_and_no_password() {
-    let secret = ["--cluster-secret", "opal"];
-    let group = Plan::group(0).sentinels(1).node_flags(&secret).sentinel_flags(&secret).start_processes();
+    let group = Plan::group(0).sentinels(1).secret("opal").start();
     let node = &group.nodes[0];
-    group.cli(&format!("--cluster-secret opal create --replicas 0 --name mymaster --yes {}", node.address())).success();
-    group.cli("--cluster-secret opal config set masterauth hunter2 --yes").success();
+    group.cli("config set masterauth hunter2 --yes").success();
     node.kill();
     let heard = listen_in_place_of(node);
 
     until("the sentinel's complaint", || group.sentinels[0].log().contains("cannot prove"));
-    let call = group.cli("--cluster-secret opal --password hunter2 call PING");
+    let call = group.cli("--password hunter2 call PING");
     assert!(format!("{}{}", call.stdout, call.stderr).contains("cannot prove"), "{}{}", call.stdout, call.stderr);
     let heard: String = heard.try_iter().collect();
     assert!(heard.contains("PICKET.LINK") && !heard.contains("opal") && !heard.contains("hunter2"), "{heard}");
@@ -98,8 +96,7 @@ fn whoever_listens_at_a_members_address_gets_no_secret_and_no_password() {
 
 #[test]
 fn a_link_is_passed_on_only_from_an_address_that_its_listener_owns() {
-    let secret = ["--cluster-secret", "opal"];
-    let group = Plan::group(0).sentinels(1).node_flags(&secret).sentinel_flags(&secret).start_processes();
+    let group = Plan::group(0).sentinels(1).secret("opal").start_processes();
     let (sentinel, node) = (&group.sentinels[0], &group.nodes[0]);
 
     let relay = Relay::to(sentinel.address());

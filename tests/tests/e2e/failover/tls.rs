@@ -1,4 +1,4 @@
-//! The promises hold when every link is under TLS.
+//! The promises hold when every link is under TLS and proves the cluster secret.
 
 use picket_tests::{Load, Plan};
 
@@ -6,7 +6,7 @@ use super::{assert_none_lost, fill, successor, writer};
 
 #[test]
 fn a_killed_primary_loses_nothing() {
-    let group = Plan::group(1).tls().start();
+    let group = Plan::group(1).tls().secret("opal").start();
     let old = group.primary();
     let writers = ["left", "right"].map(|prefix| writer(old, prefix, &[], 512));
     writers.iter().for_each(|writer| writer.advance(10));
@@ -21,7 +21,7 @@ fn a_killed_primary_loses_nothing() {
 
 #[test]
 fn a_primary_that_is_cut_off_loses_no_lock() {
-    let group = Plan::group(1).tls().relayed().start();
+    let group = Plan::group(1).tls().secret("opal").relayed().start();
     let old = group.primary();
     let locks = writer(old, "lock", &["NX"], 1);
     locks.advance(20);
@@ -33,7 +33,7 @@ fn a_primary_that_is_cut_off_loses_no_lock() {
 
 #[test]
 fn slots_move() {
-    let cluster = Plan::cluster(2, 1).tls().start();
+    let cluster = Plan::cluster(2, 1).tls().secret("opal").start();
     let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
     let keys = fill(source, "{bar}");
     source.client().call::<usize>(("SETRANGE", "{bar}:large", 20_000_000, "x"));

@@ -12,13 +12,14 @@ struct Spread {
 
 impl Spread {
     fn new(one_way: Duration) -> Self {
-        let group = Plan::group(2).start_processes();
+        // The relays need the sentinels' ports, so the processes start over once those are known.
+        let group = Plan::group(2).secret("opal").start_processes();
         let relays: Vec<_> = group.sentinels.iter().map(|sentinel| Relay::to(sentinel.address())).collect();
         relays.iter().for_each(|relay| relay.delay(one_way));
         let peers = relays.iter().map(|relay| relay.address().to_string()).collect::<Vec<_>>().join(",");
         group.servers().for_each(Server::lose_disk);
-        group.sentinels.iter().for_each(|sentinel| sentinel.set_flags(&["--peers", &peers]));
-        group.nodes.iter().for_each(|node| node.set_flags(&["--sentinels", &peers]));
+        group.sentinels.iter().for_each(|sentinel| sentinel.add_flags(&["--peers", &peers]));
+        group.nodes.iter().for_each(|node| node.set_flags(&["--sentinels", &peers, "--cluster-secret", "opal"]));
         group.servers().for_each(Server::start);
         until("the nodes to register", || group.leader().reports("sentinel_nodes", "3"));
         group.create().success();
