@@ -27,3 +27,9 @@ xpcall(function() while true do t = {t, s .. #t} end end, error)
 collectgarbage() n = bit.tohex(n, -9)
 error(t)
 do return t end
+for i = 1, 3 do local c = function() return i end if n > i then goto next end t = {c, t} ::next:: end
+::back:: n = n + 1 if n < 9 then goto back end
+t = {load(function() n = n + 1 collectgarbage() return s:sub(n, n) end, s)}
+t = {unpack(t, -n, 2^31 - n)}
+t = {(function(...) return arg end)(s:find(s:rep(n), n))}
+cjson.decode_array_with_array_mt(true) n = bit.rol(bit.bxor(n, s), math.random(n))

@@ -2,5 +2,6 @@
 
 mod clients;
 mod differential;
+mod lua;
 mod moving;
 mod sources;

@@ -1,19 +1,32 @@
-//! Why a native function failed. It returns this, and Lua code raises it.
+//! Why source does not compile, and why a native function failed.
 
 use std::borrow::Cow;
 
 use super::Slot;
 
-pub const NO_MEMORY: &str = "not enough memory (lua-memory-limit)";
+const NO_MEMORY: &str = "not enough memory (lua-memory-limit)";
 
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error("{0}")]
+    Syntax(String),
+    #[error("{NO_MEMORY}")]
+    OutOfMemory,
+}
+
+/// A native function returns this, and C raises it.
 #[derive(Debug)]
 pub enum Fault {
     /// Raised as a string, after the caller's position.
     Message(Cow<'static, str>),
     /// The same, as a complaint about an argument.
     Argument(Slot, Cow<'static, str>),
+    /// Raised as a string, as it is.
+    Bare(&'static str),
     /// Raised as a table, with this in its field `err`.
     Reply(Cow<'static, str>),
+    /// The same, for what a command replied. As in Redis, a second field says that it has been counted.
+    Command(Cow<'static, str>),
 }
 
 impl Fault {

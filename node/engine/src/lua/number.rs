@@ -3,7 +3,8 @@
 /// As C's `%.*g` prints it.
 pub fn format_number(number: f64, digits: usize) -> String {
     if !number.is_finite() {
-        return number.to_string().to_lowercase();
+        let sign = if number.is_sign_negative() { "-" } else { "" };
+        return format!("{sign}{}", if number.is_nan() { "nan" } else { "inf" });
     }
     if number.fract() == 0.0 && number != 0.0 && number.abs() < 10_f64.powi(digits as i32) {
         return (number as i64).to_string();

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_int};
 use std::ptr::{self, NonNull};
 
-use mlua::ffi::{self, lua_State};
+use picket_lua_sys::{self as ffi, lua_State};
 
-use super::fault::{Fault, NO_MEMORY};
-use super::{Shared, dialect, format_number, stack_position};
+use super::fault::{CompileError, Fault};
+use super::{Shared, format_number, stack_position};
 
 /// How much of the thread's stack a script and the native function that it has called may take together.
 const NATIVE_STACK: usize = 1024 * 1024;
@@ -53,13 +53,12 @@ impl Stack {
         self.shared().limit.get()
     }
 
-    /// Whether the interpreter could take so many more bytes.
+    /// Whether the interpreter could take so many more bytes. Garbage that is in the way is collected.
+    #[inline]
     pub fn check_room(&self, bytes: usize) -> Result<(), Fault> {
-        if self.shared().used.get().saturating_add(bytes) > self.memory_limit() {
-            Err(Fault::OUT_OF_MEMORY)
-        } else {
-            Ok(())
-        }
+        // SAFETY: the collector leaves what is on the stack where it is, and runs no Lua code.
+        let has_room = unsafe { ffi::picket_make_room(self.state, bytes) } != 0;
+        if has_room { Ok(()) } else { Err(Fault::OUT_OF_MEMORY) }
     }
 
     /// Must come before each step of a recursion, or of a loop that leaves values behind. It allows eight pushes.
@@ -168,7 +167,7 @@ impl Stack {
     }
 
     pub fn push_number(&mut self, number: f64) {
-        // SAFETY: a push. LuaJIT makes any NaN its own.
+        // SAFETY: a push.
         unsafe { ffi::lua_pushnumber(self.state, number) }
     }
 
@@ -189,10 +188,10 @@ impl Stack {
         unsafe { ffi::lua_pushlstring_(self.state, bytes.as_ptr().cast(), bytes.len()) }
     }
 
-    /// With room for so many items and fields.
+    /// With room for so many items and fields. Scripts can tell the sizes by the order of `pairs` and by `#`.
     pub fn push_table(&mut self, items: usize, fields: usize) -> Result<Slot, Fault> {
-        self.check_room(items.saturating_mul(8).saturating_add(fields.saturating_mul(48)))?;
-        // SAFETY: a push. The memory limit keeps the sizes within LuaJIT's own.
+        self.check_room(items.saturating_mul(16).saturating_add(fields.saturating_mul(80)))?;
+        // SAFETY: a push. The memory limit keeps the sizes within Lua's own.
         unsafe { ffi::lua_createtable(self.state, items as c_int, fields as c_int) };
         Ok(self.top())
     }
@@ -217,20 +216,58 @@ impl Stack {
     }
 
     /// Pushes the function that Lua 5.1 source stands for, or says what is wrong with it. Bytecode is not source.
-    pub fn compile(&mut self, source: &[u8], name: &CStr) -> Result<Slot, String> {
-        let file = || name.to_string_lossy().trim_start_matches(['@', '=']).to_owned();
-        let source = dialect::translate(source).map_err(|problem| format!("{}:{problem}", file()))?;
-        // The parser's memory is not limited as it goes. This is more than it takes.
-        if self.check_room(source.len().saturating_mul(32)).is_err() {
-            return Err(NO_MEMORY.into());
-        }
+    pub fn compile(&mut self, source: &[u8], name: &CStr) -> Result<Slot, CompileError> {
         // SAFETY: it catches its own errors, and pushes the function or the message.
-        if unsafe { ffi::luaL_loadbuffer(self.state, source.as_ptr().cast(), source.len(), name.as_ptr()) } == 0 {
+        let status = unsafe { ffi::picket_compile(self.state, source.as_ptr().cast(), source.len(), name.as_ptr()) };
+        if status == 0 {
             return Ok(self.top());
         }
         let message = String::from_utf8_lossy(&self.text(self.top()).unwrap_or_default()).into_owned();
         self.pop();
-        Err(message)
+        Err(if status == ffi::LUA_ERRMEM { CompileError::OutOfMemory } else { CompileError::Syntax(message) })
+    }
+
+    /// Pops the table in which the function is to find its globals.
+    pub fn set_environment(&mut self, function: Slot) {
+        assert!(self.get(function) == Value::Function);
+        self.expect_table(self.top());
+        // SAFETY: it is a function, and a table is on top.
+        unsafe { ffi::lua_setfenv(self.state, index(function)) };
+    }
+
+    /// Pushes the state with which the running native function was bound, and says where.
+    pub fn push_state(&mut self) -> Slot {
+        assert!(self.floor == 0, "a native function is running");
+        // SAFETY: a push. Every native function has two upvalues.
+        unsafe { ffi::lua_pushvalue(self.state, ffi::lua_upvalueindex(2)) };
+        self.top()
+    }
+
+    /// Makes the table read-only for Lua code.
+    pub fn freeze(&mut self, table: Slot) {
+        // SAFETY: it is a table.
+        unsafe { ffi::picket_freeze(self.state, self.expect_table(table)) };
+    }
+
+    /// Pushes the table's metatable if it has one, and says where.
+    pub fn push_metatable(&mut self, table: Slot) -> Option<Slot> {
+        // SAFETY: a push at most.
+        let has_one = unsafe { ffi::lua_getmetatable(self.state, self.expect_table(table)) } != 0;
+        has_one.then(|| self.top())
+    }
+
+    /// Pops the table's metatable.
+    pub fn set_metatable(&mut self, table: Slot) {
+        assert!(self.top() > table, "a metatable is above the table");
+        self.expect_table(self.top());
+        // SAFETY: both are tables.
+        unsafe { ffi::lua_setmetatable(self.state, self.expect_table(table)) };
+    }
+
+    /// What `#` gives.
+    pub fn length(&self, table: Slot) -> usize {
+        // SAFETY: it is a table.
+        unsafe { ffi::lua_objlen(self.state, self.expect_table(table)) }
     }
 
     /// Pushes the item at `position`, and says where.
@@ -273,8 +310,8 @@ impl Stack {
     pub fn set_pair(&mut self, table: Slot) -> Result<(), Fault> {
         assert!(self.top() > table + 1, "a key and a value are above the table");
         match self.get(self.top() - 1) {
-            Value::Nil => return Err(Fault::message("table index is nil")),
-            Value::Number(number) if number.is_nan() => return Err(Fault::message("table index is NaN")),
+            Value::Nil => return Err(Fault::Bare("table index is nil")),
+            Value::Number(number) if number.is_nan() => return Err(Fault::Bare("table index is NaN")),
             // SAFETY: it is a table, and the key is one that a table can have.
             _ => unsafe { ffi::lua_rawset(self.state, self.expect_table(table)) },
         }
@@ -301,7 +338,7 @@ impl Stack {
         outcome
     }
 
-    pub(super) fn expect_table(&self, slot: Slot) -> c_int {
+    fn expect_table(&self, slot: Slot) -> c_int {
         // SAFETY: any positive index may be read.
         assert_eq!(unsafe { ffi::lua_type(self.state, index(slot)) }, ffi::LUA_TTABLE);
         index(slot)
@@ -312,40 +349,41 @@ impl Stack {
         (self.top() - slot) as c_int
     }
 
-    /// Turns what the native function `name` returned into what Lua gets, and says how many values that is.
-    pub(super) fn push_outcome(&mut self, name: &str, outcome: Result<usize, Fault>) -> c_int {
-        let succeeded = outcome.is_ok();
-        let count = outcome.unwrap_or_else(|fault| {
-            self.push_fault(name.rsplit('.').next().unwrap_or(name), fault);
-            1
-        });
-        assert!(count <= self.top(), "the results are on the stack");
-        self.push_boolean(succeeded);
-        // SAFETY: there are that many values.
-        unsafe { ffi::lua_insert(self.state, -1 - count as c_int) };
-        count as c_int + 1
-    }
-
+    /// Leaves only the error's value on the stack.
     #[cold]
-    fn push_fault(&mut self, function: &str, fault: Fault) {
+    pub fn push_error(&mut self, fault: &Fault) {
         self.clear();
         match fault {
-            Fault::Message(text) => self.push_short_string(text.as_bytes()),
-            Fault::Argument(slot, text) => {
-                self.push_short_string(format!("bad argument #{slot} to '{function}' ({text})").as_bytes());
-            }
-            Fault::Reply(text) => {
+            Fault::Message(text) | Fault::Argument(_, text) => self.push_short_string(text.as_bytes()),
+            Fault::Bare(text) => self.push_short_string(text.as_bytes()),
+            Fault::Reply(text) | Fault::Command(text) => {
                 // SAFETY: a push.
-                unsafe { ffi::lua_createtable(self.state, 0, 1) };
+                unsafe { ffi::lua_createtable(self.state, 0, 0) };
+                let table = self.top();
                 self.push_short_string(text.as_bytes());
-                self.set_field(1, "err");
+                self.set_field(table, "err");
+                if matches!(fault, Fault::Command(_)) {
+                    self.push_boolean(true);
+                    self.set_field(table, "ignore_error_stats_update");
+                }
             }
+        }
+    }
+
+    /// The same, and says how C is to raise it.
+    #[cold]
+    pub(super) fn push_fault(&mut self, fault: Fault) -> c_int {
+        self.push_error(&fault);
+        match fault {
+            Fault::Message(_) => ffi::RAISE_WITH_POSITION,
+            Fault::Argument(slot, _) => ffi::RAISE_ABOUT_ARGUMENT - slot as c_int,
+            Fault::Bare(_) | Fault::Reply(_) | Fault::Command(_) => ffi::RAISE_VALUE,
         }
     }
 }
 
 #[inline]
 fn index(slot: Slot) -> c_int {
-    assert!((1..1 << 20).contains(&slot), "a slot is counted from the bottom");
+    assert!((1..1 << 30).contains(&slot), "a slot is counted from the bottom");
     slot as c_int
 }

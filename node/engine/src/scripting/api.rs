@@ -1,7 +1,6 @@
 //! The functions by which a script reaches the server.
 
 use std::borrow::Cow;
-use std::ffi::CString;
 
 use picket_protocol::resp::{Double, OwnedArgs, Protocol};
 
@@ -10,7 +9,7 @@ use super::convert;
 use super::run::Run;
 use crate::command::Flags;
 use crate::engine::{Engine, LogLevel};
-use crate::lua::{Fault, Stack, Value};
+use crate::lua::{Fault, Stack, Value, format_number};
 
 /// Buffers that one command has made larger than this are not kept for the next.
 const KEPT_BYTES: usize = 1 << 20;
@@ -27,16 +26,27 @@ pub fn call(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
     reply.protocol = protocol;
     reply.bytes.clear();
     let outcome = if engine.call_from_script(request.args(), &mut reply) {
-        convert::push_reply(stack, &mut &reply.bytes[..])
+        convert::push_reply(stack, &mut &reply.bytes[..], protocol)
     } else {
         let text = String::from_utf8_lossy(&reply.bytes[1..reply.bytes.len() - 2]).into_owned();
         engine.running().last_error = Some(text.clone());
-        Err(Fault::Reply(text.into()))
+        Err(Fault::Command(text.into()))
     };
     if request.args().encoded().len().max(reply.bytes.len()) <= KEPT_BYTES {
         engine.scripts.buffers = (request, reply);
     }
     outcome.map(|()| 1)
+}
+
+/// Returns the error reply that [`call`] would raise.
+pub fn pcall(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
+    match call(stack, engine) {
+        Err(fault @ (Fault::Reply(_) | Fault::Command(_))) => {
+            stack.push_error(&fault);
+            Ok(1)
+        }
+        outcome => outcome,
+    }
 }
 
 /// Pops all the arguments into `request`.
@@ -50,6 +60,7 @@ fn take_request(stack: &mut Stack, request: &mut OwnedArgs) -> Result<(), Fault>
     for slot in 1..=count {
         match stack.get(slot) {
             Value::String(word) => request.push(word),
+            Value::Number(number) if number.is_nan() => request.push(format_number(number, 1).as_bytes()),
             // Adding zero makes a negative zero positive.
             Value::Number(number) => request.push(Double::new(number + 0.0).as_bytes()),
             _ => return Err(Fault::reply("ERR Lua redis lib command arguments must be strings or integers")),
@@ -76,10 +87,15 @@ pub fn acl_check_cmd(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fa
 
 pub fn error_reply(stack: &mut Stack) -> Result<usize, Fault> {
     single_field(stack, "err", |text| {
-        let text = text.strip_prefix(b"-").unwrap_or(text);
-        let code: &[u8] = if text.contains(&b' ') { b"" } else { b"ERR " };
-        let end = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
-        [code, &text[..end]].concat()
+        let text = convert::until_nul(text.strip_prefix(b"-").unwrap_or(text));
+        let (code, mut message) = match memchr::memchr(b' ', text) {
+            Some(blank) => (&text[..blank], &text[blank + 1..]),
+            None => (&b"ERR"[..], text),
+        };
+        while let [b'\r' | b'\n', rest @ ..] | [rest @ .., b'\r' | b'\n'] = message {
+            message = rest;
+        }
+        [code, b" ", message].concat()
     })
 }
 
@@ -115,7 +131,7 @@ pub fn log(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
 }
 
 pub fn setresp(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
-    running(engine)?.protocol = match stack.number(1) {
+    running(engine)?.protocol = match stack.number(1).map(f64::trunc) {
         _ if stack.top() != 1 => return Err(Fault::reply("ERR redis.setresp() requires one argument.")),
         Some(2.0) => Protocol::Resp2,
         Some(3.0) => Protocol::Resp3,
@@ -144,15 +160,4 @@ pub fn sha1hex(stack: &mut Stack) -> Result<usize, Fault> {
 pub fn clock(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
     stack.push_number(engine.host.micros() as f64 / 1e6);
     Ok(1)
-}
-
-pub fn loadstring(stack: &mut Stack) -> Result<usize, Fault> {
-    let source = stack.text_argument(1)?.into_owned();
-    let name = stack.text(2).unwrap_or(Cow::Borrowed(&source));
-    let name = CString::new(name.iter().copied().take_while(|&byte| byte != 0).take(128).collect::<Vec<_>>());
-    stack.check_depth()?;
-    let Err(problem) = stack.compile(&source, &name.unwrap_or_default()) else { return Ok(1) };
-    stack.push_nil();
-    stack.push_string(problem.as_bytes())?;
-    Ok(2)
 }

@@ -9,14 +9,21 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Message(text) | Fault::Argument(_, text) => format!("ERR {text}").into(),
-            Fault::Reply(text) => Self::Text(text),
+            Fault::Bare(text) => format!("ERR {text}").into(),
+            Fault::Reply(text) | Fault::Command(text) => Self::Text(text),
         }
     }
 }
 
+/// Redis starts each table empty, and scripts can tell by `#` how far one has grown. This is where it ends up, if so
+/// many items are added and none is nil.
+fn grown_size(items: usize) -> usize {
+    if items == 0 { 0 } else { items.next_power_of_two() }
+}
+
 #[inline]
 pub fn push_list(stack: &mut Stack, words: Args) -> Result<(), Fault> {
-    let table = stack.push_table(words.len(), 0)?;
+    let table = stack.push_table(grown_size(words.len()), 0)?;
     for (index, word) in words.enumerate() {
         stack.push_string(word)?;
         stack.set_item(table, index + 1)?;
@@ -37,7 +44,7 @@ pub fn push_wrapped(
 }
 
 /// Takes one reply, as the engine wrote it, from the front of `bytes`.
-pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
+pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8], protocol: Protocol) -> Result<(), Fault> {
     let end = bytes.iter().position(|&byte| byte == b'\r').expect("a reply has a first line");
     let (kind, line) = (bytes[0], &bytes[1..end]);
     *bytes = &bytes[end + 2..];
@@ -58,18 +65,18 @@ pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
         })?,
         b'=' => push_wrapped(stack, "verbatim_string", |stack| {
             let text = take_string();
-            push_wrapped(stack, "format", |stack| stack.push_string(&text[..3]))?;
-            stack.push_string(&text[4..])?;
-            stack.set_field(stack.top() - 1, "string");
+            push_wrapped(stack, "string", |stack| stack.push_string(&text[4..]))?;
+            stack.push_string(&text[..3])?;
+            stack.set_field(stack.top() - 1, "format");
             Ok(())
         })?,
         b'%' | b'~' => push_wrapped(stack, if kind == b'%' { "map" } else { "set" }, |stack| {
             stack.check_depth()?;
-            let table = stack.push_table(0, number() as usize)?;
+            let table = stack.push_table(0, 0)?;
             (0..number()).try_for_each(|_| {
-                push_reply(stack, bytes)?;
+                push_reply(stack, bytes, protocol)?;
                 if kind == b'%' {
-                    push_reply(stack, bytes)?
+                    push_reply(stack, bytes, protocol)?
                 } else {
                     stack.push_boolean(true)
                 }
@@ -78,9 +85,12 @@ pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
         })?,
         _ => {
             stack.check_depth()?;
-            let table = stack.push_table(number() as usize, 0)?;
-            for position in 1..=number() as usize {
-                push_reply(stack, bytes)?;
+            let count = number() as usize;
+            // Only RESP3 has replies that become nil.
+            let room = if protocol == Protocol::Resp2 { grown_size(count) } else { 0 };
+            let table = stack.push_table(room, 0)?;
+            for position in 1..=count {
+                push_reply(stack, bytes, protocol)?;
                 stack.set_item(table, position)?;
             }
         }
@@ -104,7 +114,6 @@ pub fn describe_failure(stack: &mut Stack, cause: Cause) -> String {
     let raised = stack.top();
     let (code, text) = match (cause, stack.get(raised)) {
         (Cause::OutOfMemory, _) => return Error::from(Fault::OUT_OF_MEMORY).text("").into_owned(),
-        (Cause::TooDeep, _) => return "ERR C stack overflow".to_owned(),
         (_, Value::Table) => {
             let field = stack.push_field(raised, "err");
             ("", stack.text(field).unwrap_or(b"ERR unknown error".into()))
@@ -115,7 +124,7 @@ pub fn describe_failure(stack: &mut Stack, cause: Cause) -> String {
     format!("{code}{}", String::from_utf8_lossy(until_nul(&text)))
 }
 
-fn until_nul(text: &[u8]) -> &[u8] {
+pub fn until_nul(text: &[u8]) -> &[u8] {
     &text[..memchr::memchr(0, text).unwrap_or(text.len())]
 }
 

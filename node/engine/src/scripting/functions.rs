@@ -6,7 +6,7 @@ use picket_rdb::{Version, read_libraries, write};
 
 use super::busy::kill;
 use super::eval::{manager, runner};
-use super::libraries::{Library, Policy};
+use super::libraries::{Library, Policy, Provenance};
 use super::run::{self, Kind, Program};
 use crate::clients::Origin;
 use crate::command::parse::keyword;
@@ -54,16 +54,17 @@ fn see_libraries(engine: &mut Engine) {
 
 fn fcall(call: &mut Call, is_read_only: bool) -> Outcome {
     see_libraries(call.engine);
-    let function = call.engine.scripts.libraries.function(&call.args[0]).ok_or(Error::new("ERR Function not found"))?;
+    let libraries = &mut call.engine.scripts.libraries;
+    let function = libraries.function(&call.args[0]).ok_or_else(|| libraries.not_found())?;
     let count = parse_integer(&call.args[1]).ok_or(Error::new("ERR Bad number of keys provided"))?;
     let (name, code, flags) = (function.name.as_bytes(), function.code, function.flags);
     let key_count = run::key_count(count, call.args)?;
     run::run(call, Program { kind: Kind::Function, name, code, flags, is_read_only, key_count })
 }
 
-fn install(call: &mut Call, sources: &[&[u8]], policy: Policy) -> Outcome<Vec<String>> {
-    let is_timed = call.client().origin == Origin::User;
-    let names = call.engine.install_libraries(sources, policy, is_timed)?;
+fn install(call: &mut Call, sources: &[&[u8]], policy: Policy, from_user: Provenance) -> Outcome<Vec<String>> {
+    let provenance = if call.client().origin == Origin::User { from_user } else { Provenance::Replay };
+    let names = call.engine.install_libraries(sources, policy, provenance)?;
     record_change(call.engine);
     Ok(names)
 }
@@ -73,7 +74,8 @@ fn load(call: &mut Call) -> Outcome {
     if let Some(option) = call.args.take(last).find(|option| &*keyword(option) != b"REPLACE") {
         return Err(format!("ERR Unknown option given: {}", printable(option)).into());
     }
-    let names = install(call, &[call.args.at(last)], if last > 0 { Policy::Replace } else { Policy::Add })?;
+    let policy = if last > 0 { Policy::Replace } else { Policy::Add };
+    let names = install(call, &[call.args.at(last)], policy, Provenance::New)?;
     call.reply.bulk(&names[0]);
     Ok(())
 }
@@ -89,7 +91,7 @@ fn restore(call: &mut Call) -> Outcome {
         }
     };
     let sources = read_libraries(call.args.at(0)).map_err(payload_error)?;
-    install(call, &sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), policy)?;
+    install(call, &sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), policy, Provenance::Dump)?;
     if policy == Policy::Flush {
         call.engine.db.note_flush();
     }

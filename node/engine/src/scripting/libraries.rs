@@ -9,8 +9,8 @@ use picket_protocol::resp::{Args, OwnedArgs, split_words};
 use super::flags::{ScriptFlags, split_first_line};
 use super::{Sandbox, convert};
 use crate::command::{Error, Outcome, printable};
-use crate::engine::Engine;
-use crate::lua::{Cause, Fault, Kept, Slot, Stack, Value};
+use crate::engine::{Engine, LogLevel};
+use crate::lua::{Cause, CompileError, Fault, Kept, Slot, Stack, Value};
 
 const BAD_NAME: &str =
     "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
@@ -21,6 +21,7 @@ const LOAD_TIMEOUT_MICROS: u64 = 500_000;
 pub struct Library {
     pub name: String,
     pub source: Vec<u8>,
+    /// Empty if it was stored, and does not load in this version.
     pub functions: Vec<Arc<Function>>,
 }
 
@@ -52,6 +53,22 @@ pub enum Policy {
     Flush,
 }
 
+/// Where a library comes from. One that was stored is data, and is kept even if this version's Lua cannot load it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Provenance {
+    /// FUNCTION LOAD.
+    New,
+    /// FUNCTION RESTORE.
+    Dump,
+    /// The log, a snapshot or the primary.
+    Replay,
+}
+
+enum LoadError {
+    Syntax(Error),
+    Other(Error),
+}
+
 /// A library whose code is running, to register its functions.
 pub struct Load {
     functions: Vec<Arc<Function>>,
@@ -79,6 +96,18 @@ impl Libraries {
         self.wanted.clear();
         self.wanted.extend(name.iter().take(MAX_NAME + 1).map(u8::to_ascii_lowercase));
         self.functions.get(&self.wanted).cloned()
+    }
+
+    /// The reply to a call of a function that is not there.
+    pub fn not_found(&self) -> Error {
+        match self.iter().find(|library| library.functions.is_empty()) {
+            None => Error::new("ERR Function not found"),
+            Some(Library { name, .. }) => format!(
+                "ERR Function not found. It may be in the library '{name}', which does not load in this version: see \
+                 the server's log"
+            )
+            .into(),
+        }
     }
 
     pub fn note_call(&mut self, args: Args) {
@@ -129,7 +158,7 @@ impl Engine {
         &mut self,
         sources: &[&[u8]],
         policy: Policy,
-        is_timed: bool,
+        provenance: Provenance,
     ) -> Outcome<Vec<String>> {
         let mut new: Vec<Library> = Vec::new();
         let outcome = sources.iter().try_for_each(|source| {
@@ -140,10 +169,9 @@ impl Engine {
                 let name = if policy == Policy::Add { format!("'{name}'") } else { name };
                 return Err(format!("ERR Library {name} already exists").into());
             }
-            let deadline = is_timed.then(|| self.host.micros() + LOAD_TIMEOUT_MICROS);
-            let (functions, outcome) = self.with_sandbox(|sandbox, engine| register(sandbox, engine, code, deadline));
+            let functions = self.load_library(&name, code, provenance)?;
             new.push(Library { name, source: source.to_vec(), functions });
-            outcome
+            Ok(())
         });
         if let Err(error) = outcome.and_then(|()| self.scripts.libraries.check_names(&new, policy)) {
             self.release_code(new.iter().flat_map(|library| &library.functions).map(|function| function.code));
@@ -162,6 +190,25 @@ impl Engine {
             by_name.insert(library.name.clone(), library);
         }
         Ok(names)
+    }
+
+    fn load_library(&mut self, name: &str, code: &[u8], provenance: Provenance) -> Outcome<Vec<Arc<Function>>> {
+        let deadline = (provenance != Provenance::Replay).then(|| self.host.micros() + LOAD_TIMEOUT_MICROS);
+        let (error, is_kept) = match self.with_sandbox(|sandbox, engine| register(sandbox, engine, code, deadline)) {
+            Ok(functions) => return Ok(functions),
+            Err(LoadError::Syntax(error)) => (error, provenance != Provenance::New),
+            Err(LoadError::Other(error)) => (error, provenance == Provenance::Replay),
+        };
+        if !is_kept {
+            return Err(error);
+        }
+        let problem = error.text("").replace(char::is_control, " ");
+        let warning = format!(
+            "the function library '{name}' does not load, so its functions cannot be called: {problem}. It is kept: \
+             FUNCTION LIST WITHCODE shows it, and FUNCTION LOAD REPLACE takes a corrected one"
+        );
+        self.host.log(LogLevel::Warning, &warning);
+        Ok(Vec::new())
     }
 }
 
@@ -193,41 +240,35 @@ fn valid_name(name: &[u8]) -> Option<String> {
     is_valid.then(|| String::from_utf8_lossy(name).into_owned())
 }
 
-/// Runs a library's code. Returns the functions that it has registered, even if it then failed.
+/// Runs a library's code, and returns the functions that it has registered.
 fn register(
     sandbox: &mut Sandbox,
     engine: &mut Engine,
     code: &[u8],
     deadline: Option<u64>,
-) -> (Vec<Arc<Function>>, Outcome) {
-    let chunk = match sandbox.lua.stack().compile(code, c"@user_function") {
-        Ok(chunk) => chunk,
-        Err(problem) => return (Vec::new(), Err(format!("ERR Error compiling function: {problem}").into())),
-    };
-    sandbox.set_loading(engine, true);
+) -> Result<Vec<Arc<Function>>, LoadError> {
+    let chunk = sandbox.lua.stack().compile(code, c"@user_function").map_err(|problem| {
+        let error = format!("ERR Error compiling function: {problem}").into();
+        match problem {
+            CompileError::Syntax(_) => LoadError::Syntax(error),
+            CompileError::OutOfMemory => LoadError::Other(error),
+        }
+    })?;
+    sandbox.begin_loading(chunk);
     engine.scripts.load = Some(Load { functions: Vec::new(), deadline });
     let problem = sandbox.lua.call(chunk, engine).err().map(|failure| match failure.cause {
         Cause::Stopped => "ERR FUNCTION LOAD timeout".to_owned(),
         other => convert::describe_failure(sandbox.lua.stack(), other),
     });
     let functions = engine.scripts.load.take().expect("the load is still there").functions;
-    sandbox.set_loading(engine, false);
-    let outcome = match problem {
-        Some(problem) => Err(format!("ERR Error registering functions: {problem}").into()),
-        None if functions.is_empty() => Err(Error::new("ERR No functions registered")),
-        None => Ok(()),
-    };
-    (functions, outcome)
-}
-
-impl Sandbox {
-    fn set_loading(&mut self, engine: &mut Engine, is_loading: bool) {
-        let function = self.lua.stack().push_kept(self.set_loading);
-        self.lua.stack().push_boolean(is_loading);
-        self.lua.set_memory_limit(usize::MAX);
-        assert!(self.lua.call(function, engine).is_ok(), "switching the globals cannot fail");
-        self.lua.set_memory_limit(engine.lua_memory_limit());
-        self.lua.stack().pop();
+    sandbox.end_loading();
+    match problem {
+        Some(problem) => {
+            functions.iter().for_each(|function| sandbox.lua.stack().release(function.code));
+            Err(LoadError::Other(format!("ERR Error registering functions: {problem}").into()))
+        }
+        None if functions.is_empty() => Err(LoadError::Other(Error::new("ERR No functions registered"))),
+        None => Ok(functions),
     }
 }
 
@@ -266,6 +307,14 @@ pub fn register_function(stack: &mut Stack, engine: &mut Engine) -> Result<usize
     stack.check_room(descriptions.chain(&description).map(Vec::len).sum())?;
     load.functions.push(Arc::new(Function { name, description, flags, code: stack.keep(callback) }));
     Ok(0)
+}
+
+/// Under Valkey's name for the table, which its complaints then use too.
+pub fn register_function_as_server(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
+    register_function(stack, engine).map_err(|fault| match fault {
+        Fault::Reply(text) => Fault::Reply(text.replace("redis.", "server.").into()),
+        other => other,
+    })
 }
 
 /// From the table that is the first argument.

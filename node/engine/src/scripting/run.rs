@@ -108,14 +108,14 @@ fn execute(
     pass_arguments(stack, sandbox.globals, program.kind, lists)?;
     match sandbox.lua.call(function, engine) {
         Ok(()) => convert::write_result(sandbox.lua.stack(), function, engine.running().protocol, reply),
-        Err(Failure { cause, line }) => {
+        Err(Failure { cause, place }) => {
             let problem = match cause {
                 Cause::Stopped => engine.running().watch.stop_reason.unwrap_or_default().to_owned(),
                 other => convert::describe_failure(sandbox.lua.stack(), other),
             };
-            let source = if program.kind == Kind::Script { "user_script" } else { "user_function" };
-            let (name, line) = (program.name.escape_ascii(), line.map_or("?".to_owned(), |line| line.to_string()));
-            Err(format!("{problem} script: {name}, on @{source}:{line}.").into())
+            let chunk = if program.kind == Kind::Script { "@user_script" } else { "@user_function" };
+            let place = place.unwrap_or_else(|| format!("{chunk}:?"));
+            Err(format!("{problem} script: {}, on {place}.", program.name.escape_ascii()).into())
         }
     }
 }

@@ -1,6 +1,8 @@
+mod language;
+
 use std::sync::atomic::Ordering;
 
-use picket_protocol::resp::Value;
+use picket_protocol::resp::{Value, encode_command};
 use picket_protocol::slot::SlotSet;
 
 use crate::keyspace::Layout;
@@ -50,7 +52,7 @@ fn an_error_keeps_its_code_names_its_line_and_counts_once() {
     bench.check(
         r#"SET k v
         EVAL "local key = KEYS[1]\nreturn redis.call('lpop', key)" 1 k => -WRONGTYPE Operation against a key holding the wrong kind of value script: ...
-        EVAL "return '\xfe'\n\xfe" 0 => -ERR Error compiling script (new function): user_script:2: unexpected symbol near...
+        EVAL "return '\xfe'\n\xfe" 0 => -ERR Error compiling script (new function): user_script:2: '<eof>' expected near...
         EVAL "return +" 0 => -ERR Error compiling script (new function): user_script:1: unexpected symbol near '+'"#,
     );
     assert_eq!(bench.engine.stats.error_replies, 3);
@@ -142,7 +144,9 @@ fn nothing_outlives_a_script_or_leads_out_of_the_sandbox() {
         return type(loadstring('return 1LL')) => "nil"
         return loadstring('return _G')() == _G => 1
         return next(os) => "clock"
-        table.insert({}, -2^31, 1) => -ERR user_script:1: bad argument #2 to 'insert' (position out of bounds)
+        local all = {unpack({}, 0, 2^31 - 1)} => -ERR user_script:1: too many results to unpack
+        getmetatable('').__index = nil => -ERR user_script:1: Attempt to modify a readonly table
+        return type(load(function() collectgarbage() collectgarbage('step') end)) => "function"
         local all = {unpack({}, -2^31, 2^31 - 1)} => -ERR user_script:1: too many results to unpack
         return #loadstring('return [' .. ('='):rep(1e5) .. '[ab]' .. ('='):rep(1e5) .. ']')() => 2"#,
     );
@@ -165,12 +169,15 @@ fn memory_and_depth_are_bounded() {
     bench.configure(|settings| settings.lua_memory_limit = 256 << 20);
     check_lua(
         &mut bench,
-        r#"local function f() return 1 + f() end f() => -ERR stack overflow
+        r#"local function f() return 1 + f() end f() => -ERR user_script:1: stack overflow
         local gsub, f = string.gsub function f() gsub('a', 'a', f) end f() => -ERR C stack overflow
-        local function f() coroutine.wrap(f)() end pcall(f) => -ERR C stack overflow
-        local t = {table.sort} t[2] = t table.sort(t, table.sort) => -ERR C stack overflow
-        local t = {} setmetatable(t, {__tostring = function() return ('%s'):format(t) end}) tostring(t) => -ERR C stack overflow
-        local f = type for i = 1, 2e4 do f = coroutine.wrap(f) end f(1) => -ERR C stack overflow
+        local function f() coroutine.wrap(f)() end return select(2, pcall(f)):sub(-16) => "C stack overflow"
+        local t = setmetatable({}, {__tostring = tostring}) tostring(t) => -ERR C stack overflow
+        local function f() assert(load(f)) end return select(2, pcall(f)):sub(-16) => "C stack overflow"
+        return loadstring(('('):rep(1e5)) => nil
+        return ('a'):rep(1e6):find(('a?'):rep(1e6)) => -ERR user_script:1: pattern too complex
+        local function f(n) if n == 0 then return ('a'):rep(1990):find(('a?'):rep(1990)) end return ('a'):gsub('a', function() return f(n - 1) end) end return f(190) => "1"
+        local function f(n) if n == 0 then cmsgpack.unpack(('\145'):rep(1e6)) end ('a'):gsub('a', function() f(n - 1) end) end f(190) => -ERR user_script:1: reached lua stack limit
         cmsgpack.unpack(('\145'):rep(1e6)) => -ERR user_script:1: reached lua stack limit
         local function f() pcall(cjson.decode, '[[[[[[1]]]]]]') return 1 + f() end return (pcall(f)) => nil"#,
     );
@@ -184,7 +191,13 @@ fn a_slow_script_answers_others_and_nothing_saves_it_from_a_kill() {
         "while true do xpcall(error, function() while true do end end) end",
         "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
         "table.sort({1, 2}, function() while true do end end)",
-        "tostring(setmetatable({}, {__tostring = tostring}))",
+        "::again:: goto again",
+        "repeat until false",
+        "local function f() return f() end f()",
+        "local function f(n) if n > 0 then coroutine.wrap(f)(n - 1) coroutine.wrap(f)(n - 1) end end f(99)",
+        "('a'):rep(99):find(('a*'):rep(20) .. 'b')",
+        "table.insert({}, -2^31, 1)",
+        "while true do load(function() return ' ' end) end",
     ] {
         let mut bench = Bench::new();
         bench.configure(|settings| settings.busy_reply_threshold_ms = 10);
@@ -258,4 +271,54 @@ fn a_logged_library_loads_under_any_memory_limit() {
     replica.db.settings.lua_memory_limit = 1 << 20;
     replica.replay(*time, journal).unwrap();
     assert_eq!(replica.script_counts().functions, 1);
+}
+
+/// LuaJIT, which an earlier version ran, has `+=`.
+const STORED: &str = "#!lua name=old\nredis.register_function('count', function() local n = 1 n += 1 return n end)";
+
+#[test]
+fn a_stored_library_that_no_longer_compiles_is_kept_until_it_is_replaced() {
+    let mut bench = Bench::new();
+    let refusal = bench.call(&["FUNCTION", "LOAD", STORED]).to_string();
+    assert!(refusal.starts_with("-ERR Error compiling function: user_function:2:"), "{refusal}");
+
+    let (mut journal, mut restarted) = (Vec::new(), bench.fresh_engine());
+    encode_command(&mut journal, ["FUNCTION", "LOAD", STORED].map(str::as_bytes));
+    restarted.replay(0, &journal).unwrap();
+    assert_eq!(restarted.library_sources().collect::<Vec<_>>(), [STORED.as_bytes()]);
+
+    let mut payload = Vec::new();
+    picket_rdb::write::function_library(&mut payload, STORED.as_bytes());
+    picket_rdb::write::seal_payload(&mut payload, 0, picket_rdb::Version::REDIS_7_0);
+    assert_eq!(bench.call(&[&b"FUNCTION"[..], b"RESTORE", &payload]).to_string(), "OK");
+    assert_eq!(bench.call(&["FUNCTION", "DUMP"]), Value::Bulk(payload));
+    bench.check("FCALL count 0 => -ERR Function not found. It may be in the library 'old'...");
+    bench.call(&["FUNCTION", "LOAD", "REPLACE", &STORED.replace("+= 1", "= n + 1")]);
+    bench.check("FCALL count 0 => 2 \n FCALL other 0 => -ERR Function not found");
+}
+
+#[test]
+fn garbage_does_not_fail_a_script_whose_live_data_is_a_tenth_of_the_limit() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.lua_memory_limit = 4 << 20);
+    bench.call(&["SET", "k", &"v".repeat(400_000)]);
+    check_lua(
+        &mut bench,
+        r#"local t, s = {}, '' for i = 1, 5000 do t[i] = 'field:' .. i end for i = 1, 5000 do s = s .. t[i] end return #s => 48893
+        local s = ('x'):rep(4e5) for i = 1, 100 do s = s:sub(4) .. (100 + i) end return #s => 400000
+        local n = 0 for i = 1, 100 do n = n + #(redis.call('get', 'k') .. i) end return n => 40000192
+        for i = 1, 50 do local t = {} for j = 1, 16000 do t[j] = j end cjson.decode(cjson.encode(t)) end return 1 => 1
+        pcall(function() local t = {} while true do t[#t + 1] = {} end end) local t = {} return #('x'):rep(4e5) => 400000"#,
+    );
+}
+
+#[test]
+fn a_table_that_was_refused_memory_is_still_whole() {
+    let mut bench = Bench::new();
+    let code = "local t, n = {}, 0 pcall(function() while true do t[n + 1] = 1 n = n + 1 t[-n] = 1 end end) \
+        for i = 1, n do assert(t[i]) end return n > 0";
+    for limit in (10..30).map(|step| step * 40_000) {
+        bench.configure(|settings| settings.lua_memory_limit = limit);
+        assert_eq!(bench.call(&["EVAL", code, "0"]).to_string(), "1");
+    }
 }

@@ -1,6 +1,7 @@
 //! `cjson.decode`. It is laxer than JSON: strings are any bytes, and numbers are whatever C can read.
 
-use crate::lua::{Fault, Stack, Value};
+use super::json_settings::{ARRAY_MARK, ON, Setting, Settings, expect_one_argument};
+use crate::lua::{Fault, Slot, Stack};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Token {
@@ -23,16 +24,26 @@ struct Decoder<'a> {
     max_depth: usize,
     /// Whether it takes the likes of `+1`, `0x1f`, `01` and `NaN`.
     is_lax: bool,
+    /// Whether arrays get a metatable, so that an empty one is encoded as an array again.
+    marks_arrays: bool,
 }
 
-/// Takes the text, the greatest depth, and whether to be lax about numbers.
 pub fn decode(stack: &mut Stack) -> Result<usize, Fault> {
+    expect_one_argument(stack)?;
     let text = stack.text_argument(1)?.into_owned();
     if text.len() >= 2 && text[..2].contains(&0) {
         return Err(Fault::message("JSON parser does not support UTF-16 or UTF-32"));
     }
-    let (max_depth, is_lax) = (stack.number_argument(2)? as usize, stack.get(3) == Value::Boolean(true));
-    let mut decoder = Decoder { text: &text, at: 0, token_at: 0, string: Vec::new(), max_depth, is_lax };
+    let settings = Settings::read(stack)?;
+    let mut decoder = Decoder {
+        text: &text,
+        at: 0,
+        token_at: 0,
+        string: Vec::new(),
+        max_depth: settings.get(Setting::DecodeMaxDepth) as usize,
+        is_lax: settings.get(Setting::DecodeInvalidNumbers) == ON,
+        marks_arrays: settings.get(Setting::MarkArrays) == ON,
+    };
     let first = decoder.token();
     decoder.value(stack, first, 0)?;
     match decoder.token() {
@@ -66,7 +77,11 @@ impl Decoder<'_> {
 
     /// Of an array or an object.
     fn members(&mut self, stack: &mut Stack, closing: u8, depth: usize) -> Result<(), Fault> {
-        let (table, mut token) = (stack.push_table(0, 0)?, self.token());
+        let table = stack.push_table(0, 0)?;
+        if closing == b']' && self.marks_arrays {
+            mark_as_array(stack, table)?;
+        }
+        let mut token = self.token();
         if token == Token::Punctuation(closing) {
             return Ok(());
         }
@@ -168,6 +183,15 @@ impl Decoder<'_> {
     }
 }
 
+fn mark_as_array(stack: &mut Stack, table: Slot) -> Result<(), Fault> {
+    let metatable = stack.push_table(0, 1)?;
+    stack.push_boolean(true);
+    stack.set_field(metatable, ARRAY_MARK);
+    stack.freeze(metatable);
+    stack.set_metatable(table);
+    Ok(())
+}
+
 /// The character that one `\uXXXX` or a pair of them stands for, and the length of that.
 fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
     let unit = |at: usize| {
@@ -190,19 +214,25 @@ fn number(text: &[u8]) -> Option<(Token, usize)> {
     let start = skip_one(0, b"+-");
     let starts_with =
         |word: &str| text[start..].get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes()));
-    if starts_with("0x") && text.get(start + 2).is_some_and(u8::is_ascii_hexdigit) {
-        let end = skip(start + 2, u8::is_ascii_hexdigit);
-        let digits = text[start + 2..end].iter().filter_map(|&digit| char::from(digit).to_digit(16));
-        let magnitude = digits.fold(0.0, |sum, digit| sum * 16.0 + f64::from(digit));
+    // The end of the exponent that starts at `at` with one of the letters, or `at` if there is none.
+    let skip_exponent = |at: usize, letters: &[u8]| {
+        let digits = skip_one(skip_one(at, letters), b"+-");
+        let end = skip(digits, u8::is_ascii_digit);
+        if skip_one(at, letters) > at && end > digits { end } else { at }
+    };
+    if starts_with("0x") && text.get(skip_one(start + 2, b".")).is_some_and(u8::is_ascii_hexdigit) {
+        let fraction = skip_one(skip(start + 2, u8::is_ascii_hexdigit), b".");
+        let mantissa = skip(fraction, u8::is_ascii_hexdigit);
+        let end = skip_exponent(mantissa, b"pP");
+        let exponent: f64 =
+            if end > mantissa { str::from_utf8(&text[mantissa + 1..end]).ok()?.parse().ok()? } else { 0.0 };
+        let digits = text[start + 2..mantissa].iter().filter_map(|&digit| char::from(digit).to_digit(16));
+        let whole = digits.fold(0.0, |sum, digit| sum * 16.0 + f64::from(digit));
+        let magnitude = if whole == 0.0 { 0.0 } else { whole * (exponent - 4.0 * (mantissa - fraction) as f64).exp2() };
         return Some((Token::Number(if text[0] == b'-' { -magnitude } else { magnitude }), end));
     }
     let end = ["infinity", "inf", "nan"].into_iter().find(|word| starts_with(word)).map_or_else(
-        || {
-            let mantissa = skip(skip_one(skip(start, u8::is_ascii_digit), b"."), u8::is_ascii_digit);
-            let digits = skip_one(skip_one(mantissa, b"eE"), b"+-");
-            let has_exponent = skip_one(mantissa, b"eE") > mantissa && skip(digits, u8::is_ascii_digit) > digits;
-            if has_exponent { skip(digits, u8::is_ascii_digit) } else { mantissa }
-        },
+        || skip_exponent(skip(skip_one(skip(start, u8::is_ascii_digit), b"."), u8::is_ascii_digit), b"eE"),
         |word| start + word.len(),
     );
     Some((Token::Number(str::from_utf8(&text[..end]).ok()?.parse().ok()?), end))

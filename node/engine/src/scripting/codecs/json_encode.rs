@@ -1,5 +1,6 @@
 //! `cjson.encode`.
 
+use super::json_settings::{ARRAY_MARK, OFF, ON, Setting, Settings, expect_one_argument};
 use crate::lua::{Fault, Slot, Stack, Value, format_number};
 
 struct Encoder {
@@ -18,21 +19,22 @@ struct Sparse {
     safe: f64,
 }
 
-/// Takes the value, and then the settings in the order of the encoder's fields.
 pub fn encode(stack: &mut Stack) -> Result<usize, Fault> {
+    expect_one_argument(stack)?;
+    let settings = Settings::read(stack)?;
     let mut encoder = Encoder {
         out: Vec::with_capacity(256),
-        max_depth: stack.number_argument(2)? as usize,
-        precision: stack.number_argument(3)? as usize,
-        invalid_numbers: match stack.get(4) {
-            Value::Boolean(false) => None,
-            Value::Boolean(true) => Some(|number| format_number(number, 1)),
+        max_depth: settings.get(Setting::EncodeMaxDepth) as usize,
+        precision: settings.get(Setting::Precision) as usize,
+        invalid_numbers: match settings.get(Setting::EncodeInvalidNumbers) {
+            OFF => None,
+            ON => Some(|number| if number.is_nan() { "nan".to_owned() } else { format_number(number, 1) }),
             _ => Some(|_| "null".to_owned()),
         },
         sparse: Sparse {
-            becomes_object: stack.get(5) == Value::Boolean(true),
-            ratio: stack.number_argument(6)?,
-            safe: stack.number_argument(7)?,
+            becomes_object: settings.get(Setting::SparseBecomesObject) == ON,
+            ratio: settings.get(Setting::SparseRatio).into(),
+            safe: settings.get(Setting::SparseSafe).into(),
         },
     };
     encoder.value(stack, 1, 0)?;
@@ -42,6 +44,14 @@ pub fn encode(stack: &mut Stack) -> Result<usize, Fault> {
 
 fn refusal(stack: &Stack, slot: Slot, reason: &str) -> Fault {
     format!("Cannot serialise {}: {reason}", stack.type_name(slot)).into()
+}
+
+fn is_marked_as_array(stack: &mut Stack, table: Slot) -> bool {
+    let Some(metatable) = stack.push_metatable(table) else { return false };
+    let mark = stack.push_field(metatable, ARRAY_MARK);
+    let is_marked = !matches!(stack.get(mark), Value::Nil | Value::Boolean(false));
+    stack.truncate(metatable - 1);
+    is_marked
 }
 
 impl Encoder {
@@ -91,12 +101,19 @@ impl Encoder {
         Ok(())
     }
 
-    /// `None` for a table that is written as an object, which an empty one is.
+    /// `None` for a table that is written as an object, as an empty one is unless it is marked.
     fn array_length(&self, stack: &mut Stack, table: Slot) -> Result<Option<usize>, Fault> {
+        if is_marked_as_array(stack, table) {
+            return Ok(Some(stack.length(table)));
+        }
         let (mut highest, mut count) = (0.0_f64, 0.0);
         let has_only_indexes = stack.for_each_pair(table, |stack, key| match stack.get(key) {
             Value::Number(index) if index >= 1.0 && index.fract() == 0.0 => {
-                (highest, count) = (highest.max(index), count + 1.0);
+                if index > highest {
+                    // Redis keeps it in a C int. So a table whose keys are times in milliseconds is an object.
+                    highest = if index <= i32::MAX.into() { index } else { i32::MIN.into() };
+                }
+                count += 1.0;
                 Ok(())
             }
             _ => Err(()),
@@ -111,8 +128,11 @@ impl Encoder {
     }
 
     fn array(&mut self, stack: &mut Stack, table: Slot, length: usize, depth: usize) -> Result<(), Fault> {
+        self.out.push(b'[');
         for position in 1..=length {
-            self.out.push(if position == 1 { b'[' } else { b',' });
+            if position > 1 {
+                self.out.push(b',');
+            }
             let item = stack.push_item(table, position);
             self.value(stack, item, depth)?;
             stack.pop();

@@ -2,6 +2,7 @@
 
 pub mod json_decode;
 pub mod json_encode;
+pub mod json_settings;
 pub mod msgpack;
 pub mod structs;
 #[cfg(test)]

@@ -151,14 +151,15 @@ fn take_value(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
         }
         0xa0..=0xbf | 0xd9..=0xdb => stack.push_string(take(bytes, length)?)?,
         0x90..=0x9f | 0xdc | 0xdd => {
-            let table = stack.push_table(length.min(16) as usize, 0)?;
+            // Tables grow from nothing, as in Redis, so that their fields come in the same order.
+            let table = stack.push_table(0, 0)?;
             for position in 1..=length as usize {
                 take_value(stack, bytes)?;
                 stack.set_item(table, position)?;
             }
         }
         0x80..=0x8f | 0xde | 0xdf => {
-            let table = stack.push_table(0, length.min(16) as usize)?;
+            let table = stack.push_table(0, 0)?;
             for _ in 0..length {
                 take_value(stack, bytes)?;
                 take_value(stack, bytes)?;

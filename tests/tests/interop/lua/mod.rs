@@ -1,0 +1,85 @@
+//! Runs the same Lua on Picket and on Redis, and expects the same bytes.
+
+mod tables;
+
+use picket_tests::{Program, Request, Server, Wire};
+
+const PRELUDE: &str = include_str!("prelude.lua");
+const CORNERS: &str = include_str!("corners.lua");
+
+/// Picket and Redis, in that order.
+struct Pair {
+    _servers: [Server; 2],
+    wires: [Wire; 2],
+    differences: Vec<String>,
+}
+
+impl Pair {
+    fn start() -> Self {
+        let flags = ["--save", "", "--appendonly", "no"];
+        let servers = [Server::node(&flags), Server::new(Program::Redis, &flags)];
+        servers[1].start();
+        let wires = servers.each_ref().map(Server::wire);
+        Self { _servers: servers, wires, differences: Vec::new() }
+    }
+
+    /// Returns what Redis replied. A difference is noted under the name of `code`.
+    fn ask(&mut self, words: &[&str], code: &str) -> String {
+        let words = words.iter().map(|word| word.as_bytes().to_vec()).collect();
+        let request = Request { words, comparison: String::new() };
+        let [ours, theirs] =
+            self.wires.each_mut().map(|wire| wire.send(request.encoded()).reply().1.escape_ascii().to_string());
+        if ours != theirs {
+            self.differences.push(format!("{code:.2000}\n    Picket: {ours:.1000}\n    Redis:  {theirs:.1000}"));
+        }
+        theirs
+    }
+
+    fn eval(&mut self, code: &str) -> String {
+        self.ask(&["FLUSHALL"], code);
+        self.ask(&["EVAL", &format!("{PRELUDE}{code}"), "1", "k", "a", "b", "c"], code)
+    }
+
+    fn expect_no_difference(self) {
+        assert!(self.differences.is_empty(), "\n{}", self.differences.join("\n"));
+    }
+}
+
+fn corners() -> impl Iterator<Item = &'static str> {
+    CORNERS.lines().filter(|line| !line.is_empty() && !line.starts_with("--"))
+}
+
+#[test]
+fn the_corners_of_the_language_are_those_of_redis() {
+    let mut pair = Pair::start();
+    for code in corners() {
+        pair.eval(code);
+    }
+    pair.expect_no_difference();
+}
+
+#[test]
+fn they_are_the_same_in_a_function() {
+    let mut pair = Pair::start();
+    for code in corners() {
+        let library = format!(
+            "#!lua name=corner\n{PRELUDE}redis.register_function('corner', function(KEYS, ARGV, ...) {code}\nend)"
+        );
+        pair.ask(&["FLUSHALL"], code);
+        if !pair.ask(&["FUNCTION", "LOAD", "REPLACE", &library], code).starts_with('-') {
+            pair.ask(&["FCALL", "corner", "1", "k", "a", "b", "c"], code);
+        }
+    }
+    pair.expect_no_difference();
+}
+
+#[test]
+fn generated_tables_are_spelled_as_redis_spells_them() {
+    let mut pair = Pair::start();
+    for seed in 0..1000 {
+        let code = tables::script(&mut fastrand::Rng::with_seed(seed));
+        let reply = pair.eval(&code);
+        assert!(reply.starts_with('*'), "seed {seed} makes a script that fails: {reply}");
+    }
+    pair.expect_no_difference();
+}
