@@ -120,7 +120,12 @@ impl Engine {
             return self.admit_work(client, flags | queued, || resolved.command.keys.of(request));
         }
         let transaction = self.clients[client].transaction.take().expect("the client is in a transaction");
-        let verdict = self.admit_work(client, transaction.flags, || transaction.keys());
+        let mut flags = transaction.flags;
+        if flags.contains(Flags::RUNS_COMMANDS | Flags::MAY_WRITE) && transaction.queue.len() > 1 {
+            // Or a script could be refused memory after another command has written.
+            flags |= Flags::DENYOOM;
+        }
+        let verdict = self.admit_work(client, flags, || transaction.keys());
         self.clients[client].transaction = Some(transaction);
         verdict
     }
@@ -139,6 +144,9 @@ impl Engine {
         }
         if self.routes.is_some() {
             self.route(client, flags, keys())?;
+            if flags.contains(Flags::RUNS_COMMANDS) {
+                self.wait_for_held_slots(client)?;
+            }
         }
         if flags.intersects(Flags::TOUCHES_DATA) {
             if let Some(refusal) = &self.conditions.data_refusal {

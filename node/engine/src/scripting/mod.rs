@@ -9,6 +9,7 @@ mod convert;
 mod eval;
 mod flags;
 mod functions;
+mod held_slots;
 mod libraries;
 mod run;
 mod sandbox;
@@ -33,6 +34,7 @@ pub(crate) struct Scripts {
     libraries: libraries::Libraries,
     run: Option<run::Run>,
     load: Option<libraries::Load>,
+    hold: Option<held_slots::Sightings>,
     /// For the commands that scripts call.
     buffers: (OwnedArgs, Reply),
 }

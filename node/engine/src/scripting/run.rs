@@ -211,8 +211,9 @@ impl Engine {
     }
 
     fn route_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {
-        let (caller, mut keys) = (self.running().caller, resolved.command.keys.of(request));
-        match self.route(caller, resolved.command.flags, keys.clone()) {
+        let (caller, keys) = (self.running().caller, resolved.command.keys.of(request));
+        let Some(first_key) = keys.clone().next() else { return self.route_keyless_from_script(caller, resolved) };
+        match self.route(caller, resolved.command.flags, keys) {
             Ok(()) => {}
             Err(Refusal::Error(error)) if error.text("").starts_with("CROSSSLOT") => {
                 let (name, problem) = (self.commands.full_name(resolved.id), "keys that don't hash to the same slot");
@@ -221,7 +222,7 @@ impl Engine {
             Err(_) => return Err(Error::new("ERR Script attempted to access a non local key in a cluster node")),
         }
         if !self.running().flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)
-            && let Some(slot) = keys.next().map(|key| self.db.place(key).slot)
+            && let slot = self.db.place(first_key).slot
             && *self.running().slot.get_or_insert(slot) != slot
         {
             return Err(Error::new("ERR Script attempted to access keys that do not hash to the same slot"));

@@ -1,4 +1,5 @@
 mod language;
+mod transient;
 
 use std::sync::atomic::Ordering;
 
