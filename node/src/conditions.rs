@@ -17,7 +17,9 @@ use crate::{Node, clock};
 
 pub const LOADING: Error = Error::new("LOADING Redis is loading the dataset in memory");
 const STALE: Error = Error::new("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
+const INCOMPLETE: Error = Error::new("MASTERDOWN This copy is incomplete, and waits for a full sync.");
 const TOO_FEW_REPLICAS: Error = Error::new("NOREPLICAS Not enough good replicas to write.");
+pub const DISK_HUNG: &str = "MISCONF The disk that holds the log does not answer.";
 const SAVE_FAILED: Error = Error::new(
     "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to persist to disk. Writes are \
      refused until a save succeeds, as stop-writes-on-bgsave-error asks. The node's log has the cause.",
@@ -38,7 +40,9 @@ struct Enforced {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Troubles {
     is_loading: bool,
+    is_incomplete: bool,
     is_stale: bool,
+    is_disk_hung: bool,
     has_disk_fault: bool,
     cannot_save: bool,
     lacks_replicas: bool,
@@ -80,28 +84,50 @@ pub fn enforce(node: &Node, engine: &mut Engine) {
     }
     let now = Troubles {
         is_loading: node.conditions.is_loading(),
+        is_incomplete: !node.replication.is_whole(),
         is_stale: !settings.replica_serve_stale_data
             && engine.role() == Role::Replica
             && !node.replication.is_link_up(),
+        is_disk_hung: node.health.is_disk_hung(),
         has_disk_fault: node.log.writer.is_faulty(),
-        cannot_save: settings.stop_writes_on_bgsave_error
-            && !settings.appendonly
-            && !settings.save.is_empty()
-            && node.snapshots.saves.has_failed(),
-        lacks_replicas: good_replicas(node, settings).is_some_and(|good| good < settings.min_replicas_to_write),
+        cannot_save: cannot_save(node, settings),
+        lacks_replicas: lacks_replicas(node, settings),
     };
     if std::mem::replace(troubles, now) != now {
-        let disk_fault =
-            || format!("MISCONF Errors writing to the AOF file: {}", node.log.disk_fault().unwrap_or_default());
         engine.change_conditions(|conditions| {
-            conditions.data_refusal = now.is_loading.then_some(LOADING).or(now.is_stale.then_some(STALE));
-            conditions.write_refusal = now
-                .has_disk_fault
-                .then(|| disk_fault().into())
-                .or(now.cannot_save.then_some(SAVE_FAILED))
-                .or(now.lacks_replicas.then_some(TOO_FEW_REPLICAS));
+            conditions.data_refusal = now.data_refusal();
+            conditions.write_refusal = now.write_refusal(node);
         });
     }
+}
+
+impl Troubles {
+    fn data_refusal(self) -> Option<Error> {
+        let refusals = [
+            (self.is_loading, LOADING),
+            (self.is_incomplete, INCOMPLETE),
+            (self.is_stale, STALE),
+            (self.is_disk_hung, Error::new(DISK_HUNG)),
+        ];
+        refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
+    }
+
+    fn write_refusal(self, node: &Node) -> Option<Error> {
+        if self.has_disk_fault {
+            let fault = node.log.disk_fault().unwrap_or_default();
+            return Some(format!("MISCONF Errors writing to the AOF file: {fault}").into());
+        }
+        self.cannot_save.then_some(SAVE_FAILED).or(self.lacks_replicas.then_some(TOO_FEW_REPLICAS))
+    }
+}
+
+pub fn cannot_save(node: &Node, settings: &Settings) -> bool {
+    let relies_on_saves = !settings.appendonly && !settings.save.is_empty();
+    settings.stop_writes_on_bgsave_error && relies_on_saves && node.snapshots.saves.has_failed()
+}
+
+pub fn lacks_replicas(node: &Node, settings: &Settings) -> bool {
+    good_replicas(node, settings).is_some_and(|good| good < settings.min_replicas_to_write)
 }
 
 /// How many replicas count toward `min-replicas-to-write`, if that is in use.

@@ -4,11 +4,15 @@
 //! 1. the log up to it is in the local file, and in the kernel's hands for every counted replica;
 //! 2. the lease holds, so no successor can have started;
 //! 3. the claims that it made or may have seen are confirmed by every counted replica.
+//!
+//! It is withheld for good, and its connection closed, if the role ends first, or the disk breaks, or the lease or the
+//! disk stays away for so long that the client had better look elsewhere.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use picket_rules::lease::Lease;
@@ -17,6 +21,10 @@ use crate::clock;
 use crate::log::Log;
 
 const UNLIMITED: u64 = u64::MAX;
+/// How long a primary may lack its lease before it sends its clients to look for another.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+/// How long replies may wait for one write or fsync before the disk counts as hung.
+const HUNG_AFTER: Duration = Duration::from_secs(5);
 
 /// What must hold before the replies of a batch are sent. The default asks for nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +67,10 @@ pub struct Policy {
 pub struct Gate {
     log: Arc<Log>,
     lease_ends_micros: AtomicU64,
+    /// When a lease that still held was last replaced, since one that is withdrawn leaves no time behind.
+    lease_held_micros: AtomicU64,
+    /// Whether it was cut off or its disk hung when last looked at. It spares every other verdict the clock.
+    may_be_stuck: AtomicBool,
     confirms_claims: AtomicBool,
     confirms_all: AtomicBool,
     syncs_always: AtomicBool,
@@ -81,6 +93,8 @@ impl Gate {
         Self {
             log,
             lease_ends_micros,
+            lease_held_micros: AtomicU64::new(0),
+            may_be_stuck: AtomicBool::new(false),
             confirms_claims,
             confirms_all,
             syncs_always,
@@ -109,6 +123,9 @@ impl Gate {
             Lease::Until(end) => end.as_micros() as u64,
             Lease::Unlimited => UNLIMITED,
         };
+        if self.has_lease() {
+            self.lease_held_micros.store(clock::uptime().as_micros() as u64, SeqCst);
+        }
         self.lease_ends_micros.store(ends, SeqCst);
         self.log.marks.announce();
     }
@@ -116,6 +133,29 @@ impl Gate {
     pub fn has_lease(&self) -> bool {
         let ends = self.lease_ends_micros.load(SeqCst);
         ends == UNLIMITED || (clock::uptime().as_micros() as u64) < ends
+    }
+
+    /// For how long there has been no lease.
+    pub fn lease_lapse(&self) -> Duration {
+        let ended = self.lease_ends_micros.load(SeqCst).max(self.lease_held_micros.load(SeqCst));
+        clock::uptime().saturating_sub(Duration::from_micros(ended))
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.lease_lapse() >= CUT_OFF_AFTER
+    }
+
+    pub fn is_disk_hung(&self) -> bool {
+        self.log.disk_stall() >= HUNG_AFTER
+    }
+
+    /// Withholds the replies that wait for a lease or a disk that has been away too long. Call it now and then.
+    pub fn end_hopeless_waits(&self) {
+        let is_stuck = self.is_stuck();
+        self.may_be_stuck.store(is_stuck, SeqCst);
+        if is_stuck {
+            self.log.marks.announce();
+        }
     }
 
     /// The offset up to which claims are confirmed.
@@ -192,6 +232,10 @@ impl Gate {
         self.void();
     }
 
+    fn is_stuck(&self) -> bool {
+        self.is_cut_off() || self.is_disk_hung()
+    }
+
     fn confirms_on_disk(&self) -> bool {
         self.syncs_claims.load(SeqCst) && self.log.writer.is_persistent()
     }
@@ -225,13 +269,16 @@ impl Gate {
         if ticket.trusts_disk && self.log.writer.is_broken() {
             return Some(Err(Withheld));
         }
+        if !is_safe && self.may_be_stuck.load(Relaxed) && self.is_stuck() {
+            return Some(Err(Withheld));
+        }
         is_safe.then_some(Ok(()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{pin::pin, time::Duration};
+    use std::pin::pin;
 
     use futures_util::FutureExt;
     use picket_protocol::topology::{Address, Incarnation};
@@ -301,6 +348,21 @@ mod tests {
         assert_eq!(verdict(&gate, Ticket::default()), Some(Ok(())));
         gate.set_lease(Lease::Until(clock::uptime() + Duration::from_secs(600)));
         assert_eq!(passing.await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn a_reply_does_not_wait_for_ever_for_the_lease() {
+        let gate = gate();
+        gate.set_lease(Lease::NONE);
+        let held = write(&gate, true);
+        gate.end_hopeless_waits();
+        assert_eq!(verdict(&gate, held), None);
+
+        gate.lease_held_micros.fetch_sub(CUT_OFF_AFTER.as_micros() as u64, SeqCst);
+        gate.end_hopeless_waits();
+        assert_eq!(verdict(&gate, held), Some(Err(Withheld)));
+        gate.set_lease(Lease::Unlimited);
+        assert_eq!(verdict(&gate, write(&gate, true)), Some(Ok(())));
     }
 
     #[tokio::test]

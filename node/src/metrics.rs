@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use picket_protocol::control::Refused;
 use picket_protocol::link::Guard;
 use picket_protocol::metrics::{Monitored, Page};
 
 use crate::replication::LinkState;
-use crate::{Node, info};
+use crate::{Node, health, info};
 
 /// The metric, its field in INFO, and its help.
 type Figure = (&'static str, &'static str, &'static str);
@@ -44,9 +45,14 @@ impl Monitored for Node {
 
     /// It never waits for the engine, so a long command does not fail a supervisor's probe.
     fn readiness(&self) -> Result<(), String> {
+        if let Some(fault) = health::faults(self).iter().find(|fault| fault.refused() != Refused::Nothing) {
+            return Err(format!("it {fault}"));
+        }
         let obstacle = match self.replication.shown_primary() {
             _ if !self.has_all_data() => "it is loading its data",
             Some(_) if self.replication.link() != LinkState::Up => "it is not following its primary",
+            // Its primary could not hand over to it, so a rolling update must not go on.
+            Some(_) if self.cluster.is_out_of_sync() => "it is not in sync with its primary",
             None if !self.gate.has_lease() => "it has no role, or is out of touch with its replicas",
             _ => return Ok(()),
         };
@@ -60,6 +66,8 @@ impl Monitored for Node {
         let mut page = Page::default();
         page.gauge("ready", "Whether /ready succeeds.").value(u8::from(self.readiness().is_ok()));
         page.gauge("is_primary", "Whether this node is a primary.").value(u8::from(fields["role"] == "master"));
+        page.gauge("fault", "What keeps the node from doing its work, by kind.");
+        health::faults(self).iter().for_each(|fault| page.labelled(&[("kind", fault.kind())], 1));
         GAUGES.iter().filter_map(present).for_each(|(name, help, value)| page.gauge(name, help).value(value));
         COUNTERS.iter().filter_map(present).for_each(|(name, help, value)| page.counter(name, help).value(value));
 

@@ -17,6 +17,7 @@ use crate::conditions::{self, Conditions};
 use crate::config::Config;
 use crate::connection::Traffic;
 use crate::gate::{Gate, Ticket};
+use crate::health::Health;
 use crate::log::{Log, keeper::Keeper, store::Store};
 use crate::memory::Memory;
 use crate::moves::Imports;
@@ -40,6 +41,7 @@ pub struct Node {
     pub imports: Imports,
     pub cluster: Cluster,
     pub conditions: Conditions,
+    pub health: Health,
     pub memory: Arc<Memory>,
     pub traffic: Traffic,
     pub shutdown: Shutdown,
@@ -77,6 +79,7 @@ impl Node {
                 replication: Replication::new(&settings, cluster.is_watched()),
                 imports: Imports::default(),
                 conditions: Conditions::new(&config),
+                health: Health::default(),
                 traffic: Traffic::default(),
                 shutdown: Shutdown::default(),
                 slow_script: SlowScript::default(),

@@ -59,6 +59,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     crate::users::load(&node)?;
     control.spawn(shutdown::on_signals(node.clone())?);
     control.spawn(follow_log_level(node.clone(), logging));
+    control.spawn(crate::health::watch(node.clone()));
     cluster::prepare(&node);
     let loading = node.conditions.begin_loading();
     for listener in listeners {

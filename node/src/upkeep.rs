@@ -47,10 +47,11 @@ pub async fn run(node: Arc<Node>) {
         let timeout = node.config.get().timeout;
         let review = |engine: &mut Engine| {
             close_idle_clients(engine, timeout);
+            node.health.note_out_of_memory(!engine.make_room() && node.gate.has_lease());
             if rest.goes_on(engine) {
                 return !engine.is_over_memory();
             }
-            node.key_count.store(engine.db.total_keys() as u64, Relaxed);
+            node.key_count.store(engine.db.stored_keys() as u64, Relaxed);
             false
         };
         let (is_idle, _) = node.batch(review).await;

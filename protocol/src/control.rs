@@ -4,14 +4,17 @@
 //! sentinel that becomes the leader already knows all that its predecessor did.
 
 mod admin;
+mod fault;
 mod status;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::admin::{Answer, Outcome, Refusal, Request, ShardPlan};
+pub use self::fault::{Fault, Refused};
 pub use self::status::{NodeStatus, SentinelFault, SentinelStatus, Status, Wait};
 use crate::topology::{
-    Address, Cause, ClusterId, Epoch, Incarnation, MoveId, NodeId, Position, RunId, SentinelId, Update,
+    Address, Assignment, Cause, ClusterId, Epoch, Incarnation, MoveId, NodeId, Position, RunId, SentinelId, ShardId,
+    Update,
 };
 
 /// From a sentinel to a node, on the link that the sentinel dialled. The node answers each with a [`Report`].
@@ -50,10 +53,18 @@ pub struct Report {
 pub struct Standing {
     /// The version of the topology that it has.
     pub version: u64,
+    /// Its shard in that topology, and the version of the shard's record.
+    pub shard: Option<(ShardId, u64)>,
+    /// What its log says of itself, while it has no role or refuses the one that it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assignment: Option<Assignment>,
     /// The epoch in which it has begun to serve as the primary.
     pub serving: Option<Epoch>,
     pub fenced: Option<Fenced>,
     pub proposal: Option<Proposal>,
+    /// The replicas that the proposal drops because they are not heard, which may be the primary's own fault.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unheard: Vec<Incarnation>,
     /// Why it is unfit to lead. A primary is then relieved.
     pub resigning: Option<Cause>,
     /// The handover for which it has stopped, and of which its replicas have the last write.
@@ -103,11 +114,12 @@ pub enum ExportPhase {
     },
 }
 
-/// Writes that a deposed primary alone had, and has set aside.
+/// Data that a node alone had, and has set aside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Orphaned {
     /// The epoch in which it rejoined.
     pub epoch: Epoch,
+    /// 0 if the file is a snapshot, not a list of commands.
     pub commands: u64,
     pub file: String,
 }
@@ -129,6 +141,8 @@ pub struct Vitals {
     /// A primary's streaming replicas.
     pub replicas: Vec<ReplicaLag>,
     pub exported: ExportProgress,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Fault>,
     /// Whether it keeps anything from a client that has not logged in.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_restricted: bool,
@@ -137,8 +151,19 @@ pub struct Vitals {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicaLag {
     pub node: NodeId,
+    /// How long ago it was sent the oldest write that it has not applied.
     pub ms: u64,
     pub bytes: u64,
+    /// The shortest of its recent round trips, which leaves out the delays of a load.
+    pub round_trip_us: u64,
+    /// `replica-max-lag-ms`, which must be twice the round trip for it to be in sync.
+    pub lease_ms: u64,
+}
+
+impl ReplicaLag {
+    pub fn is_too_far(&self) -> bool {
+        2 * self.round_trip_us > 1000 * self.lease_ms
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +184,8 @@ pub struct Opinion {
     pub down: Vec<Incarnation>,
     /// Why, for each of those in turn.
     pub causes: Vec<Cause>,
+    /// The nodes whose answers have lately come late, or not at all.
+    pub erratic: Vec<Incarnation>,
     /// For the leader: the latest reports of nodes that it cannot reach and the sender can.
     pub relayed: Vec<Report>,
 }

@@ -2,6 +2,7 @@
 //!
 //! Nodes take their roles from this and from nothing else.
 
+mod assignment;
 mod history;
 mod ids;
 mod jobs;
@@ -11,6 +12,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::assignment::{Assignment, Strays, Term};
 pub use self::history::{Decision, DecisionKind, Step};
 pub use self::ids::{
     Address, ClusterId, Epoch, Incarnation, InvalidAddress, InvalidId, JobId, MoveId, NodeId, Position, RunId,
@@ -117,6 +119,8 @@ pub struct Shard {
     pub epoch: Epoch,
     /// The last primary. It is deposed while there is an `election`, yet still the one that clients are shown.
     pub primary: NodeId,
+    /// Its last primaries, oldest first.
+    pub terms: Vec<Term>,
     pub succession: Succession,
     pub election: Option<Election>,
     pub handover: Option<Handover>,
@@ -126,6 +130,9 @@ pub struct Shard {
     pub newcomers: BTreeSet<NodeId>,
     pub in_sync: InSync,
     pub slots: SlotSet,
+    /// Rises with each move into or out of it. That takes its primary's help, so sentinels that have gone back in time
+    /// cannot pass it unnoticed, as they can a version or an epoch.
+    pub slots_revision: u64,
     /// What `SENTINEL SET` has set.
     pub settings: Settings,
     /// The version of the topology that last changed this record.
@@ -196,6 +203,8 @@ pub enum Cause {
     Shutdown,
     DiskFault,
     Removal,
+    PacketLoss,
+    SentinelsRewound,
 }
 
 impl fmt::Display for Cause {
@@ -209,6 +218,8 @@ impl fmt::Display for Cause {
             Self::Shutdown => "it is shutting down",
             Self::DiskFault => "it cannot write its log",
             Self::Removal => "it is being removed",
+            Self::PacketLoss => "it is losing packets",
+            Self::SentinelsRewound => "the sentinels' state went back in time",
         })
     }
 }

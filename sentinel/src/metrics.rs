@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use picket_protocol::control::Status;
+use picket_protocol::control::{SentinelStatus, Status};
 use picket_protocol::link::Guard;
 use picket_protocol::metrics::{Monitored, Page};
 use picket_protocol::topology::Shard;
@@ -15,6 +15,9 @@ impl Monitored for Sentinel {
     }
 
     fn readiness(&self) -> Result<(), String> {
+        if let Some(fault) = self.peers.own_card().fault {
+            return Err(format!("it {fault}"));
+        }
         self.leader().map(drop).ok_or_else(|| membership::why_leaderless(self).to_string())
     }
 
@@ -35,9 +38,9 @@ fn sentinels(status: &Status, page: &mut Page) {
     page.counter("topology_changes", "Committed changes of the topology.").value(status.topology.version);
     page.gauge("jobs_running", "Reshards and removals in progress.")
         .value(status.jobs.iter().filter(|job| job.is_running()).count());
-    page.gauge("sentinel_up", "Whether a sentinel answers this one.");
+    page.gauge("sentinel_up", "Whether a sentinel answers this one, and can take part in a commit.");
     for peer in &status.topology.sentinels {
-        let is_up = status.sentinels.get(&peer.id).is_some_and(|seen| !seen.down);
+        let is_up = status.sentinels.get(&peer.id).is_some_and(SentinelStatus::is_usable);
         page.labelled(&[("sentinel", &peer.address.to_string())], u8::from(is_up));
     }
 }
@@ -50,7 +53,9 @@ fn shards(status: &Status, page: &mut Page) {
             page.labelled(&[("shard", &shard.name.clone().unwrap_or_else(|| shard.id.to_string()))], value(shard));
         }
     };
-    each("shard_serving", "Whether a shard has a working primary.", &|shard| status.is_serving(shard.id).into());
+    each("shard_serving", "Whether a shard has a primary that takes reads and writes.", &|shard| {
+        status.takes_writes(shard.id).into()
+    });
     each("shard_epoch", "Rises with each change of primary.", &|shard| shard.epoch.0);
     each("shard_slots", "Hash slots that a shard owns.", &|shard| shard.slots.len() as u64);
     each("shard_replicas", "A shard's replicas.", &|shard| shard.replicas().count() as u64);
@@ -68,12 +73,19 @@ fn nodes(status: &Status, page: &mut Page) {
     nodes().for_each(|(address, seen)| page.labelled(&[("node", &address)], u8::from(seen.suspected.is_none())));
     page.gauge("node_clock_skew_seconds", "A node's clock less this sentinel's.");
     nodes().for_each(|(address, seen)| page.labelled(&[("node", &address)], seen.clock_skew_ms as f64 / 1000.0));
-    page.gauge("replica_lag_seconds", "How far a replica is behind, as its primary reports it.");
-    for report in status.topology.shards.values().filter_map(|shard| status.report(shard.primary)) {
-        for lag in &report.vitals.replicas {
-            if let Some(replica) = status.topology.nodes.get(&lag.node) {
-                page.labelled(&[("node", &replica.profile.address.to_string())], lag.ms as f64 / 1000.0);
-            }
+    page.gauge("node_fault", "What keeps a node from doing its work, by kind.");
+    for (address, seen) in nodes() {
+        for fault in seen.report.iter().flat_map(|report| &report.vitals.faults) {
+            page.labelled(&[("node", &address), ("kind", fault.kind())], 1);
         }
     }
+    let replicas = || {
+        let reports = status.topology.shards.values().filter_map(|shard| status.report(shard.primary));
+        let lags = reports.flat_map(|report| &report.vitals.replicas);
+        lags.filter_map(|lag| Some((status.topology.nodes.get(&lag.node)?.profile.address.to_string(), lag)))
+    };
+    page.gauge("replica_lag_seconds", "How far a replica is behind, as its primary reports it.");
+    replicas().for_each(|(address, lag)| page.labelled(&[("node", &address)], lag.ms as f64 / 1e3));
+    page.gauge("replica_round_trip_seconds", "From its primary and back. Every claim waits this long.");
+    replicas().for_each(|(address, lag)| page.labelled(&[("node", &address)], lag.round_trip_us as f64 / 1e6));
 }

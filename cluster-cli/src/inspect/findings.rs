@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use console::style;
-use picket_protocol::control::{Status, Wait};
-use picket_protocol::topology::{Address, Node, Shard};
+use picket_protocol::control::{Fault, Refused, ReplicaLag, Status, Wait};
+use picket_protocol::topology::{Address, Cause, Node, Shard};
 use serde::Serialize;
 
 use crate::lookup;
@@ -15,6 +15,8 @@ use crate::output::{listed, printable, units};
 
 /// Keys expire by the clock of whichever node leads, so a skew shifts their deadlines at a failover.
 const MOST_SKEW_MS: u64 = 1000;
+/// Zones of one region are nearer than this. Every claim waits for the round trip to the furthest in-sync replica.
+const NOTABLE_ROUND_TRIP_US: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -64,6 +66,7 @@ pub fn of(status: &Status) -> Vec<Finding> {
     for shard in status.topology.shards.values() {
         found.extend(of_copies(status, shard));
         found.extend(of_placement(status, shard));
+        found.extend(of_distances(status, shard));
     }
     found.extend(lookup::all_members(status).flat_map(|(_, node)| of_node(status, node)));
     if is_local(status) {
@@ -82,6 +85,12 @@ fn of_copies(status: &Status, shard: &Shard) -> Option<Finding> {
         let kind = if *wait == Wait::Fencing { "failing-over" } else { "uncovered" };
         return Some(Finding::problem(kind, cause, wait.to_string()));
     }
+    let has_explained =
+        lookup::vitals(status, shard.primary).is_none() || status.refused(shard.primary) == Refused::All;
+    if !status.is_serving(shard.id) && !has_explained {
+        let cause = format!("{shard} is between two primaries, and holds its commands");
+        return Some(Finding::problem("failing-over", cause, "if that lasts, read the log of its primary"));
+    }
     if shard.name.is_none() && shard.slots.is_empty() {
         let remedy = "give it some with `cluster-cli rebalance`, or remove its nodes";
         return Some(Finding::warning("no-slots", format!("{shard} has no slots"), remedy));
@@ -92,6 +101,25 @@ fn of_copies(status: &Status, shard: &Shard) -> Option<Finding> {
     let add = format!("add one with `cluster-cli add-node --replica-of {} HOST:PORT`", lookup::label(shard));
     let remedy = if shard.members.len() == 1 { add } else { format!("wait for one that is syncing, or {add}") };
     Some(Finding::problem("no-replica", format!("{shard} has no in-sync replica, so it cannot fail over"), remedy))
+}
+
+fn of_distances(status: &Status, shard: &Shard) -> Vec<Finding> {
+    let lags = lookup::vitals(status, shard.primary).into_iter().flat_map(|vitals| &vitals.replicas);
+    let finding = |lag: &ReplicaLag| {
+        let replica = &status.topology.nodes.get(&lag.node).filter(|node| node.profile.priority != 0)?.profile.address;
+        let round_trip = units::millis(lag.round_trip_us / 1000);
+        let distance = format!("{replica} is a round trip of {round_trip} from its primary");
+        let exempt = format!("give {replica} `replica-priority 0`, with which it is never waited for or promoted");
+        if lag.is_too_far() && !status.topology.is_in_sync(lag.node) {
+            let enough = (3 * lag.round_trip_us).div_ceil(100_000) * 100;
+            let remedy = format!("run `cluster-cli config set replica-max-lag-ms {enough}`, or {exempt}");
+            return Some(Finding::problem("replica-too-far", format!("{distance}, too far to be in sync"), remedy));
+        }
+        let cause = format!("{distance}, and every claim waits that long");
+        (lag.round_trip_us >= NOTABLE_ROUND_TRIP_US)
+            .then(|| Finding::warning("replica-far", cause, format!("move it nearer, or {exempt}")))
+    };
+    lags.filter_map(finding).collect()
 }
 
 fn of_placement(status: &Status, shard: &Shard) -> Option<Finding> {
@@ -108,12 +136,22 @@ fn of_placement(status: &Status, shard: &Shard) -> Option<Finding> {
         .then(|| Finding::warning("shared-zone", format!("all of {shard} is in the zone {zone}"), REMEDY))
 }
 
+fn of_faults(address: &Address, faults: &[Fault]) -> Vec<Finding> {
+    faults.iter().map(|fault| Finding::problem(fault.kind(), format!("{address} {fault}"), fault.remedy())).collect()
+}
+
 fn of_node(status: &Status, node: &Node) -> Vec<Finding> {
     let (id, address, mut found) = (node.profile.id, &node.profile.address, Vec::new());
     let Some(vitals) = lookup::vitals(status, id) else {
+        // A node whose disk hangs counts as down, though it answers.
+        let last_faults = status.report(id).map_or(&[][..], |report| &report.vitals.faults);
+        if status.nodes.get(&id).is_some_and(|seen| seen.suspected == Some(Cause::DiskFault)) {
+            return of_faults(address, last_faults);
+        }
         let cause = format!("{address} {}", if node.down { "is down" } else { "does not answer the leading sentinel" });
         return vec![Finding::problem("node-down", cause, "start it again, or use `cluster-cli remove-node`")];
     };
+    found.extend(of_faults(address, &vitals.faults));
     let skew = status.nodes[&id].clock_skew_ms;
     if skew.unsigned_abs() > MOST_SKEW_MS {
         let (by, side) = (units::millis(skew.unsigned_abs()), if skew > 0 { "ahead of" } else { "behind" });

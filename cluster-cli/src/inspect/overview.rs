@@ -3,7 +3,7 @@
 use std::fmt;
 
 use console::{StyledObject, style};
-use picket_protocol::control::Status;
+use picket_protocol::control::{Refused, Status};
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, Epoch, Node, NodeId, Sentinel, Shard, ShardId};
 use serde::Serialize;
@@ -65,7 +65,9 @@ pub enum State {
     Following,
     Idle,
     Syncing,
-    /// A primary that has not begun to serve, or has stopped.
+    /// A primary that refuses writes.
+    ReadOnly,
+    /// A member that has not begun to serve, or has stopped.
     Waiting,
     /// The sentinel that answered cannot reach it.
     Suspected,
@@ -140,7 +142,7 @@ impl ShardView {
             epoch: shard.epoch,
             slots: shard.slots.clone(),
             slot_count: shard.slots.len(),
-            serving: status.is_serving(shard.id),
+            serving: status.takes_writes(shard.id),
             waiting: status.waiting.get(&shard.id).map(ToString::to_string),
             members: lookup::members(status, shard).into_iter().map(|node| NodeView::of(status, node)).collect(),
         }
@@ -153,8 +155,10 @@ impl NodeView {
         let (shard, vitals) = (status.topology.shard_of(id), lookup::vitals(status, id));
         let (role, state) = match shard {
             None => ("spare", State::Idle),
-            Some(shard) if shard.primary == id && status.is_serving(shard.id) => ("primary", State::Serving),
+            Some(shard) if shard.primary == id && status.takes_writes(shard.id) => ("primary", State::Serving),
+            Some(shard) if shard.primary == id && status.is_serving(shard.id) => ("primary", State::ReadOnly),
             Some(shard) if shard.primary == id => ("primary", State::Waiting),
+            Some(_) if status.refused(id) == Refused::All => ("replica", State::Waiting),
             Some(_) if status.topology.is_in_sync(id) => ("replica", State::InSync),
             Some(_) if lookup::is_caught_up(status, node) => ("replica", State::Following),
             Some(_) => ("replica", State::Syncing),
@@ -189,6 +193,7 @@ impl State {
             Self::Following => "following",
             Self::Idle => "idle",
             Self::Syncing => "syncing",
+            Self::ReadOnly => "read-only",
             Self::Waiting => "waiting",
             Self::Suspected => "suspected",
             Self::Down => "down",
@@ -200,7 +205,7 @@ impl State {
             Self::Serving | Self::InSync | Self::Following => style(self.name()).green(),
             Self::Idle => style(self.name()),
             Self::Syncing | Self::Waiting | Self::Suspected => style(self.name()).yellow(),
-            Self::Down => style(self.name()).red().bold(),
+            Self::ReadOnly | Self::Down => style(self.name()).red().bold(),
         }
     }
 }

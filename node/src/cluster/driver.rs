@@ -7,7 +7,7 @@ use std::{iter, mem};
 
 use picket_protocol::control::{ExportProgress, Report, Vitals};
 use picket_protocol::topology::{Address, Cause, Profile};
-use picket_rules::member::{Ack, Input, LogState, Member, Order};
+use picket_rules::member::{Input, LogState, Member, Order};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
@@ -15,10 +15,8 @@ use super::links;
 use super::routing::Placement;
 use super::steward::{self, Task};
 use crate::replication::{self, Event};
-use crate::{Node, clock};
+use crate::{Node, clock, health};
 
-/// How long a primary may lack its lease before it sends its clients to look for another.
-const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 const MEMORY_FRESH_FOR: Duration = Duration::from_millis(250);
 
 pub(super) struct Driver {
@@ -26,8 +24,8 @@ pub(super) struct Driver {
     /// The address by which the sentinels were first reached, for a node that listens on all of its addresses.
     own_host: Option<String>,
     tasks: UnboundedSender<Task>,
-    /// When a primary that lacks its lease is taken to be cut off.
-    cut_off_at: Option<Duration>,
+    /// Whether a primary that is cut off has sent its clients to look for another.
+    has_closed_clients: bool,
     resigning: Option<Cause>,
     /// When the timer will next fire.
     alarm: Option<Duration>,
@@ -40,8 +38,9 @@ pub fn start(node: &Arc<Node>) {
     let (tasks, queue) = mpsc::unbounded_channel();
     let (now, settings, cluster) = (clock::uptime(), node.config.get(), node.cluster.identity.lock().cluster);
     let member = Member::new(profile(node, None), cluster, settings.replica_max_lag_ms, now);
-    let (own_host, cut_off_at, resigning, alarm, used_memory) = Default::default();
-    *node.cluster.driver.lock() = Some(Driver { member, own_host, tasks, cut_off_at, resigning, alarm, used_memory });
+    let (own_host, has_closed_clients, resigning, alarm, used_memory) = Default::default();
+    *node.cluster.driver.lock() =
+        Some(Driver { member, own_host, tasks, has_closed_clients, resigning, alarm, used_memory });
     let (node, control) = (node.clone(), &node.control);
     control.spawn(async move {
         // A standalone node pays for none of this.
@@ -49,8 +48,10 @@ pub fn start(node: &Arc<Node>) {
             node.cluster.alarm.notified().await;
         }
         let events = node.replication.subscribe();
-        node.off_thread(|node| node.with_engine(|engine| node.key_count.store(engine.db.total_keys() as u64, Relaxed)))
-            .await;
+        node.off_thread(|node| {
+            node.with_engine(|engine| node.key_count.store(engine.db.stored_keys() as u64, Relaxed))
+        })
+        .await;
         tokio::join!(run(&node, events), steward::run(&node, queue), links::keep_registered(&node));
     });
 }
@@ -95,6 +96,7 @@ fn vitals(node: &Node) -> Vitals {
         max_memory: node.config.get().maxmemory as u64,
         link_up: node.replication.is_link_up(),
         exported: exported.unwrap_or_default(),
+        faults: health::own_faults(node),
         is_restricted: node.guard().is_restricted,
         ..Vitals::default()
     }
@@ -114,7 +116,7 @@ async fn run(node: &Node, mut events: UnboundedReceiver<Event>) {
                 driver.assign(Task::Reroute);
             }
             if driver.resigning != Some(Cause::Shutdown) {
-                driver.resign(node.log.disk_fault().map(|_| Cause::DiskFault));
+                driver.resign(health::disk_fault(node).map(|_| Cause::DiskFault));
             }
             driver.alarm = None;
         });
@@ -142,7 +144,8 @@ fn with_driver(node: &Node, change: impl FnOnce(&mut Driver)) -> Duration {
 impl Driver {
     fn poll(&mut self, node: &Node) {
         let now = clock::uptime();
-        for order in self.member.poll(now, LogState { end: node.log.end(), durable: node.log.durable() }) {
+        let log = LogState { end: node.log.end(), durable: node.log.durable(), assignment: node.log.assignment() };
+        for order in self.member.poll(now, log) {
             match order {
                 Order::Count { replicas, sync_claims } => replication::count(node, &replicas, sync_claims),
                 Order::Lease(lease) => node.gate.set_lease(lease),
@@ -154,11 +157,11 @@ impl Driver {
                 order => self.assign(Task::Order(order)),
             }
         }
-        self.cut_off_at = (!node.gate.has_lease()).then(|| self.cut_off_at.unwrap_or(now + CUT_OFF_AFTER));
-        if let Some(at) = self.cut_off_at.as_mut().filter(|at| now >= **at) {
-            *at = Duration::MAX;
+        let is_cut_off = node.gate.is_cut_off();
+        if is_cut_off && !self.has_closed_clients {
             self.assign(Task::CloseClients);
         }
+        self.has_closed_clients = is_cut_off;
     }
 
     fn used_memory(&mut self, node: &Node) -> u64 {
@@ -210,9 +213,7 @@ fn bound_host(node: &Node, own_host: Option<&str>) -> Option<String> {
 
 fn input_of(event: Event) -> Input {
     match event {
-        Event::Acked { replica, epoch, offset, heartbeat_sent, lease_length } => {
-            Input::Acked(Ack { replica, epoch, offset, heartbeat_sent, lease_length })
-        }
+        Event::Acked(ack) => Input::Acked(ack),
         Event::LinkClosed { replica } => Input::LinkClosed(replica),
         Event::Diverged { commands, file } => Input::Orphaned { commands, file: file.display().to_string() },
     }

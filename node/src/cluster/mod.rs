@@ -77,6 +77,18 @@ impl Cluster {
         self.is_watched.load(SeqCst)
     }
 
+    /// Whether the node refuses its role, because its log is ahead of the topology.
+    pub fn is_ahead(&self) -> bool {
+        self.driver.lock().as_ref().is_some_and(|driver| driver.member.is_ahead())
+    }
+
+    /// Whether the node is a replica that should be in its shard's in-sync set, and is not.
+    pub fn is_out_of_sync(&self) -> bool {
+        let topology = self.topology();
+        let is_exempt = topology.nodes.get(&self.me.node).is_some_and(|node| node.profile.priority == 0);
+        self.is_watched() && !is_exempt && !(topology.is_current(self.me) && topology.is_in_sync(self.me.node))
+    }
+
     pub fn topology(&self) -> Arc<Topology> {
         self.routed.borrow().clone()
     }

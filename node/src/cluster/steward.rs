@@ -1,11 +1,13 @@
 //! Carries out, one at a time and in order, what has to wait for the engine or the disk.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use picket_engine::Engine;
 use picket_protocol::control::Fenced;
 use picket_protocol::slot::SlotSet;
-use picket_protocol::topology::{Address, MoveId, Settings};
+use picket_protocol::topology::{Address, MoveId, Settings, Strays};
 use picket_rules::member::{Input, Order};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
@@ -13,9 +15,9 @@ use tokio::task::JoinSet;
 use super::driver;
 use super::identity::Identity;
 use super::routing::{self, Placement};
-use crate::Node;
 use crate::moves::{self, Export};
 use crate::replication::{self, Mandate, Role, Upstream};
+use crate::{Node, set_aside};
 
 pub enum Task {
     Route(Placement),
@@ -41,7 +43,7 @@ pub async fn run(node: &Arc<Node>, mut queue: UnboundedReceiver<Task>) {
         match task {
             Task::Route(placement) => steward.place(placement).await,
             Task::Reroute => steward.route(false).await,
-            Task::CloseClients => steward.route(true).await,
+            Task::CloseClients => steward.close_clients().await,
             Task::Order(order) => steward.obey(order).await,
         }
     }
@@ -79,6 +81,15 @@ impl Steward {
         }
     }
 
+    /// Cluster clients are given errors, after which they look elsewhere. Blocked ones would never get any.
+    async fn close_clients(&self) {
+        self.route(true).await;
+        let close_blocked = |engine: &mut Engine| {
+            engine.clients.iter_mut().filter(|client| client.is_blocked()).for_each(|client| client.close());
+        };
+        self.node.off_thread(move |node| node.with_engine(close_blocked)).await;
+    }
+
     async fn obey(&mut self, order: Order) {
         let node = &self.node.clone();
         match order {
@@ -93,7 +104,8 @@ impl Steward {
                 tracing::info!("following {primary} in epoch {epoch}");
                 let was_replica = matches!(node.replication.role(), Role::Replica(_));
                 let is_new = self.placement.as_ref().is_some_and(Placement::is_newcomer);
-                let mandate = Some(Mandate { epoch, replica: node.cluster.me });
+                let cluster = node.cluster.topology().cluster.expect("a role comes after the topology that gives it");
+                let mandate = Some(Mandate { cluster, epoch, replica: node.cluster.me });
                 replication::follow(node, Upstream { address: primary, mandate }).await;
                 self.route(!was_replica && !is_new).await;
             }
@@ -102,12 +114,13 @@ impl Steward {
                 tracing::info!("leading from {position}");
                 driver::feed(node, Input::Leading { epoch, promised_until: node.replication.promised_until() });
             }
+            Order::Record(assignment) => replication::record(node, assignment).await,
             Order::Release(primary) => self.release(primary).await,
-            Order::Drain { handover } => {
+            Order::Drain { handover, successor } => {
                 let node = node.clone();
                 self.drain = JoinSet::new();
                 self.drain.spawn(async move {
-                    if replication::drain(&node).await.is_some() {
+                    if replication::drain(&node, successor).await.is_some() {
                         driver::feed(&node, Input::Drained { handover });
                     }
                 });
@@ -125,14 +138,10 @@ impl Steward {
             }
             Order::ExpectImport { id, slots } => moves::expect_import(node, id, slots),
             Order::EndImport => moves::end_import(node).await,
-            Order::DropSlots(slots) => {
-                let strays =
-                    node.off_thread(move |node| node.with_engine(|it| it.db.occupied_slots()).intersection(&slots));
-                let strays = strays.await;
-                if !strays.is_empty() {
-                    moves::drop_slots(node, strays).await;
-                }
-            }
+            Order::DropSlots(slots, known) => match drop_strays(node, slots, known).await {
+                Ok(()) => driver::feed(node, Input::SlotsDropped),
+                Err(error) => tracing::error!("keeping keys of slots that this shard does not own: {error}"),
+            },
             Order::Route(_) | Order::Count { .. } | Order::Lease(_) | Order::Report => unreachable!("the driver's own"),
         }
     }
@@ -155,6 +164,21 @@ impl Steward {
         remember(&self.node, |identity| *identity = Identity::new(identity.id));
         self.route(false).await;
     }
+}
+
+async fn drop_strays(node: &Arc<Node>, slots: SlotSet, known: Strays) -> io::Result<()> {
+    let occupied = node.off_thread(|node| node.with_engine(|engine| engine.db.occupied_slots())).await;
+    let strays = occupied.intersection(&slots);
+    if strays.is_empty() {
+        return Ok(());
+    }
+    if known == Strays::Unexplained {
+        let strays = strays.clone();
+        let file = node.off_thread(move |node| set_aside::save(node, Some(&strays))).await?;
+        driver::feed(node, Input::Orphaned { commands: 0, file: file.display().to_string() });
+    }
+    moves::drop_slots(node, strays).await;
+    Ok(())
 }
 
 /// Changes the node's identity, and its file in the background.

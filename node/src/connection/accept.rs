@@ -18,6 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use crate::conditions::DISK_HUNG;
 use crate::links;
 use crate::node::Node;
 
@@ -50,6 +51,8 @@ pub async fn accept(node: Arc<Node>, listener: TcpListener) {
         }
         let seat = if node.guard().denies_client(address.ip()) {
             Err(PROTECTED_MODE_ERROR)
+        } else if node.health.are_workers_stuck() {
+            Err(DISK_HUNG)
         } else {
             Seat::take(&node, seats).ok_or("ERR max number of clients reached")
         };
@@ -82,9 +85,12 @@ async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, seat: Resul
     match seat {
         Ok(seat) => {
             opening??;
-            hand_to(&node.workers.clone(), socket, |socket| async move {
-                super::serve(node, socket, bytes).await;
-                drop(seat);
+            hand_to(&node.workers.clone(), socket, |socket| {
+                let registration = node.traffic.sockets.register(socket.socket());
+                async move {
+                    super::serve(node, socket, bytes, registration).await;
+                    drop(seat);
+                }
             })
         }
         Err(reason) => {

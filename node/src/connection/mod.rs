@@ -2,6 +2,7 @@
 
 mod accept;
 mod buffers;
+mod sockets;
 mod traffic;
 
 use std::os::fd::AsRawFd;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 pub use accept::accept;
 use buffers::{Input, Output};
+use sockets::Registration;
 pub use traffic::Traffic;
 
 use crate::clock;
@@ -95,7 +97,7 @@ struct Connection {
 }
 
 /// Serves a client until it leaves. `first_bytes` have been read from it already.
-async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>) {
+async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registration: Registration) {
     let (Ok(address), Ok(local_address)) = (socket.socket().peer_addr(), socket.socket().local_addr()) else { return };
     let peer = Peer {
         address: address.to_string(),
@@ -123,6 +125,7 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>) {
         Connection { node, socket, client, bell, settings, input, parser, output, wait, needs_login, is_subscriber };
 
     let Err(end) = connection.converse().await;
+    drop(registration);
     connection.wait = Wait::Nothing;
     connection.node.batch(|engine| engine.disconnect(client)).await;
     match end {
@@ -153,6 +156,7 @@ impl Connection {
     /// Runs what has arrived, and waits until the replies may be sent. Says whether more requests are ready to run.
     async fn run_requests(&mut self, mut must_visit: bool) -> Result<bool, End> {
         let (mut ticket, start) = (Ticket::default(), self.output.unsent());
+        let mut trails_primary = self.node.replication.arrivals.is_following();
         let outcome = loop {
             if matches!(self.wait, Wait::Nothing) {
                 if let Err(error) = self.parse() {
@@ -166,6 +170,10 @@ impl Connection {
             }
             if self.output.unsent() - start >= SEND_AT {
                 break Ok(true);
+            }
+            if std::mem::take(&mut trails_primary) {
+                // Boxed, so that the connections of a primary are no larger for it.
+                Box::pin(self.node.replication.arrivals.catch_up(&self.node.log.marks)).await;
             }
             let (next, batch_ticket) = self.run_batch().await;
             ticket = ticket.merge(batch_ticket);

@@ -7,6 +7,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::sockets::Sockets;
+
 /// Rates are taken over this many samples.
 const SAMPLES: usize = 10;
 
@@ -14,6 +16,7 @@ const SAMPLES: usize = 10;
 pub struct Traffic {
     /// Connections that are clients, or have not yet said what they are.
     pub connected: AtomicUsize,
+    pub sockets: Sockets,
     pub rejected: AtomicU64,
     pub input_limit_closes: AtomicU64,
     pub output_limit_closes: AtomicU64,

@@ -4,10 +4,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use picket_engine::Engine;
+use picket_protocol::control::Fault;
 
 use super::Fields;
 use crate::replication::LinkState;
-use crate::{Node, clock, conditions};
+use crate::{Node, clock, conditions, health};
+
+pub fn faults(node: &Node, _: &mut Engine, fields: &mut Fields) {
+    let kinds: Vec<_> = health::faults(node).iter().map(Fault::kind).collect();
+    fields.add("picket_faults", kinds.join(","));
+}
 
 pub fn loading(node: &Node, _: &mut Engine, fields: &mut Fields) {
     fields.flag("loading", node.conditions.is_loading()).flag("async_loading", false);

@@ -22,7 +22,7 @@ pub const FAMILY: Family = Family {
 type Source = fn(&Node, &mut Engine, &mut Fields);
 
 const SECTIONS: &[(&str, &[Source])] = &[
-    ("Server", &[process::server]),
+    ("Server", &[process::server, log::faults]),
     ("Clients", &[engine::clients]),
     ("Memory", &[process::memory, engine::scripts]),
     ("Persistence", &[log::loading, crate::snapshot::saves::info, log::disk]),

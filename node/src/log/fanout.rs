@@ -182,6 +182,12 @@ impl Fanout {
         self.state.lock().feeds.iter().filter(|feed| feed.replica.ack.is_live && test(&feed.replica)).count()
     }
 
+    /// Whether that member has applied and written the log up to `offset`.
+    pub fn has_applied(&self, member: Incarnation, offset: u64) -> bool {
+        let has_applied = |ack: &Ack| ack.applied >= offset && !ack.has_disk_fault;
+        self.count_live(|replica| replica.member == Some(member) && has_applied(&replica.ack)) > 0
+    }
+
     /// Whether every counted replica has the log up to `offset` as safely as it can keep it.
     pub fn counted_have_stored(&self, offset: u64) -> bool {
         self.state.lock().least_of_counted(|feed| feed.replica.ack.synced.unwrap_or(feed.replica.ack.received))

@@ -1,7 +1,9 @@
 //! Who wrote which stretch of a log, which tells whether one log is a prefix of another.
 
-use picket_protocol::topology::{Epoch, Position};
+use picket_protocol::topology::{Assignment, Epoch, Position};
 use serde::{Deserialize, Serialize};
+
+use super::record::{Kind, Record};
 
 /// A node that has missed more changes of primary than this needs a full sync.
 const REMEMBERED_ERAS: usize = 64;
@@ -11,20 +13,30 @@ const REMEMBERED_ERAS: usize = 64;
 pub struct Era {
     /// Random, because standalone nodes have no epochs to tell their eras apart.
     pub id: u64,
+    /// 0 for a primary that no sentinel appointed.
     pub epoch: Epoch,
     /// The offset of the record that opens it.
     pub start: u64,
+    /// The time of that record.
+    #[serde(default)]
+    pub began_ms: u64,
 }
 
 impl Era {
-    pub fn encode(&self) -> Vec<u8> {
-        [self.id, self.epoch.0].map(u64::to_le_bytes).concat()
+    /// The body of a record that opens a new one.
+    pub fn opening(epoch: Epoch) -> Vec<u8> {
+        [fastrand::u64(..), epoch.0].map(u64::to_le_bytes).concat()
     }
 
-    /// Reads the body of the record at offset `start`.
-    pub fn decode(body: &[u8], start: u64) -> Option<Self> {
-        let ([id, epoch], []) = body.as_chunks() else { return None };
-        Some(Self { id: u64::from_le_bytes(*id), epoch: Epoch(u64::from_le_bytes(*epoch)), start })
+    /// Reads the record at offset `start`.
+    pub fn decode(record: Record<'_>, start: u64) -> Option<Self> {
+        let ([id, epoch], []) = record.body.as_chunks() else { return None };
+        Some(Self {
+            id: u64::from_le_bytes(*id),
+            epoch: Epoch(u64::from_le_bytes(*epoch)),
+            start,
+            began_ms: record.time_ms,
+        })
     }
 }
 
@@ -33,9 +45,26 @@ impl Era {
 pub struct History {
     pub eras: Vec<Era>,
     pub end: u64,
+    /// The last that was logged. `None` if no sentinel ever had the data served.
+    #[serde(default)]
+    pub assignment: Option<Assignment>,
 }
 
 impl History {
+    #[inline]
+    pub fn append(&mut self, record: Record<'_>) {
+        match record.kind {
+            Kind::Journal | Kind::Entries => {}
+            Kind::EraStart => {
+                if let Some(era) = Era::decode(record, self.end) {
+                    self.begin(era);
+                }
+            }
+            Kind::Assignment => self.assignment = serde_json::from_slice(record.body).ok(),
+        }
+        self.end += record.encoded_len() as u64;
+    }
+
     pub fn begin(&mut self, era: Era) {
         if self.eras.len() == REMEMBERED_ERAS {
             self.eras.remove(0);
@@ -44,9 +73,18 @@ impl History {
     }
 
     /// The position of the log when it ended at `offset`.
+    ///
+    /// What a member has logged while it ran without its sentinels is none of the shard's history. It does not count,
+    /// or it would pass in an election for writes that the others have missed.
     pub fn position_at(&self, offset: u64) -> Position {
-        let era = self.eras.iter().rfind(|era| era.start < offset);
-        Position { epoch: era.map(|era| era.epoch).unwrap_or_default(), offset }
+        let mut end = offset;
+        for era in self.eras.iter().rev().filter(|era| era.start < offset) {
+            if era.epoch != Epoch::default() {
+                return Position { epoch: era.epoch, offset: end };
+            }
+            end = era.start;
+        }
+        Position { epoch: Epoch::default(), offset }
     }
 
     /// The offset up to which both logs hold the same records, or `None` if they are unrelated.
@@ -69,7 +107,20 @@ mod tests {
     use super::*;
 
     fn history(eras: &[(u64, u64)], end: u64) -> History {
-        History { eras: eras.iter().map(|&(id, start)| Era { id, epoch: Epoch(1), start }).collect(), end }
+        History {
+            eras: eras.iter().map(|&(id, start)| Era { id, epoch: Epoch(1), start, began_ms: 0 }).collect(),
+            end,
+            assignment: None,
+        }
+    }
+
+    #[test]
+    fn a_position_stands_still_while_a_member_runs_without_its_sentinels() {
+        let mut log = history(&[(1, 0), (2, 100), (3, 150), (4, 300)], 400);
+        log.eras[1..3].iter_mut().for_each(|era| era.epoch = Epoch(0));
+        let offsets = [80, 100, 120, 300, 350].map(|offset| log.position_at(offset).offset);
+        assert_eq!(offsets, [80, 100, 100, 100, 350]);
+        assert_eq!(log.position_at(200).epoch, Epoch(1));
     }
 
     #[test]

@@ -30,9 +30,10 @@ pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io
             })?;
         }
         Kind::EraStart => {
-            let epoch = Era::decode(record.body, offset).map(|era| era.epoch).unwrap_or_default();
+            let epoch = Era::decode(record, offset).map(|era| era.epoch).unwrap_or_default();
             writeln!(out, ": a primary took over, in epoch {epoch}")?;
         }
+        Kind::Assignment => writeln!(out, ": the primary served under {}", record.body.escape_ascii())?,
         Kind::Entries => writeln!(out, ": {} bytes of keys arrived from another shard", record.body.len())?,
     }
     Ok(commands)

@@ -16,21 +16,24 @@ pub mod marks;
 pub mod reader;
 pub mod record;
 pub mod recovery;
+mod stopwatch;
 pub mod store;
 pub mod tail;
 mod writer;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use picket_protocol::topology::{Epoch, Position};
+use picket_protocol::topology::{Assignment, Epoch, Position};
 
 use crate::clock;
 use fanout::Fanout;
 pub use history::{Era, History};
 use marks::Marks;
 use record::{Kind, Record};
+use stopwatch::Stopwatch;
 pub use writer::Writer;
 
 /// A buffer that one burst made larger than this is given back.
@@ -43,6 +46,8 @@ pub struct Log {
     head: Mutex<Head>,
     /// The bytes on their way out. Holding it makes a thread the one that flushes.
     flushing: Mutex<Vec<u8>>,
+    /// Runs while `flushing` is held.
+    flush_time: Stopwatch,
     is_recording: AtomicBool,
     pub marks: Arc<Marks>,
     pub fanout: Arc<Fanout>,
@@ -62,7 +67,16 @@ impl Log {
         let marks = Arc::<Marks>::default();
         let (unflushed, head, flushing, is_recording) = Default::default();
         let (fanout, writer) = (Arc::new(Fanout::new(marks.clone())), Writer::new(marks.clone()));
-        Arc::new(Self { unflushed, head, flushing, is_recording, marks, fanout, writer })
+        Arc::new(Self {
+            unflushed,
+            head,
+            flushing,
+            flush_time: Stopwatch::default(),
+            is_recording,
+            marks,
+            fanout,
+            writer,
+        })
     }
 
     /// False while there is neither a file nor a replica to write for. Journals need not be built then.
@@ -112,20 +126,20 @@ impl Log {
         let mut unflushed = self.unflushed.lock();
         record.encode(&mut unflushed);
         let history = &mut self.head.lock().history;
-        if record.kind == Kind::EraStart
-            && let Some(era) = Era::decode(record.body, history.end)
-        {
-            history.begin(era);
-        }
-        history.end += record.encoded_len() as u64;
+        history.append(record);
         self.marks.end.set(history.end);
         history.end
     }
 
     /// Logs that this node leads from here on. Call it under the engine lock.
     pub fn begin_era(&self, epoch: Epoch) {
-        let body = &Era { id: fastrand::u64(..), epoch, start: self.end() }.encode();
-        self.append_record(Record { kind: Kind::EraStart, time_ms: clock::unix_ms(), body });
+        self.append_record(Record { kind: Kind::EraStart, time_ms: clock::unix_ms(), body: &Era::opening(epoch) });
+    }
+
+    /// Call it under the engine lock.
+    pub fn append_assignment(&self, assignment: Assignment) {
+        let body = &serde_json::to_vec(&assignment).expect("it is plain data");
+        self.append_record(Record { kind: Kind::Assignment, time_ms: clock::unix_ms(), body });
     }
 
     /// Continues the log of a snapshot that replaces all data. No file may be attached.
@@ -167,6 +181,15 @@ impl Log {
         self.head.lock().history.clone()
     }
 
+    pub fn assignment(&self) -> Option<Assignment> {
+        self.head.lock().history.assignment
+    }
+
+    /// For how long replies have been waiting for one write or one fsync.
+    pub fn disk_stall(&self) -> Duration {
+        self.flush_time.elapsed().max(self.writer.awaited_sync_time())
+    }
+
     /// Why writes must be refused for now, if the disk is full or failing.
     pub fn disk_fault(&self) -> Option<String> {
         self.writer.fault()
@@ -180,7 +203,7 @@ impl Log {
     /// Flushes, and runs `then` with the flushed offset before any more is written.
     pub fn flush_then<T>(&self, then: impl FnOnce(u64) -> T) -> T {
         let mut buffer = self.flushing.lock();
-        let outcome = then(self.write_out(&mut buffer));
+        let outcome = self.flush_time.time(|| then(self.write_out(&mut buffer)));
         drop(buffer);
         self.marks.announce();
         outcome
@@ -189,7 +212,9 @@ impl Log {
     /// Flushes unless another thread is at it, which then announces the marks when it is done.
     pub fn try_flush(&self) {
         let Some(mut buffer) = self.flushing.try_lock() else { return };
-        self.write_out(&mut buffer);
+        if self.marks.flushed.get() < self.end() {
+            self.flush_time.time(|| self.write_out(&mut buffer));
+        }
         drop(buffer);
         self.marks.announce();
     }

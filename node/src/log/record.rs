@@ -21,11 +21,13 @@ pub enum Kind {
     EraStart = 2,
     /// Keys that arrived from another shard, as RDB entries.
     Entries = 3,
+    /// A primary's [`Assignment`](picket_protocol::topology::Assignment), as JSON.
+    Assignment = 4,
 }
 
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Journal, Self::EraStart, Self::Entries].into_iter().find(|&kind| kind as u8 == byte)
+        [Self::Journal, Self::EraStart, Self::Entries, Self::Assignment].into_iter().find(|&kind| kind as u8 == byte)
     }
 }
 

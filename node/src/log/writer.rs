@@ -8,12 +8,14 @@ use parking_lot::{Condvar, Mutex};
 
 use super::lineage::Lineage;
 use super::marks::{Mark, Marks};
+use super::stopwatch::Stopwatch;
 use super::tail::{self, Tail};
 
 pub struct Writer {
     state: Mutex<State>,
     /// Held during an fsync, and wherever the file is replaced, so that none is credited to the wrong file.
     syncing: Mutex<()>,
+    sync_time: Stopwatch,
     /// Apart from `state`, which is held while the disk is written.
     fault: Mutex<Option<String>>,
     is_persistent: AtomicBool,
@@ -38,7 +40,18 @@ struct State {
 impl Writer {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
         let (state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, bell) = Default::default();
-        Self { state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, bell, marks }
+        Self {
+            state,
+            syncing,
+            sync_time: Stopwatch::default(),
+            fault,
+            is_persistent,
+            is_faulty,
+            is_broken,
+            sync_wanted,
+            bell,
+            marks,
+        }
     }
 
     /// Whether a restart would find everything that was flushed.
@@ -62,6 +75,16 @@ impl Writer {
 
     pub fn fault(&self) -> Option<String> {
         self.is_faulty().then(|| self.fault.lock().clone()).flatten()
+    }
+
+    /// For how long an fsync has been running.
+    pub fn sync_time(&self) -> Duration {
+        self.sync_time.elapsed()
+    }
+
+    /// The same, if somebody waits for it.
+    pub(super) fn awaited_sync_time(&self) -> Duration {
+        if self.is_sync_wanted() { self.sync_time() } else { Duration::ZERO }
     }
 
     /// Writes to `tail` from now on. Call it from [`Log::flush_then`](super::Log::flush_then), with that offset.
@@ -171,7 +194,8 @@ impl Writer {
             let Some(file) = state.tail.as_ref().map(Tail::file) else { return Ok(()) };
             ([state.retired.take(), Some(file)], state.end)
         };
-        files.iter().flatten().try_for_each(|file| file.sync_data()).inspect_err(|error| self.fail(error))?;
+        let synced = self.sync_time.time(|| files.iter().flatten().try_for_each(|file| file.sync_data()));
+        synced.inspect_err(|error| self.fail(error))?;
         if let [_, Some(tail)] = &files {
             tail::mark_fsynced(tail, end);
         }

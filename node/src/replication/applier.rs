@@ -64,7 +64,7 @@ fn catch_up(node: &Node, inbox: &Inbox, mut spill: Spill, assembler: &mut Assemb
 
 fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) -> io::Result<()> {
     let mut files = node.store.files();
-    divergence::set_aside(node, &history);
+    divergence::set_aside(node, &history)?;
     let _loading = node.conditions.begin_loading();
     let base = replace_data(node, &mut files, |files| {
         let base = node.config.get().appendonly.then(|| files.create_base().map(WriteBehind::new));

@@ -165,11 +165,9 @@ fn await_counts<const N: usize>(
             ask(&node, end);
         }
         let is_demoted = || node.replication.shown_primary().is_some();
-        let _ = tokio::time::timeout(
-            patience,
-            node.log.marks.wait_in_crowd(|| (is_enough() || is_demoted()).then_some(())),
-        )
-        .await;
+        // A primary that is cut off may never hear that it has been demoted.
+        let is_over = || is_enough() || is_demoted() || node.gate.is_cut_off();
+        let _ = tokio::time::timeout(patience, node.log.marks.wait_in_crowd(|| is_over().then_some(()))).await;
         if is_demoted() {
             reply.error(DEMOTED)
         } else {

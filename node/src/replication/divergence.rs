@@ -1,27 +1,73 @@
-//! Keeps the writes that only this node had in a readable file, before a full sync replaces them.
+//! Keeps what only this node may have in a file, before a full sync replaces it.
 
 use std::io::{self, BufWriter, Write};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, path::Path};
 
 use super::Event;
 use crate::log::record::{Assembler, Run};
 use crate::log::{History, folder, listing, reader};
-use crate::{Node, clock};
+use crate::{Node, clock, set_aside};
 
-/// Does nothing if the node's log is a prefix of the `primary`'s, or has nothing to do with it.
-pub fn set_aside(node: &Node, primary: &History) {
+/// Does nothing if the node's own history shows that its data is a copy. The sync must not go on if this fails.
+pub fn set_aside(node: &Node, primary: &History) -> io::Result<()> {
     node.log.flush();
     let own = node.log.history();
-    let Some(from) = own.common_end(primary).filter(|&from| from < own.end) else { return };
-    let file = node.config.get().dir.join(format!("unreplicated-{}.txt", clock::unix_ms()));
-    match write(node, from, &file) {
-        Ok(0) => drop(fs::remove_file(file)),
-        Ok(commands) => {
-            tracing::warn!("{commands} commands never reached the new primary; they are kept in {file:?}");
-            node.replication.emit(Event::Diverged { commands, file });
-        }
-        Err(error) => tracing::error!("cannot keep the writes that never reached the new primary in {file:?}: {error}"),
+    if node.replication.set_aside.lock().as_ref() == Some(&own) {
+        return Ok(());
     }
+    match own.common_end(primary) {
+        Some(from) if from == own.end => {}
+        Some(from) => keep_commands(node, from).or_else(|error| {
+            tracing::warn!("cannot list the writes that never reached the new primary: {error}");
+            keep_snapshot(node)
+        })?,
+        None if has_changed_shards(node, &own) || is_saved_copy(node, &own, primary) => {}
+        None => keep_snapshot(node)?,
+    }
+    *node.replication.set_aside.lock() = Some(own);
+    Ok(())
+}
+
+/// Whether it was a member of one shard, which the sentinels have let it leave for another.
+fn has_changed_shards(node: &Node, own: &History) -> bool {
+    let (topology, me) = (node.cluster.topology(), node.cluster.me.node);
+    let Some((logged, shard)) = own.assignment.zip(topology.shard_of(me)) else { return false };
+    topology.cluster == Some(logged.cluster) && logged.shard != shard.id && shard.newcomers.contains(&me)
+}
+
+/// Without a log on disk, a replica restarts with a snapshot and no history. That is taken for an old copy of the
+/// primary's data if the primary's history reaches back to before it was saved.
+fn is_saved_copy(node: &Node, own: &History, primary: &History) -> bool {
+    let settings = node.config.get();
+    let is_replica = node.cluster.is_watched() || settings.replicaof.is_some();
+    let saved = fs::metadata(settings.dir.join(&settings.dbfilename)).and_then(|file| file.modified());
+    let began = primary.eras.first().map(|era| UNIX_EPOCH + Duration::from_millis(era.began_ms));
+    let has_no_history = !settings.appendonly && own.assignment.is_none() && own.eras.len() <= 1;
+    is_replica && has_no_history && began.zip(saved.ok()).is_some_and(|(began, saved)| began < saved)
+}
+
+fn keep_commands(node: &Node, from: u64) -> io::Result<()> {
+    let file = node.config.get().dir.join(format!("unreplicated-{}.txt", clock::unix_ms()));
+    let commands = write(node, from, &file).inspect_err(|_| _ = fs::remove_file(&file))?;
+    if commands == 0 {
+        return fs::remove_file(file);
+    }
+    tracing::warn!("{commands} commands never reached the new primary; they are kept in {file:?}");
+    node.replication.emit(Event::Diverged { commands, file });
+    Ok(())
+}
+
+/// A node with no persistence at all has been told that its data need not outlast it.
+fn keep_snapshot(node: &Node) -> io::Result<()> {
+    let settings = node.config.get();
+    let is_disposable = !settings.appendonly && settings.save.is_empty();
+    if is_disposable || node.with_engine(|engine| engine.db.stored_keys() == 0) {
+        return Ok(());
+    }
+    let file = set_aside::save(node, None)?;
+    node.replication.emit(Event::Diverged { commands: 0, file });
+    Ok(())
 }
 
 /// Lists the log from the offset `from` on, and returns the number of commands.
@@ -47,7 +93,9 @@ fn write(node: &Node, from: u64, path: &Path) -> io::Result<u64> {
     } else {
         let manifest = node.store.folder.manifest().ok().flatten().filter(|_| node.log.writer.is_persistent());
         let manifest = manifest.ok_or_else(|| io::Error::other("they are older than the backlog"))?;
-        let from = manifest.base.map_or(from, |base| from.max(base.history.end));
+        if manifest.base.is_some_and(|base| base.history.end > from) {
+            return Err(io::Error::other("they are older than the last rewrite of the log"));
+        }
         reader::read(&node.store.folder, &manifest.tails, from, list).map_err(io::Error::other)?;
     }
     out.into_inner()?.sync_data()?;

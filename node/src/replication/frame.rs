@@ -58,6 +58,8 @@ pub struct Ack {
     pub heartbeat: Heartbeat,
     /// False until a full sync is loaded.
     pub is_live: bool,
+    /// Whether it cannot write its log.
+    pub has_disk_fault: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -76,8 +78,17 @@ impl<'a> Frame<'a> {
             }
             Self::ApplyWanted(offset) => put(tag::APPLY_WANTED, &offset.to_le_bytes()),
             Self::SyncWanted(offset) => put(tag::SYNC_WANTED, &offset.to_le_bytes()),
-            Self::Ack(Ack { received, applied, synced, heartbeat: Heartbeat { sent, lease }, is_live }) => {
-                let words = [micros(sent), micros(lease), received, applied, synced.unwrap_or(NO_DISK), is_live.into()];
+            Self::Ack(Ack {
+                received,
+                applied,
+                synced,
+                heartbeat: Heartbeat { sent, lease },
+                is_live,
+                has_disk_fault,
+            }) => {
+                let synced = synced.unwrap_or(NO_DISK);
+                let words =
+                    [micros(sent), micros(lease), received, applied, synced, is_live.into(), has_disk_fault.into()];
                 put(tag::ACK, words.map(u64::to_le_bytes).as_flattened());
             }
         }
@@ -106,6 +117,7 @@ impl<'a> Frame<'a> {
                 synced: Some(word(4)?).filter(|&synced| synced != NO_DISK),
                 heartbeat: heartbeat()?,
                 is_live: word(5)? != 0,
+                has_disk_fault: word(6)? != 0,
             }),
             _ => return None,
         })
@@ -218,7 +230,14 @@ mod tests {
             Frame::Heartbeat(heartbeat),
             Frame::ApplyWanted(8),
             Frame::SyncWanted(9),
-            Frame::Ack(Ack { received: 6, applied: 5, synced: Some(4), heartbeat, is_live: true }),
+            Frame::Ack(Ack {
+                received: 6,
+                applied: 5,
+                synced: Some(4),
+                heartbeat,
+                is_live: true,
+                has_disk_fault: true,
+            }),
             Frame::Ack(Ack::default()),
         ];
         let bytes = frames.map(Frame::to_vec).concat();

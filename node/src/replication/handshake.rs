@@ -4,7 +4,7 @@
 //! it was handed only as long as nothing comes the other way. After [`Welcome`] the replica opens the link for its
 //! acknowledgements, and sends the token on it.
 
-use picket_protocol::topology::{Epoch, Incarnation};
+use picket_protocol::topology::{ClusterId, Epoch, Incarnation};
 use serde::{Deserialize, Serialize};
 
 use crate::log::History;
@@ -12,6 +12,8 @@ use crate::log::History;
 /// The sentinels' order to follow a primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mandate {
+    /// Epochs are small numbers, so another cluster's primary at a reused address may well lead in the same one.
+    pub cluster: ClusterId,
     pub epoch: Epoch,
     pub replica: Incarnation,
 }

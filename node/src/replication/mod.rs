@@ -4,6 +4,7 @@
 //! by `REPLICAOF`.
 
 mod applier;
+mod arrivals;
 mod commands;
 mod divergence;
 pub mod frame;
@@ -20,16 +21,19 @@ use std::{path::PathBuf, time::Duration};
 
 use parking_lot::Mutex;
 use picket_protocol::topology::{Address, Epoch, Incarnation};
+use picket_rules::member::Ack;
 use tokio::sync::{mpsc, watch};
 
 use crate::clock;
 use crate::config::Settings;
+use crate::log::History;
 pub(crate) use applier::replace_data;
+use arrivals::Arrivals;
 pub use commands::FAMILY;
 pub use handshake::Mandate;
 pub use primary::{serve_acks, serve_data};
 use replica::Follower;
-pub use roles::{Fenced, count, drain, fence, follow, lead, let_replicas_catch_up, release, start};
+pub use roles::{Fenced, count, drain, fence, follow, lead, let_replicas_catch_up, record, release, start};
 pub(crate) use spill::Spill;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,20 +68,14 @@ pub enum LinkState {
 }
 
 /// What the sentinels' rules need to hear of.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Event {
-    /// A replica that is past its full sync has received the log up to `offset`, and another heartbeat.
-    Acked {
-        replica: Incarnation,
-        epoch: Epoch,
-        offset: u64,
-        heartbeat_sent: Duration,
-        lease_length: Duration,
-    },
+    /// A replica that is past its full sync has received another heartbeat.
+    Acked(Ack),
     LinkClosed {
         replica: Incarnation,
     },
-    /// This node had writes that its shard never got, and has put them in `file`.
+    /// This node had data that its shard never got, and has put it in `file`: so many commands or, with 0, a snapshot.
     Diverged {
         commands: u64,
         file: PathBuf,
@@ -108,6 +106,9 @@ pub struct Replication {
     events: Mutex<Option<mpsc::UnboundedSender<Event>>>,
     promised_until: Mutex<Option<Duration>>,
     is_whole: AtomicBool,
+    /// The log as it was when its data was last set aside, so that a sync that is tried again does not repeat that.
+    set_aside: Mutex<Option<History>>,
+    pub arrivals: Arrivals,
     pub stats: Stats,
 }
 
@@ -117,7 +118,16 @@ impl Replication {
         let (follower, events, promised_until, stats) = Default::default();
         let shown_primary = configured_primary(settings).or_else(|| is_watched.then(nobody));
         let state = watch::Sender::new(State { role: Role::Fenced, link: LinkState::Down, shown_primary });
-        Self { state, follower, events, promised_until, is_whole: true.into(), stats }
+        Self {
+            state,
+            follower,
+            events,
+            promised_until,
+            is_whole: true.into(),
+            set_aside: Mutex::default(),
+            arrivals: Arrivals::default(),
+            stats,
+        }
     }
 
     /// The events from now on. An earlier subscriber gets no more.

@@ -5,6 +5,7 @@ use std::{sync::Arc, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use picket_protocol::net::Stream;
 use picket_protocol::topology::Address;
+use picket_rules::member;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -88,7 +89,15 @@ async fn read_acks(node: &Node, id: u64, frames: &mut FrameReader<Stream>) -> io
             && ack.heartbeat.sent > reported
         {
             let Heartbeat { sent: heartbeat_sent, lease: lease_length } = ack.heartbeat;
-            node.replication.emit(Event::Acked { replica, epoch, offset: ack.received, heartbeat_sent, lease_length });
+            node.replication.emit(Event::Acked(member::Ack {
+                replica,
+                epoch,
+                offset: ack.received,
+                applied: ack.applied,
+                has_disk_fault: ack.has_disk_fault,
+                heartbeat_sent,
+                lease_length,
+            }));
             reported = heartbeat_sent;
         }
     }
@@ -105,6 +114,9 @@ struct Link {
 impl Link {
     fn refusal(&self, state: &State) -> Option<&'static str> {
         match (self.mandate, &state.role) {
+            (Some(mandate), _) if self.node.cluster.topology().cluster != Some(mandate.cluster) => {
+                Some("it is not a member of that cluster")
+            }
             (Some(mandate), role) if role.led_epoch() != Some(mandate.epoch) => Some("it does not lead in that epoch"),
             (_, Role::Primary(_)) => None,
             _ if state.link == LinkState::Up => None,

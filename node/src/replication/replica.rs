@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::arrivals::Intake;
 use super::frame::{self, Ack, Frame, FrameReader, Heartbeat};
 use super::handshake::{Hello, Welcome};
 use super::inbox::Inbox;
@@ -91,6 +92,7 @@ struct Session<'a> {
     /// `None` once it has failed, or the replica is fenced. The data link is read to its end all the same.
     acks: Option<Stream>,
     unsent_ack: Vec<u8>,
+    intake: Intake<'a>,
     inbox: Arc<Inbox>,
     /// The log of the snapshot that comes first, if one does.
     snapshot: Option<History>,
@@ -131,6 +133,7 @@ impl<'a> Session<'a> {
         tracing::info!("following the primary {} after a {kind} sync", upstream.address);
         Ok(Self {
             node,
+            intake: node.replication.arrivals.open(frames.source().socket())?,
             frames,
             acks: Some(acks),
             unsent_ack: Vec::new(),
@@ -163,13 +166,14 @@ impl<'a> Session<'a> {
         let (marks, mut heard_at, mut is_fenced) = (&self.node.log.marks, Instant::now(), false);
         loop {
             self.unpack()?;
+            self.intake.note_received(self.received.offset());
             self.acknowledge();
             self.inbox.ring();
             // Every reply that the primary released precedes a heartbeat that it sent after its lease had ended.
             if is_fenced && self.heartbeat.sent > self.acked_heartbeat.sent + self.acked_heartbeat.lease {
                 return Ok(());
             }
-            let Self { inbox, frames, wanted, .. } = self;
+            let Self { inbox, intake, frames, wanted, .. } = self;
             let is_reached = |wanted: Option<u64>, mark: &Mark| wanted.is_some_and(|offset| mark.get() >= offset);
             let reached =
                 || wanted.iter().zip([&marks.flushed, &marks.synced]).position(|(&at, mark)| is_reached(at, mark));
@@ -182,7 +186,7 @@ impl<'a> Session<'a> {
                     (self.acks, self.silence_limit, is_fenced) = (None, SILENCE_WHEN_FENCED, true);
                 }
                 index = marks.wait_for(reached), if *wanted != [None; 2] => self.wanted[index] = None,
-                read = async { inbox.room().await; frames.fill().await } => {
+                read = async { inbox.room().await; intake.read(frames.fill()).await } => {
                     read?;
                     heard_at = Instant::now();
                     self.node.replication.note_traffic(self.received.offset());
@@ -231,7 +235,8 @@ impl<'a> Session<'a> {
             let is_live = replication.link() == LinkState::Up;
             let synced = log.writer.is_persistent().then(|| log.marks.synced.get());
             let (received, applied) = (self.received.offset(), log.marks.flushed.get());
-            let ack = Ack { received, applied, synced, heartbeat: self.heartbeat, is_live };
+            let has_disk_fault = log.writer.is_faulty() || self.node.health.is_disk_hung();
+            let ack = Ack { received, applied, synced, heartbeat: self.heartbeat, is_live, has_disk_fault };
             Frame::Ack(ack).encode(&mut self.unsent_ack);
         }
         match socket.try_write(&[io::IoSlice::new(&self.unsent_ack)]) {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use picket_engine::{Engine, Role as EngineRole};
-use picket_protocol::topology::{Address, Epoch, Incarnation, Position};
+use picket_protocol::topology::{Address, Assignment, Epoch, Incarnation, Position};
 use picket_rules::lease::Lease;
 use tokio::time::timeout;
 
+use super::frame::Frame;
 use super::replica::{Follower, Order};
 use super::{LinkState, Role, Upstream, configured_primary, nobody};
 use crate::Node;
+use crate::log::Log;
 
 /// What a fenced node has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,18 +69,39 @@ pub fn count(node: &Node, replicas: &[Incarnation], syncs_claims: bool) {
     node.gate.set_syncs_claims(syncs_claims);
 }
 
+/// Logs a primary's assignment, unless its epoch has ended.
+pub async fn record(node: &Arc<Node>, assignment: Assignment) {
+    if node.replication.role().led_epoch() != Some(assignment.epoch) {
+        return;
+    }
+    node.off_thread(move |node| {
+        node.with_engine(|_| {
+            node.log.append_assignment(assignment);
+            // This takes the record's place, so that a broken disk does not withhold the next ticket for its sake.
+            node.gate.ticket(0);
+        });
+        node.log.flush();
+    })
+    .await;
+}
+
 /// Prepares a planned handover, once the engine holds all work on data: waits until every counted replica has the
-/// whole log. All replies so far are then released, whatever role comes next.
+/// whole log, and the successor has applied and written it. All replies so far are then released, whatever role comes
+/// next.
 ///
 /// Returns `None` if the role changes first.
-pub async fn drain(node: &Arc<Node>) -> Option<Position> {
+pub async fn drain(node: &Arc<Node>, successor: Incarnation) -> Option<Position> {
     let end = |node: &Node| {
         let end = node.with_engine(|_| (node.gate.ticket(0), node.log.position()));
         node.log.flush();
         end
     };
     let (ticket, position) = node.off_thread(end).await;
-    node.gate.settle(ticket).await.ok().map(|()| position)
+    let Log { fanout, marks, .. } = &*node.log;
+    fanout.send_to_all(Frame::ApplyWanted(position.offset));
+    node.gate.settle(ticket).await.ok()?;
+    marks.wait_for(|| fanout.has_applied(successor, position.offset).then_some(())).await;
+    Some(position)
 }
 
 async fn change(node: &Arc<Node>, role: Role) -> Position {
@@ -136,8 +159,11 @@ fn switch(node: &Node, engine: &mut Engine, was_watched: bool, role: &Role) {
         log.share();
     }
     if let Role::Primary(epoch) = role {
-        log.begin_era(epoch.unwrap_or(log.position().epoch));
-        node.replication.set_whole(true);
+        log.begin_era(epoch.unwrap_or_default());
+        if !node.replication.set_whole(true) {
+            // Its files may hold what its memory lacks, so its next save must not replace them.
+            node.store.disown_files();
+        }
     }
     engine.set_role(if let Role::Primary(_) = role { EngineRole::Primary } else { EngineRole::Replica });
 }

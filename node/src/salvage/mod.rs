@@ -107,7 +107,7 @@ fn find_manifest(folder: &Folder, report: &mut Report) -> Result<Manifest, Salva
     ))?;
     let end = tails.first().and_then(|tail| tails::start_of(folder, tail)).unwrap_or(0);
     Ok(Manifest {
-        base: Some(Base { number, history: History { eras: Vec::new(), end } }),
+        base: Some(Base { number, history: History { end, ..History::default() } }),
         tails,
         replaced: Vec::new(),
     })

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Export, ExportProgress, Report};
+use super::{Export, ExportProgress, Fault, Refused, Report};
 use crate::topology::{Address, Cause, Job, Move, NodeId, SentinelId, ShardId, Topology};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -105,13 +105,29 @@ impl Status {
         self.nodes.get(&node)?.report.as_ref()
     }
 
-    /// Whether a shard's primary is reachable and has begun to serve in the current epoch.
+    /// What a reachable node says keeps it from its work.
+    pub fn faults(&self, node: NodeId) -> &[Fault] {
+        self.report(node).filter(|_| self.is_reachable(node)).map_or(&[], |report| &report.vitals.faults)
+    }
+
+    /// Which commands a node refuses.
+    pub fn refused(&self, node: NodeId) -> Refused {
+        self.faults(node).iter().map(Fault::refused).max().unwrap_or(Refused::Nothing)
+    }
+
+    /// Whether a shard serves, and refuses nothing.
+    pub fn takes_writes(&self, shard: ShardId) -> bool {
+        self.is_serving(shard) && self.refused(self.topology.shards[&shard].primary) == Refused::Nothing
+    }
+
+    /// Whether a shard's primary is reachable and answers in the current epoch, if only to reads.
     pub fn is_serving(&self, shard: ShardId) -> bool {
         self.topology.shards.get(&shard).is_some_and(|shard| {
             let serves = |report: &Report| report.standing.serving == Some(shard.epoch);
             shard.handover.is_none()
                 && self.is_reachable(shard.primary)
                 && self.report(shard.primary).is_some_and(serves)
+                && self.refused(shard.primary) != Refused::All
         })
     }
 

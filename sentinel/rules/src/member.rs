@@ -4,16 +4,17 @@
 //! [`Member::next_poll`]. Orders are carried out in the order given.
 
 mod moves;
+mod pace;
 mod roster;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_protocol::control::{Fenced, Orphaned, Report, Request, Standing, Vitals};
+use picket_protocol::control::{Fault, Fenced, Orphaned, Report, Request, Standing, Vitals};
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{
-    Address, Cause, ClusterId, Epoch, Incarnation, MoveId, Position, Profile, RunId, Shard, ShardId, Succession,
-    Topology, Update,
+    Address, Assignment, Cause, ClusterId, Epoch, Incarnation, MoveId, Position, Profile, RunId, Shard, ShardId,
+    Strays, Succession, Topology, Update,
 };
 
 use self::moves::Moves;
@@ -54,7 +55,9 @@ pub enum Input {
     ExportCaughtUp(MoveId, Result<(), String>),
     /// [`Order::FinishExport`] is done, or has failed.
     ExportFinished(MoveId, Result<(), String>),
-    /// The node has put writes that its shard never got into a file.
+    /// [`Order::DropSlots`] is done.
+    SlotsDropped,
+    /// The node has put data that its shard never got into a file.
     Orphaned {
         commands: u64,
         file: String,
@@ -74,6 +77,10 @@ pub struct Ack {
     pub replica: Incarnation,
     pub epoch: Epoch,
     pub offset: u64,
+    /// How much of it is applied and written.
+    pub applied: u64,
+    /// Whether its disk is full, failing or hung.
+    pub has_disk_fault: bool,
     pub heartbeat_sent: Duration,
     /// The length that the heartbeat carried.
     pub lease_length: Duration,
@@ -102,12 +109,15 @@ pub enum Order {
     },
     /// With no lease, and nobody counted.
     Lead(Epoch),
+    /// Append this to the log.
+    Record(Assignment),
     /// Go by standalone rules, as a replica of this primary or as a primary.
     Release(Option<Address>),
 
-    /// Stop changing the log, and see the counted replicas acknowledge all of it.
+    /// Stop changing the log, and see the counted replicas acknowledge all of it, and the successor apply it.
     Drain {
         handover: u64,
+        successor: Incarnation,
     },
     /// Undo a drain.
     Resume,
@@ -124,8 +134,8 @@ pub enum Order {
         slots: SlotSet,
     },
     EndImport,
-    /// Delete whatever the node has in these slots.
-    DropSlots(SlotSet),
+    /// Delete whatever the node has in these slots. What is unexplained is first set aside in a file.
+    DropSlots(SlotSet, Strays),
 }
 
 /// What the topology alone does not say about which commands a node may execute.
@@ -143,6 +153,8 @@ pub struct LogState {
     pub end: u64,
     /// As far as it would survive a power cut.
     pub durable: Position,
+    /// The last that it holds.
+    pub assignment: Option<Assignment>,
 }
 
 pub struct Member {
@@ -154,6 +166,10 @@ pub struct Member {
     /// The shard that the role is in.
     shard: Option<ShardId>,
     office: Option<Office>,
+    /// The log's, as of the last poll.
+    assignment: Option<Assignment>,
+    /// Whether the log is ahead of the topology. The node then stays fenced, whatever role it is given.
+    is_ahead: bool,
     /// No predecessor's lease outlasts this.
     not_before: Duration,
     pinged: Duration,
@@ -180,6 +196,8 @@ struct Office {
     roster: Roster,
     moves: Moves,
     draining: Option<u64>,
+    /// What was last ordered to be recorded.
+    assignment: Option<Assignment>,
 }
 
 impl Member {
@@ -193,6 +211,8 @@ impl Member {
             role: Role::None,
             shard: None,
             office: None,
+            assignment: None,
+            is_ahead: false,
             // An earlier run may have granted a lease just before it died.
             not_before: lease::outlived(now, lease_length),
             pinged: now,
@@ -235,6 +255,7 @@ impl Member {
                     }
                     Input::ExportCaughtUp(id, outcome) => office.moves.caught_up(id, outcome),
                     Input::ExportFinished(id, outcome) => office.moves.finished(id, outcome),
+                    Input::SlotsDropped => office.moves.slots_dropped(),
                     _ => {}
                 }
             }
@@ -244,6 +265,7 @@ impl Member {
     pub fn poll(&mut self, now: Duration, log: LogState) -> Vec<Order> {
         let mut orders = Vec::new();
         self.next_poll = now + IDLE_TICK;
+        self.assignment = log.assignment;
         self.assume_role(&mut orders);
         let duty = self.govern(now, log, &mut orders);
         let routed = (self.topology.version, duty);
@@ -252,6 +274,11 @@ impl Member {
             orders.insert(0, Order::Route(routed.1.clone()));
             self.routed = routed;
         }
+        if let Some(assignment) = self.unrecorded_assignment() {
+            // Earlier still, so that no write precedes the assignment that it was made under.
+            orders.insert(0, Order::Record(assignment));
+        }
+        self.disclose_history();
         if self.standing != self.reported {
             self.reported = self.standing.clone();
             orders.push(Order::Report);
@@ -268,6 +295,7 @@ impl Member {
     pub fn report(&mut self, now: Duration, mut vitals: Vitals) -> Report {
         self.serial += 1;
         vitals.replicas = self.office.as_ref().map_or_else(Vec::new, |it| it.roster.lags(now, vitals.position.offset));
+        vitals.faults.extend(self.is_ahead.then_some(Fault::OutdatedTopology));
         let (node, run, standing) = (self.profile.id, self.profile.run, self.reported.clone());
         Report { cluster: self.cluster, node, run, serial: self.serial, standing, vitals }
     }
@@ -283,6 +311,11 @@ impl Member {
     pub fn can_be_relieved(&self, now: Duration) -> bool {
         let led = self.shard().filter(|shard| shard.is_led_by(self.profile.id));
         now < self.quorum_until && led.is_some_and(|shard| shard.replicas().any(|id| self.topology.is_in_sync(id)))
+    }
+
+    /// Whether the node refuses its role, because its log is ahead of the topology.
+    pub fn is_ahead(&self) -> bool {
+        self.is_ahead
     }
 
     pub fn topology(&self) -> &Arc<Topology> {
@@ -310,7 +343,7 @@ impl Member {
     }
 
     fn assume_role(&mut self, orders: &mut Vec<Order>) {
-        let role = match self.shard() {
+        let mut role = match self.shard() {
             None => Role::None,
             Some(shard) if shard.election.is_some() => Role::Fenced(shard.epoch),
             Some(shard) if shard.primary == self.profile.id => Role::Primary(shard.epoch),
@@ -318,6 +351,14 @@ impl Member {
                 Role::Replica { epoch: shard.epoch, primary: self.topology.primary_of(shard).profile.address.clone() }
             }
         };
+        // A replica that carries on may hear of a move through the log first, so it is no judge of the topology.
+        let keeps_following = role == self.role && matches!(role, Role::Replica { .. });
+        self.is_ahead = !keeps_following
+            && self.topology.is_current(self.profile.incarnation())
+            && self.assignment.is_some_and(|logged| logged.is_ahead_of(&self.topology));
+        if let Some(shard) = self.shard().filter(|_| self.is_ahead) {
+            role = Role::Fenced(shard.epoch);
+        }
         if role == self.role {
             return;
         }
@@ -341,13 +382,33 @@ impl Member {
 
     fn take_office(&mut self, now: Duration, epoch: Epoch, promised_until: Option<Duration>) {
         let Some(shard) = self.shard().filter(|shard| shard.epoch == epoch) else { return };
+        let logged = self.assignment.filter(|logged| logged.is_of(&self.topology, shard));
+        let moves = Moves::new(logged.map_or(Strays::Unexplained, |logged| logged.strays));
         let elected = self.not_before.max(promised_until.unwrap_or_default());
         self.not_before = match shard.succession {
             Succession::Agreed => Duration::ZERO,
             Succession::Elected => elected,
             Succession::Appointed => elected.max(lease::outlived(now, self.lease_length)),
         };
-        self.office = Some(Office { epoch, roster: Roster::new(now), moves: Moves::default(), draining: None });
+        self.office = Some(Office { epoch, roster: Roster::new(now), moves, draining: None, assignment: None });
+    }
+
+    /// A primary's assignment, if it has changed. The log stands still while it is drained.
+    fn unrecorded_assignment(&mut self) -> Option<Assignment> {
+        let office = self.office.as_mut().filter(|office| office.draining.is_none())?;
+        let assignment = office.moves.assignment(&self.topology, self.topology.shard_of(self.profile.id)?);
+        (office.assignment.replace(assignment) != Some(assignment)).then_some(assignment)
+    }
+
+    /// Tells the sentinels what they need to notice that their state, or this log, is not what they take it for.
+    fn disclose_history(&mut self) {
+        self.standing.shard = self.topology.shard_of(self.profile.id).map(|shard| (shard.id, shard.version));
+        self.standing.assignment = self.assignment.filter(|_| self.is_ahead || self.role == Role::None);
+        let is_foreign = self.shard().zip(self.assignment).is_some_and(|(shard, it)| !it.is_of(&self.topology, shard));
+        if is_foreign && let Some(fenced) = &mut self.standing.fenced {
+            // However long another shard's log is, it must not win this one's election.
+            fenced.whole = false;
+        }
     }
 
     /// A primary's round.
@@ -362,15 +423,26 @@ impl Member {
             self.standing.serving = Some(office.epoch);
         }
         self.standing.proposal = office.roster.proposal().cloned();
+        self.standing.unheard = office.roster.unheard().to_vec();
 
         let held = office.moves.review(now, topology, shard, orders);
         self.standing.export = office.moves.export();
 
         // A primary that has not served yet may still be waiting out its predecessor, which its successor would not.
-        let handover = shard.handover.as_ref().map(|handover| handover.id).filter(|_| now >= self.not_before);
-        if handover != office.draining {
-            orders.push(handover.map_or(Order::Resume, |handover| Order::Drain { handover }));
-            (office.draining, self.standing.drained) = (handover, None);
+        let handover = shard.handover.as_ref().filter(|_| now >= self.not_before);
+        let draining = handover.map(|handover| handover.id);
+        if draining != office.draining {
+            match handover {
+                Some(handover) => {
+                    // A last record, so that even an idle shard's successor has to show that it can apply and write.
+                    orders.push(Order::Record(office.moves.assignment(topology, shard)));
+                    let successor = topology.nodes[&handover.to].profile.incarnation();
+                    orders.push(Order::Drain { handover: handover.id, successor });
+                }
+                None => orders.push(Order::Resume),
+            }
+            office.draining = draining;
+            self.standing.drained = None;
         }
 
         if shard.members.len() > 1 {

@@ -6,6 +6,7 @@
 mod jobs;
 mod leadership;
 mod nodes;
+mod rewind;
 mod settings;
 mod shards;
 
@@ -18,6 +19,8 @@ use picket_protocol::topology::{
     Position, Sentinel, Shard, ShardId, Step, Succession, Topology, Transfer,
 };
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::rewind::Sighting;
 
 const HISTORY_LENGTH: usize = 2000;
 
@@ -33,6 +36,8 @@ pub struct State {
     pub(crate) unresumed: BTreeMap<ShardId, u64>,
     /// The last epoch in which each node was recorded to have set writes aside.
     pub(crate) orphans_noted: BTreeMap<NodeId, Epoch>,
+    /// The state has lost track of what happened in the epochs up to this one.
+    rewound_through: Epoch,
     last_shard: ShardId,
     last_job: JobId,
     last_move: MoveId,
@@ -51,28 +56,91 @@ pub struct Command {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Change {
     Request(Request),
-    Found { cluster: ClusterId },
-    ListSentinels { sentinels: Vec<Sentinel> },
+    Found {
+        cluster: ClusterId,
+    },
+    ListSentinels {
+        sentinels: Vec<Sentinel>,
+    },
 
-    MarkDown { who: Incarnation, cause: Cause, voters: Vec<Address> },
-    MarkUp { who: Incarnation },
-    Replace { dead: NodeId, by: Incarnation },
-    Erase { who: Incarnation },
-    NoteOrphaned { node: NodeId, orphaned: Orphaned },
+    MarkDown {
+        who: Incarnation,
+        cause: Cause,
+        voters: Vec<Address>,
+    },
+    MarkUp {
+        who: Incarnation,
+    },
+    Replace {
+        dead: NodeId,
+        by: Incarnation,
+    },
+    Erase {
+        who: Incarnation,
+    },
+    NoteOrphaned {
+        node: NodeId,
+        orphaned: Orphaned,
+    },
+    NoteRewind {
+        witness: NodeId,
+        sighting: Sighting,
+    },
 
-    SetInSync { shard: ShardId, proposal: Proposal },
-    Depose { shard: ShardId, epoch: Epoch, election: Election },
-    Promote { shard: ShardId, epoch: Epoch, promotion: Promotion },
-    NoteResumed { shard: ShardId, epoch: Epoch },
-    BeginHandover { shard: ShardId, epoch: Epoch, to: NodeId, cause: Cause },
-    CompleteHandover { shard: ShardId, id: u64 },
-    AbandonHandover { shard: ShardId, id: u64 },
+    SetInSync {
+        shard: ShardId,
+        proposal: Proposal,
+    },
+    Depose {
+        shard: ShardId,
+        epoch: Epoch,
+        election: Election,
+    },
+    Promote {
+        shard: ShardId,
+        epoch: Epoch,
+        promotion: Promotion,
+    },
+    NoteResumed {
+        shard: ShardId,
+        epoch: Epoch,
+    },
+    BeginHandover {
+        shard: ShardId,
+        epoch: Epoch,
+        to: NodeId,
+        cause: Cause,
+    },
+    CompleteHandover {
+        shard: ShardId,
+        id: u64,
+    },
+    AbandonHandover {
+        shard: ShardId,
+        id: u64,
+    },
 
-    StartMove { job: JobId, transfer: Transfer },
-    SealMove { id: MoveId },
-    Flip { id: MoveId, keys: u64 },
-    FailMove { id: MoveId, reason: String },
-    FinishJob { job: JobId },
+    StartMove {
+        job: JobId,
+        transfer: Transfer,
+    },
+    SealMove {
+        id: MoveId,
+    },
+    Flip {
+        id: MoveId,
+        keys: u64,
+        /// Both shards' next. It is not counted here, since a format-1 snapshot leaves out the flips that it covers.
+        #[serde(default)]
+        slots_revision: u64,
+    },
+    FailMove {
+        id: MoveId,
+        reason: String,
+    },
+    FinishJob {
+        job: JobId,
+    },
 }
 
 /// The outcome of an election.
@@ -141,6 +209,7 @@ impl State {
             Change::Replace { dead, by } => self.replace(dead, by),
             Change::Erase { who } => self.erase(who),
             Change::NoteOrphaned { node, orphaned } => self.note_orphaned(node, &orphaned),
+            Change::NoteRewind { witness, sighting } => self.note_rewind(witness, sighting),
             Change::SetInSync { shard, proposal } => self.set_in_sync(shard, &proposal),
             Change::Depose { shard, epoch, election } => self.depose(shard, epoch, election),
             Change::Promote { shard, epoch, promotion } => self.promote(shard, epoch, &promotion),
@@ -150,7 +219,7 @@ impl State {
             Change::AbandonHandover { shard, id } => self.abandon_handover(shard, id),
             Change::StartMove { job, transfer } => self.start_move(job, transfer),
             Change::SealMove { id } => self.seal_move(id),
-            Change::Flip { id, keys } => self.flip(id, keys),
+            Change::Flip { id, keys, slots_revision } => self.flip(id, keys, slots_revision),
             Change::FailMove { id, reason } => self.fail_move(id, reason),
             Change::FinishJob { job } => self.finish_job(job),
         }?;

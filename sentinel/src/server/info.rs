@@ -87,12 +87,12 @@ fn sentinel(sentinel: &Sentinel) -> Fields {
     fields
 }
 
-/// Whether the shard serves, and every member that could be in sync is.
+/// Whether the shard serves, no member has a fault, and every member that could be in sync is.
 fn is_whole(status: &Status, shard: &Shard) -> bool {
     let topology = &status.topology;
     let is_well =
         |node| status.is_reachable(node) && (topology.is_in_sync(node) || topology.nodes[&node].profile.priority == 0);
-    status.is_serving(shard.id) && shard.members.iter().copied().all(is_well)
+    status.is_serving(shard.id) && shard.members.iter().all(|&node| is_well(node) && status.faults(node).is_empty())
 }
 
 fn raft(sentinel: &Sentinel) -> Fields {

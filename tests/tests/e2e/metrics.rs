@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 
 use picket_tests::{Ports, Program, Server, Wire, until};
 
-struct Http(Ports);
+pub struct Http(Ports);
 
 impl Http {
-    fn of(server: &Server) -> Self {
+    pub fn of(server: &Server) -> Self {
         let port = Ports::reserve(1);
         server.add_flags(&["--metrics-port", &port.first().to_string()]);
         Self(port)
@@ -17,7 +17,7 @@ impl Http {
         Wire::connect((Ipv4Addr::LOCALHOST, self.0.first()).into()).send(request).until_closed()
     }
 
-    fn get(&self, path: &str) -> String {
+    pub fn get(&self, path: &str) -> String {
         self.ask(&format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
     }
 }

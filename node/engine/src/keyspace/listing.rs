@@ -27,6 +27,11 @@ impl Db {
         self.visible().map(|(_, partition)| partition.table.len()).sum()
     }
 
+    /// The same with the keys that are hidden, because the node does not serve their slots.
+    pub fn stored_keys(&self) -> usize {
+        self.partitions.iter().map(|partition| partition.table.len()).sum()
+    }
+
     /// In milliseconds, among the first keys of the selected database that have a deadline.
     pub fn average_ttl(&self) -> u64 {
         let volatile = self.selected_partitions().filter(|(_, partition)| partition.volatile > 0);

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use picket_protocol::control::{Export, ExportPhase};
 use picket_protocol::slot::SlotSet;
-use picket_protocol::topology::{MoveId, Shard, Topology};
+use picket_protocol::topology::{Assignment, MoveId, Shard, Strays, Topology};
 
 use super::Order;
 
 /// How long the slots' commands may be held for the last of their log.
 const FINISH_PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub(super) struct Moves {
     export: Option<Export>,
     is_exporting: bool,
@@ -22,9 +21,32 @@ pub(super) struct Moves {
     import: Option<MoveId>,
     /// The slots that were last cleared of strays.
     dropped: Option<SlotSet>,
+    /// What is known of the strays that this primary inherited. Those that its own moves leave are duplicates.
+    inherited: Strays,
 }
 
 impl Moves {
+    pub fn new(inherited: Strays) -> Self {
+        Self { export: None, is_exporting: false, finish_by: Duration::ZERO, import: None, dropped: None, inherited }
+    }
+
+    pub fn slots_dropped(&mut self) {
+        self.inherited = Strays::Duplicates;
+    }
+
+    /// What the log must say for a successor to know as much.
+    pub fn assignment(&self, topology: &Topology, shard: &Shard) -> Assignment {
+        let may_flip = topology.move_of(shard.id).is_some_and(|it| it.to == shard.id && it.sealed.is_some());
+        Assignment {
+            cluster: topology.cluster.expect("a topology with a shard has been founded"),
+            shard: shard.id,
+            epoch: shard.epoch,
+            primary: shard.primary,
+            slots_revision: shard.slots_revision,
+            strays: if may_flip { Strays::Unexplained } else { self.inherited },
+        }
+    }
+
     pub fn caught_up(&mut self, id: MoveId, outcome: Result<(), String>) {
         self.advance(id, &ExportPhase::Copying, outcome.map(|()| ExportPhase::CaughtUp));
     }
@@ -93,7 +115,7 @@ impl Moves {
     fn drop_strays(&mut self, shard: &Shard, orders: &mut Vec<Order>) {
         let foreign = shard.slots.complement();
         if self.dropped.as_ref() != Some(&foreign) {
-            orders.push(Order::DropSlots(foreign.clone()));
+            orders.push(Order::DropSlots(foreign.clone(), self.inherited));
             self.dropped = Some(foreign);
         }
     }

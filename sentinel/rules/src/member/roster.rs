@@ -9,6 +9,7 @@ use std::time::Duration;
 use picket_protocol::control::{Proposal, ReplicaLag};
 use picket_protocol::topology::{Incarnation, Shard, Topology};
 
+use super::pace::{Applying, RoundTrip};
 use super::{Ack, LogState, Order, PRIMARY_TICK};
 use crate::lease::{self, Lease};
 use crate::millis;
@@ -30,6 +31,8 @@ pub(super) struct Roster {
     offered: BTreeSet<Incarnation>,
     revision: u64,
     proposal: Option<Proposal>,
+    /// Those in the committed set whose links are closed or silent.
+    unheard: Vec<Incarnation>,
     /// Since when this primary has been running without a stall of its own.
     awake_since: Duration,
     reviewed: Duration,
@@ -41,6 +44,10 @@ pub(super) struct Roster {
 #[derive(Default)]
 struct Follower {
     acked: u64,
+    applying: Applying,
+    has_disk_fault: bool,
+    round_trip: RoundTrip,
+    lease_length: Duration,
     lease_ends: Duration,
     is_linked: bool,
     /// A time and the log's end then, which it has not reached yet.
@@ -57,7 +64,7 @@ enum Admission {
     None,
     /// The gate is being told to count it.
     Begun,
-    /// It holds all that was ever released once it has reached this offset.
+    /// It holds all that was ever released once it has applied the log up to this offset.
     Counted(u64),
 }
 
@@ -65,11 +72,26 @@ impl Roster {
     pub fn new(now: Duration) -> Self {
         let (followers, counted, offered, revision, proposal) = Default::default();
         let ordered = (None, Lease::NONE);
-        Self { followers, counted, offered, revision, proposal, awake_since: now, reviewed: now, ordered }
+        Self {
+            followers,
+            counted,
+            offered,
+            revision,
+            proposal,
+            unheard: Vec::new(),
+            awake_since: now,
+            reviewed: now,
+            ordered,
+        }
     }
 
-    pub fn acked(&mut self, now: Duration, Ack { replica, offset, heartbeat_sent, lease_length, .. }: Ack) {
+    pub fn acked(&mut self, now: Duration, ack: Ack) {
+        let Ack { replica, offset, heartbeat_sent, lease_length, .. } = ack;
         let follower = self.followers.entry(replica).or_default();
+        follower.applying.note(&ack);
+        follower.has_disk_fault = ack.has_disk_fault;
+        follower.round_trip.note(now.saturating_sub(heartbeat_sent));
+        follower.lease_length = lease_length;
         (follower.acked, follower.is_linked) = (offset, true);
         follower.lease_ends = follower.lease_ends.max(lease::granted(heartbeat_sent, lease_length));
         let trails = follower.probe.is_some_and(|(at, _)| now > at + lease_length * 3 / 4);
@@ -88,6 +110,10 @@ impl Roster {
     }
 
     /// Decides who is counted and what is proposed. `may_admit` is false when a proposal could not be taken back.
+    ///
+    /// A replica stays in the set for as long as it is heard and does its work. One outside it gets in by three steps:
+    /// the gate counts it, so that no later reply is released without it; it applies all that was released before; it
+    /// is proposed. It is counted from then on, until a later revision shows that the proposal can no longer commit.
     pub fn review(&mut self, now: Duration, topology: &Topology, shard: &Shard, log: LogState, may_admit: bool) {
         if now > self.reviewed + 3 * PRIMARY_TICK {
             self.awake_since = now;
@@ -103,8 +129,11 @@ impl Roster {
                 && topology.nodes[&who.node].profile.priority != 0
         };
         let seated: BTreeSet<_> = shard.in_sync.incarnations().filter(|who| who.node != shard.primary).collect();
-        let stays = |&who: &Incarnation| is_eligible(who) && self.keeps_up(now, who, topology.nodes[&who.node].down);
-        let mut wanted: BTreeSet<_> = seated.iter().copied().filter(stays).collect();
+        let is_fit = |&who: &Incarnation| is_eligible(who) && self.followers.get(&who).is_none_or(Follower::is_working);
+        let is_heard = |&who: &Incarnation| self.is_heard(now, who, topology.nodes[&who.node].down);
+        let (mut wanted, unheard): (BTreeSet<_>, BTreeSet<_>) =
+            seated.iter().copied().filter(is_fit).partition(is_heard);
+        self.unheard = unheard.into_iter().collect();
         let mut counted = &seated | &self.offered;
 
         self.followers.retain(|&who, follower| follower.is_linked || topology.is_current(who));
@@ -116,7 +145,7 @@ impl Roster {
             if follower.admission != Admission::None {
                 counted.insert(who);
             }
-            if matches!(follower.admission, Admission::Counted(mark) if follower.acked >= mark) {
+            if matches!(follower.admission, Admission::Counted(mark) if follower.applying.is_prompt_at(mark)) {
                 wanted.insert(who);
                 self.offered.insert(who);
             }
@@ -159,19 +188,22 @@ impl Roster {
         self.proposal.as_ref()
     }
 
+    pub fn unheard(&self) -> &[Incarnation] {
+        &self.unheard
+    }
+
     pub fn lags(&self, now: Duration, end: u64) -> Vec<ReplicaLag> {
         let lag = |(who, follower): (&Incarnation, &Follower)| ReplicaLag {
             node: who.node,
-            ms: follower
-                .probe
-                .filter(|&(_, end)| follower.acked < end)
-                .map_or(0, |(at, _)| millis(now.saturating_sub(at))),
-            bytes: end.saturating_sub(follower.acked),
+            ms: millis(follower.receive_delay(now).max(follower.applying.delay)),
+            bytes: end.saturating_sub(follower.applying.applied),
+            round_trip_us: follower.round_trip.get().as_micros() as u64,
+            lease_ms: millis(follower.lease_length),
         };
         self.followers.iter().filter(|(_, follower)| follower.is_linked).map(lag).collect()
     }
 
-    fn keeps_up(&self, now: Duration, who: Incarnation, is_down: bool) -> bool {
+    fn is_heard(&self, now: Duration, who: Incarnation, is_down: bool) -> bool {
         let follower = self.followers.get(&who);
         let lease_ends = follower.map_or(Duration::ZERO, |follower| follower.lease_ends);
         let patience_ends = if is_down { lease_ends } else { lease_ends.max(self.awake_since) + LAPSE_PATIENCE };
@@ -180,11 +212,19 @@ impl Roster {
 }
 
 impl Follower {
+    fn is_working(&self) -> bool {
+        !self.has_disk_fault && self.applying.keeps_up()
+    }
+
+    fn receive_delay(&self, now: Duration) -> Duration {
+        self.probe.filter(|&(_, end)| self.acked < end).map_or(Duration::ZERO, |(at, _)| now.saturating_sub(at))
+    }
+
     /// The next stage on its way into the set.
     fn admit(&self, now: Duration, end: u64, may_begin: bool) -> Admission {
-        let has_earned_it = self.prompt_acks >= PROMPT_ACKS && now >= self.banned_until;
+        let has_earned_it = self.prompt_acks >= PROMPT_ACKS && self.applying.is_prompt() && now >= self.banned_until;
         match self.admission {
-            _ if !self.is_linked || now >= self.lease_ends => Admission::None,
+            _ if !self.is_linked || now >= self.lease_ends || !self.is_working() => Admission::None,
             Admission::None if may_begin && has_earned_it => Admission::Begun,
             Admission::Begun => Admission::Counted(end),
             unchanged => unchanged,

@@ -88,12 +88,14 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn flip(&mut self, id: MoveId, keys: u64) -> Checked {
+    pub(super) fn flip(&mut self, id: MoveId, keys: u64, slots_revision: u64) -> Checked {
         let Move { job, slots, from, to, began_ms, sealed_ms, .. } = self.take_move(id)?;
         let source = self.edit_shard(from);
         source.slots = source.slots.difference(&slots);
+        source.slots_revision = slots_revision;
         let target = self.edit_shard(to);
         target.slots = target.slots.union(&slots);
+        target.slots_revision = slots_revision;
 
         let summary =
             format!("job {job}: {} slots with {keys} keys moved from shard {from} to shard {to}", slots.len());

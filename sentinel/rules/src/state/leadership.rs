@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use picket_protocol::control::{Proposal, Refusal};
 use picket_protocol::topology::{
     Cause, Decision, DecisionKind, Election, Epoch, Handover, Incarnation, NodeId, Position, RunId, Shard, ShardId,
-    Step, Succession,
+    Step, Succession, Term,
 };
 
 use super::{Checked, Grounds, Promotion, State, invalid, require, still};
@@ -180,6 +180,11 @@ impl State {
         (set.revision, set.members, set.lineage, set.floor) = (set.revision + 1, members, Some(lineage), floor);
     }
 
+    pub(super) fn begin_term(&mut self, id: ShardId) {
+        let shard = self.edit_shard(id);
+        shard.add_term(Term { epoch: shard.epoch, primary: shard.primary, was_lost: false });
+    }
+
     fn record_succession(
         &mut self,
         kind: DecisionKind,
@@ -187,6 +192,7 @@ impl State {
         summary: String,
         steps: Vec<Step>,
     ) -> &mut Decision {
+        self.begin_term(id);
         self.unresumed.insert(id, self.next_decision());
         let decision = self.record(kind, Some(id), summary);
         decision.steps = steps;

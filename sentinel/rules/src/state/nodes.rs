@@ -26,7 +26,7 @@ impl State {
         let (id, address) = (profile.id, profile.address.clone());
         require!(
             cluster.is_none_or(|theirs| theirs == ours),
-            "{address} belongs to another cluster; give it that cluster's sentinels, or an empty data folder"
+            "{address} belongs to another cluster; give it that cluster's sentinels, or start it on another data folder"
         );
         let known = self.topology.nodes.get(&id).map(|node| node.profile.clone());
         let shard = self.topology.shard_of(id);
@@ -139,7 +139,10 @@ impl State {
         still(self.orphans_noted.get(&id) < Some(epoch))?;
         self.orphans_noted.insert(id, *epoch);
         let (address, file) = (self.address(id), file.escape_debug());
-        let summary = format!("{address} had {commands} writes that the shard never got, and keeps them in {file}");
+        let summary = match commands {
+            0 => format!("{address} had keys of which it may hold the last copy, and keeps them in {file}"),
+            _ => format!("{address} had {commands} writes that the shard never got, and keeps them in {file}"),
+        };
         self.record(DecisionKind::Loss, shard, summary);
         Ok(())
     }

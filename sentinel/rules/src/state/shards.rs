@@ -138,6 +138,7 @@ impl State {
         shard.in_sync.members.insert(primary, profile.run);
         shard.in_sync.lineage = Some(profile.lineage);
         let summary = format!("{shard} was created from {addresses}");
+        self.begin_term(id);
         self.record(DecisionKind::Membership, Some(id), summary);
     }
 

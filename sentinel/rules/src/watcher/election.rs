@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use picket_protocol::control::{Fenced, Wait};
-use picket_protocol::topology::{Node, Position, Shard, Succession, Topology};
+use picket_protocol::topology::{Cause, Node, Position, Shard, Succession, Topology};
 
 use super::health::Health;
 use crate::Policy;
@@ -29,6 +29,7 @@ struct Ballot<'a> {
     is_in_sync: bool,
     is_last_primary: bool,
     is_newcomer: bool,
+    has_keys: bool,
 }
 
 struct Count<'a> {
@@ -45,8 +46,12 @@ pub(super) fn elect(topology: &Topology, shard: &Shard, health: &Health) -> Resu
         is_in_sync: topology.is_in_sync(*id),
         is_last_primary: shard.primary == *id,
         is_newcomer: shard.newcomers.contains(id),
+        has_keys: health.live_report(*id).is_some_and(|report| report.vitals.keys > 0),
     };
-    let count = Count { shard, ballots: shard.members.iter().map(ballot).collect() };
+    let mut count = Count { shard, ballots: shard.members.iter().map(ballot).collect() };
+    if shard.election.as_ref().is_some_and(|election| election.cause == Cause::PacketLoss) {
+        count.pass_over_last_primary();
+    }
     let by_policy = || Policy::of(topology, Some(shard)).accept_loss.then(|| count.best_there_is()).flatten();
     let safely = || count.among_in_sync().or_else(|| count.after_restarts()).or_else(|| count.afresh());
 
@@ -59,6 +64,14 @@ pub(super) fn elect(topology: &Topology, shard: &Shard, health: &Health) -> Resu
 }
 
 impl<'a> Count<'a> {
+    /// Treats it as cut off, for as long as an in-sync replica could take over. Its log is the longest, so it would win.
+    fn pass_over_last_primary(&mut self) {
+        let could_succeed = |it: &Ballot| it.is_in_sync && !it.is_last_primary && (it.is_whole() || it.is_awaited());
+        if self.ballots.iter().any(could_succeed) {
+            self.ballots.retain(|ballot| !ballot.is_last_primary);
+        }
+    }
+
     /// A member that is still in sync has every acknowledged write, and its last acknowledgement ends the old lease.
     fn among_in_sync(&self) -> Option<Choice> {
         self.best(|ballot| ballot.is_in_sync)?;
@@ -79,8 +92,18 @@ impl<'a> Count<'a> {
         } else {
             return None;
         };
-        let winner = self.best(Ballot::is_eligible)?;
+        let winner = self.longer_branch(self.best(Ballot::is_eligible)?);
         Some(self.choose(winner, grounds, |ballot| ballot.is_awaited() || ballot.is_seated && !ballot.is_back()))
+    }
+
+    /// Restored sentinels may have elected a stale member before they learned of the epochs that they had lost. The
+    /// history has then forked, and the later epoch proves nothing. The branch with more writes is kept, and the members
+    /// of the other set theirs aside.
+    fn longer_branch<'b>(&'b self, latest: &'b Ballot<'a>) -> &'b Ballot<'a> {
+        let is_rewound = self.shard.election.as_ref().is_some_and(|it| it.cause == Cause::SentinelsRewound);
+        let was_lost = |epoch| self.shard.terms.iter().any(|term| term.was_lost && term.epoch == epoch);
+        let lost = self.best(|ballot| is_rewound && ballot.is_eligible() && was_lost(ballot.position().epoch));
+        lost.filter(|lost| lost.position().offset > latest.position().offset).unwrap_or(latest)
     }
 
     /// No member has anything, and none was meant to.
@@ -101,7 +124,9 @@ impl<'a> Count<'a> {
         self.ballots.iter().filter(|ballot| ballot.is_whole() && among(ballot)).max_by_key(|ballot| {
             let profile = &ballot.node.profile;
             let preference = (profile.priority != 0, Reverse(profile.priority), Reverse(profile.id));
-            (ballot.position(), ballot.is_in_sync, ballot.is_last_primary, ballot.is_seated, preference)
+            // Without a log on disk, a member may still have loaded a snapshot.
+            let has_snapshot = ballot.position() == Position::START && ballot.has_keys;
+            (ballot.position(), has_snapshot, ballot.is_in_sync, ballot.is_last_primary, ballot.is_seated, preference)
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::time::Duration;
 
-use picket_protocol::control::{NodeStatus, Opinion, Report};
+use picket_protocol::control::{Fault, NodeStatus, Opinion, Report};
 use picket_protocol::topology::{Address, Cause, Incarnation, NodeId, RunId, Sentinel, SentinelId, Topology};
 
 use super::TICK;
@@ -14,6 +14,11 @@ use crate::{Policy, millis};
 const FRESH_FOR: Duration = Duration::from_millis(500);
 /// A longer gap between two readings of the clock means that this sentinel was not running.
 const OWN_STALL: Duration = Duration::from_millis(250);
+
+/// A node that answers every ping is silent for one tick at a time. This long a silence means that one went missing.
+const MISSED_ANSWER: Duration = Duration::from_millis(180);
+/// For how long that makes the node erratic.
+const ERRATIC_FOR: Duration = Duration::from_secs(3);
 
 pub(super) struct Health {
     id: SentinelId,
@@ -31,6 +36,7 @@ struct Contact {
     /// Proof, since it was last heard, that the run is over.
     ended: Option<Cause>,
     suspicion: Option<Cause>,
+    erratic_until: Duration,
     report: Option<Report>,
     clock_skew_ms: i64,
 }
@@ -38,6 +44,7 @@ struct Contact {
 struct Peer {
     heard: Duration,
     down: BTreeMap<Incarnation, Cause>,
+    erratic: Vec<Incarnation>,
     relays: BTreeSet<NodeId>,
 }
 
@@ -67,17 +74,19 @@ impl Health {
         if (report.node, report.run) != (link, contact.run) {
             return contact.ended.replace(Cause::Restarted).is_none();
         }
+        contact.note_silence(now);
         (contact.heard, contact.ended) = (now, None);
         contact.clock_skew_ms = report.vitals.clock_ms.wrapping_sub(unix_ms).cast_signed();
         contact.keep(report) || contact.suspicion.is_some()
     }
 
     /// Returns whether this is news.
-    pub fn weigh(&mut self, topology: &Topology, Opinion { from, down, causes, relayed }: Opinion) -> bool {
+    pub fn weigh(&mut self, topology: &Topology, Opinion { from, down, causes, erratic, relayed }: Opinion) -> bool {
         let down = down.into_iter().zip(causes.into_iter().chain(iter::repeat(Cause::Silent))).collect();
         let relays = relayed.iter().map(|report| report.node).collect();
-        let mut is_news = self.peer(from).is_none_or(|peer| (&peer.down, &peer.relays) != (&down, &relays));
-        self.peers.insert(from, Peer { heard: self.now, down, relays });
+        let mut is_news =
+            self.peer(from).is_none_or(|peer| (&peer.down, &peer.erratic, &peer.relays) != (&down, &erratic, &relays));
+        self.peers.insert(from, Peer { heard: self.now, down, erratic, relays });
         for report in relayed {
             if let Some(contact) = self.contact(topology, report.node).filter(|contact| contact.run == report.run) {
                 is_news |= contact.keep(report);
@@ -94,10 +103,9 @@ impl Health {
             let Some(contact) = self.contact(topology, id) else { continue };
             let policy = Policy::of(topology, topology.shard_of(id));
             let deadline = contact.heard + policy.down_after;
-            let stalled_ms = contact.report.as_ref().map_or(0, |report| report.vitals.stalled_ms);
-            let is_wedged = stalled_ms >= millis(policy.busy_after);
+            contact.note_silence(now);
             contact.suspicion = contact.ended.or((now >= deadline).then_some(Cause::Silent));
-            contact.suspicion = contact.suspicion.or(is_wedged.then_some(Cause::Wedged));
+            contact.suspicion = contact.suspicion.or_else(|| contact.stall(policy));
             if contact.suspicion.is_none() {
                 next = next.min(deadline);
             }
@@ -113,7 +121,9 @@ impl Health {
         let hidden_from_leader =
             leader.and_then(|leader| self.peer(leader)).into_iter().flat_map(|peer| peer.down.keys());
         let relayed = hidden_from_leader.filter_map(|who| self.direct_report(who.node)).cloned().collect();
-        let opinion = Opinion { from: self.id, down, causes, relayed };
+        let erratic = self.contacts.iter().filter(|(_, contact)| self.now < contact.erratic_until);
+        let erratic = erratic.map(|(&node, contact)| Incarnation { node, run: contact.run }).collect();
+        let opinion = Opinion { from: self.id, down, causes, erratic, relayed };
         (due || opinion != self.last_opinion).then(|| {
             self.last_opinion = opinion.clone();
             opinion
@@ -127,6 +137,17 @@ impl Health {
             false => self.peer(id).is_some_and(|peer| peer.down.contains_key(&who)),
         };
         is_majority(members, agrees).then(|| voters(members, agrees).map(|voter| voter.address.clone()).collect())
+    }
+
+    /// Whether a majority finds a node erratic, or down.
+    pub fn is_unreliable(&self, members: &[Sentinel], who: Incarnation) -> bool {
+        let agrees = |id| match id == self.id {
+            true => {
+                self.contacts.get(&who.node).is_some_and(|it| it.suspicion.is_some() || self.now < it.erratic_until)
+            }
+            false => self.peer(id).is_some_and(|peer| peer.down.contains_key(&who) || peer.erratic.contains(&who)),
+        };
+        is_majority(members, agrees)
     }
 
     pub fn hears_majority(&self, members: &[Sentinel]) -> bool {
@@ -193,6 +214,21 @@ impl Health {
 }
 
 impl Contact {
+    fn note_silence(&mut self, now: Duration) {
+        if self.report.is_some() && now >= self.heard + MISSED_ANSWER {
+            self.erratic_until = now + ERRATIC_FOR;
+        }
+    }
+
+    /// Why a node that answers pings does no work.
+    fn stall(&self, policy: Policy) -> Option<Cause> {
+        let vitals = &self.report.as_ref()?.vitals;
+        if vitals.faults.contains(&Fault::DiskHung) {
+            return Some(Cause::DiskFault);
+        }
+        (vitals.stalled_ms >= millis(policy.busy_after)).then_some(Cause::Wedged)
+    }
+
     /// Keeps the newer report, and returns whether the node's standing has changed.
     fn keep(&mut self, report: Report) -> bool {
         if self.report.as_ref().is_some_and(|kept| kept.serial >= report.serial) {

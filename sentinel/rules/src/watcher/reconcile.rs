@@ -15,7 +15,7 @@ use picket_protocol::topology::{
 use super::Now;
 use super::election::elect;
 use super::health::Health;
-use crate::state::Change;
+use crate::state::{Change, Sighting};
 use crate::{Command, Policy, State, millis};
 
 /// A proposal that has changed nothing after this long is made again.
@@ -26,6 +26,10 @@ const STRAGGLER_PATIENCE: Duration = Duration::from_millis(400);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a primary serves again before a handover that was abandoned is tried anew.
 const HANDOVER_REST: Duration = Duration::from_secs(1);
+/// How long the sentinels watch a primary and a replica that it cannot hear, if both seem well, before they drop the replica.
+const BLAME_PATIENCE: Duration = Duration::from_millis(600);
+/// How long a primary that is losing packets may try to hand over, before it is deposed.
+const PACKET_LOSS_PATIENCE: Duration = Duration::from_millis(2500);
 /// The pause before a move that failed is tried again, for each failure so far.
 const MOVE_BACKOFF: Duration = Duration::from_millis(300);
 /// How long a dead spare stays on record.
@@ -37,6 +41,8 @@ enum Matter {
     Cluster,
     Node(NodeId, u64),
     Shard(ShardId, u64),
+    /// A primary that cannot hear a replica, by the revision of the in-sync set.
+    Unheard(ShardId, u64),
     Job(JobId, u64),
 }
 
@@ -71,6 +77,7 @@ impl<'a> Reconciler<'a> {
         if topology.sentinels != self.members {
             self.propose(Matter::Cluster, Change::ListSentinels { sentinels: self.members.to_vec() });
         }
+        self.look_for_rewind();
         // Shards first: their commands are the ones that clients wait for.
         topology.shards.values().for_each(|shard| self.tend_shard(shard));
         topology.moves.iter().for_each(|attempt| self.tend_move(attempt));
@@ -81,6 +88,14 @@ impl<'a> Reconciler<'a> {
         self.agenda.waiting.end_pass();
         self.agenda.handover_abandoned.retain(|_, at| self.now.uptime < *at + HANDOVER_REST);
         self.commands
+    }
+
+    fn look_for_rewind(&mut self) {
+        let topology = self.topology();
+        for &witness in topology.nodes.keys() {
+            let Some(sighting) = self.standing(witness).and_then(|it| Sighting::of(it, topology)) else { continue };
+            self.propose(Matter::Node(witness, topology.pruned), Change::NoteRewind { witness, sighting });
+        }
     }
 
     fn tend_shard(&mut self, shard: &'a Shard) {
@@ -104,12 +119,42 @@ impl<'a> Reconciler<'a> {
         }
         let Some(standing) = standing else { return };
         let is_current = |revision| (epoch, shard.in_sync.revision) == revision;
-        if let Some(proposal) = standing.proposal.as_ref().filter(|it| is_current((it.epoch, it.revision))) {
+        if let Some(proposal) = standing.proposal.as_ref().filter(|it| is_current((it.epoch, it.revision)))
+            && self.may_drop_unheard(shard, standing)
+        {
             self.propose(matter, Change::SetInSync { shard: id, proposal: proposal.clone() });
         }
         if standing.serving == Some(epoch) && self.state.unresumed.contains_key(&id) {
             self.propose(matter, Change::NoteResumed { shard: id, epoch });
         }
+    }
+
+    /// A primary that cannot hear a replica asks to drop it, but either of them may be the one that is losing packets.
+    /// To drop a healthy replica for a failing primary would leave nobody to fail over to, so the sentinels go by what
+    /// they hear of both. If it is the primary that is erratic, it hands over instead.
+    fn may_drop_unheard(&mut self, shard: &Shard, standing: &Standing) -> bool {
+        let topology = self.topology();
+        let seems_well = |who| topology.is_current(who) && !self.health.is_unreliable(self.members, who);
+        if !standing.unheard.iter().copied().any(seems_well) {
+            return true;
+        }
+        let matter = Matter::Unheard(shard.id, shard.in_sync.revision);
+        if seems_well(topology.primary_of(shard).profile.incarnation()) {
+            return self.has_waited(matter, BLAME_PATIENCE);
+        }
+        if self.has_waited(matter, PACKET_LOSS_PATIENCE) {
+            let election = Election {
+                cause: Cause::PacketLoss,
+                voters: Vec::new(),
+                detection_ms: millis(PACKET_LOSS_PATIENCE),
+                began_ms: self.now.unix_ms,
+                forced: None,
+            };
+            self.propose(matter, Change::Depose { shard: shard.id, epoch: shard.epoch, election });
+        } else if shard.handover.is_none() {
+            self.relieve(shard, Cause::PacketLoss);
+        }
+        false
     }
 
     /// A primary that is only cut off from the sentinels serves on, unless deposing it could lead to a successor.
@@ -129,7 +174,8 @@ impl<'a> Reconciler<'a> {
 
     fn tend_handover(&mut self, shard: &Shard, &Handover { id, to, .. }: &Handover) {
         let matter = Matter::Shard(shard.id, id);
-        let is_possible = self.topology().is_in_sync(to) && self.health.may_answer(to);
+        let is_possible =
+            self.topology().is_in_sync(to) && self.health.may_answer(to) && objection(self.health, to).is_none();
         if is_possible && self.standing(shard.primary).is_some_and(|standing| standing.drained == Some(id)) {
             self.propose(matter, Change::CompleteHandover { shard: shard.id, id });
         } else if !is_possible || self.has_waited(matter, HANDOVER_PATIENCE) {
@@ -155,7 +201,10 @@ impl<'a> Reconciler<'a> {
         let target_holds = self.standing(target.primary).is_none_or(|it| Some(it.version) >= attempt.sealed);
         let change = match &export.phase {
             ExportPhase::CaughtUp if attempt.sealed.is_none() => Change::SealMove { id },
-            ExportPhase::Ready if target_holds => Change::Flip { id, keys: report.vitals.exported.keys },
+            ExportPhase::Ready if target_holds => {
+                let slots_revision = source.slots_revision.max(target.slots_revision) + 1;
+                Change::Flip { id, keys: report.vitals.exported.keys, slots_revision }
+            }
             ExportPhase::Failed { reason } => Change::FailMove { id, reason: reason.clone() },
             _ => return,
         };
@@ -252,9 +301,14 @@ impl<'a> Reconciler<'a> {
 
 /// The in-sync replica that a planned handover should go to.
 pub(super) fn best_successor(topology: &Topology, shard: &Shard, health: &Health) -> Option<NodeId> {
-    let is_willing = |replica| health.live_report(replica).is_some_and(|report| report.standing.resigning.is_none());
+    let is_willing = |replica| health.live_report(replica).is_some() && objection(health, replica).is_none();
     let fit = shard.replicas().filter(|&replica| topology.is_in_sync(replica) && is_willing(replica));
     fit.min_by_key(|replica| topology.nodes[replica].profile.priority)
+}
+
+/// Why a member says that it is unfit to lead, if it does.
+pub(super) fn objection(health: &Health, node: NodeId) -> Option<Cause> {
+    health.live_report(node)?.standing.resigning
 }
 
 impl<K: Copy + Eq + Hash> Timers<K> {

@@ -6,7 +6,7 @@ use picket_protocol::control::{Answer, Refusal, Report, Request, Status, ToNode,
 use picket_protocol::topology::{Address, NodeId, Profile, Shard, ShardId, Transfer};
 
 use super::election::elect;
-use super::reconcile::best_successor;
+use super::reconcile::{best_successor, objection};
 use super::{Handling, Now, Watcher};
 use crate::state::{Change, require};
 use crate::{Command, State};
@@ -83,6 +83,7 @@ impl Watcher {
             Request::Failover { shard, to: to @ None, accept_loss } => {
                 *to = Some(self.pick_successor(state, state.shard(*shard)?, *accept_loss)?);
             }
+            Request::Failover { to: Some(to), accept_loss: false, .. } => self.check_fit_to_lead(state, *to)?,
             _ => {}
         }
         Ok(Handling::Commit(Command { at_ms: now.unix_ms, change: Change::Request(request) }))
@@ -103,17 +104,31 @@ impl Watcher {
         Ok(())
     }
 
-    /// Spares that are put to use must answer and, unless `may_hold_data`, be empty.
+    fn check_fit_to_lead(&self, state: &State, id: NodeId) -> Checked {
+        let is_replica = state.topology.shard_of(id).is_some_and(|shard| shard.primary != id);
+        match objection(&self.health, id).filter(|_| is_replica) {
+            Some(cause) => Err(Refusal::NotYet(format!("{} cannot take over, as {cause}", state.address(id)))),
+            None => Ok(()),
+        }
+    }
+
+    /// Spares that are put to use must answer and, unless `may_hold_data`, have no keys that could be a last copy.
     fn check_recruits(&self, state: &State, first: NodeId, rest: &[NodeId], may_hold_data: bool) -> Checked {
         let known = [&first].into_iter().chain(rest).filter_map(|id| state.topology.nodes.get(id));
-        for Profile { id, address, .. } in known.filter(|node| node.shard.is_none()).map(|node| &node.profile) {
+        for Profile { id, address, cluster_enabled, .. } in
+            known.filter(|node| node.shard.is_none()).map(|node| &node.profile)
+        {
             let report = self.health.live_report(*id).ok_or_else(|| {
                 Refusal::NotYet(format!("the sentinels cannot reach {address}; check the address that it announces"))
             })?;
             let keys = report.vitals.keys;
+            // A group's primary would serve such keys. A cluster's has no slots for them.
+            let is_old_copy =
+                *cluster_enabled && report.standing.assignment.is_some_and(|it| state.has_superseded(&it));
             require!(
-                may_hold_data || keys == 0,
-                "{address} holds {keys} keys; start it on an empty data folder, or use another node"
+                may_hold_data || keys == 0 || is_old_copy,
+                "{address} holds {keys} keys; start it on another data folder, and load its snapshot with \
+                 `cluster-cli import` if you need them"
             );
         }
         Ok(())
@@ -146,7 +161,10 @@ impl Watcher {
         let furthest = || {
             let reachable = shard.members.iter().filter(|&&id| !shard.is_led_by(id));
             let reports = reachable.filter_map(|&id| self.health.live_report(id));
-            let best = reports.max_by_key(|report| (!shard.newcomers.contains(&report.node), report.vitals.position));
+            let best = reports.max_by_key(|report| {
+                let is_whole = report.standing.fenced.is_none_or(|fenced| fenced.whole);
+                (!shard.newcomers.contains(&report.node), is_whole, report.vitals.position)
+            });
             best.map(|report| report.node).filter(|_| accept_loss)
         };
         require!(shard.members.len() > 1 || shard.election.is_some(), "{shard} has no replica");

@@ -259,7 +259,7 @@ impl Process {
     fn poll(&mut self, now: Duration, network: &mut Network) {
         let log = &self.plane.log;
         let durable = log.position_at(if self.setup.is_persistent { log.synced } else { log.end() }).unwrap();
-        for order in self.member.poll(now, LogState { end: log.end(), durable }) {
+        for order in self.member.poll(now, LogState { end: log.end(), durable, assignment: log.assignment }) {
             match order {
                 Order::Report => {
                     self.links.clone().into_iter().for_each(|(to, link)| self.report(now, to, link, network))

@@ -1,7 +1,7 @@
 //! A node's data, reduced to what the promises are about: which writes each key has had.
 
 use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
-use picket_protocol::topology::{Epoch, Position, Shard};
+use picket_protocol::topology::{Assignment, Epoch, Position, Shard};
 
 pub const KEYS: usize = 4;
 
@@ -29,6 +29,7 @@ pub fn keys_in(slots: &SlotSet) -> impl Iterator<Item = usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     EpochStart,
+    Assignment(Assignment),
     Write {
         key: usize,
         write: Writes,
@@ -47,6 +48,7 @@ pub type Record = (Epoch, Effect);
 pub struct Log {
     pub records: Vec<Record>,
     pub keys: [Writes; KEYS],
+    pub assignment: Option<Assignment>,
     /// The writes to each key that were claims, and the offset after the last of them.
     pub claims: [(Writes, u64); KEYS],
     /// How much survives the process, and how much a power cut.
@@ -66,6 +68,7 @@ impl Log {
         self.records.push(record);
         match record.1 {
             Effect::EpochStart => {}
+            Effect::Assignment(assignment) => self.assignment = Some(assignment),
             Effect::Replace { key, writes } => (self.keys[key], self.claims[key].0) = (writes, 0),
             Effect::Write { key, write, is_claim } => {
                 assert_eq!(self.keys[key] & write, 0, "a write was applied twice");

@@ -8,9 +8,11 @@ mod log;
 mod network;
 mod plane;
 mod promises;
+mod rewinds;
 mod scale;
 mod scenarios;
 mod sentinels;
+mod sickness;
 mod world;
 
 use std::ops::Range;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use picket_protocol::control::Fenced;
 use picket_protocol::slot::SlotSet;
-use picket_protocol::topology::{Epoch, Incarnation, MoveId, Position};
+use picket_protocol::topology::{Epoch, Incarnation, MoveId, Position, Strays};
 use picket_rules::lease::{self, Lease};
 use picket_rules::member::{Ack, Input, Order};
 
@@ -40,6 +40,7 @@ pub enum Frame {
     Ack {
         link: Link,
         offset: u64,
+        applied: u64,
         heartbeat_sent: Option<Duration>,
     },
     Closed(Link),
@@ -60,6 +61,7 @@ struct Feed {
     link: Link,
     to: Place,
     acked: u64,
+    applied: u64,
     /// Whether it has finished its sync.
     is_live: bool,
 }
@@ -93,6 +95,10 @@ pub struct Plane {
     pub log: Log,
     pub leads: Option<Epoch>,
     pub fencing: Option<Epoch>,
+    /// Where its engine has stopped applying what it receives, if it has.
+    pub stuck_at: Option<u64>,
+    /// The keys that it has put in a file before dropping them.
+    pub set_aside: Vec<(usize, Writes)>,
     /// For the member, and for the clients.
     pub inputs: Vec<Input>,
     pub released: Vec<Reply>,
@@ -108,6 +114,8 @@ pub struct Plane {
     sync_claims: bool,
     /// With the offset that must be confirmed first.
     gated: Vec<(u64, Gated)>,
+    /// A handover that waits for its successor to apply the log up to an offset.
+    draining: Option<(u64, Incarnation, u64)>,
     export: Option<Export>,
     import: Option<MoveId>,
 }
@@ -120,6 +128,9 @@ impl Plane {
             log,
             leads,
             fencing,
+            stuck_at: None,
+            set_aside: Vec::new(),
+            draining: None,
             inputs,
             released,
             me,
@@ -163,7 +174,11 @@ impl Plane {
                 self.append(Effect::EpochStart, network);
                 self.inputs.push(Input::Leading { epoch, promised_until: self.promised_until });
             }
-            Order::Drain { handover } => self.gated.push((self.log.end(), Gated::Drain(handover))),
+            Order::Record(assignment) if self.leads == Some(assignment.epoch) => {
+                self.append(Effect::Assignment(assignment), network);
+            }
+            Order::Record(_) => {}
+            Order::Drain { handover, successor } => self.draining = Some((handover, successor, self.log.end())),
             Order::Export { id, slots, target } => {
                 let (target, gives_up_at) = (Place::Node(host_at(&target)), now + ms(1000));
                 self.export = Some(Export { id, slots, target, gives_up_at, is_last: false });
@@ -176,14 +191,18 @@ impl Plane {
             Order::StopExport => self.export = None,
             Order::ExpectImport { id, .. } => self.import = Some(id),
             Order::EndImport => self.import = None,
-            Order::DropSlots(slots) => {
+            Order::DropSlots(slots, known) => {
+                self.inputs.push(Input::SlotsDropped);
                 for key in keys_in(&slots) {
                     if self.log.keys[key] != 0 {
+                        if known == Strays::Unexplained {
+                            self.set_aside.push((key, self.log.keys[key]));
+                        }
                         self.append(Effect::Replace { key, writes: 0 }, network);
                     }
                 }
             }
-            Order::Resume => {}
+            Order::Resume => self.draining = None,
             Order::Route(_) | Order::Report | Order::Release(_) => unreachable!("{order:?} is not for this plane"),
         }
     }
@@ -204,15 +223,23 @@ impl Plane {
     pub fn receive(&mut self, now: Duration, from: Place, frame: Frame, network: &mut Network) {
         match frame {
             Frame::Hello { link, replica, epoch, position } if self.leads == Some(epoch) => {
-                self.attach(Feed { link, to: from, acked: 0, is_live: false }, replica, position, network);
+                self.attach(Feed { link, to: from, acked: 0, applied: 0, is_live: false }, replica, position, network);
                 self.next_heartbeat = now;
             }
             Frame::Hello { link, .. } => self.send(from, Frame::Closed(link), network),
-            Frame::Ack { link, offset, heartbeat_sent } => {
+            Frame::Ack { link, offset, applied, heartbeat_sent } => {
                 let Some((&replica, feed)) = self.feeds.iter_mut().find(|(_, feed)| feed.link == link) else { return };
-                (feed.acked, feed.is_live) = (offset, true);
+                (feed.acked, feed.applied, feed.is_live) = (offset, applied, true);
                 if let Some((heartbeat_sent, epoch)) = heartbeat_sent.zip(self.leads) {
-                    self.inputs.push(Input::Acked(Ack { replica, epoch, offset, heartbeat_sent, lease_length: LEASE }));
+                    self.inputs.push(Input::Acked(Ack {
+                        replica,
+                        epoch,
+                        offset,
+                        applied,
+                        has_disk_fault: false,
+                        heartbeat_sent,
+                        lease_length: LEASE,
+                    }));
                 }
             }
             Frame::Closed(link) => {
@@ -244,6 +271,11 @@ impl Plane {
 
     /// Releases what is safe to release.
     pub fn open_gate(&mut self, now: Duration, network: &mut Network) {
+        let has_applied = |who, end| self.feeds.get(&who).is_some_and(|feed| feed.applied >= end);
+        if let Some((handover, _, end)) = self.draining.take_if(|&mut (_, successor, end)| has_applied(successor, end))
+        {
+            self.gated.push((end, Gated::Drain(handover)));
+        }
         if self.gated.is_empty() || !self.lease.holds(now) {
             return;
         }
@@ -302,6 +334,7 @@ impl Plane {
         self.log.write();
         (self.leads, self.fencing, self.lease) = (None, None, Lease::NONE);
         self.counted.clear();
+        self.draining = None;
         self.gated.clear();
     }
 
@@ -343,7 +376,8 @@ impl Plane {
         if self.fencing.is_none() {
             upstream.acked_heartbeat = heartbeat_sent.or(upstream.acked_heartbeat);
             self.promised_until = heartbeat_sent.map(|_| lease::outlived(now, LEASE)).or(self.promised_until);
-            let ack = Frame::Ack { link, offset: self.log.end(), heartbeat_sent };
+            let applied = self.stuck_at.unwrap_or(self.log.end());
+            let ack = Frame::Ack { link, offset: self.log.end(), applied, heartbeat_sent };
             network.send(self.place, upstream.host, Message::Data(ack));
         } else if heartbeat_sent > upstream.acked_heartbeat.map(|acked| acked + LEASE) {
             // The primary lives, and its lease has ended: whatever it answered for came before this.

@@ -29,6 +29,8 @@ pub struct Reply {
 pub struct Promises {
     /// Whether a primary may be cut off, so that its last plain writes may be lost.
     pub allows_cut_off: bool,
+    /// For a scenario in which the promises cannot hold.
+    pub ignores_replies: bool,
     /// The first promise that was broken.
     pub broken: Option<String>,
     pub last_reply: [Duration; KEYS],
@@ -65,6 +67,9 @@ impl Promises {
     }
 
     pub fn released(&mut self, now: Duration, reply: Reply) {
+        if self.ignores_replies {
+            return;
+        }
         let Reply { key, shard, epoch, saw, expected, wrote, vouches_for } = reply;
         let newest = self.newest_to_reply.entry(shard).or_default();
         *newest = epoch.max(*newest);

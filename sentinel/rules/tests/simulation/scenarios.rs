@@ -14,7 +14,7 @@ use crate::world::{Setup, World};
 const CLIENT_PACE: Duration = ms(20);
 
 /// Runs a scenario on a few seeds. Host 0 is the primary of key 0, and host 1 its replica.
-fn scenario(setup: Setup, play: impl Fn(&mut World)) {
+pub fn scenario(setup: Setup, play: impl Fn(&mut World)) {
     for seed in 0..20 {
         let mut world = World::new(seed, setup);
         let warm_up = ms(1100) + world.network.up_to(ms(100));
@@ -25,47 +25,47 @@ fn scenario(setup: Setup, play: impl Fn(&mut World)) {
 }
 
 impl World {
-    fn shard(&self) -> &Shard {
+    pub fn shard(&self) -> &Shard {
         self.shard_of_key(0)
     }
 
-    fn id(&self, host: usize) -> NodeId {
+    pub fn id(&self, host: usize) -> NodeId {
         self.hosts[host].id
     }
 
     #[track_caller]
-    fn expect_primary(&mut self, host: usize, within: Duration) {
+    pub fn expect_primary(&mut self, host: usize, within: Duration) {
         self.expect("the right primary serves", within, |world| {
             world.shard().primary == world.id(host) && world.serves(world.shard())
         });
     }
 
     #[track_caller]
-    fn expect_whole(&mut self) {
+    pub fn expect_whole(&mut self) {
         self.expect("all is whole", ms(10_000), |world| world.is_whole());
         let since = self.network.now;
         self.expect("every key answers", ms(1000), |world| world.has_answered_since(since));
     }
 
-    fn wait(&self) -> Option<Wait> {
+    pub fn wait(&self) -> Option<Wait> {
         self.sentinels.status().unwrap().waiting.remove(&self.shard().id)
     }
 
-    fn start(&mut self, host: usize) {
+    pub fn start(&mut self, host: usize) {
         self.hosts[host].start(&mut self.network);
     }
 
-    fn evict_replica(&mut self) {
+    pub fn evict_replica(&mut self) {
         self.end(1, Ending::Kill);
         self.expect("the replica is out", ms(100), |world| world.shard().in_sync.members.len() == 1);
         self.run(ms(1100));
     }
 
-    fn cut(&mut self, one: Place, other: Place) {
+    pub fn cut(&mut self, one: Place, other: Place) {
         self.network.cut.extend([(one, other), (other, one)]);
     }
 
-    fn move_key(&mut self) -> Result<Answer, Refusal> {
+    pub fn move_key(&mut self) -> Result<Answer, Refusal> {
         let transfer = Transfer { slots: slots_of(0), from: self.shard().id, to: self.shard_of_key(3).id };
         self.ask(Request::Reshard { transfers: vec![transfer] })
     }

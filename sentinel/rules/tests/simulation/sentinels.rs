@@ -53,6 +53,13 @@ impl Sentinels {
         self.leader.take_if(|leader| *leader == index);
     }
 
+    /// Stops them all, and puts back backups that hold `state`.
+    pub fn restore(&mut self, state: Rc<State>) {
+        (0..self.processes.len()).for_each(|index| self.kill(index));
+        self.undecided.clear();
+        self.committed = state;
+    }
+
     /// Raft's own business: keeps or elects a leader, and brings the followers that it reaches up to date.
     pub fn keep_order(&mut self, paused: &[Place], network: &mut Network, promises: &mut Promises) {
         let all = 0..self.processes.len();

@@ -4,13 +4,17 @@ mod claims;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disks;
+mod evidence;
 mod handovers;
 mod identity;
 #[cfg(target_os = "linux")]
 mod names;
 mod partitions;
 mod patience;
+mod replica_reads;
 mod restarts;
+#[cfg(target_os = "linux")]
+mod sickness;
 mod tls;
 
 use std::time::{Duration, Instant};

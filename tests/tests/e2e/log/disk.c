@@ -2,7 +2,8 @@
  *
  * Each fsync appends to $SHIM/journal what it has made durable: "size INODE BYTES" for a file, and
  * "names PATH NAME=INODE ..." for a folder. Hard links named after the inodes keep deleted files readable.
- * While $SHIM/full exists, writes to the log's files fail. While $SHIM/hung exists, fsync does not return. */
+ * While $SHIM/full exists, writes to the log's files fail. While $SHIM/hung exists, fsync does not return,
+ * and while $SHIM/stalled does, those writes do not. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
@@ -71,6 +72,7 @@ int fdatasync(int fd) {
 
 ssize_t write(int fd, const void *bytes, size_t length) {
     char path[LONGEST];
+    while (is_on("stalled") && strstr(path_of(path, fd), "/data/log/")) usleep(2000);
     if (is_on("full") && strstr(path_of(path, fd), "/data/log/")) {
         errno = ENOSPC;
         return -1;

@@ -1,0 +1,25 @@
+//! Saves keys that are about to be dropped or replaced, although nothing shows that another node has them.
+
+use std::io;
+use std::path::PathBuf;
+
+use picket_protocol::slot::SlotSet;
+
+use crate::durable::{self, WriteBehind};
+use crate::snapshot::{write, write_slots};
+use crate::{Node, clock};
+
+/// Writes the keys of `slots`, or all, to a new snapshot in the data folder, and returns its path.
+pub fn save(node: &Node, slots: Option<&SlotSet>) -> io::Result<PathBuf> {
+    let path = node.config.get().dir.join(format!("set-aside-{}.rdb", clock::unix_ms()));
+    let saved = durable::replace(&path, |file| match slots {
+        Some(slots) => write_slots(node, slots, &mut WriteBehind::new(file)),
+        None => write(node, || (), &mut WriteBehind::new(file)),
+    });
+    saved.map_err(|error| io::Error::new(error.kind(), format!("cannot set its keys aside in {path:?}: {error}")))?;
+    tracing::warn!(
+        "keys of which this node may hold the last copy are kept in {path:?}; load it with `cluster-cli import` if \
+         you need them, and delete it if not"
+    );
+    Ok(path)
+}

@@ -1,0 +1,102 @@
+//! All the sentinels are put back from backups, and the nodes know more than they do.
+
+use std::rc::Rc;
+
+use picket_protocol::control::{Fault, Request};
+use picket_rules::State;
+
+use crate::host::Ending;
+use crate::log::Writes;
+use crate::network::ms;
+use crate::scenarios::scenario;
+use crate::world::{Setup, World};
+
+impl World {
+    fn restore_sentinels(&mut self, backup: Rc<State>) {
+        self.sentinels.restore(backup);
+        self.run(ms(200));
+        self.start_all();
+    }
+
+    /// The writes to key 0 that a node still has, in memory or set aside.
+    fn kept_by(&self, host: usize) -> Writes {
+        let plane = &self.hosts[host].process.as_ref().unwrap().plane;
+        plane.set_aside.iter().filter(|&&(key, _)| key == 0).fold(plane.log.keys[0], |all, (_, writes)| all | writes)
+    }
+}
+
+#[test]
+fn a_member_that_has_led_since_the_backup_is_not_overwritten() {
+    for nodes_restart in [false, true] {
+        scenario(Setup::default(), |world| {
+            let backup = world.sentinels.committed.clone();
+            world.end(0, Ending::Kill);
+            world.expect_primary(1, ms(200));
+            world.run(ms(300));
+            if nodes_restart {
+                (0..4).for_each(|host| world.end(host, Ending::Kill));
+            }
+            world.restore_sentinels(backup);
+            world.run(ms(1000));
+            world.expect_whole();
+            assert_eq!(world.shard().primary, world.id(1));
+        });
+    }
+}
+
+#[test]
+fn slots_that_have_moved_since_the_backup_are_kept_and_served_by_nobody() {
+    for nodes_restart in [false, true] {
+        scenario(Setup::default(), |world| {
+            let backup = world.sentinels.committed.clone();
+            world.move_key().unwrap();
+            world.expect_whole();
+            if nodes_restart {
+                (0..4).for_each(|host| world.end(host, Ending::Kill));
+            }
+            world.restore_sentinels(backup);
+            world.run(ms(3000));
+
+            let acknowledged = world.promises.acknowledged(0);
+            assert_eq!(world.kept_by(2) & acknowledged, acknowledged);
+            let status = world.sentinels.status().unwrap();
+            assert!((0..4).all(|host| status.faults(world.id(host)) == [Fault::OutdatedTopology]));
+            assert!(world.topology().shards.keys().all(|&shard| !status.is_serving(shard)));
+        });
+    }
+}
+
+#[test]
+fn a_removed_replica_may_join_again_with_its_old_copy() {
+    scenario(Setup::default(), |world| {
+        let (node, shard) = (world.id(1), world.shard_of_key(3).id);
+        world.ask(Request::Forget { node }).unwrap();
+        world.run(ms(300));
+        assert_ne!(world.kept_by(1), 0);
+        world.ask(Request::Replicate { node, shard, discard_data: false }).unwrap();
+        world.expect_whole();
+    });
+}
+
+#[test]
+fn a_member_that_returns_after_a_stale_one_was_elected_still_wins_with_its_longer_log() {
+    scenario(Setup::default(), |world| {
+        let backup = world.sentinels.committed.clone();
+        world.end(0, Ending::Kill);
+        world.expect_primary(1, ms(200));
+        world.run(ms(1500));
+        world.end(1, Ending::Kill);
+        world.sentinels.restore(backup);
+        world.run(ms(200));
+        // Nobody can know better yet, so what these clients are told is not checked.
+        world.promises.ignores_replies = true;
+        (0..3).for_each(|index| world.sentinels.start(index, &mut world.network));
+        for _ in 0..2 {
+            world.end(0, Ending::Kill);
+            world.start(0);
+            world.expect_primary(0, ms(4000));
+        }
+        world.start(1);
+        world.expect_primary(1, ms(1000));
+    });
+}
