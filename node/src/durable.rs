@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
 use crate::log::folder;
 use crate::platform;
 
@@ -60,6 +62,41 @@ pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::R
     });
     replaced.inspect_err(|_| _ = fs::remove_file(&draft))?;
     sync_name(path)
+}
+
+/// A small file that both the node and people write, so that the node must not overwrite what it has not seen.
+#[derive(Default)]
+pub struct EditableFile {
+    /// What it held when the node started, or last wrote it.
+    known: Mutex<Vec<u8>>,
+}
+
+impl EditableFile {
+    pub fn note_loaded(&self, text: &[u8]) {
+        *self.known.lock() = text.into();
+    }
+
+    /// Like [`replace`], but a file that was edited meanwhile is kept under another name.
+    pub fn replace(&self, path: &Path, text: &[u8]) -> io::Result<()> {
+        let mut known = self.known.lock();
+        replace(path, |mut file| {
+            file.write_all(text)?;
+            if path.exists() && !fs::read(path).is_ok_and(|found| found == *known || found == text) {
+                let kept = keep(path, "kept")?;
+                tracing::warn!("{path:?} was edited while the node ran, and that version is kept as {kept:?}");
+            }
+            Ok(())
+        })?;
+        *known = text.into();
+        Ok(())
+    }
+}
+
+/// Gives a file that is about to be replaced a second name, which ends in `suffix` or in that and a number.
+pub fn keep(path: &Path, suffix: &str) -> io::Result<PathBuf> {
+    let kept = unused_name(path, suffix);
+    link_or_copy(path, &kept)?;
+    sync_name(&kept).and(Ok(kept))
 }
 
 /// Makes the names in `folder` survive a power cut.

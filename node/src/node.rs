@@ -255,6 +255,7 @@ impl Host for EngineHost {
     }
 
     fn write_acl_file(&self, text: &[u8]) -> Option<io::Result<()>> {
-        self.node().config.get().aclfile.as_ref().map(|path| crate::users::save(path, text))
+        let config = &self.node().config;
+        config.get().aclfile.as_ref().map(|path| config.acl_file.replace(path, text))
     }
 }

@@ -15,6 +15,7 @@ pub fn load(node: &Node) -> io::Result<()> {
     let (source, outcome) = match &settings.aclfile {
         Some(path) => {
             let text = std::fs::read(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+            node.config.acl_file.note_loaded(&text);
             (path.display().to_string(), node.with_engine(|engine| engine.load_users(&text)))
         }
         None => {
@@ -64,6 +65,6 @@ fn remembered(dir: &Path) -> io::Result<String> {
     }
 }
 
-pub fn save(path: &Path, text: &[u8]) -> io::Result<()> {
+fn save(path: &Path, text: &[u8]) -> io::Result<()> {
     durable::replace(path, |mut file| file.write_all(text))
 }

@@ -1,13 +1,11 @@
 //! `CONFIG`: the settings by name.
 
-use std::io::Write;
-
 use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome};
 use picket_engine::keyspace::KeyspaceStats;
 use picket_engine::stats::Stats;
 use picket_protocol::glob;
 
-use crate::{commands, durable};
+use crate::commands;
 
 pub const FAMILY: Family = Family {
     group: Group::Server,
@@ -60,8 +58,9 @@ fn sharable(call: &mut Call) -> Outcome {
 }
 
 fn rewrite(call: &mut Call) -> Outcome {
-    let (path, text) = commands::node(call).config.rewritten();
-    let written = durable::replace(&path, |mut file| file.write_all(text.as_bytes()));
+    let config = &commands::node(call).config;
+    let (path, text) = config.rewritten();
+    let written = config.rewritten_file.replace(&path, text.as_bytes());
     written.map_err(|error| format!("ERR Rewriting config file: {error}"))?;
     call.reply.ok();
     Ok(())

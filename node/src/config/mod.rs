@@ -22,6 +22,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::durable::EditableFile;
 use declaration::Access;
 pub use lists::{BindAddress, OutputLimit, OutputLimits, SaveRule};
 use settings::DECLARATIONS;
@@ -38,6 +39,8 @@ pub struct Config {
     state: Mutex<State>,
     published: watch::Sender<Arc<Settings>>,
     file: Option<PathBuf>,
+    rewritten_file: EditableFile,
+    pub acl_file: EditableFile,
 }
 
 impl From<Settings> for Config {
@@ -48,7 +51,9 @@ impl From<Settings> for Config {
 
 impl Config {
     fn with(state: State, file: Option<PathBuf>) -> Self {
-        Self { published: watch::Sender::new(Arc::new(state.settings.clone())), state: Mutex::new(state), file }
+        let published = watch::Sender::new(Arc::new(state.settings.clone()));
+        let (rewritten_file, acl_file) = Default::default();
+        Self { published, state: Mutex::new(state), file, rewritten_file, acl_file }
     }
 
     /// The settings as they are now. Cheap, but a hot path should keep a [subscription](Self::subscribe).
@@ -133,6 +138,10 @@ impl Config {
                 text += "save \"\"\n";
             }
             text += &format!("{name} {}\n", sources::quote(&state.value(name)));
+        }
+        for (name, words) in state.overridden.iter().filter(|(name, _)| !state.changed.contains(name)) {
+            let words: Vec<_> = words.iter().map(|word| sources::quote(word)).collect();
+            text += &format!("{name} {}\n", words.join(" "));
         }
         (state.settings.dir.join(REWRITTEN_FILE), text)
     }

@@ -41,13 +41,18 @@ pub(super) fn load(arguments: &[String]) -> Result<Config, ConfigError> {
     given.extend(file.as_deref().map(read_file).transpose()?.into_iter().flatten());
 
     let rewritten_file = evaluate(given.iter().chain(&flags))?.settings.dir.join(REWRITTEN_FILE);
-    let mut rewritten = if rewritten_file.exists() { read_file(&rewritten_file)? } else { Vec::new() };
-    rewritten.retain(|stored| flags.iter().all(|flag| flag.name != stored.name));
+    let stored_text = std::fs::read(&rewritten_file).unwrap_or_default();
+    let stored = if rewritten_file.exists() { read_file(&rewritten_file)? } else { Vec::new() };
+    let (overridden, rewritten): (Vec<_>, Vec<_>) =
+        stored.into_iter().partition(|stored| flags.iter().any(|flag| flag.name == stored.name));
 
     let mut state = evaluate(given.iter().chain(&rewritten).chain(&flags))?;
     state.changed = rewritten.into_iter().map(|directive| directive.name).collect();
+    state.overridden = overridden.into_iter().map(|directive| (directive.name, directive.words)).collect();
     complete(&mut state).map_err(|problem| ConfigError { place: "the settings".into(), problem })?;
-    Ok(Config::with(state, file.and_then(|file| path::absolute(file).ok())))
+    let config = Config::with(state, file.and_then(|file| path::absolute(file).ok()));
+    config.rewritten_file.note_loaded(&stored_text);
+    Ok(config)
 }
 
 fn environment() -> Vec<Directive> {

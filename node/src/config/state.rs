@@ -29,6 +29,8 @@ pub(super) struct State {
     pub own: BTreeSet<String>,
     /// Those among them that `CONFIG REWRITE` stores.
     pub changed: BTreeSet<String>,
+    /// The lines that it stored earlier and that a flag overrides in this run. They stay for the next.
+    pub overridden: Vec<(String, Vec<String>)>,
     /// The values given to settings that have no effect here.
     pub without_effect: BTreeMap<String, String>,
 }

@@ -120,9 +120,7 @@ fn keep_unless_own(node: &Node, path: &Path) -> io::Result<()> {
     if !path.is_file() || is_picket && Fingerprint::at(path).is_some_and(|file| node.store.owns_dump(file)) {
         return Ok(());
     }
-    let kept = durable::unused_name(path, if is_picket { "kept" } else { "original" });
-    durable::link_or_copy(path, &kept)?;
-    durable::sync_name(&kept)?;
+    let kept = durable::keep(path, if is_picket { "kept" } else { "original" })?;
     if is_picket {
         tracing::warn!("this node's data is not known to include that in {path:?}, so the file is kept as {kept:?}");
     } else {

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::Files;
 use crate::log::folder::{Folder, Manifest, TailEntry};
@@ -35,9 +36,19 @@ impl Files<'_> {
         Ok(self.kept.clone())
     }
 
-    /// Undoes [`Files::keep_aside`]. Two logs must not go on appending to one file.
+    /// Comes before any new file is created.
+    pub(super) fn keep_if_disowned(&mut self) -> io::Result<()> {
+        if self.store.is_disowned.load(SeqCst) {
+            self.keep_aside("replaced")?;
+            self.store.is_disowned.store(false, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Undoes [`Files::keep_aside`] until the next attempt. Two logs must not go on appending to one file.
     pub(super) fn take_back(&mut self) {
         let Some(kept) = self.kept.take() else { return };
+        self.store.is_disowned.store(true, SeqCst);
         match fs::remove_dir_all(&kept) {
             Ok(()) => tracing::info!("the log stays in use after all, so {kept:?} is gone again"),
             Err(error) => tracing::warn!("cannot remove {kept:?}, which shares its files with the log: {error}"),

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +64,8 @@ impl Store {
 
     /// Call it once the log is loaded. Returns whether that has grown from this snapshot.
     pub fn recognize_dump(&self, file: Fingerprint) -> bool {
-        let note = self.read_dump_note(file).filter(|note| note.offset <= self.log.end());
+        let is_included = |note: &DumpNote| note.offset <= self.log.end() && !self.is_disowned.load(SeqCst);
+        let note = self.read_dump_note(file).filter(is_included);
         *self.dump.lock() = note;
         if note.is_none() {
             // The log will pass that offset some day, with other records.

@@ -152,11 +152,8 @@ impl Files<'_> {
 
     /// Sends the records from now on to a tail that can follow a new base.
     pub fn start_tail(&mut self) -> io::Result<()> {
-        let Store { folder, log, is_disowned, .. } = self.store;
-        if is_disowned.load(SeqCst) {
-            self.keep_aside("replaced")?;
-            is_disowned.store(false, SeqCst);
-        }
+        let Store { folder, log, .. } = self.store;
+        self.keep_if_disowned()?;
         self.ensure_manifest()?;
         if let Some(number) = self.tail_of_failed_rewrite() {
             self.number = number;
@@ -196,6 +193,7 @@ impl Files<'_> {
     }
 
     pub fn create_base(&mut self) -> io::Result<File> {
+        self.keep_if_disowned()?;
         self.ensure_manifest()?;
         folder::create(&self.store.folder.base_path(self.number))
     }

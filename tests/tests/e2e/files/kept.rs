@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use picket_tests::{Server, until};
+use picket_tests::{Program, Server, until};
 
 use super::{check, contents, edit, log_file, named, node_from, node_on, only, position_of, rewrite, write_over};
 
@@ -95,7 +95,7 @@ fn a_log_that_was_not_loaded_survives_appendonly_being_switched_on() {
     node.start();
     check(&node, "KEYS * => [theirs] \n CONFIG SET appendonly yes => OK");
     stop(&node);
-    let reader = Server::new(picket_tests::Program::Node, &[]);
+    let reader = Server::new(Program::Node, &[]);
     write_over(&reader.dir().join("log"), &contents(&node.dir().join("log.outdated")));
     reader.start();
     check(&reader, "KEYS * => [precious]");
@@ -130,7 +130,7 @@ fn a_log_survives_an_older_one_being_copied_over_it() {
     check(&node, "DBSIZE => 0");
 
     let reader = node_on(&only(&node.dir(), "unlisted-"), &[]);
-    picket_tests::Program::Node.run(&["--salvage", "--dir", reader.dir().to_str().unwrap()]).success();
+    Program::Node.run(&["--salvage", "--dir", reader.dir().to_str().unwrap()]).success();
     reader.start();
     check(&reader, "GET precious => 1");
 }
@@ -149,4 +149,34 @@ fn files_that_a_crash_kept_a_rewrite_from_deleting_are_deleted_at_the_next_start
     node.start();
     assert_eq!((named(&log, "base").len(), named(&log, "tail").len()), (1, 1));
     assert_eq!(names(&node), ["log", "picket.lock"]);
+}
+
+#[test]
+fn an_edited_acl_file_or_rewritten_config_survives_being_saved_over() {
+    let node = Server::new(Program::Node, &["--aclfile", "users.acl"]);
+    fs::write(node.dir().join("users.acl"), "user alice on nopass\n").unwrap();
+    node.start();
+    for (name, command, line) in
+        [("users.acl", "ACL SAVE", "user bob on nopass\n"), ("rewritten.conf", "CONFIG REWRITE", "timeout 7\n")]
+    {
+        let kept = format!("{name}.kept");
+        check(&node, &format!("{command} => OK \n CONFIG SET maxmemory 1gb => OK \n {command} => OK"));
+        assert!(named(&node.dir(), &kept).is_empty());
+        edit(&node.dir().join(name), |text| text.extend(line.bytes()));
+        check(&node, &format!("{command} => OK"));
+        assert!(fs::read_to_string(only(&node.dir(), &kept)).unwrap().ends_with(line));
+    }
+}
+
+#[test]
+fn a_stored_setting_survives_a_rewrite_while_a_flag_overrides_it() {
+    let node = Server::node(&[]);
+    check(&node, "CONFIG SET timeout 70 => OK \n CONFIG REWRITE => OK");
+    node.set_flags(&["--timeout", "80"]);
+    node.restart();
+    check(&node, "CONFIG SET maxmemory 1gb => OK \n CONFIG REWRITE => OK");
+    assert!(named(&node.dir(), "rewritten.conf.kept").is_empty());
+    node.set_flags(&[]);
+    node.restart();
+    assert_eq!(node.client().call::<(String, u64)>(("CONFIG", "GET", "timeout")).1, 70);
 }
