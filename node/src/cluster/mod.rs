@@ -25,6 +25,7 @@ use self::driver::Driver;
 pub use self::driver::start;
 use self::identity::Identity;
 pub use self::links::serve;
+pub use self::routing::hold_if_log_is_ahead;
 use crate::config::Settings;
 use crate::log::folder::LogError;
 use crate::moves::Exporter;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use picket_engine::Engine;
 use picket_engine::routes::{Route, Routes};
 use picket_protocol::slot::{SLOT_COUNT, SlotSet};
 use picket_protocol::topology::{Incarnation, Shard, Topology};
@@ -92,5 +93,16 @@ pub fn apply(node: &Node, placement: &Placement, closes_clients: bool) {
         engine.change_conditions(|conditions| conditions.awaits_role = awaits_role);
         routes.into_iter().for_each(|routes| engine.set_routes(routes));
         node.cluster.routed.send_replace(placement.topology.clone());
+        hold_if_log_is_ahead(node, engine);
     });
+}
+
+/// A replica may hear of a slot move through the log before the topology tells it. The keys are then about to go, and
+/// until it knows where to, its readers wait rather than find them missing.
+pub fn hold_if_log_is_ahead(node: &Node, engine: &mut Engine) {
+    let topology = node.cluster.topology();
+    let is_ahead = node.log.assignment().is_some_and(|logged| logged.is_ahead_of(&topology));
+    if is_ahead && node.cluster.is_watched() && engine.db.is_cluster() {
+        engine.change_conditions(|conditions| conditions.awaits_role = true);
+    }
 }

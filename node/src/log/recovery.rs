@@ -169,6 +169,7 @@ fn apply<'a>(
                         run_journal(engine, record)?;
                     } else {
                         node.log.append_record(record);
+                        crate::cluster::hold_if_log_is_ahead(node, engine);
                     }
                 }
             }
