@@ -7,7 +7,7 @@ use picket_protocol::resp::{Args, Reply};
 
 use super::dump;
 use crate::command::{Command, Error, Family, Flags, Group, Keys, Outcome};
-use crate::keyspace::{Db, Event};
+use crate::keyspace::Db;
 use crate::types::list::List;
 
 pub const FAMILY: Family = Family {
@@ -25,8 +25,11 @@ fn assemble(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     }
     let list = db.read::<List>(pieces)?.ok_or(Error::NO_SUCH_KEY)?;
     let payload = list.elements_from(0).collect::<Vec<_>>().concat();
-    dump::restore_payload(db, key, &args[2], &payload, args.from(3))?;
-    db.take(pieces, Event::generic("del"));
+    let is_stored = dump::restore_payload(db, key, &args[2], &payload, args.from(3))?;
+    db.remove(pieces);
+    if !is_stored {
+        db.log_as(&[b"DEL", pieces]);
+    }
     reply.ok();
     Ok(())
 }
@@ -50,6 +53,9 @@ mod tests {
             GET k => "b"
             PTTL k => 5000
             EXISTS pieces => 0
+            RPUSH pieces "\x00\x01bP\x00\xd9\x0eq\x008\xb1uw"
+            PICKET.ASSEMBLE k pieces 1 ABSTTL REPLACE => OK
+            EXISTS k pieces => 0
             "#,
         );
     }

@@ -62,7 +62,8 @@ fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-pub(super) fn restore_payload(db: &mut Db, key: &[u8], ttl: &[u8], payload: &[u8], options: Args) -> Outcome {
+/// Says whether the key is there now. If its deadline had passed, the command must be logged as its effects.
+pub(super) fn restore_payload(db: &mut Db, key: &[u8], ttl: &[u8], payload: &[u8], options: Args) -> Outcome<bool> {
     let options = Options::parse(options)?;
     if !options.replace && db.existing(key).is_some() {
         return Err(Error::new("BUSYKEY Target key name already exists."));
@@ -79,14 +80,14 @@ pub(super) fn restore_payload(db: &mut Db, key: &[u8], ttl: &[u8], payload: &[u8
 
     if deadline.is_some_and(|deadline| db.is_past(deadline)) {
         db.remove_as_past(key);
-    } else {
-        db.put_entry(entry, Event::generic("restore"));
-        let idle = options.idle_seconds.and_then(|seconds| db.access().with_idle_seconds(seconds));
-        if let Some(access) = idle.or_else(|| db.access().with_frequency(options.frequency?)) {
-            db.set_access(key, access);
-        }
+        return Ok(false);
     }
-    Ok(())
+    db.put_entry(entry, Event::generic("restore"));
+    let idle = options.idle_seconds.and_then(|seconds| db.access().with_idle_seconds(seconds));
+    if let Some(access) = idle.or_else(|| db.access().with_frequency(options.frequency?)) {
+        db.set_access(key, access);
+    }
+    Ok(true)
 }
 
 pub fn payload_error(fault: Fault) -> Error {

@@ -39,6 +39,10 @@ const WAITS: &[&str] = &[
     "XREADGROUP GROUP g1 waiter BLOCK 200 STREAMS x1 >",
 ];
 
+/// These look a key up to decide, and again to write.
+const LOOKING_TWICE: &[&str] =
+    &["SET h1 v XX", "SET h1 v XX KEEPTTL", "MSETNX h1 1 h1 2", "RENAME h1 s1", "COPY s1 h1 REPLACE", "EXPIRE h1 9 NX"];
+
 const LIBRARY: &str = r##""#!lua name=lib\nredis.register_function('f', function() return 1 end)""##;
 
 /// What the workload seldom or never gets to change anything with.
@@ -191,6 +195,11 @@ impl World {
             56..62 if self.is_cluster() => self.go_on_with_move(),
             62..69 => self.send_lines(&rng.choice(EXTRAS).unwrap().replace("LIBRARY", LIBRARY)),
             69 => self.receive_a_filter_in_pieces(),
+            70..75 => {
+                self.send_lines("DEL h1; SET s1 1");
+                self.doom(b"h1");
+                self.send_lines(rng.choice(LOOKING_TWICE).unwrap());
+            }
             _ => {}
         }
     }
@@ -233,11 +242,18 @@ impl World {
             self.dumps.push(dump);
         }
         let Some(dump) = self.rng.choice(&self.dumps).cloned() else { return };
-        let command = self.rng.choice(["RESTORE", "RESTORE-ASKING"]).unwrap();
         let ttl = self.rng.choice(["0", "0", "5"]).unwrap();
         let options =
             self.rng.choice(["", "REPLACE", "REPLACE IDLETIME 5", "REPLACE FREQ 5", "REPLACE ABSTTL"]).unwrap();
-        self.send("a", [vec![command.into(), key.to_vec(), ttl.into(), dump], words(options)].concat());
+        let request = match self.rng.choice(["RESTORE", "RESTORE-ASKING", "PICKET.ASSEMBLE"]).unwrap() {
+            command @ "PICKET.ASSEMBLE" => {
+                self.send_lines("DEL pieces");
+                self.send("a", [words("RPUSH pieces"), vec![dump]].concat());
+                vec![command.into(), key.to_vec(), "pieces".into(), ttl.into()]
+            }
+            command => vec![command.into(), key.to_vec(), ttl.into(), dump],
+        };
+        self.send("a", [request, words(options)].concat());
     }
 
     fn run_twice_in_lua(&mut self, call: &Words) {
