@@ -15,6 +15,7 @@
 //! Everything panics rather than returning errors. A failing test prints the logs of its servers, and nothing outlives
 //! the test process, however it ends.
 
+mod cgroup;
 mod client;
 mod deployment;
 mod janitor;
@@ -27,6 +28,7 @@ mod tls;
 mod wait;
 mod workload;
 
+pub use cgroup::MemoryCgroup;
 pub use client::{Client, Wire, render};
 pub use deployment::{Deployment, GROUP_NAME, Plan};
 pub use janitor::{adopt, run_at_exit, scratch_folder};
