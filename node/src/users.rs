@@ -31,13 +31,14 @@ pub fn load(node: &Node) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes up the cluster's users and scripts, once the configuration has the cluster's settings. It waits for the engine
-/// and the disk.
+/// Takes up the cluster's users and scripts. It waits for the engine and the disk.
 pub fn share(node: &Node, topology: &Topology) {
     let mut users: String = topology.shared(Shared::User).flat_map(|(_, line)| [line, "\n"]).collect();
-    // The cluster's `requirepass` is remembered as a user, or the node would be open each time that it starts.
-    if let Some(password) = node.config.get().requirepass.as_ref().filter(|_| !node.config.is_own("requirepass")) {
-        users += &(default_user_line(password.expose().as_bytes()) + "\n");
+    // The cluster's `requirepass` is one of its users. As a setting it would overwrite the node's own default user, and
+    // be gone at each start.
+    let password = topology.setting(topology.shard_of(node.cluster.me.node), "requirepass");
+    if let Some(password) = password.filter(|password| !password.is_empty()) {
+        users += &(default_user_line(password.as_bytes()) + "\n");
     }
     install(node, &users);
     let scripts = topology.shared(Shared::Script).map(|(_, body)| body.as_bytes());

@@ -103,29 +103,26 @@ async fn vet<'a>(
     for node in audience.up.clone() {
         let preview = preview(&mut access.connect(&node.profile.address).await?, name, &rules).await?;
         line = Some(preview.line);
-        if !preview.is_own {
-            continue;
+        if name == "default" && has_shared_password(status, &node) {
+            let remedy = "give this user a password, and then run `config unset requirepass`";
+            audience.note(&node, format!("the cluster's requirepass wins; {remedy}"));
+        } else if name == "default" && preview.is_own {
+            audience.note(&node, "its own requirepass or default user wins; start it without that");
+        } else if preview.is_own {
+            audience.note(&node, "its own user of that name wins; change that with ACL SETUSER, or in its files");
         }
-        let cause = if name != "default" {
-            "its own user of that name wins; change that with ACL SETUSER, or in the node's files"
-        } else if has_shared_password(status, &node) {
-            "the cluster's requirepass wins; take it away with `config unset requirepass`"
-        } else {
-            "its own requirepass or default user wins; start it without that"
-        };
-        audience.note(&node, cause);
     }
     Ok(line)
 }
 
-pub struct Preview {
+struct Preview {
     /// The user that the rules make, as a line of an ACL file.
     line: String,
     /// Whether the node has a user of that name that hides the cluster's.
-    pub is_own: bool,
+    is_own: bool,
 }
 
-pub async fn preview(connection: &mut Connection, name: &str, rules: &[&str]) -> Result<Preview> {
+async fn preview(connection: &mut Connection, name: &str, rules: &[&str]) -> Result<Preview> {
     let reply = connection.call(&[&["PICKET.USER", name], rules].concat()).await?;
     let Some([Value::Bulk(line), Value::Integer(is_own)]) = reply.as_array() else {
         return Err(connection.garbled());
@@ -133,8 +130,8 @@ pub async fn preview(connection: &mut Connection, name: &str, rules: &[&str]) ->
     Ok(Preview { line: String::from_utf8(line.clone())?, is_own: *is_own == 1 })
 }
 
-/// Whether `config set requirepass` binds the node. That gives it a default user which counts as its own.
-pub fn has_shared_password(status: &Status, node: &Node) -> bool {
+/// Whether `config set requirepass` binds the node.
+fn has_shared_password(status: &Status, node: &Node) -> bool {
     let password = status.topology.setting(status.topology.shard_of(node.profile.id), "requirepass");
     password.is_some_and(|password| !password.is_empty())
 }

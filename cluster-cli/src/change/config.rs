@@ -11,12 +11,12 @@ use picket_protocol::topology::{Settings, Shard, Shared};
 use picket_rules::Policy;
 use serde::Serialize;
 
+use super::Consent;
 use super::shared::Audience;
-use super::{Consent, acl};
 use crate::access::{Access, Connection, is_refusal, refusal_code};
 use crate::admin::Admin;
 use crate::lookup::{self, ShardName};
-use crate::output::{Format, Table, listed, printable};
+use crate::output::{Format, Table, printable};
 
 const SECRETS: [&str; 2] = ["requirepass", "masterauth"];
 
@@ -103,9 +103,12 @@ impl Scope {
             settings.insert(name, value);
         }
         let password = settings.get("requirepass").cloned().flatten();
-        if password.is_some() {
-            check_no_default_user(&admin.access, status, &audience).await?;
-        }
+        // It would hide that user, with its limits and its passwords.
+        ensure!(
+            password.is_none() || !status.topology.settings.contains_key(&Shared::User.setting("default")),
+            "nothing was changed, as the cluster has a default user; change its password with \
+             `acl set default resetpass '>PASSWORD'`"
+        );
         if !audience.submit(admin, self.consent, settings, plan.join("\n")).await? {
             return Ok(());
         }
@@ -131,13 +134,15 @@ async fn vet(access: &Access, audience: &mut Audience, name: &str, value: Option
     first_name.with_context(|| format!("no node is up that could check {name}; start one first"))
 }
 
-struct Verdict {
+pub struct Verdict {
     name: String,
+    /// As `CONFIG GET` would show it.
+    pub value: String,
     /// The node was given a value itself, and not this one.
-    is_overridden: bool,
+    pub is_overridden: bool,
 }
 
-async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) -> Result<Verdict> {
+pub async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) -> Result<Verdict> {
     let words: Vec<_> = ["PICKET.SHARABLE", name].into_iter().chain(value).collect();
     let reply = match connection.call(&words).await {
         Err(error) if refusal_code(&error) == Some("ERR") => {
@@ -145,10 +150,11 @@ async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) 
         }
         reply => reply?,
     };
-    let Some([Value::Bulk(name), Value::Integer(is_overridden)]) = reply.as_array() else {
+    let Some([Value::Bulk(name), Value::Bulk(value), Value::Integer(is_overridden)]) = reply.as_array() else {
         return Err(connection.garbled());
     };
-    Ok(Verdict { name: String::from_utf8_lossy(name).into_owned(), is_overridden: *is_overridden == 1 })
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Verdict { name: text(name), value: text(value), is_overridden: *is_overridden == 1 })
 }
 
 fn note_shards_own(status: &Status, audience: &mut Audience, name: &str, value: &str) {
@@ -158,31 +164,6 @@ fn note_shards_own(status: &Status, audience: &mut Audience, name: &str, value: 
             audience.note(node, format!("the {name} of {shard} wins; take it away with {remedy}"));
         }
     }
-}
-
-/// A shared `requirepass` would be laid over a default user that is described elsewhere. That user's limits or its
-/// passwords would be lost, and come back at the next restart or `ACL LOAD`.
-async fn check_no_default_user(access: &Access, status: &Status, audience: &Audience) -> Result<()> {
-    ensure!(
-        !status.topology.settings.contains_key(&Shared::User.setting("default")),
-        "nothing was changed, as the cluster has a default user; change its password with \
-         `acl set default resetpass '>PASSWORD'`"
-    );
-    let mut owners = Vec::new();
-    for node in audience.up.iter().filter(|node| !acl::has_shared_password(status, node)) {
-        let mut connection = access.connect(&node.profile.address).await?;
-        let has_own_password = sharable(&mut connection, "requirepass", None).await?.is_overridden;
-        if !has_own_password && acl::preview(&mut connection, "default", &[]).await?.is_own {
-            owners.push(&node.profile.address);
-        }
-    }
-    ensure!(
-        owners.is_empty(),
-        "nothing was changed, as the default user of {} comes from an ACL file, a user line or ACL SETUSER; set the \
-         password there",
-        listed(owners)
-    );
-    Ok(())
 }
 
 /// Judges by the effect: a stranger is kept out, and the password lets one in.

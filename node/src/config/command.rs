@@ -45,15 +45,16 @@ fn set(call: &mut Call) -> Outcome {
     Ok(())
 }
 
-/// Takes a name and perhaps a value. Replies with the setting's first name, and whether this node has another value of
-/// its own.
+/// Takes a name and perhaps a value. Replies with the setting's first name, the value in its plain form, and whether
+/// this node has another of its own.
 fn sharable(call: &mut Call) -> Outcome {
     let words: Vec<_> = call.args.map(String::from_utf8_lossy).collect();
     let checked = commands::node(call).config.check_shared(&words[0], words.get(1).map(|text| &**text));
-    let (name, is_own) = checked.map_err(|reason| format!("ERR {reason}"))?;
-    call.reply.array(2);
-    call.reply.bulk(name);
-    call.reply.flag(is_own);
+    let preview = checked.map_err(|reason| format!("ERR {reason}"))?;
+    call.reply.array(3);
+    call.reply.bulk(preview.name);
+    call.reply.bulk(preview.value);
+    call.reply.flag(preview.is_overridden);
     Ok(())
 }
 

@@ -30,7 +30,7 @@ pub use settings::{AppendFsync, Audience, ConfirmWrites, Settings};
 pub use sources::ConfigError;
 pub use startup::Invocation;
 pub use state::SetError;
-use state::State;
+use state::{Preview, State};
 
 /// The file in `dir` where `CONFIG REWRITE` stores what was changed. The config file is only read.
 const REWRITTEN_FILE: &str = "rewritten.conf";
@@ -103,12 +103,14 @@ impl Config {
     }
 
     /// Takes the whole set of cluster-wide settings. The node's own win over them.
+    ///
+    /// It leaves out `requirepass`, which [`users::share`](crate::users::share) takes.
     pub fn share(&self, shared: &BTreeMap<String, String>) {
         let mut state = self.state.lock();
         let State { settings, own, .. } = &mut *state;
         let open =
             DECLARATIONS.iter().filter(|setting| setting.access == Access::Live && !own.contains(&setting.name()));
-        for setting in open {
+        for setting in open.filter(|setting| setting.name() != "requirepass") {
             let given = setting.names().find_map(|name| shared.get(&name));
             let mut texts = [setting.default].into_iter().chain(given.map(String::as_str));
             if let Err(reason) = texts.try_for_each(|text| (setting.set)(settings, text)) {
@@ -123,8 +125,8 @@ impl Config {
         self.state.lock().own.contains(name)
     }
 
-    /// Whether [`share`](Self::share) would take a setting: its first name and whether this node's own value wins, or why not.
-    pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<(String, bool), String> {
+    /// Whether [`share`](Self::share) would take a setting, or why not.
+    pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<Preview, String> {
         self.state.lock().check_shared(name, text)
     }
 

@@ -22,6 +22,16 @@ impl SetError {
     }
 }
 
+/// What would become of a cluster-wide setting on this node.
+pub struct Preview {
+    /// The setting's first name.
+    pub name: String,
+    /// As `CONFIG GET` would show it.
+    pub value: String,
+    /// Whether the node has another value of its own.
+    pub is_overridden: bool,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct State {
     pub settings: Settings,
@@ -75,7 +85,7 @@ impl State {
         Ok(name)
     }
 
-    pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<(String, bool), String> {
+    pub fn check_shared(&self, name: &str, text: Option<&str>) -> Result<Preview, String> {
         let shown = name.escape_debug();
         let declaration = Declaration::find(name).ok_or_else(|| match closest_name(name) {
             Some(meant) if meant == name => format!("{name} has no effect in Picket"),
@@ -85,13 +95,15 @@ impl State {
         if declaration.access != Access::Live {
             return Err(format!("{name} cannot change while a node runs; give it to each node at its start"));
         }
-        let mut is_overridden = self.own.contains(&declaration.name());
+        // A node that needs no password takes the cluster's.
+        let yields = declaration.name() == "requirepass" && self.settings.requirepass.is_none();
+        let mut is_overridden = self.own.contains(&declaration.name()) && !yields;
+        let mut wanted = self.settings.clone();
         if let Some(text) = text {
-            let mut wanted = self.settings.clone();
             (declaration.set)(&mut wanted, text).map_err(|reason| format!("{name}: {reason}"))?;
             is_overridden &= (declaration.get)(&wanted) != (declaration.get)(&self.settings);
         }
-        Ok((declaration.name(), is_overridden))
+        Ok(Preview { name: declaration.name(), value: (declaration.get)(&wanted), is_overridden })
     }
 
     fn assign(&mut self, given_name: &str, text: &str) -> Result<(), SetError> {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use picket_tests::{Deployment, Program, Server, scratch_folder, until};
+use picket_tests::{Deployment, Plan, Program, Server, scratch_folder, until};
 
 #[test]
 fn users_are_read_from_their_file_and_saved_to_it() {
@@ -63,4 +63,33 @@ fn a_node_that_restarts_without_its_sentinels_is_still_locked() {
         assert!(node.client().text("PING").starts_with("NOAUTH"), "{line}");
         assert_eq!(node.client().text("AUTH secret"), "OK");
     }
+}
+
+#[test]
+fn the_clusters_password_locks_a_nodes_own_default_user_only_if_that_has_none() {
+    let (mut group, folder) = (Plan::group(0).sentinels(1).start(), scratch_folder());
+    group.cli("config set requirepass shared --yes").success();
+    let [locked, open] = [("locked", ">own"), ("open", "nopass")].map(|(name, login)| {
+        let (address, path) = (group.add_node(), folder.path().join(name));
+        fs::write(&path, format!("user default on {login} ~* +@all -flushall")).unwrap();
+        group.node_at(address).add_flags(&["--aclfile", path.to_str().unwrap()]);
+        let copy = group.node_at(address).dir().join("cluster-users.acl");
+        until("the node to have the cluster's users", || copy.exists());
+        group.node_at(address).restart();
+        address
+    });
+    let (locked, open) = (group.node_at(locked), group.node_at(open));
+    let mut client = open.client();
+    assert!(client.text("PING").starts_with("NOAUTH"));
+    assert_eq!(client.text("AUTH shared"), "OK");
+    assert!(client.text("FLUSHALL").starts_with("NOPERM"));
+    assert_eq!([client.text("ACL SETUSER default -keys"), client.text("ACL SAVE")], ["OK", "OK"]);
+    assert!(fs::read_to_string(folder.path().join("open")).unwrap().contains("nopass"));
+
+    group.cli("config set down-after-milliseconds 2000 --yes --password shared").success();
+    assert!(locked.client().text("AUTH shared").starts_with("WRONGPASS"));
+    group.cli("config unset requirepass --yes --password shared").success();
+    until("the password to go", || open.client().text("PING") == "PONG");
+    assert!(locked.client().text("PING").starts_with("NOAUTH"));
+    assert_eq!(locked.client().text("AUTH own"), "OK");
 }

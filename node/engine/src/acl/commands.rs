@@ -92,7 +92,8 @@ fn refuse_shared(engine: &Engine, name: &[u8]) -> Outcome {
 fn setuser(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     let (name, vocabulary) = (args.at(0), engine.vocabulary());
     refuse_shared(engine, name)?;
-    let before = engine.acl.user(name).map_or_else(|| User::new(name, vocabulary), |user| Ok(User::clone(user)));
+    let own = if name == DEFAULT { Some(engine.acl.own_default()) } else { engine.acl.own.get(name) };
+    let before = own.map_or_else(|| User::new(name, vocabulary), |user| Ok(User::clone(user)));
     let user = before.and_then(|user| user.with(args.from(1), vocabulary)).map_err(|bad| format!("ERR {bad}"))?;
     engine.acl.own.insert(name.to_vec(), Arc::new(user));
     engine.note_user_changes();

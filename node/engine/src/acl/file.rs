@@ -54,7 +54,8 @@ impl Engine {
             shared.extend(users?);
         }
         self.acl.shared = shared;
-        if !self.is_open() && !self.acl.own.contains_key(DEFAULT) {
+        self.acl.resolve_default();
+        if !self.is_open() && self.acl.own_default().is_open() {
             // A node that has not heard from its cluster yet must not be a way in.
             let unasked = self.clients.iter_mut().filter(|client| client.login.proof == Proof::NotAsked);
             unasked.for_each(|client| client.login.proof = Proof::None);

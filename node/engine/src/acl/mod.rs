@@ -35,6 +35,8 @@ pub(crate) struct Acl {
     shared: Users,
     /// The default user, for as long as nobody has described another.
     open_default: Arc<User>,
+    /// The default user that is in force. See [`Acl::resolve_default`].
+    default: Arc<User>,
     /// By command id.
     needs: Vec<Needs>,
     log: Log,
@@ -82,26 +84,42 @@ impl Client {
 
 impl Acl {
     pub fn new(commands: &CommandTable) -> Self {
+        let open_default = Arc::new(User::open_default(commands));
         Self {
             own: Users::new(),
             shared: Users::new(),
-            open_default: Arc::new(User::open_default(commands)),
+            default: open_default.clone(),
+            open_default,
             needs: Needs::of_all(commands),
             log: Log::default(),
         }
     }
 
     pub fn user(&self, name: &[u8]) -> Option<&Arc<User>> {
-        self.own.get(name).or_else(|| self.shared.get(name)).or((name == DEFAULT).then_some(&self.open_default))
+        if name == DEFAULT { Some(&self.default) } else { self.own.get(name).or_else(|| self.shared.get(name)) }
     }
 
     pub fn default_user(&self) -> &Arc<User> {
-        self.user(DEFAULT).unwrap_or(&self.open_default)
+        &self.default
+    }
+
+    /// The default user as this node alone would have it.
+    fn own_default(&self) -> &Arc<User> {
+        self.own.get(DEFAULT).unwrap_or(&self.open_default)
+    }
+
+    /// The node's own wins, but it is no way into a cluster that is locked: if it needs no password, as in most files
+    /// that `ACL SAVE` wrote, it keeps its rules and logs in as the cluster's does.
+    fn resolve_default(&mut self) {
+        self.default = match (self.own.get(DEFAULT), self.shared.get(DEFAULT)) {
+            (Some(own), Some(shared)) if own.is_open() && !shared.is_open() => Arc::new(own.with_login_of(shared)),
+            (own, shared) => own.or(shared).unwrap_or(&self.open_default).clone(),
+        };
     }
 
     /// In the order of their names.
     fn users(&self) -> Vec<&Arc<User>> {
-        let all = [&self.open_default].into_iter().chain(self.shared.values()).chain(self.own.values());
+        let all = self.shared.values().chain(self.own.values()).chain([&self.default]);
         all.map(|user| (&user.name, user)).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 }
@@ -216,7 +234,7 @@ impl Engine {
 
     /// Gives the default user the password of `requirepass`, in place of any others.
     pub(crate) fn apply_requirepass(&mut self) {
-        let mut user = User::clone(self.acl.own.get(DEFAULT).unwrap_or(&self.acl.open_default));
+        let mut user = User::clone(self.acl.own_default());
         user.require(&self.db.settings.requirepass);
         if user == *self.acl.open_default {
             self.acl.own.remove(DEFAULT);
@@ -229,6 +247,7 @@ impl Engine {
     /// Binds every client to its user as that is now. Those whose user is gone are closed, and so are subscribers to
     /// channels that they may no longer hear.
     fn note_user_changes(&mut self) {
+        self.acl.resolve_default();
         for client in self.clients.iter_mut() {
             match self.acl.user(client.user_name()) {
                 Some(user) if user.may_keep_subscriptions(client) => {

@@ -91,6 +91,11 @@ impl User {
         self.passwords = (!password.is_empty()).then(|| hash(password)).into_iter().collect();
     }
 
+    /// The same permissions, for those who can log in as `other`.
+    pub(super) fn with_login_of(&self, other: &Self) -> Self {
+        Self { selectors: self.selectors.clone(), ..other.clone() }
+    }
+
     pub(super) fn may_do_everything(&self) -> bool {
         self.selectors.iter().any(Selector::allows_everything)
     }

@@ -24,12 +24,12 @@ fn a_password_that_nodes_would_not_take_is_no_success() {
 fn a_nodes_own_users_are_neither_overwritten_nor_passed_over_in_silence() {
     let group = Plan::group(0).sentinels(1).start();
     let (mut client, node) = (group.nodes[0].client(), group.nodes[0].address().to_string());
-    assert_eq!(client.text("ACL SETUSER default -flushall"), "OK");
-    assert_refused(group.cli("config set requirepass new --yes"), &["nothing was changed", &node, "ACL SETUSER"]);
-
     assert_eq!(client.text("ACL SETUSER app on >own"), "OK");
     assert_refused(group.cli("acl set app on >shared"), &["is stored", &node, "its own user"]);
     assert_refused(group.cli("acl delete app --yes"), &[&node, "its own user"]);
+
+    assert_eq!(client.text("ACL SETUSER default >own"), "OK");
+    assert_refused(group.cli("--password own config set requirepass new --yes"), &[&node, "its own default user"]);
 }
 
 #[test]
