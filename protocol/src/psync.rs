@@ -22,6 +22,13 @@ pub struct Progress {
     pub offset: u64,
 }
 
+impl Progress {
+    /// Whether it is of the same stream as `earlier`, and has come at least as far.
+    pub fn includes(&self, earlier: &Self) -> bool {
+        self.history == earlier.history && self.offset >= earlier.offset
+    }
+}
+
 /// Where the stream of commands starts, and whether a snapshot comes before it.
 pub struct Start {
     pub progress: Progress,

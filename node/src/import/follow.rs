@@ -13,7 +13,7 @@ use picket_protocol::resp::{BlockingClient, ClientError, parse_integer};
 use picket_protocol::topology::Address;
 
 use super::replayer::{ReplayError, Replayer};
-use crate::log::keeper;
+use crate::log::{History, keeper};
 use crate::replication::{self, LinkState};
 use crate::snapshot::commands::NO_PSYNC;
 use crate::{Node, snapshot};
@@ -73,6 +73,8 @@ enum Setback {
     Io(#[from] io::Error),
     #[error(transparent)]
     Command(#[from] ReplayError),
+    #[error(transparent)]
+    SetAside(io::Error),
 }
 
 struct Follower<'a> {
@@ -102,7 +104,7 @@ impl Follower<'_> {
                 }
                 Setback::Link(_) => false,
                 Setback::Io(error) => error.kind() == ErrorKind::InvalidData,
-                Setback::Command(_) => true,
+                Setback::Command(_) | Setback::SetAside(_) => true,
             };
             if is_final {
                 // Trying again would have the primary make one snapshot after another, to the same end.
@@ -128,7 +130,16 @@ impl Follower<'_> {
         let kind = if start.with_snapshot { "full" } else { "partial" };
         let replayer = match self.place.take() {
             Some((_, replayer)) if !start.with_snapshot => replayer,
-            _ => source.keeping_alive(|source| full_sync(self.node, source))??,
+            place => {
+                let is_old_copy = place.is_some_and(|(progress, _)| start.progress.includes(&progress));
+                source.keeping_alive(|source| {
+                    if !is_old_copy {
+                        // Even what came from this server may be the last copy, if that has restarted empty.
+                        replication::set_aside(self.node, &History::default()).map_err(Setback::SetAside)?;
+                    }
+                    full_sync(self.node, source)
+                })??
+            }
         };
         tracing::info!("following the Redis or Valkey primary {} after a {kind} sync", self.address);
         self.node.replication.set_link(LinkState::Up);

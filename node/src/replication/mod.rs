@@ -30,6 +30,7 @@ use crate::log::History;
 pub(crate) use applier::replace_data;
 use arrivals::Arrivals;
 pub use commands::FAMILY;
+pub(crate) use divergence::set_aside;
 pub use handshake::Mandate;
 pub use primary::{serve_acks, serve_data};
 use replica::Follower;

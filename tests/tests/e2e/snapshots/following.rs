@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
-use picket_tests::{PATIENCE, Ports};
+use picket_tests::{PATIENCE, Ports, Program, Server, until};
 
-use super::fixture;
+use super::{check, fixture, node};
 use crate::log::disk::Disk;
 
 fn line(link: &mut BufReader<TcpStream>) -> String {
@@ -62,4 +62,31 @@ fn a_node_keeps_the_link_alive_while_it_loads_and_while_it_writes_its_first_log(
     disk.set("hung", false);
     disk.node.wait_for("master_link_status", "up");
     assert_eq!(disk.node.client().text("DBSIZE"), "18");
+}
+
+#[test]
+fn a_full_sync_sets_aside_all_but_an_older_copy_of_the_same_stream() {
+    let (follower, port) = (Server::node(&[]), Ports::reserve(1));
+    let listener = TcpListener::bind(("127.0.0.1", port.first())).unwrap();
+    check(&follower, &format!("SET mine 1 \n REPLICAOF 127.0.0.1 {}", port.first()));
+    let sync = |history: &str, key: &str| {
+        let source = node(&[]);
+        check(&source, &format!("SET {key} 1 \n SAVE"));
+        let snapshot = fs::read(source.dir().join("dump.rdb")).unwrap();
+        let mut link = accept_replica(&listener).into_inner();
+        write!(link, "+FULLRESYNC {} 0\r\n${}\r\n", history.repeat(40), snapshot.len()).unwrap();
+        link.write_all(&snapshot).unwrap();
+        until("the sync", || follower.probe(("EXISTS", key)) == Ok(true));
+    };
+    sync("a", "first");
+    sync("a", "second");
+    sync("b", "restarted");
+
+    let rescued = node(&[]);
+    for file in fs::read_dir(follower.dir()).unwrap().map(|entry| entry.unwrap().path().display().to_string()) {
+        if file.contains("set-aside-") {
+            Program::Cli.run(&["import", &file, "--node", &rescued.address().to_string()]).success();
+        }
+    }
+    check(&rescued, "DBSIZE => 2 \n EXISTS mine second => 2");
 }
