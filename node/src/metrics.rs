@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use picket_protocol::control::Refused;
 use picket_protocol::link::Guard;
@@ -9,6 +10,9 @@ use picket_protocol::metrics::{Monitored, Page};
 
 use crate::replication::LinkState;
 use crate::{Node, health, info};
+
+/// After this, a scrape goes without the figures of INFO. A stuck engine must not hide the fault that tells of it.
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The metric, its field in INFO, and its help.
 type Figure = (&'static str, &'static str, &'static str);
@@ -60,12 +64,14 @@ impl Monitored for Node {
     }
 
     async fn measure(self: &Arc<Self>) -> Page {
-        let report = self.off_thread(|node| node.with_engine(|engine| info::report(node, engine, |_| true))).await;
+        let ask = |node: &Node| node.with_engine_within(ENGINE_TIMEOUT, |engine| info::report(node, engine, |_| true));
+        let report = self.off_thread(ask).await.unwrap_or_default();
         let fields: HashMap<_, _> = report.lines().filter_map(|line| line.split_once(':')).collect();
         let present = |&(name, field, help): &Figure| Some((name, help, *fields.get(field)?));
         let mut page = Page::default();
         page.gauge("ready", "Whether /ready succeeds.").value(u8::from(self.readiness().is_ok()));
-        page.gauge("is_primary", "Whether this node is a primary.").value(u8::from(fields["role"] == "master"));
+        page.gauge("is_primary", "Whether this node is a primary.")
+            .value(u8::from(self.replication.shown_primary().is_none()));
         page.gauge("fault", "What keeps the node from doing its work, by kind.");
         health::faults(self).iter().for_each(|fault| page.labelled(&[("kind", fault.kind())], 1));
         GAUGES.iter().filter_map(present).for_each(|(name, help, value)| page.gauge(name, help).value(value));

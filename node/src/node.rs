@@ -108,6 +108,11 @@ impl Node {
         result
     }
 
+    /// The same, unless the engine stays busy for `patience`.
+    pub fn with_engine_within<R>(&self, patience: Duration, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
+        Some(self.run_batch(&mut *self.engine.try_lock_for(patience)?, work).0)
+    }
+
     /// For background work, between two holds of the engine. Taking turns would let one connection in for each hold,
     /// however many wait, so it stands back for a moment instead.
     pub fn give_way(&self) {

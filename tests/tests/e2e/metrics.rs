@@ -62,3 +62,16 @@ fn a_node_counts_its_work_and_is_not_ready_without_its_primary() {
     assert_eq!(client.text(&format!("REPLICAOF 127.0.0.1 {}", absent.first())), "OK");
     assert!(http.get("/ready").starts_with("HTTP/1.1 503"));
 }
+
+#[test]
+fn a_stuck_engine_does_not_hide_its_fault_from_a_scrape() {
+    let node = Server::new(Program::Node, &["--busy-reply-threshold", "10"]);
+    let http = Http::of(&node);
+    node.start();
+    let mut runner = node.wire();
+    runner.send("EVAL \"while true do end\" 0\r\n");
+    until("the fault", || http.get("/ready").contains("busy-reply-threshold"));
+    let page = http.get("/metrics");
+    assert_eq!(node.client().text("SCRIPT KILL"), "OK");
+    assert!(page.contains("picket_fault{kind=\"slow-script\"} 1\n") && page.contains("picket_ready 0\n"), "{page}");
+}
