@@ -17,9 +17,11 @@ use super::sender::{Existing, Policy, Sender, Tally};
 use super::target::Target;
 use crate::admin::Admin;
 use crate::change::Consent;
-use crate::output::{escaped, listed, units};
+use crate::output::{escaped, listed, printable, units};
 
 const BUFFER_SIZE: usize = 256 << 10;
+/// What may follow a snapshot that was saved as it came from a server. Commands after one are longer.
+const END_MARK_LENGTH: u64 = 40;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -63,12 +65,18 @@ struct Input {
     file: File,
     /// How many keys a manifest says that it has.
     listed_keys: Option<u64>,
+    /// Whether it will do if it is only the start of an append-only file.
+    may_be_partial: bool,
 }
 
 impl Input {
-    fn open(path: &Path, listed_keys: Option<u64>) -> Result<Self> {
-        let name = path.display().to_string();
-        Ok(Self { file: File::open(path).with_context(|| format!("cannot read {name}"))?, name, listed_keys })
+    fn new(name: String, file: File) -> Self {
+        Self { name, file, listed_keys: None, may_be_partial: false }
+    }
+
+    fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self::new(path.display().to_string(), file))
     }
 
     fn records(&self, doing: &str) -> Result<Reader<impl BufRead>> {
@@ -91,10 +99,8 @@ impl Import {
         for source in &self.sources {
             let address = as_server(source);
             inputs.push(match servers.iter().find(|server| Some(&server.address) == address.as_ref()) {
-                Some(server) => {
-                    Input { name: source.clone(), file: server.download(access, options)?, listed_keys: None }
-                }
-                None => Input::open(Path::new(source), None)?,
+                Some(server) => Input::new(source.clone(), server.download(access, options)?),
+                None => Input { may_be_partial: options.partial, ..Input::open(Path::new(source))? },
             });
         }
         for server in &servers {
@@ -110,9 +116,14 @@ fn as_server(source: &str) -> Option<Address> {
 
 impl Restore {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let shards = Manifest::read(&self.folder)?.shards;
-        let inputs = shards.iter().map(|shard| Input::open(&self.folder.join(&shard.file), Some(shard.keys)));
-        self.options.load(admin, &inputs.collect::<Result<Vec<_>>>()?).await
+        let mut inputs = Vec::new();
+        for shard in Manifest::read(&self.folder)?.shards {
+            inputs.push(Input { listed_keys: Some(shard.keys), ..Input::open(&self.folder.join(&shard.file))? });
+            for key in &shard.left_out {
+                say!("The backup was made without the Bloom filter \"{}\".", printable(key));
+            }
+        }
+        self.options.load(admin, &inputs).await
     }
 }
 
@@ -175,11 +186,14 @@ impl Options {
 
     /// Returns how many keys are to be loaded.
     fn check(&self, input: &Input, now: u64, libraries: &mut Libraries) -> Result<u64> {
-        let (mut records, mut all, mut chosen) = (input.records("checking")?, 0, 0);
+        let mut records = input.records("checking")?;
+        let (mut all, mut expired, mut chosen) = (0, 0, 0);
+        let mut is_aof_base = false;
         while let Some(record) = records.next_record()? {
             match record {
                 Record::Key(key) => {
                     all += 1;
+                    expired += u64::from(has_expired(&key, now));
                     let Some(Key { db, name, .. }) = self.choose(key, now) else { continue };
                     ensure!(
                         db == 0 || !self.target.is_cluster(),
@@ -190,18 +204,31 @@ impl Options {
                 }
                 Record::FunctionLibrary(code) => libraries.add(code),
                 Record::Skipped(what) => say!("Leaving out {what}."),
-                Record::Aux { .. } => {}
+                Record::Aux { name, value } => is_aof_base |= name == b"aof-base" && value == b"1",
             }
         }
         ensure!(input.listed_keys.is_none_or(|listed| listed == all), "it is not the file that the manifest lists");
+        let goes_on = input.file.metadata()?.len() > records.offset() + END_MARK_LENGTH;
+        ensure!(
+            input.may_be_partial || !(is_aof_base || goes_on),
+            "later writes follow its snapshot, as in an append-only file; start picket-node on a copy of its folder \
+             and import from that, or add --partial to go without them"
+        );
+        if expired > 0 {
+            say!("Leaving out {} of {}, which expired.", units::counted(expired, "key"), input.name);
+        }
         Ok(chosen)
     }
 
     fn choose<'a>(&self, key: Key<'a>, now: u64) -> Option<Key<'a>> {
-        let is_live = key.deadline.is_none_or(|deadline| deadline > now);
+        let is_live = !has_expired(&key, now);
         match self.database {
             Some(database) => (is_live && key.db == database).then_some(Key { db: 0, ..key }),
             None => is_live.then_some(key),
         }
     }
+}
+
+fn has_expired(key: &Key, now: u64) -> bool {
+    key.deadline.is_some_and(|deadline| deadline <= now)
 }

@@ -14,13 +14,14 @@ use picket_rdb::write::Dialect;
 use super::download::Download;
 use super::slot_owners::SlotOwners;
 use crate::access::{Access, Connection, refusal_code};
-use crate::output::listed;
+use crate::output::{listed, units};
 
 #[derive(clap::Args)]
 pub struct ServerOptions {
-    /// Take what the servers hold, though it may not be everything: some shards of a cluster, or a replica with no link
+    /// Take what the sources hold, though it may not be everything: a part of a cluster, a replica with no link, or
+    /// the snapshot that begins an append-only file
     #[arg(long)]
-    partial: bool,
+    pub partial: bool,
     /// The user to log in as at those servers
     #[arg(long, value_name = "NAME", requires = "source_password")]
     source_user: Option<String>,
@@ -63,9 +64,17 @@ impl LiveSource {
             // A node without slots that is named on purpose is wanted for the keys that it does not serve.
             slots = None;
         }
-        let is_own = |key: &Key| slots.as_ref().is_none_or(|slots| slots.contains(key_slot(key.name)));
+        let mut strays = 0;
+        let is_own = |key: &Key| {
+            let is_own = slots.as_ref().is_none_or(|slots| slots.contains(key_slot(key.name)));
+            strays += u64::from(!is_own);
+            is_own
+        };
         let downloaded = download.run(&file, &MultiProgress::new(), is_own);
         downloaded.with_context(|| format!("cannot read from {}", self.address))?;
+        if strays > 0 {
+            say!("Leaving out {} that {} holds outside its slots.", units::counted(strays, "key"), self.address);
+        }
         Ok(file)
     }
 
@@ -99,6 +108,13 @@ pub fn check_whole(sources: &[LiveSource], options: &ServerOptions) -> Result<()
             missing.is_empty(),
             "nothing was changed, as {address} holds only a part of a cluster; name {} too, or add --partial",
             listed(missing)
+        );
+        // A node that has lost touch with its cluster names no other shard, and may serve none of its own keys.
+        let owned = view.shards.iter().fold(SlotSet::default(), |owned, shard| owned.union(&shard.slots));
+        ensure!(
+            owned == SlotSet::all(),
+            "nothing was changed, as {address} knows of no owner for the slots {}; add --partial to take what it has",
+            units::slots(&owned.complement())
         );
     }
     Ok(())

@@ -30,6 +30,9 @@ fn a_backup_of_three_shards_restores_into_two() {
         "{for_redis}"
     );
 
+    let plan = new.cli(&format!("{restore}-for-redis --dry-run")).success();
+    assert!(plan.contains("made without the Bloom filter \"filter\""), "{plan}");
+
     let last = folder.join("shard-3.rdb");
     let whole = fs::read(&last).unwrap();
     fs::write(&last, &whole[..whole.len() - 1]).unwrap();

@@ -5,7 +5,7 @@ use std::thread;
 
 use picket_tests::{Outcome, Plan, Program, Relay, Server, until};
 
-use super::{check, node};
+use super::{check, fixture, node};
 
 const KEYS: u64 = 12_000;
 const LIBRARY: &str = "#!lua name=library\nredis.register_function('answer', function() return 42 end)";
@@ -201,4 +201,26 @@ fn one_shard_of_a_cluster_does_not_pass_for_the_whole() {
     check(&target, "DBSIZE => 0");
     assert!(cli(&format!("{import} --partial")).success().contains("Loaded 1 key"));
     assert!(cli(&format!("{import} {second}")).success().contains("Loaded 2 keys"));
+}
+
+#[test]
+fn a_cluster_node_that_serves_none_of_its_keys_does_not_pass_for_an_empty_cluster() {
+    let (source, target) = (node(&[]), node(&[]));
+    check(&source, "SET stranded 1 \n SAVE");
+    source.add_flags(&["--cluster-enabled", "yes"]);
+    source.restart();
+    let import = format!("import {} --node {}", source.address(), target.address());
+    assert!(cli(&import).failure().contains("no owner for the slots 0-16383"));
+    assert!(cli(&format!("{import} --partial")).success().contains("Loaded 1 key"));
+}
+
+#[test]
+fn the_start_of_an_append_only_file_does_not_pass_for_the_whole() {
+    for file in ["redis-6.2/appendonly.aof", "redis-8.8/appendonlydir/appendonly.aof.2.base.rdb"] {
+        let target = node(&[]);
+        let import = format!("import {} --node {}", fixture(file).display(), target.address());
+        assert!(cli(&import).failure().contains("later writes follow its snapshot"));
+        check(&target, "DBSIZE => 0");
+        cli(&format!("{import} --partial")).success();
+    }
 }
