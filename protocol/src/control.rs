@@ -140,6 +140,9 @@ pub struct Vitals {
     pub link_up: bool,
     /// A primary's streaming replicas.
     pub replicas: Vec<ReplicaLag>,
+    /// Only from a primary that no sentinel directs: all that follow it, even those still in their full sync.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub followers: Option<Vec<Address>>,
     pub exported: ExportProgress,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,

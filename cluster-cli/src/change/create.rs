@@ -1,10 +1,11 @@
 //! `create`: a cluster out of empty nodes, or a sentinel group.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use picket_protocol::control::{Request, ShardPlan, Status};
 use picket_protocol::slot::SLOT_COUNT;
 use picket_protocol::topology::{Address, NodeId};
 
+use super::catch_up::until_caught_up;
 use super::recruits::{self, Needs, Recruit};
 use super::{Consent, adoption};
 use crate::admin::Admin;
@@ -34,7 +35,8 @@ impl Create {
         let is_cluster = name.is_none();
         let recruits = recruits::find(admin, nodes, Needs { cluster_enabled: is_cluster, empty: is_cluster }).await?;
         if !is_cluster {
-            adoption::check(&admin.access, &recruits).await?;
+            let topology = admin.status().await?.topology;
+            adoption::check(&admin.access, &topology, &recruits).await?;
         }
         let sites: Vec<_> = recruits.iter().map(|recruit| recruit.site.clone()).collect();
         Ok(Plan { shards: arrange(&sites, shard_count), recruits, name: name.map(str::to_owned) })
@@ -71,15 +73,9 @@ pub async fn quietly(admin: &mut Admin, nodes: &[Address], shard_count: usize, n
     let ids = recruits::enrol(admin, &plan.recruits).await?;
     admin.request(plan.request(&ids)).await?;
     if plan.adopts() {
-        // Copying takes as long as it takes.
-        let have_caught_up = |status: &Status| {
-            let nodes: Vec<_> = ids.iter().filter_map(|id| status.topology.nodes.get(id)).collect();
-            if let Some(node) = nodes.iter().find(|node| node.down) {
-                bail!("the group is made, but {} went down; see `cluster-cli status`", node.profile.address);
-            }
-            Ok(nodes.iter().all(|node| node.shard.is_none() || lookup::is_caught_up(status, node)))
-        };
-        admin.watch(have_caught_up).await?;
+        for (&id, replica) in ids.iter().zip(&plan.recruits).skip(1) {
+            until_caught_up(admin, id, &replica.address).await?;
+        }
     }
     until_whole(admin, &ids).await
 }

@@ -3,6 +3,7 @@
 
 mod acl;
 mod adoption;
+mod catch_up;
 mod config;
 mod consent;
 pub mod create;

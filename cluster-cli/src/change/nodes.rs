@@ -1,12 +1,10 @@
 //! `add-node`, `replicate` and `remove-node`: changing who is in a shard.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail, ensure};
-use indicatif::ProgressBar;
+use anyhow::{Result, bail, ensure};
 use picket_protocol::control::{Request, Status};
 use picket_protocol::topology::{Address, NodeId, Shard};
 
+use super::catch_up::until_caught_up;
 use super::progress::JobOptions;
 use super::recruits::{self, Needs, Recruit};
 use super::{Consent, create, reshard};
@@ -118,21 +116,10 @@ async fn join(
     let requests = |ids: &[NodeId]| ids.iter().zip(homes).map(request).collect();
     let Some(ids) = recruits::submit(admin, consent, recruits, plan, requests).await? else { return Ok(()) };
 
-    let spinner = ProgressBar::new_spinner();
-    spinner.enable_steady_tick(Duration::from_millis(100));
     for ((id, Recruit { address, .. }), home) in ids.into_iter().zip(recruits).zip(homes) {
-        let copied = admin.watch(|status| {
-            let node = status.topology.nodes.get(&id).filter(|node| node.shard == Some(home.id));
-            let node = node.with_context(|| format!("{address} has left {home}; `cluster-cli events` says why"))?;
-            ensure!(!node.down, "{address} went down; it goes on copying {home} once it is back");
-            let keys = units::counted(lookup::vitals(status, id).map_or(0, |vitals| vitals.keys), "key");
-            spinner.set_message(format!("{address} is copying {home}, and goes on if you leave: {keys}"));
-            Ok(lookup::is_caught_up(status, node))
-        });
-        copied.await.inspect_err(|_| spinner.finish_and_clear())?;
-        spinner.suspend(|| say!("{address} has caught up with {home}."));
+        until_caught_up(admin, id, address).await?;
+        say!("{address} has caught up with {home}.");
     }
-    spinner.finish_and_clear();
     admin.until_spread().await.map(drop)
 }
 

@@ -40,14 +40,29 @@ impl fmt::Display for Comparison {
 /// The number of keys and their digest, for each slot that has any.
 type Digests = BTreeMap<Slot, (u64, i64)>;
 
-/// A result for each replica that has caught up. The others are findings of the status already.
+/// A result for each replica, unless the shard does not serve, which is a finding of the status already.
 pub async fn shard(access: &Access, status: &Status, shard: &Shard) -> Vec<Result<Comparison, Finding>> {
-    let members = lookup::members(status, shard).into_iter().filter(|node| lookup::is_caught_up(status, node));
-    let members: Vec<_> = members.map(|node| &node.profile.address).collect();
-    if members.len() < 2 || !status.is_serving(shard.id) {
+    if !status.is_serving(shard.id) {
         return Vec::new();
     }
-    let digests = match digest_together(access, &members).await {
+    let (mut members, mut results) = (Vec::new(), Vec::new());
+    for node in lookup::members(status, shard) {
+        if lookup::is_caught_up(status, node) {
+            members.push(&node.profile.address);
+        } else {
+            let cause = format!("{} was not compared, as it has not caught up", node.profile.address);
+            results.push(Err(Finding::problem("not-compared", cause, "try again once it has")));
+        }
+    }
+    if members.len() > 1 {
+        results.extend(compare(access, shard, &members).await);
+    }
+    results
+}
+
+/// The primary comes first.
+async fn compare(access: &Access, shard: &Shard, members: &[&Address]) -> Vec<Result<Comparison, Finding>> {
+    let digests = match digest_together(access, members).await {
         Ok(digests) => digests,
         Err(error) => {
             let cause = format!("the data of {shard} could not be compared: {error:#}");

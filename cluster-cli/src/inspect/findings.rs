@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use console::style;
-use picket_protocol::control::{Fault, Refused, ReplicaLag, Status, Wait};
-use picket_protocol::topology::{Address, Cause, Node, Shard};
+use picket_protocol::control::{Fault, Refused, Status, Wait};
+use picket_protocol::topology::{Address, Cause, Node, NodeId, Shard};
 use serde::Serialize;
 
 use crate::lookup;
@@ -61,14 +61,21 @@ pub fn of(status: &Status) -> Vec<Finding> {
         found.push(Finding::problem("no-shard", "there is no shard".into(), "make some with `cluster-cli create`"));
     } else if status.topology.cluster_shards().next().is_some() && !uncovered.is_empty() {
         let cause = format!("slots {uncovered} have no owner");
-        found.push(Finding::problem("uncovered", cause, "back up the data, and create the cluster anew"));
+        let remedy = "create a new cluster, and fill it from these primaries with `cluster-cli import --partial`";
+        found.push(Finding::problem("uncovered", cause, remedy));
     }
     for shard in status.topology.shards.values() {
         found.extend(of_copies(status, shard));
         found.extend(of_placement(status, shard));
-        found.extend(of_distances(status, shard));
+        for replica in lookup::members(status, shard).into_iter().skip(1) {
+            found.extend(of_distance(status, shard, replica.profile.id));
+            found.extend(of_lag(status, shard, replica));
+        }
     }
     found.extend(lookup::all_members(status).flat_map(|(_, node)| of_node(status, node)));
+    // A spare may be what is left of a shard that restored sentinels have forgotten.
+    let spares = status.topology.nodes.values().filter(|node| node.shard.is_none() && !node.retired);
+    found.extend(spares.flat_map(|node| of_faults(&node.profile.address, status.faults(node.profile.id))));
     if is_local(status) {
         let cause = "everything runs on one machine".into();
         found.push(Finding::warning("local", cause, "for production, spread it over three hosts"));
@@ -95,7 +102,7 @@ fn of_copies(status: &Status, shard: &Shard) -> Option<Finding> {
         let remedy = "give it some with `cluster-cli rebalance`, or remove its nodes";
         return Some(Finding::warning("no-slots", format!("{shard} has no slots"), remedy));
     }
-    if shard.replicas().any(|replica| status.topology.is_in_sync(replica) && status.is_reachable(replica)) {
+    if has_successor(status, shard) {
         return None;
     }
     let add = format!("add one with `cluster-cli add-node --replica-of {} HOST:PORT`", lookup::label(shard));
@@ -103,23 +110,42 @@ fn of_copies(status: &Status, shard: &Shard) -> Option<Finding> {
     Some(Finding::problem("no-replica", format!("{shard} has no in-sync replica, so it cannot fail over"), remedy))
 }
 
-fn of_distances(status: &Status, shard: &Shard) -> Vec<Finding> {
-    let lags = lookup::vitals(status, shard.primary).into_iter().flat_map(|vitals| &vitals.replicas);
-    let finding = |lag: &ReplicaLag| {
-        let replica = &status.topology.nodes.get(&lag.node).filter(|node| node.profile.priority != 0)?.profile.address;
-        let round_trip = units::millis(lag.round_trip_us / 1000);
-        let distance = format!("{replica} is a round trip of {round_trip} from its primary");
-        let exempt = format!("give {replica} `replica-priority 0`, with which it is never waited for or promoted");
-        if lag.is_too_far() && !status.topology.is_in_sync(lag.node) {
-            let enough = (3 * lag.round_trip_us).div_ceil(100_000) * 100;
-            let remedy = format!("run `cluster-cli config set replica-max-lag-ms {enough}`, or {exempt}");
-            return Some(Finding::problem("replica-too-far", format!("{distance}, too far to be in sync"), remedy));
-        }
-        let cause = format!("{distance}, and every claim waits that long");
-        (lag.round_trip_us >= NOTABLE_ROUND_TRIP_US)
-            .then(|| Finding::warning("replica-far", cause, format!("move it nearer, or {exempt}")))
-    };
-    lags.filter_map(finding).collect()
+/// What keeps a replica from catching up until somebody mends it.
+pub fn obstacle_to_sync(status: &Status, shard: &Shard, replica: NodeId) -> Option<Finding> {
+    let is_of_disk = |fault: &&Fault| matches!(fault, Fault::DiskFailing { .. } | Fault::DiskHung | Fault::FsyncStuck);
+    let faults: Vec<_> = status.faults(replica).iter().filter(is_of_disk).cloned().collect();
+    let outage = of_copies(status, shard).filter(|_| status.waiting.contains_key(&shard.id));
+    let distance = of_distance(status, shard, replica).filter(|found| found.severity == Severity::Problem);
+    of_faults(lookup::address(status, replica), &faults).into_iter().chain(outage).chain(distance).next()
+}
+
+/// A replica that answers and has not caught up, where that is not the shard's only hope, which [`of_copies`] tells.
+fn of_lag(status: &Status, shard: &Shard, replica: &Node) -> Option<Finding> {
+    let is_behind = status.is_reachable(replica.profile.id) && !lookup::is_caught_up(status, replica);
+    (is_behind && status.is_serving(shard.id) && has_successor(status, shard)).then(|| {
+        let cause = format!("{} has not caught up with {shard}", replica.profile.address);
+        Finding::warning("replica-behind", cause, "wait if it is syncing, or else read its log")
+    })
+}
+
+fn has_successor(status: &Status, shard: &Shard) -> bool {
+    shard.replicas().any(|replica| status.topology.is_in_sync(replica) && status.is_reachable(replica))
+}
+
+fn of_distance(status: &Status, shard: &Shard, id: NodeId) -> Option<Finding> {
+    let lag = lookup::vitals(status, shard.primary)?.replicas.iter().find(|lag| lag.node == id)?;
+    let replica = &status.topology.nodes.get(&id).filter(|node| node.profile.priority != 0)?.profile.address;
+    let round_trip = units::millis(lag.round_trip_us / 1000);
+    let distance = format!("{replica} is a round trip of {round_trip} from its primary");
+    let exempt = format!("give {replica} `replica-priority 0`, with which it is never waited for or promoted");
+    if lag.is_too_far() && !status.topology.is_in_sync(id) {
+        let enough = (3 * lag.round_trip_us).div_ceil(100_000) * 100;
+        let remedy = format!("run `cluster-cli config set replica-max-lag-ms {enough}`, or {exempt}");
+        return Some(Finding::problem("replica-too-far", format!("{distance}, too far to be in sync"), remedy));
+    }
+    let cause = format!("{distance}, and every claim waits that long");
+    (lag.round_trip_us >= NOTABLE_ROUND_TRIP_US)
+        .then(|| Finding::warning("replica-far", cause, format!("move it nearer, or {exempt}")))
 }
 
 fn of_placement(status: &Status, shard: &Shard) -> Option<Finding> {
@@ -183,7 +209,7 @@ fn is_local(status: &Status) -> bool {
 mod tests {
     use picket_protocol::control::{NodeStatus, Report};
     use picket_protocol::slot::SlotSet;
-    use picket_protocol::topology::{NodeId, Profile, Sentinel, ShardId};
+    use picket_protocol::topology::{Profile, Sentinel, ShardId};
 
     use super::*;
 
@@ -200,7 +226,9 @@ mod tests {
             shard.members.insert(id);
             shard.in_sync.members.insert(id, profile.run);
             status.topology.nodes.insert(id, Node { profile, shard: Some(SHARD), ..Node::default() });
-            status.nodes.insert(id, NodeStatus { report: Some(Report::default()), ..NodeStatus::default() });
+            let mut report = Report::default();
+            report.standing.serving = (id == PRIMARY).then_some(shard.epoch);
+            status.nodes.insert(id, NodeStatus { report: Some(report), ..NodeStatus::default() });
         }
         status.topology.shards.insert(SHARD, shard);
         let sentinel = |(id, host)| Sentinel { id, address: Address::new(host, 26379), voter: true };
@@ -226,5 +254,12 @@ mod tests {
         let move_replica =
             |status: &mut Status| status.topology.nodes.get_mut(&REPLICA).unwrap().profile.address.host = "a".into();
         assert_eq!(kinds(move_replica), ["shared-host"]);
+        let add_stranded_spare = |status: &mut Status| {
+            let (id, mut report) = (NodeId([3; 20]), Report::default());
+            report.vitals.faults.push(Fault::OutdatedTopology);
+            status.topology.nodes.insert(id, Node { profile: Profile { id, ..Profile::default() }, ..Node::default() });
+            status.nodes.insert(id, NodeStatus { report: Some(report), ..NodeStatus::default() });
+        };
+        assert_eq!(kinds(add_stranded_spare), ["outdated-topology"]);
     }
 }

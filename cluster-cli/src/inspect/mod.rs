@@ -5,7 +5,7 @@ mod call;
 mod check;
 mod compare;
 mod events;
-mod findings;
+pub mod findings;
 mod hotkeys;
 mod locate;
 pub mod overview;

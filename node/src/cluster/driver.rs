@@ -88,6 +88,8 @@ fn vitals(node: &Node) -> Vitals {
         let sent = exporter.progress();
         ExportProgress { keys: sent.keys, total_keys: *total_keys, bytes: sent.bytes }
     });
+    let leads_by_itself = !node.cluster.is_watched() && node.replication.shown_primary().is_none();
+    let followers = || node.log.fanout.replicas().into_iter().map(|replica| replica.address).collect();
     Vitals {
         clock_ms: clock::unix_ms(),
         stalled_ms: node.engine_stall().as_millis() as u64,
@@ -95,6 +97,7 @@ fn vitals(node: &Node) -> Vitals {
         keys: node.key_count.load(Relaxed),
         max_memory: node.config.get().maxmemory as u64,
         link_up: node.replication.is_link_up(),
+        followers: leads_by_itself.then(followers),
         exported: exported.unwrap_or_default(),
         faults: health::own_faults(node),
         is_restricted: node.guard().is_restricted,

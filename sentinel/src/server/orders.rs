@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::{sync::Arc, time::Duration};
 
-use picket_protocol::control::{Answer, Refusal, Request};
-use picket_protocol::resp::{Args, Client, parse_integer};
-use picket_protocol::topology::{Address, NodeId, Topology};
+use picket_protocol::control::{Answer, Refusal, Request, ToNode};
+use picket_protocol::resp::{Args, parse_integer};
+use picket_protocol::topology::{Address, NodeId, RunId, Topology};
 use picket_rules::Policy;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::commands::{Done, Rejection, shown};
 use super::groups::named;
 use super::session::Session;
-use crate::{Sentinel, admin};
+use crate::{Sentinel, admin, nodes};
 
 /// Long enough for an election, or for a node to register.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -90,7 +90,7 @@ pub async fn monitor(session: &mut Session, args: Args<'_>) -> Done {
         return Ok(());
     }
 
-    let followers = timeout(PATIENCE, followers_of(&address)).await;
+    let followers = timeout(PATIENCE, followers_of(sentinel, &address)).await;
     let followers = followers.unwrap_or_else(|_| Err(Rejection(format!("ERR {address} does not answer"))))?;
     let primary = enrol(sentinel, address).await?;
     let mut replicas = Vec::new();
@@ -100,23 +100,15 @@ pub async fn monitor(session: &mut Session, args: Args<'_>) -> Done {
     order(session, Request::CreateGroup { name, primary, replicas, adopt: true }).await
 }
 
-/// The replicas that a standalone primary names in `INFO`. Unlike `ROLE`, that includes those still in their full sync.
-async fn followers_of(primary: &Address) -> Result<Vec<Address>, Rejection> {
-    let ask = async { Client::connect(primary.endpoint()).await?.call(&["INFO", "replication"]).await };
-    let info = ask.await.map_err(|error| {
-        Rejection(format!(
-            "ERR cannot ask {primary} for its replicas: {error}; `cluster-cli create --name` can do without"
-        ))
-    })?;
-    let lines = info.as_str().unwrap_or_default().lines();
-    if !lines.clone().any(|line| line == "role:master") {
-        return Err(Rejection(format!("ERR {primary} is not a primary")));
-    }
-    let follower = |line: &str| {
-        let (host, rest) = line.strip_prefix("slave")?.split_once(":ip=")?.1.split_once(",port=")?;
-        address(host.as_bytes(), rest.split(',').next()?.as_bytes())
-    };
-    Ok(lines.filter_map(follower).collect())
+/// The replicas of a standalone primary. It is asked over a link, which needs none of its passwords.
+async fn followers_of(sentinel: &Sentinel, primary: &Address) -> Result<Vec<Address>, Rejection> {
+    // A ping for no run in particular changes nothing.
+    let report = nodes::call(sentinel, primary, ToNode::Ping { run: RunId::default(), quorum: false }).await;
+    let report = report.map_err(|error| Rejection(format!("ERR cannot ask {primary} for its replicas: {error}")))?;
+    report
+        .vitals
+        .followers
+        .ok_or_else(|| Rejection(format!("ERR {primary} is not a primary, or has sentinels already")))
 }
 
 /// Has the node at `address` register, and gives its id.

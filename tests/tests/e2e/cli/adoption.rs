@@ -35,3 +35,32 @@ fn a_node_with_a_password_and_its_replica_become_a_group_and_keep_their_keys() {
         assert_eq!(ask(successor, "GET migrated"), "data");
     }
 }
+
+#[test]
+fn a_node_is_not_adopted_under_a_shared_limit_that_would_evict_its_keys() {
+    let (group, node) = (Plan::group(0).sentinels(1).start(), Server::node(&[]));
+    group.cli("config set maxmemory 20mb maxmemory-policy allkeys-lru --yes").success();
+    node.client().call::<()>(("EVAL", "for i = 1, 250 do redis.call('SETRANGE', i, 100000, 'x') end", 0));
+    let create = format!("create --name app --yes {}", node.address());
+    assert_refused(group.cli(&create), &["would give it a maxmemory"]);
+    assert_eq!(node.client().text("CONFIG SET maxmemory 0"), "OK");
+    group.cli(&create).success();
+    assert_eq!(node.client().text("DBSIZE"), "250");
+}
+
+#[test]
+fn sentinel_monitor_adopts_a_pair_that_has_a_password() {
+    let sentinels = Plan::group(0).sentinels(1).start_processes();
+    let locked = ["--requirepass", "word", "--masterauth", "word"];
+    let primary = Server::node(&locked);
+    let replica = Server::node(&[&locked[..], &["--replicaof", "127.0.0.1", &primary.port().to_string()]].concat());
+    assert_eq!(ask(&primary, "SET migrated data"), "OK");
+    until("the replica to follow", || ask(&replica, "INFO replication").contains("master_link_status:up"));
+    let mut client = sentinels.leader().client();
+    let mut monitor = |node: &Server| client.text(&format!("SENTINEL MONITOR app 127.0.0.1 {} 1", node.port()));
+
+    assert!(monitor(&replica).contains("is not a primary"));
+    assert_eq!(monitor(&primary), "OK");
+    sentinels.cli("failover --shard app --yes").success();
+    assert_eq!(ask(&replica, "GETDEL migrated"), "data");
+}

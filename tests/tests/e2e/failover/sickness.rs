@@ -139,6 +139,8 @@ fn a_distant_replica_is_reported_with_its_round_trip_and_the_setting_to_change()
     let group = Plan::group(1).sentinels(1).relayed().start();
     let (primary, replica) = (&group.nodes[0], &group.nodes[1]);
     primary.relay().delay(Duration::from_millis(10));
+    // Only a new link is delayed.
+    replica.restart();
     until("a warning", || group.cli("check").stdout.contains("and every claim waits that long"));
 
     primary.relay().delay(Duration::from_millis(40));
@@ -146,5 +148,22 @@ fn a_distant_replica_is_reported_with_its_round_trip_and_the_setting_to_change()
     wait_for_finding(&group, "replica-too-far");
     assert!(group.cli("check").stdout.contains("config set replica-max-lag-ms 300"));
     group.cli("config set --yes replica-max-lag-ms 300").success();
+    group.wait_until_whole();
+}
+
+#[test]
+fn a_new_replica_that_cannot_catch_up_is_not_waited_for_or_passed_over() {
+    let mut group = Plan::group(1).sentinels(1).start();
+    let disk = simulated_disk();
+    let recruit = Server::on(disk.host(), Program::Node, &["--sentinels", &group.peers()]);
+    recruit.start();
+    disk.set("full", true);
+    let said = group.cli(&format!("add-node --replica {} --yes --timeout 1", recruit.address())).failure();
+    assert!(said.contains("does not catch up") && said.contains("make room on its disk"), "{said}");
+
+    let said = group.cli("check --data --json").stdout;
+    assert!(said.contains("\"replica-behind\"") && said.contains("\"not-compared\""), "{said}");
+    disk.set("full", false);
+    group.nodes.push(recruit);
     group.wait_until_whole();
 }
