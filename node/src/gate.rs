@@ -198,7 +198,7 @@ impl Gate {
             }
             let verdict = self.verdict(ticket);
             if verdict.is_none() && self.sync_needed(ticket) > marks.synced.get() {
-                self.log.writer.want_sync(self.sync_needed(ticket).min(marks.end.get()));
+                self.log.writer.need_sync(self.sync_needed(ticket).min(marks.end.get()));
             }
             verdict
         };

@@ -80,6 +80,9 @@ pub struct Fenced {
     pub position: Position,
     /// False if it gave up its copy for a full sync that did not finish.
     pub whole: bool,
+    /// Whether its log goes on past `position`, with what it logged while it ran without its sentinels.
+    #[serde(default)]
+    pub has_run_alone: bool,
 }
 
 /// A primary's wish for the in-sync set.
@@ -138,6 +141,9 @@ pub struct Vitals {
     pub max_memory: u64,
     /// Whether a replica is streaming from its primary.
     pub link_up: bool,
+    /// Whether a replica has stopped reading from its primary, because it has too much left to apply.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_backlogged: bool,
     /// A primary's streaming replicas.
     pub replicas: Vec<ReplicaLag>,
     /// Only from a primary that no sentinel directs: all that follow it, even those still in their full sync.

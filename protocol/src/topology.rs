@@ -61,6 +61,8 @@ pub struct Topology {
     pub sentinels: Vec<Sentinel>,
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<ShardId, Shard>,
+    /// Shards that the sentinels have lost by going back in time, and know of only from the nodes' logs.
+    pub lost_shards: BTreeSet<ShardId>,
     /// A shard is in at most one.
     pub moves: Vec<Move>,
     /// For all nodes and shards, unless they have their own.
@@ -308,6 +310,7 @@ impl Topology {
             nodes: nodes.map(|(id, node)| (*id, node.clone())).collect(),
             shards: shards.map(|(id, shard)| (*id, shard.clone())).collect(),
             sentinels: self.sentinels.clone(),
+            lost_shards: self.lost_shards.clone(),
             moves: self.moves.clone(),
             settings: self.settings.clone(),
             ..*self

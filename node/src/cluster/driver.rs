@@ -98,6 +98,7 @@ fn vitals(node: &Node) -> Vitals {
         max_memory: node.config.get().maxmemory as u64,
         link_up: node.replication.is_link_up(),
         followers: leads_by_itself.then(followers),
+        is_backlogged: node.replication.is_backlogged(),
         exported: exported.unwrap_or_default(),
         faults: health::own_faults(node),
         is_restricted: node.guard().is_restricted,

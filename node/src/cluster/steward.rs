@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use picket_engine::Engine;
-use picket_protocol::control::Fenced;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, MoveId, Settings, Strays};
 use picket_rules::member::{Input, Order};
@@ -95,9 +94,9 @@ impl Steward {
         match order {
             Order::Fence(epoch) => {
                 let was_primary = matches!(node.replication.role(), Role::Primary(_));
-                let fenced = replication::fence(node).await;
+                let fenced = replication::fence(node, epoch).await;
                 tracing::info!("fenced in epoch {epoch}, at {}", fenced.position);
-                driver::feed(node, Input::Fenced(Fenced { epoch, position: fenced.position, whole: fenced.whole }));
+                driver::feed(node, Input::Fenced(fenced));
                 self.route(was_primary).await;
             }
             Order::Follow { epoch, primary } => {

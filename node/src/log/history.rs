@@ -1,6 +1,6 @@
 //! Who wrote which stretch of a log, which tells whether one log is a prefix of another.
 
-use picket_protocol::topology::{Assignment, Epoch, Position};
+use picket_protocol::topology::{Assignment, Epoch, Position, Strays};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Kind, Record};
@@ -70,6 +70,10 @@ impl History {
             self.eras.remove(0);
         }
         self.eras.push(era);
+        // Without its sentinels a node takes keys of any slot, and no other shard has those.
+        if let Some(assignment) = self.assignment.as_mut().filter(|_| era.epoch == Epoch::default()) {
+            assignment.strays = Strays::Unexplained;
+        }
     }
 
     /// The position of the log when it ended at `offset`.
@@ -85,6 +89,11 @@ impl History {
             end = era.start;
         }
         Position { epoch: Epoch::default(), offset }
+    }
+
+    /// Whether a member's log ends in what it logged without its sentinels.
+    pub fn has_run_alone(&self) -> bool {
+        self.position_at(self.end).offset < self.end
     }
 
     /// The offset up to which both logs hold the same records, or `None` if they are unrelated.

@@ -34,13 +34,31 @@ pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io
             writeln!(out, ": a primary took over, in epoch {epoch}")?;
         }
         Kind::Assignment => writeln!(out, ": the primary served under {}", record.body.escape_ascii())?,
-        Kind::Entries => writeln!(out, ": {} bytes of keys arrived from another shard", record.body.len())?,
+        Kind::Entries => {
+            writeln!(out, ": keys arrived from another shard")?;
+            commands = write_entries(out, record.body)?;
+        }
     }
     Ok(commands)
 }
 
-fn write_command(out: &mut impl Write, command: Args<'_>) -> io::Result<()> {
-    for (index, word) in command.enumerate() {
+/// Writes a `RESTORE` for each key, and returns their number.
+fn write_entries(out: &mut impl Write, body: &[u8]) -> io::Result<u64> {
+    let mut reader = picket_rdb::read_fragment(body)?;
+    let mut keys = 0;
+    while let Some(record) = reader.next_record()? {
+        let picket_rdb::Record::Key(key) = record else { continue };
+        let mut payload = Vec::new();
+        picket_rdb::write::payload(&mut payload, &key.value);
+        let deadline = key.deadline.unwrap_or(0).to_string();
+        write_command(out, [b"RESTORE", key.name, deadline.as_bytes(), &payload, b"ABSTTL", b"REPLACE"])?;
+        keys += 1;
+    }
+    Ok(keys)
+}
+
+fn write_command<'a>(out: &mut impl Write, words: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {
+    for (index, word) in words.into_iter().enumerate() {
         let space = if index == 0 { "" } else { " " };
         let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"'\\".contains(byte);
         if !word.is_empty() && word.iter().all(is_plain) {

@@ -22,6 +22,8 @@ pub struct Writer {
     is_faulty: AtomicBool,
     is_broken: AtomicBool,
     sync_wanted: Mark,
+    /// The part of that without which the node cannot answer.
+    sync_needed: Mark,
     bell: (Mutex<bool>, Condvar),
     marks: Arc<Marks>,
 }
@@ -49,6 +51,7 @@ impl Writer {
             is_faulty,
             is_broken,
             sync_wanted,
+            sync_needed: Mark::default(),
             bell,
             marks,
         }
@@ -82,9 +85,9 @@ impl Writer {
         self.sync_time.elapsed()
     }
 
-    /// The same, if somebody waits for it.
+    /// The same, if replies wait for it.
     pub(super) fn awaited_sync_time(&self) -> Duration {
-        if self.is_sync_wanted() { self.sync_time() } else { Duration::ZERO }
+        if self.is_unsynced(&self.sync_needed) { self.sync_time() } else { Duration::ZERO }
     }
 
     /// Writes to `tail` from now on. Call it from [`Log::flush_then`](super::Log::flush_then), with that offset.
@@ -119,6 +122,7 @@ impl Writer {
         *self.state.lock() = State::default();
         *self.fault.lock() = None;
         self.sync_wanted.set(0);
+        self.sync_needed.set(0);
         [&self.is_persistent, &self.is_broken, &self.is_faulty].iter().for_each(|flag| flag.store(false, SeqCst));
         self.marks.announce();
     }
@@ -160,6 +164,12 @@ impl Writer {
     pub fn want_sync(&self, offset: u64) {
         self.sync_wanted.raise(offset);
         self.remind();
+    }
+
+    /// The same, for a node that cannot answer without it. Only such an fsync makes a slow disk count as hung.
+    pub fn need_sync(&self, offset: u64) {
+        self.sync_needed.raise(offset);
+        self.want_sync(offset);
     }
 
     /// Blocks until there is work for the disk, or for `timeout`. Returns whether an fsync is due for somebody.
@@ -210,7 +220,11 @@ impl Writer {
     }
 
     fn is_sync_wanted(&self) -> bool {
-        self.marks.synced.get() < self.sync_wanted.get().min(self.marks.flushed.get())
+        self.is_unsynced(&self.sync_wanted)
+    }
+
+    fn is_unsynced(&self, mark: &Mark) -> bool {
+        self.marks.synced.get() < mark.get().min(self.marks.flushed.get())
     }
 
     fn renew_reserve(&self, state: &mut State) {

@@ -39,7 +39,7 @@ fn apply(node: &Node, assembler: &mut Assembler) -> io::Result<()> {
     };
     let outcome = apply_all().inspect_err(|_| _ = node.replication.set_whole(false));
     if node.config.get().appendfsync == AppendFsync::Always {
-        node.log.writer.want_sync(node.log.end());
+        node.log.writer.need_sync(node.log.end());
     }
     node.log.writer.remind();
     outcome

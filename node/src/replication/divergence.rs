@@ -4,6 +4,8 @@ use std::io::{self, BufWriter, Write};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, path::Path};
 
+use picket_engine::Engine;
+
 use super::Event;
 use crate::log::record::{Assembler, Run};
 use crate::log::{History, folder, listing, reader};
@@ -22,18 +24,18 @@ pub fn set_aside(node: &Node, primary: &History) -> io::Result<()> {
             tracing::warn!("cannot list the writes that never reached the new primary: {error}");
             keep_snapshot(node)
         })?,
-        None if has_changed_shards(node, &own) || is_saved_copy(node, &own, primary) => {}
+        None if is_copy_of_another_shard(node, &own) || is_saved_copy(node, &own, primary) => {}
         None => keep_snapshot(node)?,
     }
     *node.replication.set_aside.lock() = Some(own);
     Ok(())
 }
 
-/// Whether it was a member of one shard, which the sentinels have let it leave for another.
-fn has_changed_shards(node: &Node, own: &History) -> bool {
-    let (topology, me) = (node.cluster.topology(), node.cluster.me.node);
-    let Some((logged, shard)) = own.assignment.zip(topology.shard_of(me)) else { return false };
-    topology.cluster == Some(logged.cluster) && logged.shard != shard.id && shard.newcomers.contains(&me)
+/// Whether it comes from another shard, which still has all that this log holds.
+fn is_copy_of_another_shard(node: &Node, own: &History) -> bool {
+    let topology = node.cluster.topology();
+    let Some((logged, shard)) = own.assignment.zip(topology.shard_of(node.cluster.me.node)) else { return false };
+    logged.shard != shard.id && logged.is_kept_by_its_shard(&topology) && !own.has_run_alone()
 }
 
 /// Without a log on disk, a replica restarts with a snapshot and no history. That is taken for an old copy of the
@@ -62,7 +64,8 @@ fn keep_commands(node: &Node, from: u64) -> io::Result<()> {
 fn keep_snapshot(node: &Node) -> io::Result<()> {
     let settings = node.config.get();
     let is_disposable = !settings.appendonly && settings.save.is_empty();
-    if is_disposable || node.with_engine(|engine| engine.db.stored_keys() == 0) {
+    let is_empty = |engine: &mut Engine| engine.db.stored_keys() == 0 && engine.libraries().next().is_none();
+    if is_disposable || node.with_engine(is_empty) {
         return Ok(());
     }
     let file = set_aside::save(node, None)?;

@@ -48,8 +48,12 @@ impl Inbox {
         }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.state.lock().parcels.len() >= CAPACITY
+    }
+
     pub async fn room(&self) {
-        while self.state.lock().parcels.len() >= CAPACITY {
+        while self.is_full() {
             self.emptied.notified().await;
         }
     }

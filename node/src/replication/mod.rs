@@ -15,6 +15,7 @@ mod replica;
 mod roles;
 mod spill;
 
+use std::sync::Weak;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{path::PathBuf, time::Duration};
@@ -32,9 +33,10 @@ use arrivals::Arrivals;
 pub use commands::FAMILY;
 pub(crate) use divergence::set_aside;
 pub use handshake::Mandate;
+use inbox::Inbox;
 pub use primary::{serve_acks, serve_data};
 use replica::Follower;
-pub use roles::{Fenced, count, drain, fence, follow, lead, let_replicas_catch_up, record, release, start};
+pub use roles::{count, drain, fence, follow, lead, let_replicas_catch_up, record, release, start};
 pub(crate) use spill::Spill;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,6 +111,8 @@ pub struct Replication {
     is_whole: AtomicBool,
     /// The log as it was when its data was last set aside, so that a sync that is tried again does not repeat that.
     set_aside: Mutex<Option<History>>,
+    /// That of the link to the primary, while there is one.
+    inbox: Mutex<Weak<Inbox>>,
     pub arrivals: Arrivals,
     pub stats: Stats,
 }
@@ -126,6 +130,7 @@ impl Replication {
             promised_until,
             is_whole: true.into(),
             set_aside: Mutex::default(),
+            inbox: Mutex::default(),
             arrivals: Arrivals::default(),
             stats,
         }
@@ -153,6 +158,11 @@ impl Replication {
 
     pub fn is_link_up(&self) -> bool {
         self.link() == LinkState::Up
+    }
+
+    /// Whether the link to the primary is left unread, because too much waits to be applied.
+    pub fn is_backlogged(&self) -> bool {
+        self.inbox.lock().upgrade().is_some_and(|inbox| inbox.is_full())
     }
 
     /// When the last lease that this node's acknowledgements have granted to any primary has certainly ended.

@@ -150,6 +150,7 @@ impl<'a> Session<'a> {
     /// Succeeds when an order ends it.
     async fn run(mut self, orders: &mut watch::Receiver<Order>) -> io::Result<()> {
         self.node.replication.set_link(if self.snapshot.is_some() { LinkState::Syncing } else { LinkState::Up });
+        *self.node.replication.inbox.lock() = Arc::downgrade(&self.inbox);
         let (node, inbox, snapshot) = (self.node.clone(), self.inbox.clone(), self.snapshot.take());
         let mut applier = tokio::task::spawn_blocking(move || applier::run(&node, &inbox, snapshot));
         let received = tokio::select! {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use picket_engine::{Engine, Role as EngineRole};
+use picket_protocol::control::Fenced;
 use picket_protocol::topology::{Address, Assignment, Epoch, Incarnation, Position};
 use picket_rules::lease::Lease;
 use tokio::time::timeout;
@@ -13,18 +14,10 @@ use super::{LinkState, Role, Upstream, configured_primary, nobody};
 use crate::Node;
 use crate::log::Log;
 
-/// What a fenced node has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fenced {
-    pub position: Position,
-    /// See [`Replication::is_whole`](super::Replication::is_whole).
-    pub whole: bool,
-}
-
 /// Takes the first role, once the data is loaded.
 pub async fn start(node: &Arc<Node>) {
     if node.cluster.is_watched() {
-        fence(node).await;
+        change(node, Role::Fenced).await;
     } else {
         release(node, configured_primary(&node.config.get())).await;
     }
@@ -50,9 +43,9 @@ pub async fn follow(node: &Arc<Node>, upstream: Upstream) {
 }
 
 /// Stops writing and acknowledging, and takes in all that the old primary may have answered for.
-pub async fn fence(node: &Arc<Node>) -> Fenced {
+pub async fn fence(node: &Arc<Node>, epoch: Epoch) -> Fenced {
     let position = change(node, Role::Fenced).await;
-    Fenced { position, whole: node.replication.is_whole() }
+    Fenced { epoch, position, whole: node.replication.is_whole(), has_run_alone: node.log.history().has_run_alone() }
 }
 
 /// Goes by standalone rules: as a primary that waits for nobody, or as a plain replica of `primary`.

@@ -72,8 +72,8 @@ impl Fault {
             Self::NoLease => "bring back its replicas, or a majority of the sentinels, which can then drop them",
             Self::IncompleteData => "it refills from its primary by itself; its log has the cause",
             Self::OutdatedTopology => {
-                "put the sentinels' newest folders back; or SAVE on one member of each shard, and load those files \
-                 into a new cluster with `cluster-cli import`"
+                "put the sentinels' newest folders back; or SAVE on one node of each shard, counting the spares that \
+                 report this, and load those files into a new cluster with `cluster-cli import`"
             }
         }
     }

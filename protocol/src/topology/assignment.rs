@@ -37,10 +37,24 @@ pub struct Term {
     pub primary: NodeId,
     /// Whether the sentinels had lost it, and have learned of it from a member's log.
     pub was_lost: bool,
+    /// Whether its primary began with its predecessor's whole log, as after a handover or a mere restart.
+    #[serde(default)]
+    pub is_lossless: bool,
+}
+
+impl Term {
+    pub fn is_of(&self, logged: &Assignment) -> bool {
+        (self.epoch, self.primary) == (logged.epoch, logged.primary)
+    }
 }
 
 impl Shard {
     const TERMS_KEPT: usize = 8;
+
+    /// That of its present primary, with nothing claimed about how it began.
+    pub fn term(&self) -> Term {
+        Term { epoch: self.epoch, primary: self.primary, was_lost: false, is_lossless: false }
+    }
 
     pub fn add_term(&mut self, term: Term) {
         self.terms.insert(self.terms.partition_point(|other| other.epoch <= term.epoch), term);
@@ -50,7 +64,7 @@ impl Shard {
     }
 
     pub fn has_had(&self, logged: &Assignment) -> bool {
-        self.terms.iter().any(|term| (term.epoch, term.primary) == (logged.epoch, logged.primary))
+        self.terms.iter().any(|term| term.is_of(logged))
     }
 }
 
@@ -62,7 +76,21 @@ impl Assignment {
     /// Whether the log has been through a change of primary or of slots that `topology` does not know of.
     pub fn is_ahead_of(&self, topology: &Topology) -> bool {
         let has_moved_slots = |shard| self.is_of(topology, shard) && self.slots_revision > shard.slots_revision;
-        self.has_lost_epoch(topology) || topology.shards.get(&self.shard).is_some_and(has_moved_slots)
+        let is_of_lost_shard = topology.cluster == Some(self.cluster) && topology.lost_shards.contains(&self.shard);
+        self.has_lost_epoch(topology)
+            || topology.shards.get(&self.shard).is_some_and(has_moved_slots)
+            || is_of_lost_shard && self.slots_revision > 0
+    }
+
+    /// Whether its shard has a working primary whose log has all that was written under this assignment.
+    pub fn is_kept_by_its_shard(&self, topology: &Topology) -> bool {
+        let Some(shard) = topology.shards.get(&self.shard).filter(|shard| self.is_of(topology, shard)) else {
+            return false;
+        };
+        let is_current = shard.term().is_of(self);
+        let mut later_terms = shard.terms.iter().filter(|term| term.epoch >= self.epoch && !term.is_of(self));
+        let has_lost_nothing = is_current || shard.has_had(self) && later_terms.all(|term| term.is_lossless);
+        has_lost_nothing && shard.election.is_none() && !topology.primary_of(shard).down
     }
 
     /// Whether it was written under a primary that `topology` does not know to have led.

@@ -20,7 +20,7 @@ use picket_protocol::topology::{
 };
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::rewind::Sighting;
+use self::rewind::Sighting;
 
 const HISTORY_LENGTH: usize = 2000;
 
@@ -36,8 +36,6 @@ pub struct State {
     pub(crate) unresumed: BTreeMap<ShardId, u64>,
     /// The last epoch in which each node was recorded to have set writes aside.
     pub(crate) orphans_noted: BTreeMap<NodeId, Epoch>,
-    /// The state has lost track of what happened in the epochs up to this one.
-    rewound_through: Epoch,
     last_shard: ShardId,
     last_job: JobId,
     last_move: MoveId,

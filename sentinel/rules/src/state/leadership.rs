@@ -69,12 +69,14 @@ impl State {
         let (old, new) = (self.address(shard.primary), self.address(winner.node));
         let summary =
             format!("{shard}: {old} was deposed, as {}; {new} leads from {position}, as {why}", election.cause);
+        let is_lossless = winner.node == shard.primary && matches!(grounds, Grounds::InSync | Grounds::CompleteLog);
         let steps =
             vec![Step { name: "detect".into(), ms: election.detection_ms }, self.step("elect", election.began_ms)];
 
         self.seat(id, members, self.topology.nodes[&winner.node].profile.lineage, floor);
         let shard = self.edit_shard(id);
         (shard.primary, shard.succession, shard.election) = (winner.node, succession, None);
+        shard.add_term(Term { is_lossless, ..shard.term() });
         let kind = if grounds == Grounds::LossAccepted { DecisionKind::Loss } else { DecisionKind::Failover };
         self.record_succession(kind, id, summary, steps).voters = election.voters;
         Ok(())
@@ -140,6 +142,7 @@ impl State {
         let epoch = self.topology.epoch.advance();
         let shard = self.edit_shard(id);
         (shard.epoch, shard.primary, shard.succession, shard.handover) = (epoch, to, Succession::Agreed, None);
+        shard.add_term(Term { is_lossless: true, ..shard.term() });
         // The successor has received everything, but may not have written it yet.
         shard.in_sync.lineage = None;
         self.record_succession(DecisionKind::Handover, id, summary, vec![self.step("drain", began_ms)]);
@@ -180,11 +183,6 @@ impl State {
         (set.revision, set.members, set.lineage, set.floor) = (set.revision + 1, members, Some(lineage), floor);
     }
 
-    pub(super) fn begin_term(&mut self, id: ShardId) {
-        let shard = self.edit_shard(id);
-        shard.add_term(Term { epoch: shard.epoch, primary: shard.primary, was_lost: false });
-    }
-
     fn record_succession(
         &mut self,
         kind: DecisionKind,
@@ -192,7 +190,6 @@ impl State {
         summary: String,
         steps: Vec<Step>,
     ) -> &mut Decision {
-        self.begin_term(id);
         self.unresumed.insert(id, self.next_decision());
         let decision = self.record(kind, Some(id), summary);
         decision.steps = steps;

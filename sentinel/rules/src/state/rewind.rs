@@ -2,11 +2,11 @@
 //!
 //! Only the nodes can tell: they have seen versions and epochs that this state has not reached. Its in-sync sets may
 //! then name members that have since missed writes. So every shard holds an election that trusts none of that, waits
-//! for all its members, and takes the longest log. Slot moves that the state has lost cannot be made up for: the nodes
-//! that took part in them take no role, and say so.
+//! for all its members, and takes the longest log. A node that had joined it since is taken back in first. Slot moves
+//! that the state has lost cannot be made up for: the nodes that took part in them take no role, and say so.
 
 use picket_protocol::control::Standing;
-use picket_protocol::topology::{Assignment, Cause, DecisionKind, NodeId, RunId, ShardId, Term, Topology};
+use picket_protocol::topology::{Assignment, Cause, DecisionKind, NodeId, RunId, ShardId, Term};
 use serde::{Deserialize, Serialize};
 
 use super::{Checked, State, still};
@@ -16,45 +16,31 @@ use super::{Checked, State, still};
 pub(crate) struct Sighting {
     version: u64,
     shard: Option<(ShardId, u64)>,
-    /// What its log says, if that names an epoch which the state has lost.
+    /// What its log says, if that tells of something which the state has lost.
     lost: Option<Assignment>,
 }
 
-impl Sighting {
-    /// `None` unless the node is ahead of `topology`.
-    pub fn of(standing: &Standing, topology: &Topology) -> Option<Self> {
-        let lost = standing.assignment.filter(|logged| logged.has_lost_epoch(topology));
-        let sighting = Self { version: standing.version, shard: standing.shard, lost };
-        sighting.is_ahead_of(topology, topology.version).then_some(sighting)
-    }
-
-    /// For a topology whose last committed version is `version`.
-    fn is_ahead_of(&self, topology: &Topology, version: u64) -> bool {
-        let has_later_record = |(id, seen)| topology.shards.get(&id).is_some_and(|shard| seen > shard.version);
-        let is_still_lost = |logged: Assignment| match topology.shards.get(&logged.shard) {
-            Some(shard) => !shard.has_had(&logged),
-            None => logged.epoch > topology.epoch,
-        };
-        self.version > version || self.shard.is_some_and(has_later_record) || self.lost.is_some_and(is_still_lost)
-    }
-}
-
 impl State {
+    /// `None` unless the node is ahead of this state.
+    pub(crate) fn sight_rewind(&self, witness: NodeId, standing: &Standing) -> Option<Sighting> {
+        let lost = standing.assignment.filter(|logged| self.has_lost(witness, logged));
+        let sighting = Sighting { version: standing.version, shard: standing.shard, lost };
+        self.is_behind(witness, &sighting, self.topology.version).then_some(sighting)
+    }
+
     /// A new leader that has yet to apply the whole log proposes this too. Here, in the log's order, that is refused.
     pub(super) fn note_rewind(&mut self, witness: NodeId, sighting: Sighting) -> Checked {
         let address = self.node(witness)?.profile.address.clone();
-        still(sighting.is_ahead_of(&self.topology, self.topology.version - 1))?;
+        still(self.is_behind(witness, &sighting, self.topology.version - 1))?;
         self.topology.version = self.topology.version.max(sighting.version + 1);
         // What the nodes have is no base for an update.
         self.topology.pruned = self.topology.version;
         if let Some(logged) = sighting.lost {
-            self.topology.epoch = self.topology.epoch.max(logged.epoch);
-            self.last_shard = self.last_shard.max(logged.shard);
-            if let Some(shard) = self.topology.shards.get_mut(&logged.shard) {
-                shard.add_term(Term { epoch: logged.epoch, primary: logged.primary, was_lost: true });
+            self.learn_from(&logged);
+            if self.is_lost_member(witness, &logged) {
+                self.take_back(witness, logged.shard);
             }
         }
-        self.rewound_through = self.topology.epoch;
         for id in self.topology.shards.keys().copied().collect::<Vec<_>>() {
             self.distrust_in_sync_set(id);
             self.call_election(id, self.undisputed(Cause::SentinelsRewound, None));
@@ -62,6 +48,57 @@ impl State {
         let summary = format!("{address} knows of changes that the sentinels have lost, so every shard elects anew");
         self.record(DecisionKind::Loss, None, summary);
         Ok(())
+    }
+
+    /// Whether a log is an old copy of a shard that has carried on without it, as that of a removed replica is.
+    pub(crate) fn has_superseded(&self, logged: &Assignment) -> bool {
+        let is_known = self.topology.shards.get(&logged.shard).is_some_and(|shard| logged.is_of(&self.topology, shard));
+        is_known && !logged.is_ahead_of(&self.topology)
+    }
+
+    /// For a state whose last committed version is `version`.
+    fn is_behind(&self, witness: NodeId, sighting: &Sighting, version: u64) -> bool {
+        let has_later_record = |(id, seen)| self.topology.shards.get(&id).is_some_and(|shard| seen > shard.version);
+        sighting.version > version
+            || sighting.shard.is_some_and(has_later_record)
+            || sighting.lost.is_some_and(|logged| self.has_lost(witness, &logged))
+    }
+
+    /// Whether a node's log names an epoch, a shard or a membership that the state does not know of.
+    fn has_lost(&self, witness: NodeId, logged: &Assignment) -> bool {
+        let has_lost_shard = self.topology.cluster == Some(logged.cluster) && logged.shard > self.last_shard;
+        logged.has_lost_epoch(&self.topology) || has_lost_shard || self.is_lost_member(witness, logged)
+    }
+
+    /// Whether a spare was in a shard during the last of its lost epochs, and so may have writes that no member has.
+    fn is_lost_member(&self, id: NodeId, logged: &Assignment) -> bool {
+        let (node, Some(shard)) = (&self.topology.nodes[&id], self.topology.shards.get(&logged.shard)) else {
+            return false;
+        };
+        let may_join = node.shard.is_none() && !node.retired && node.profile.cluster_enabled == shard.name.is_none();
+        let last_lost = shard.terms.iter().rfind(|term| term.was_lost);
+        may_join && logged.is_of(&self.topology, shard) && last_lost.is_some_and(|term| term.is_of(logged))
+    }
+
+    fn learn_from(&mut self, logged: &Assignment) {
+        self.topology.epoch = self.topology.epoch.max(logged.epoch);
+        while self.last_shard < logged.shard {
+            self.topology.lost_shards.insert(self.last_shard.advance());
+        }
+        if let Some(shard) = self.topology.shards.get_mut(&logged.shard).filter(|shard| !shard.has_had(logged)) {
+            shard.add_term(Term { epoch: logged.epoch, primary: logged.primary, was_lost: true, is_lossless: false });
+        }
+    }
+
+    /// If it has a member's address, it has taken that one's place, and the election must not wait for the dead.
+    fn take_back(&mut self, id: NodeId, shard: ShardId) {
+        let members = self.topology.shards[&shard].members.iter().copied();
+        for replaced in members.filter(|&member| self.address(member) == self.address(id)).collect::<Vec<_>>() {
+            let node = self.edit_node(replaced);
+            (node.down, node.retired) = (true, true);
+        }
+        self.join(id, shard);
+        self.edit_shard(shard).newcomers.remove(&id);
     }
 
     /// Seats every member that could have led since, as if it had restarted with a log that may be incomplete.
@@ -75,11 +112,5 @@ impl State {
         in_sync.revision += 1;
         in_sync.members = members;
         in_sync.lineage = None;
-    }
-
-    /// Whether a log is an old copy of a shard that has carried on without it, as that of a removed replica is.
-    pub(crate) fn has_superseded(&self, logged: &Assignment) -> bool {
-        let is_known = self.topology.shards.get(&logged.shard).is_some_and(|shard| logged.is_of(&self.topology, shard));
-        is_known && !logged.is_ahead_of(&self.topology) && logged.epoch > self.rewound_through
     }
 }

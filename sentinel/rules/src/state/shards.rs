@@ -137,8 +137,8 @@ impl State {
         shard.newcomers.remove(&primary);
         shard.in_sync.members.insert(primary, profile.run);
         shard.in_sync.lineage = Some(profile.lineage);
+        shard.add_term(shard.term());
         let summary = format!("{shard} was created from {addresses}");
-        self.begin_term(id);
         self.record(DecisionKind::Membership, Some(id), summary);
     }
 

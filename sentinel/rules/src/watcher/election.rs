@@ -126,13 +126,16 @@ impl<'a> Count<'a> {
             let preference = (profile.priority != 0, Reverse(profile.priority), Reverse(profile.id));
             // Without a log on disk, a member may still have loaded a snapshot.
             let has_snapshot = ballot.position() == Position::START && ballot.has_keys;
-            (ballot.position(), has_snapshot, ballot.is_in_sync, ballot.is_last_primary, ballot.is_seated, preference)
+            // What a replica did on its own, a flush perhaps, would reach every other copy.
+            let standing = (ballot.is_in_sync, ballot.is_last_primary, !ballot.has_run_alone(), ballot.is_seated);
+            (ballot.position(), has_snapshot, standing, preference)
         })
     }
 
     fn choose(&self, winner: &Ballot, grounds: Grounds, is_missed: impl Fn(&Ballot<'a>) -> bool) -> Choice {
         let stays_in_sync = |ballot: &&Ballot| {
-            let has_it_all = ballot.is_in_sync && grounds == Grounds::InSync || ballot.position() == winner.position();
+            let is_alike = ballot.position() == winner.position() && !ballot.has_run_alone();
+            let has_it_all = ballot.is_in_sync && grounds == Grounds::InSync || is_alike;
             ballot.is_seated && ballot.is_whole() && has_it_all && ballot.node.profile.id != winner.node.profile.id
         };
         let promotion = Promotion {
@@ -167,6 +170,10 @@ impl<'a> Count<'a> {
 impl Ballot<'_> {
     fn is_whole(&self) -> bool {
         self.fenced.is_some_and(|fenced| fenced.whole)
+    }
+
+    fn has_run_alone(&self) -> bool {
+        self.fenced.is_some_and(|fenced| fenced.has_run_alone)
     }
 
     fn position(&self) -> Position {

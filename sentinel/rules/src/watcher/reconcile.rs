@@ -7,7 +7,7 @@ use std::hash::Hash;
 use std::mem::{self, Discriminant};
 use std::time::Duration;
 
-use picket_protocol::control::{ExportPhase, Standing};
+use picket_protocol::control::{ExportPhase, Report, Standing};
 use picket_protocol::topology::{
     Cause, ClusterId, Election, Handover, Job, JobId, Move, Node, NodeId, Sentinel, Shard, ShardId, Topology,
 };
@@ -15,7 +15,7 @@ use picket_protocol::topology::{
 use super::Now;
 use super::election::elect;
 use super::health::Health;
-use crate::state::{Change, Sighting};
+use crate::state::Change;
 use crate::{Command, Policy, State, millis};
 
 /// A proposal that has changed nothing after this long is made again.
@@ -28,6 +28,8 @@ const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 const HANDOVER_REST: Duration = Duration::from_secs(1);
 /// How long the sentinels watch a primary and a replica that it cannot hear, if both seem well, before they drop the replica.
 const BLAME_PATIENCE: Duration = Duration::from_millis(600);
+/// An engine that has been stuck for this long is not merely waiting for its turn.
+const NOTABLE_STALL: Duration = Duration::from_millis(500);
 /// How long a primary that is losing packets may try to hand over, before it is deposed.
 const PACKET_LOSS_PATIENCE: Duration = Duration::from_millis(2500);
 /// The pause before a move that failed is tried again, for each failure so far.
@@ -93,7 +95,9 @@ impl<'a> Reconciler<'a> {
     fn look_for_rewind(&mut self) {
         let topology = self.topology();
         for &witness in topology.nodes.keys() {
-            let Some(sighting) = self.standing(witness).and_then(|it| Sighting::of(it, topology)) else { continue };
+            let Some(sighting) = self.standing(witness).and_then(|it| self.state.sight_rewind(witness, it)) else {
+                continue;
+            };
             self.propose(Matter::Node(witness, topology.pruned), Change::NoteRewind { witness, sighting });
         }
     }
@@ -135,7 +139,7 @@ impl<'a> Reconciler<'a> {
     fn may_drop_unheard(&mut self, shard: &Shard, standing: &Standing) -> bool {
         let topology = self.topology();
         let seems_well = |who| topology.is_current(who) && !self.health.is_unreliable(self.members, who);
-        if !standing.unheard.iter().copied().any(seems_well) {
+        if !standing.unheard.iter().any(|&who| seems_well(who) && !self.is_to_blame(who.node)) {
             return true;
         }
         let matter = Matter::Unheard(shard.id, shard.in_sync.revision);
@@ -155,6 +159,13 @@ impl<'a> Reconciler<'a> {
             self.relieve(shard, Cause::PacketLoss);
         }
         false
+    }
+
+    /// Whether a replica's own report shows why it is not heard, or that it could not take over.
+    fn is_to_blame(&self, replica: NodeId) -> bool {
+        self.health.live_report(replica).is_some_and(|Report { standing, vitals, .. }| {
+            standing.resigning.is_some() || vitals.is_backlogged || vitals.stalled_ms >= millis(NOTABLE_STALL)
+        })
     }
 
     /// A primary that is only cut off from the sentinels serves on, unless deposing it could lead to a successor.

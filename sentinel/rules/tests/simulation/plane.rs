@@ -298,7 +298,9 @@ impl Plane {
         if let Some(epoch) = self.fencing {
             if self.upstream.as_ref().is_none_or(|it| it.link.is_none() || now >= it.heard + FENCE_SILENCE) {
                 self.end_role(network);
-                self.inputs.push(Input::Fenced(Fenced { epoch, position: self.log.position(), whole: self.is_whole }));
+                let fenced =
+                    Fenced { epoch, position: self.log.position(), whole: self.is_whole, has_run_alone: false };
+                self.inputs.push(Input::Fenced(fenced));
             }
         } else if let Some(upstream) = self.upstream.as_mut().filter(|it| it.link.is_none() && now >= it.redial_at) {
             let (link, host, epoch) = (network.rng.u64(..), upstream.host, upstream.epoch);

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use picket_protocol::control::{Fault, Request};
+use picket_protocol::topology::Transfer;
 use picket_rules::State;
 
 use crate::host::Ending;
-use crate::log::Writes;
+use crate::log::{Writes, slots_of};
 use crate::network::ms;
 use crate::scenarios::scenario;
 use crate::world::{Setup, World};
@@ -16,6 +17,18 @@ impl World {
         self.sentinels.restore(backup);
         self.run(ms(200));
         self.start_all();
+    }
+
+    /// Takes a replica out of its shard, and brings it back empty.
+    fn make_spare(&mut self, host: usize) {
+        self.ask(Request::Forget { node: self.id(host) }).unwrap();
+        self.end(host, Ending::LostDisk);
+        self.start(host);
+        self.run(ms(500));
+    }
+
+    fn kill_nodes(&mut self) {
+        (0..self.hosts.len()).for_each(|host| self.end(host, Ending::Kill));
     }
 
     /// The writes to key 0 that a node still has, in memory or set aside.
@@ -34,7 +47,7 @@ fn a_member_that_has_led_since_the_backup_is_not_overwritten() {
             world.expect_primary(1, ms(200));
             world.run(ms(300));
             if nodes_restart {
-                (0..4).for_each(|host| world.end(host, Ending::Kill));
+                world.kill_nodes();
             }
             world.restore_sentinels(backup);
             world.run(ms(1000));
@@ -52,7 +65,7 @@ fn slots_that_have_moved_since_the_backup_are_kept_and_served_by_nobody() {
             world.move_key().unwrap();
             world.expect_whole();
             if nodes_restart {
-                (0..4).for_each(|host| world.end(host, Ending::Kill));
+                world.kill_nodes();
             }
             world.restore_sentinels(backup);
             world.run(ms(3000));
@@ -85,7 +98,8 @@ fn a_member_that_returns_after_a_stale_one_was_elected_still_wins_with_its_longe
         world.end(0, Ending::Kill);
         world.expect_primary(1, ms(200));
         world.run(ms(1500));
-        world.end(1, Ending::Kill);
+        // The other shard's nodes too, or they would tell the sentinels.
+        (1..4).for_each(|host| world.end(host, Ending::Kill));
         world.sentinels.restore(backup);
         world.run(ms(200));
         // Nobody can know better yet, so what these clients are told is not checked.
@@ -99,4 +113,59 @@ fn a_member_that_returns_after_a_stale_one_was_elected_still_wins_with_its_longe
         world.start(1);
         world.expect_primary(1, ms(1000));
     });
+}
+
+#[test]
+fn a_shard_that_was_added_since_the_backup_says_that_it_has_slots() {
+    for nodes_restart in [false, true] {
+        scenario(Setup::default(), |world| {
+            world.make_spare(1);
+            let (backup, primary) = (world.sentinels.committed.clone(), world.id(1));
+            world.ask(Request::AddShard { primary, replicas: Vec::new() }).unwrap();
+            world.run(ms(100));
+            let to = world.topology().shard_of(primary).unwrap().id;
+            let transfers = vec![Transfer { slots: slots_of(0), from: world.shard().id, to }];
+            world.ask(Request::Reshard { transfers }).unwrap();
+            world.expect_whole();
+            if nodes_restart {
+                world.kill_nodes();
+            }
+            world.restore_sentinels(backup);
+            world.run(ms(4000));
+
+            let acknowledged = world.promises.acknowledged(0);
+            assert_eq!(world.kept_by(1) & acknowledged, acknowledged);
+            assert_eq!(world.sentinels.status().unwrap().faults(primary), [Fault::OutdatedTopology]);
+        });
+    }
+}
+
+#[test]
+fn a_node_that_has_joined_and_led_since_the_backup_gets_its_shard_back() {
+    for replaces_a_member in [false, true] {
+        scenario(Setup::default(), |world| {
+            if !replaces_a_member {
+                world.make_spare(1);
+            }
+            let (backup, shard) = (world.sentinels.committed.clone(), world.shard().id);
+            if replaces_a_member {
+                world.end(1, Ending::LostDisk);
+                world.start(1);
+            } else {
+                world.ask(Request::Replicate { node: world.id(1), shard, discard_data: false }).unwrap();
+            }
+            world.expect_whole();
+            world.end(0, Ending::Kill);
+            world.expect_primary(1, ms(200));
+            world.run(ms(1000));
+            let acknowledged = world.promises.acknowledged(0);
+            world.kill_nodes();
+            // The stale member may serve until the other is heard.
+            world.promises.ignores_replies = true;
+            world.restore_sentinels(backup);
+            world.run(ms(1000));
+            world.expect_primary(1, ms(1000));
+            assert_eq!(world.kept_by(1) & acknowledged, acknowledged);
+        });
+    }
 }

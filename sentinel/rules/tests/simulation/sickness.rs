@@ -84,3 +84,18 @@ fn a_replica_that_only_its_primary_cannot_reach_is_dropped_after_a_pause() {
         assert_eq!(world.shard().epoch, epoch);
     });
 }
+
+#[test]
+fn a_primary_that_stutters_does_not_give_way_to_a_replica_that_is_stuck() {
+    scenario(Setup::default(), |world| {
+        let epoch = world.shard().epoch;
+        world.hosts[1].process.as_mut().unwrap().stalled_since = Some(world.network.now);
+        world.paused.push(Place::Node(0));
+        world.run(ms(400));
+        world.resume(Place::Node(0));
+        world.run(ms(100));
+        world.cut(Place::Node(0), Place::Node(1));
+        world.expect("it is out", ms(600), |world| world.shard().in_sync.members.len() == 1);
+        assert_eq!(world.shard().epoch, epoch);
+    });
+}

@@ -3,15 +3,28 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use picket_protocol::resp::split_words;
 use picket_tests::{Deployment, Plan, Program, Server, eventually, scratch_folder, until};
 use redis::Commands;
 
 use super::{assert_none_lost, fill, successor};
 
-fn files_set_aside(node: &Server) -> Vec<PathBuf> {
+fn files_named(node: &Server, prefix: &str, suffix: &str) -> Vec<PathBuf> {
     let files = fs::read_dir(node.dir()).unwrap().map(|entry| entry.unwrap().path());
-    let is_set_aside = |name: &str| name.starts_with("set-aside-") && name.ends_with(".rdb");
-    files.filter(|path| is_set_aside(path.file_name().unwrap().to_str().unwrap())).collect()
+    let fits = |name: &str| name.starts_with(prefix) && name.ends_with(suffix);
+    files.filter(|path| fits(path.file_name().unwrap().to_str().unwrap())).collect()
+}
+
+fn files_set_aside(node: &Server) -> Vec<PathBuf> {
+    files_named(node, "set-aside-", ".rdb")
+}
+
+/// Gives up what `primary` alone has, for its `stale` replica, which is not running.
+fn accept_loss_of(deployment: &Deployment, primary: &Server, stale: &Server) {
+    primary.kill();
+    stale.start();
+    let line = format!("failover --yes --accept-loss --to {}", stale.address());
+    until("the stale replica to be promoted", || deployment.cli(&line).succeeded());
 }
 
 /// A new standalone node that has loaded the snapshot.
@@ -125,6 +138,27 @@ fn what_a_member_logs_without_its_sentinels_wins_no_election() {
 }
 
 #[test]
+fn a_replica_that_was_flushed_without_its_sentinels_loses_to_an_equal_that_was_not() {
+    let group = Plan::group(2).sentinels(1).start();
+    let primary = group.primary();
+    let [flushed, intact] = group.replicas_of(primary)[..] else { panic!("not two replicas") };
+    let keys = fill(primary, "key");
+    assert_eq!(primary.client().text("WAIT 2 0"), "2");
+    group.servers().for_each(Server::kill);
+    primary.lose_disk();
+
+    let alone = Server::new(Program::Node, &["--dir", flushed.dir().to_str().unwrap()]);
+    alone.start();
+    assert_eq!(alone.client().text("FLUSHALL"), "OK");
+    alone.terminate();
+    flushed.add_flags(&["--replica-priority", "1"]);
+    group.servers().for_each(Server::start);
+
+    assert_none_lost(successor(&group, primary), &keys);
+    assert!(intact.reports("role", "master"));
+}
+
+#[test]
 fn a_replica_sets_its_keys_aside_before_it_copies_a_primary_that_came_back_empty() {
     let primary = Server::node(&[]);
     let replica = Server::node(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
@@ -137,6 +171,17 @@ fn a_replica_sets_its_keys_aside_before_it_copies_a_primary_that_came_back_empty
     until("the replica to follow", || replica.probe::<usize>("DBSIZE").is_ok_and(|count| count == 0));
     let [snapshot] = &files_set_aside(&replica)[..] else { panic!("not one file: {}", replica.log()) };
     assert_none_lost(&node_with(snapshot), &keys);
+}
+
+#[test]
+fn function_libraries_are_set_aside_even_where_there_is_no_key() {
+    let (primary, node) = (Server::node(&[]), Server::node(&[]));
+    let library = "#!lua name=own\nredis.register_function('seven', function() return 7 end)";
+    node.client().call::<()>(("FUNCTION", "LOAD", library));
+    node.client().call::<()>(("REPLICAOF", "127.0.0.1", primary.port()));
+    node.wait_for("master_link_status", "up");
+    let [snapshot] = &files_set_aside(&node)[..] else { panic!("not one file: {}", node.log()) };
+    assert_eq!(node_with(snapshot).client().text("FCALL seven 0"), "7");
 }
 
 #[test]
@@ -153,4 +198,48 @@ fn keys_that_no_move_explains_are_set_aside_before_they_are_dropped() {
     until("the file to be on record", || cluster.cli("events").stdout.contains("set-aside-"));
     let set_aside: usize = node_with(&files_set_aside(node)[0]).client().call("DBSIZE");
     assert_eq!(set_aside + node.client().call::<usize>("DBSIZE"), keys.len());
+}
+
+#[test]
+fn keys_that_moved_in_are_listed_with_the_other_writes_that_a_new_primary_lacks() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let stale = cluster.replicas_of(target)[0];
+    assert_eq!(source.client().text("SET bar value EX 1000"), "OK");
+    assert_eq!(source.client().text("RPUSH {bar}list a b"), "2");
+    stale.terminate();
+    cluster.cli(&format!("reshard --yes --slots 5061 --to {}", target.address())).success();
+    accept_loss_of(&cluster, target, stale);
+    target.start();
+    target.wait_for("master_link_status", "up");
+
+    let [list] = &files_named(target, "unreplicated-", ".txt")[..] else { panic!("not one file: {}", target.log()) };
+    let mut client = stale.client();
+    for line in fs::read_to_string(list).unwrap().lines().filter(|line| !line.starts_with('#')) {
+        client.call::<()>(split_words(line.as_bytes()).unwrap());
+    }
+    assert_eq!([client.text("GET bar"), client.text("LRANGE {bar}list 0 -1")], ["value", "[a, b]"]);
+    assert!((1..=1000).contains(&client.call::<i64>(("TTL", "bar"))));
+}
+
+#[test]
+fn a_node_that_changes_shards_sets_its_keys_aside_unless_its_old_shard_has_them() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let (stale, mere_copy) = (cluster.replicas_of(old)[0], cluster.replicas_of(other)[0]);
+    fill(other, "{foo}");
+    stale.terminate();
+    let keys = fill(old, "{bar}");
+    accept_loss_of(&cluster, old, stale);
+    cluster.cli(&format!("remove-node --yes {}", old.address())).success();
+    old.start();
+    let line = format!("add-node --yes --replica-of {} {}", other.address(), old.address());
+    until("the old primary to join another shard", || cluster.cli(&line).succeeded());
+    old.wait_for("master_link_status", "up");
+    let [snapshot] = &files_set_aside(old)[..] else { panic!("not one file: {}", old.log()) };
+    assert_none_lost(&node_with(snapshot), &keys);
+
+    cluster.cli(&format!("replicate --yes {} {}", mere_copy.address(), stale.address())).success();
+    until("the copy to be replaced", || mere_copy.probe::<usize>("DBSIZE").is_ok_and(|count| count == 0));
+    assert!(files_set_aside(mere_copy).is_empty());
 }

@@ -1,6 +1,7 @@
 //! A member that cannot do its work is the one that is left behind, no client waits for it for ever, and every
 //! monitor says so.
 
+use std::thread;
 use std::time::Duration;
 
 use picket_tests::{Deployment, Host, Plan, Program, Server, Wire, until};
@@ -88,6 +89,28 @@ fn a_replica_that_does_not_apply_is_out_of_sync_and_not_ready() {
         http.get("/ready").contains("not in sync")
     });
     until("readiness", || http.get("/ready").starts_with("HTTP/1.1 200"));
+}
+
+#[test]
+fn a_primary_that_stutters_is_not_blamed_for_a_replica_that_has_stopped_reading() {
+    let disk = simulated_disk();
+    let hosts = vec![Host::default(), Host::default(), disk.host()];
+    let group =
+        Plan::group(1).sentinels(1).hosts(hosts).sentinel_flags(&["--down-after-milliseconds", "60000"]).start();
+    let (primary, before) = (&group.nodes[0], group.epochs());
+    // Long enough to miss a ping, so the sentinel finds it erratic for the next seconds.
+    primary.freeze();
+    thread::sleep(Duration::from_millis(400));
+    primary.thaw();
+
+    disk.set("stalled", true);
+    let (mut client, value) = (primary.client(), vec![b'x'; 4 << 20]);
+    // More than the replica's inbox and the sockets hold.
+    (0..12).for_each(|_| client.call::<()>(("SET", "key", &value)));
+    let events = group.cli("events").success();
+    assert!(events.contains("no longer in sync") && !events.contains("handover"), "{events}");
+    assert_eq!(group.epochs(), before);
+    disk.set("stalled", false);
 }
 
 #[test]

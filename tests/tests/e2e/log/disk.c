@@ -3,7 +3,7 @@
  * Each fsync appends to $SHIM/journal what it has made durable: "size INODE BYTES" for a file, and
  * "names PATH NAME=INODE ..." for a folder. Hard links named after the inodes keep deleted files readable.
  * While $SHIM/full exists, writes to the log's files fail. While $SHIM/hung exists, fsync does not return,
- * and while $SHIM/stalled does, those writes do not. */
+ * and while $SHIM/stalled does, those writes do not. While $SHIM/cramped exists, no keys can be set aside. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
@@ -73,7 +73,8 @@ int fdatasync(int fd) {
 ssize_t write(int fd, const void *bytes, size_t length) {
     char path[LONGEST];
     while (is_on("stalled") && strstr(path_of(path, fd), "/data/log/")) usleep(2000);
-    if (is_on("full") && strstr(path_of(path, fd), "/data/log/")) {
+    if ((is_on("full") && strstr(path_of(path, fd), "/data/log/")) ||
+        (is_on("cramped") && strstr(path_of(path, fd), "/data/set-aside-"))) {
         errno = ENOSPC;
         return -1;
     }

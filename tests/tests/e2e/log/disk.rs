@@ -12,7 +12,7 @@ pub struct Disk {
     control: Shim,
 }
 
-/// It can be made `full`, `hung` or `stalled`.
+/// It can be made `full`, `hung`, `stalled` or `cramped`.
 pub fn simulated_disk() -> Shim {
     Shim::compile(include_str!("disk.c"))
 }

@@ -1,5 +1,7 @@
 //! Slots move under load without clients noticing, and a move that is interrupted needs no repair.
 
+#[cfg(target_os = "linux")]
+mod disks;
 mod flushes;
 mod functions;
 mod job;
