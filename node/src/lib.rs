@@ -13,6 +13,7 @@ pub mod config;
 pub mod connection;
 pub mod daemon;
 pub mod durable;
+pub mod freeing;
 pub mod gate;
 pub mod health;
 pub mod import;

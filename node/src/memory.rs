@@ -1,11 +1,11 @@
-//! The allocator: how much it holds, and the thread that frees big values.
+//! The allocator: how much it holds.
 //!
 //! Its true total is too slow to read for each write. So that is read now and then, and in between the engine's own
 //! allocations are added, from the counters of whichever thread runs the batch.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, mpsc};
 
 use tikv_jemalloc_ctl::thread::{ThreadLocal, allocatedp, deallocatedp, tcache_enabled};
 use tikv_jemalloc_ctl::{epoch, stats};
@@ -13,8 +13,6 @@ use tikv_jemalloc_ctl::{epoch, stats};
 /// The estimate is renewed once the engine has allocated this share of the limit, which bounds its error.
 const RENEWALS_PER_LIMIT: usize = 256;
 const LEAST_BETWEEN_RENEWALS: usize = 64 * 1024;
-
-type Garbage = Vec<Box<dyn Send>>;
 
 thread_local! {
     static COUNTERS: [ThreadLocal<u64>; 2] = [allocatedp::read(), deallocatedp::read()].map(|counter| counter.expect(HAS_STATS));
@@ -28,11 +26,7 @@ pub struct Memory {
     allowance: AtomicU64,
     limit: AtomicUsize,
     is_stale: AtomicBool,
-    /// Handed to the freeing thread and not yet freed.
-    being_freed: AtomicUsize,
-    values_being_freed: AtomicUsize,
     peak: AtomicUsize,
-    garbage: mpsc::Sender<(Garbage, usize)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,32 +47,8 @@ impl Usage {
 
 impl Memory {
     pub fn start() -> Arc<Self> {
-        let (garbage, incoming) = mpsc::channel::<(Garbage, usize)>();
-        let (estimate, allowance, limit, being_freed, values_being_freed, peak) = Default::default();
-        let memory = Arc::new(Self {
-            estimate,
-            allowance,
-            limit,
-            is_stale: true.into(),
-            being_freed,
-            values_being_freed,
-            peak,
-            garbage,
-        });
-        let weak = Arc::downgrade(&memory);
-        let free = move || {
-            for (garbage, bytes) in incoming {
-                let values = garbage.len();
-                drop(garbage);
-                if let Some(memory) = weak.upgrade() {
-                    memory.being_freed.fetch_sub(bytes, Relaxed);
-                    memory.values_being_freed.fetch_sub(values, Relaxed);
-                    memory.invalidate();
-                }
-            }
-        };
-        std::thread::Builder::new().name("free".into()).spawn(free).expect("a node can start its threads");
-        memory
+        let (estimate, allowance, limit, peak) = Default::default();
+        Arc::new(Self { estimate, allowance, limit, is_stale: true.into(), peak })
     }
 
     pub fn usage(&self) -> Usage {
@@ -93,20 +63,12 @@ impl Memory {
         self.is_stale.store(true, Relaxed);
     }
 
-    pub fn being_freed(&self) -> usize {
-        self.being_freed.load(Relaxed)
-    }
-
-    pub fn values_being_freed(&self) -> usize {
-        self.values_being_freed.load(Relaxed)
-    }
-
-    /// What counts against `maxmemory`: all but the `buffers` of the log, and what is being freed. Only within a batch.
+    /// What counts against `maxmemory`: all but the `buffers` of the log and of a snapshot. Only within a batch.
     pub fn counted(&self, buffers: impl FnOnce() -> usize) -> usize {
         let (gross, net) = thread_totals();
         if self.is_stale.load(Relaxed) || (self.allowance.load(Relaxed).wrapping_sub(gross) as i64) < 0 {
             self.is_stale.store(false, Relaxed);
-            let counted = self.usage().allocated.saturating_sub(buffers() + self.being_freed());
+            let counted = self.usage().allocated.saturating_sub(buffers());
             let allowance = (self.limit.load(Relaxed) / RENEWALS_PER_LIMIT).max(LEAST_BETWEEN_RENEWALS);
             self.estimate.store((counted as u64).wrapping_sub(net), Relaxed);
             self.allowance.store(gross + allowance as u64, Relaxed);
@@ -120,14 +82,9 @@ impl Memory {
         self.shift(net.wrapping_neg(), gross);
     }
 
-    pub fn end_batch(&self, garbage: Garbage, garbage_bytes: usize) {
+    pub fn end_batch(&self) {
         let (gross, net) = thread_totals();
-        self.shift(net.wrapping_sub(garbage_bytes as u64), gross.wrapping_neg());
-        if !garbage.is_empty() {
-            self.being_freed.fetch_add(garbage_bytes, Relaxed);
-            self.values_being_freed.fetch_add(garbage.len(), Relaxed);
-            _ = self.garbage.send((garbage, garbage_bytes));
-        }
+        self.shift(net, gross.wrapping_neg());
     }
 
     /// The engine's lock orders these, so they need not be atomic as a whole.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use picket_engine::acl::Anonymous;
 use picket_engine::keyspace::Layout;
-use picket_engine::{Batch, Engine, Host, LogLevel};
+use picket_engine::{Batch, Engine, Garbage, Host, LogLevel};
 use picket_protocol::link::Guard;
 use tokio::runtime::Handle;
 
@@ -16,6 +16,7 @@ use crate::cluster::Cluster;
 use crate::conditions::{self, Conditions};
 use crate::config::Config;
 use crate::connection::Traffic;
+use crate::freeing::Freeing;
 use crate::gate::{Gate, Ticket};
 use crate::health::Health;
 use crate::log::{Log, keeper::Keeper, store::Store};
@@ -43,6 +44,7 @@ pub struct Node {
     pub conditions: Conditions,
     pub health: Health,
     pub memory: Arc<Memory>,
+    pub freeing: Arc<Freeing>,
     pub traffic: Traffic,
     pub shutdown: Shutdown,
     pub slow_script: SlowScript,
@@ -68,9 +70,10 @@ impl Node {
     pub fn new(config: Config, cluster: Cluster, control: Handle, workers: Handle) -> Arc<Self> {
         let (settings, log) = (config.get(), Log::new());
         let memory = Memory::start();
+        let freeing = Freeing::start(memory.clone());
         let layout = if settings.cluster_enabled { Layout::Slots } else { Layout::Databases(settings.databases) };
         Arc::new_cyclic(|node| {
-            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone() });
+            let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone(), freeing: freeing.clone() });
             Self {
                 engine: Mutex::new(Engine::new(layout, settings.for_engine(), host, commands::FAMILIES)),
                 gate: Gate::new(log.clone()),
@@ -93,6 +96,7 @@ impl Node {
                 cluster,
                 log,
                 memory,
+                freeing,
                 control,
                 workers,
             }
@@ -111,6 +115,19 @@ impl Node {
     /// The same, unless the engine stays busy for `patience`.
     pub fn with_engine_within<R>(&self, patience: Duration, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
         Some(self.run_batch(&mut *self.engine.try_lock_for(patience)?, work).0)
+    }
+
+    /// Runs one batch that adds data and cannot be held like a client's, such as a replay. It first waits while a
+    /// snapshot keeps too much deleted data in memory.
+    pub fn with_room<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let mut work = Some(work);
+        loop {
+            let try_work = |engine: &mut Engine| Some(work.take_if(|_| !engine.wants_memory_from_snapshot())?(engine));
+            match self.with_engine(try_work) {
+                Some(result) => return result,
+                None => std::thread::sleep(GIVE_WAY_FOR),
+            }
+        }
     }
 
     /// For background work, between two holds of the engine. Taking turns would let one connection in for each hold,
@@ -173,7 +190,7 @@ impl Node {
         conditions::enforce(self, engine);
         let result = work(engine);
         let end = engine.end_batch();
-        self.memory.end_batch(end.garbage, end.garbage_bytes);
+        self.memory.end_batch();
         if !end.journal.is_empty() {
             self.log.append(now, end.journal);
         }
@@ -183,6 +200,11 @@ impl Node {
             engine.stats.busy_micros += clock::uptime().as_micros() as u64 - micros;
         }
         (result, ticket)
+    }
+
+    /// The bytes on their way to the disk or to other nodes. They have bounds of their own, and evict no keys.
+    pub fn uncounted_buffers(&self) -> usize {
+        self.log.memory() + self.snapshots.memory()
     }
 
     /// For how long the engine has been in one batch.
@@ -209,6 +231,7 @@ impl Node {
 pub struct EngineHost {
     node: Weak<Node>,
     memory: Arc<Memory>,
+    freeing: Arc<Freeing>,
 }
 
 impl EngineHost {
@@ -219,7 +242,19 @@ impl EngineHost {
 
 impl Host for EngineHost {
     fn used_memory(&self) -> usize {
-        self.memory.counted(|| self.node().log.memory())
+        self.memory.counted(|| self.node().uncounted_buffers())
+    }
+
+    fn free_later(&self, garbage: Garbage) {
+        self.freeing.add(garbage);
+    }
+
+    fn is_freeing(&self) -> bool {
+        self.freeing.pending() > 0
+    }
+
+    fn free_piece(&self) -> bool {
+        self.freeing.free_piece()
     }
 
     fn micros(&self) -> u64 {

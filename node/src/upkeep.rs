@@ -48,6 +48,7 @@ pub async fn run(node: Arc<Node>) {
         let review = |engine: &mut Engine| {
             close_idle_clients(engine, timeout);
             node.health.note_out_of_memory(!engine.make_room() && node.gate.has_lease());
+            engine.review_excess();
             if rest.goes_on(engine) {
                 return !engine.is_over_memory();
             }

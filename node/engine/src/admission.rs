@@ -167,6 +167,9 @@ impl Engine {
         if self.is_full && flags.contains(Flags::DENYOOM) {
             return Err(Error::OUT_OF_MEMORY.into());
         }
+        if may_write && flags.intersects(Flags::DENYOOM | Flags::MAY_WRITE) && self.must_wait_for_memory(client) {
+            return Err(Refusal::Hold);
+        }
         Ok(())
     }
 

@@ -190,6 +190,9 @@ impl Engine {
             self.track(client, resolved, request);
         }
         self.announce();
+        if command.flags.contains(Flags::WRITE) {
+            self.tend_garbage();
+        }
         outcome.is_ok()
     }
 

@@ -20,12 +20,26 @@ use crate::routes::Routes;
 use crate::scripting::Scripts;
 use crate::settings::Settings;
 use crate::stats::Stats;
+use crate::structures::garbage::Garbage;
 use crate::tracking::Tracking;
 
 /// What the engine needs from the program around it.
 pub trait Host: Any + Send + Sync {
     /// The bytes that count against `maxmemory`. It is asked before each write, so it must be quick.
     fn used_memory(&self) -> usize;
+
+    /// Takes what is too big to free under the engine's lock. It counts as used until it is freed.
+    fn free_later(&self, _garbage: Garbage) {}
+
+    /// Whether any of that is left.
+    fn is_freeing(&self) -> bool {
+        false
+    }
+
+    /// Frees a piece of it on this thread. False if none was left.
+    fn free_piece(&self) -> bool {
+        false
+    }
 
     /// A clock that never goes back, in microseconds.
     fn micros(&self) -> u64;
@@ -93,10 +107,6 @@ pub struct BatchEnd<'a> {
     pub touched_data: bool,
     /// The log offset that must be confirmed before the replies leave, or zero.
     pub claim: u64,
-    /// To be dropped on another thread.
-    pub garbage: Vec<Box<dyn Send>>,
-    /// About how much memory that will free.
-    pub garbage_bytes: usize,
 }
 
 pub struct Engine {
@@ -122,6 +132,12 @@ pub struct Engine {
     pub(crate) scripts: Scripts,
     /// Whether memory was over its limit, with nothing to evict, when the running command was admitted.
     pub(crate) is_full: bool,
+    /// While the host has garbage, used memory stays below this.
+    pub(crate) garbage_ceiling: Option<usize>,
+    /// Whether a command's evictions have left the node over `maxmemory`.
+    pub(crate) eviction_is_behind: bool,
+    /// How far over `maxmemory` the node is through no fault of its writers, as after the limit was lowered.
+    pub(crate) inherited_excess: usize,
     /// How many keys clients have changed and not yet swept for. `None` while the sweep keeps up by itself.
     pub(crate) sweep_debt: Option<usize>,
     /// How many commands are running, one inside the other.
@@ -159,6 +175,9 @@ impl Engine {
             tracking: Tracking::default(),
             scripts: Scripts::default(),
             is_full: false,
+            garbage_ceiling: None,
+            eviction_is_behind: false,
+            inherited_excess: usize::MAX,
             sweep_debt: None,
             depth: 0,
             next: None,
@@ -175,6 +194,7 @@ impl Engine {
         self.db.set_time(batch.now);
         self.note_clock(batch.micros);
         let changes = &mut self.db.changes;
+        changes.release_pinned();
         changes.journal.begin(if batch.log_end.is_some() { Recording::Commands } else { Recording::Nothing });
         match batch.log_end {
             Some(log_end) => changes.claims.begin_batch(log_end, batch.confirmed),
@@ -192,16 +212,11 @@ impl Engine {
     pub fn end_batch(&mut self) -> BatchEnd<'_> {
         self.settle();
         self.broadcast_invalidations();
+        self.tend_garbage();
         let changes = &mut self.db.changes;
         // A command's changes are journaled as it ends, and the engine's own as they are made.
         assert!(!changes.command.wrote, "data was changed outside any command, so the log would not hold it");
-        BatchEnd {
-            journal: changes.journal.finish(),
-            touched_data: self.touched_data,
-            claim: changes.claims.needed(),
-            garbage: std::mem::take(&mut changes.garbage),
-            garbage_bytes: std::mem::take(&mut changes.garbage_bytes),
-        }
+        BatchEnd { journal: changes.journal.finish(), touched_data: self.touched_data, claim: changes.claims.needed() }
     }
 
     /// `waker` is woken when the client should call [`execute`](Self::execute) though it has sent nothing new.
@@ -258,6 +273,9 @@ impl Engine {
         let old = std::mem::replace(&mut self.db.settings, settings);
         if old.requirepass != self.db.settings.requirepass {
             self.apply_requirepass();
+        }
+        if old.maxmemory != self.db.settings.maxmemory {
+            self.inherited_excess = usize::MAX;
         }
         self.limit_tracked_keys();
         self.db.set_time(self.db.now());

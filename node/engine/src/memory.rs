@@ -3,7 +3,7 @@
 use crate::engine::{Engine, Role};
 use crate::keyspace::Sweep;
 
-/// The most keys that are evicted for one command. The node's upkeep evicts the rest.
+/// The most keys that are evicted, or pieces of garbage freed, for one command. The node's upkeep evicts the rest.
 const EVICTIONS_AT_ONCE: usize = 256;
 /// While the sweep is behind, each change has this many keys examined. It then gains once one in four is dead.
 const SWEPT_FOR_A_CHANGE: usize = 4;
@@ -37,21 +37,34 @@ impl Engine {
         !self.is_over_memory() || self.evict()
     }
 
-    /// A replica never is: it holds what its primary holds.
     #[inline]
     pub fn is_over_memory(&self) -> bool {
+        self.excess_memory() > 0
+    }
+
+    /// How far over `maxmemory` it is. A replica never is: it holds what its primary holds.
+    #[inline]
+    pub(crate) fn excess_memory(&self) -> usize {
         let limit = self.db.settings.maxmemory;
-        limit != 0
-            && self.role == Role::Primary
-            && self.host.used_memory().saturating_sub(self.db.changes.garbage_bytes) > limit
+        if limit == 0 || self.role != Role::Primary {
+            return 0;
+        }
+        self.host.used_memory().saturating_sub(limit).saturating_sub(self.uncounted_memory())
+    }
+
+    /// The part of the host's used memory that does not count against `maxmemory`. It may be overstated.
+    #[inline]
+    pub fn uncounted_memory(&self) -> usize {
+        self.db.snapshot_memory()
     }
 
     fn evict(&mut self) -> bool {
         for _ in 0..EVICTIONS_AT_ONCE {
-            if !self.may_write_unasked() || !self.db.evict_one() {
+            if !self.may_write_unasked() || !(self.free_some_garbage() || self.db.evict_one()) {
                 return false;
             }
-            if !self.is_over_memory() {
+            self.eviction_is_behind = self.is_over_memory();
+            if !self.eviction_is_behind {
                 break;
             }
         }

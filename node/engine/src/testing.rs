@@ -1,6 +1,6 @@
 //! An engine to test commands on. When it is dropped it checks that the log and a snapshot both reproduce its data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -13,11 +13,17 @@ use crate::journal::Journal;
 use crate::keyspace::{Layout, Millis, Piece};
 use crate::settings::Settings;
 use crate::types::{self, Output};
-use crate::{Batch, Engine, Host, Next, ReplayError};
+use crate::{Batch, Engine, Garbage, Host, Next, ReplayError};
 
 #[derive(Default)]
 pub struct TestHost {
     pub used_memory: AtomicUsize,
+    /// Takes the place of `used_memory`.
+    pub meter: Mutex<Option<Box<dyn Fn() -> usize + Send>>>,
+    /// Only the engine frees it, as if the node's thread for that never ran.
+    pub garbage: Mutex<VecDeque<Garbage>>,
+    /// The most values that it has held at once.
+    pub most_garbage: AtomicUsize,
     pub has_replicas: AtomicBool,
     micros: AtomicU64,
     requests_while_busy: Mutex<Vec<(ClientKey, OwnedArgs)>>,
@@ -26,7 +32,26 @@ pub struct TestHost {
 
 impl Host for TestHost {
     fn used_memory(&self) -> usize {
-        self.used_memory.load(Ordering::Relaxed)
+        self.meter.lock().unwrap().as_ref().map_or(self.used_memory.load(Ordering::Relaxed), |meter| meter())
+    }
+
+    fn free_later(&self, garbage: Garbage) {
+        let mut queue = self.garbage.lock().unwrap();
+        queue.push_back(garbage);
+        self.most_garbage.fetch_max(queue.len(), Ordering::Relaxed);
+    }
+
+    fn is_freeing(&self) -> bool {
+        !self.garbage.lock().unwrap().is_empty()
+    }
+
+    fn free_piece(&self) -> bool {
+        let mut queue = self.garbage.lock().unwrap();
+        let Some(garbage) = queue.front_mut() else { return false };
+        if !garbage.free_piece() {
+            queue.pop_front();
+        }
+        true
     }
 
     /// Each look at the clock takes a millisecond.

@@ -33,6 +33,7 @@ pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
 
 pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     let (usage, settings) = (node.memory.usage(), &engine.db.settings);
+    let uncounted = node.uncounted_buffers().saturating_add(engine.uncounted_memory());
     let resident = platform::resident_memory().unwrap_or(usage.resident);
     for (name, bytes) in [
         ("used_memory", usage.allocated),
@@ -48,8 +49,8 @@ pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("allocator_active", usage.active)
         .add("allocator_resident", usage.resident)
         .add("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / usage.allocated as f64))
-        .add("mem_not_counted_for_evict", node.log.memory() + node.memory.being_freed())
-        .add("lazyfree_pending_objects", node.memory.values_being_freed())
+        .add("mem_not_counted_for_evict", uncounted.min(usage.allocated))
+        .add("lazyfree_pending_objects", node.freeing.pending())
         .add("mem_allocator", "jemalloc");
 }
 

@@ -21,7 +21,7 @@ use crate::node::Node;
 const THREADS: usize = 4;
 
 const SPILL_ABOVE: usize = 4 << 20;
-/// The queue counts against `maxmemory`, so it gets a sixteenth of that, within these bounds.
+/// The queue comes on top of `maxmemory`, so it gets only a sixteenth of that, within these bounds.
 const LEAST_MEMORY: usize = 8 << 20;
 const MOST_MEMORY: usize = 64 << 20;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -66,6 +66,7 @@ impl Encoders {
             limit => (limit / 16).clamp(LEAST_MEMORY, MOST_MEMORY),
         };
         let queue = Queue::new(&settings.dir, Limits { spill_above: SPILL_ABOVE, memory, patience: PATIENCE });
+        *node.snapshots.queue.lock() = Arc::downgrade(&queue);
         let shared = Arc::new(Shared { queue, work: Mutex::default(), has_work: Condvar::new() });
         let mut threads = Vec::new();
         for _ in 0..THREADS {

@@ -24,13 +24,21 @@ pub struct Snapshots {
     node: Weak<Node>,
     /// The engine takes one snapshot at a time.
     turn: Mutex<()>,
+    /// That of the running one.
+    queue: Mutex<Weak<queue::Queue>>,
     pub saves: saves::Saves,
     comparison: digest::Comparison,
 }
 
 impl Snapshots {
     pub fn new(node: Weak<Node>) -> Self {
-        let (turn, saves, comparison) = Default::default();
-        Self { node, turn, saves, comparison }
+        let (turn, queue, saves, comparison) = Default::default();
+        Self { node, turn, queue, saves, comparison }
+    }
+
+    /// The encoded bytes that wait in memory for a snapshot's consumer.
+    pub fn memory(&self) -> usize {
+        let queue = self.queue.lock().upgrade();
+        queue.map_or(0, |queue| queue.memory())
     }
 }

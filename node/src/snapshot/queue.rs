@@ -173,10 +173,15 @@ impl Queue {
         let mut state = self.state.lock();
         state.closed.get_or_insert_with(|| reason.to_owned());
         let chunks = (mem::take(&mut state.in_memory), mem::take(&mut state.on_disk));
+        state.memory = 0;
         self.changed.notify_all();
         self.overflowing.notify_all();
         drop(state);
         drop(chunks);
+    }
+
+    pub fn memory(&self) -> usize {
+        self.state.lock().memory
     }
 
     pub fn check_open(&self) -> io::Result<()> {

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::claims::Claims;
+use super::discard::Pinned;
 use super::journal::JournalWriter;
 use super::snapshot::Snapshot;
-use super::{Entry, Event, EventFilter, Expiry, Millis, Partition};
+use super::{Event, EventFilter, Expiry, Millis};
 use crate::journal::Version;
+use crate::structures::garbage::Garbage;
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -28,9 +30,8 @@ pub(crate) struct Changes {
     pub count: u64,
     pub(super) snapshot: Option<Snapshot>,
     /// What is too big to free under the lock.
-    pub garbage: Vec<Box<dyn Send>>,
-    /// About how many bytes it holds.
-    pub garbage_bytes: usize,
+    pub garbage: Vec<Garbage>,
+    pub(super) pinned: Pinned,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -130,21 +131,5 @@ impl Changes {
         let result = work(self);
         self.command = command;
         result
-    }
-
-    #[inline]
-    pub(super) fn discard(&mut self, entry: Entry) {
-        if entry.is_heavy() {
-            self.garbage_bytes += entry.memory();
-            self.garbage.push(Box::new(entry));
-        }
-    }
-
-    /// A snapshot that has not finished with the partition takes it over.
-    pub(super) fn discard_partition(&mut self, partition: Partition) {
-        match &mut self.snapshot {
-            Some(snapshot) if partition.walk.is_some() => snapshot.adopt(partition),
-            _ => self.garbage.push(Box::new(partition)),
-        }
     }
 }

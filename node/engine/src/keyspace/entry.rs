@@ -16,6 +16,7 @@ use picket_rdb::{ValueType, write};
 
 use super::Millis;
 use crate::structures::block::Block;
+use crate::structures::garbage::Garbage;
 use crate::structures::table::block_item;
 use crate::types::{DataType, Kind, NewValue, Output, Value, for_kind};
 
@@ -158,6 +159,18 @@ impl Entry {
     #[inline(always)]
     pub fn is_heavy(&self) -> bool {
         self.has(LARGE) && self.memory() > HEAVY
+    }
+
+    /// Frees the entry, and returns its large value unless that is shared.
+    pub(super) fn into_garbage(self) -> Option<Garbage> {
+        if !self.has(LARGE) {
+            return None;
+        }
+        for_kind!(self.kind(), T => {
+            let large = Arc::clone(&self.handle::<T>());
+            drop(self);
+            Arc::into_inner(large).map(DataType::into_garbage)
+        })
     }
 
     /// Whether a snapshot is still reading the value.

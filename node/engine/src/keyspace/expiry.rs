@@ -6,6 +6,8 @@ use crate::types::{DataType, for_kind};
 
 /// The most parts of one value that a lookup or a step of the sweep removes.
 pub const PARTS_AT_ONCE: usize = 128;
+/// So many values take turns at losing their parts. Any others get a step in each round of the sweep.
+const MOST_EXPIRING_VALUES: usize = 16;
 
 /// What a lookup does with a key whose deadline has passed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +23,7 @@ pub enum Expiry {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sweep {
+    /// Keys and parts of values, here and below.
     pub examined: usize,
     pub expired: usize,
     /// Whether it has now seen every key. The next starts over.
@@ -69,26 +72,30 @@ impl Db {
         !entry.deadline().is_some_and(|deadline| self.has_expired(deadline))
     }
 
-    /// Deletes the key, or some of those parts of its value that are due.
+    /// Deletes the key, or some of those parts of its value that are due. Says how many keys or parts went.
     ///
     /// This is logged ahead of the running command, so it must leave alone all that the command has seen or done.
-    pub(super) fn expire(&mut self, key: &[u8], spot: Spot) {
+    pub(super) fn expire(&mut self, key: &[u8], spot: Spot) -> usize {
         const EVENT: &str = "hexpired";
-        let (Some(position), Some(entry)) = (spot.position, self.entry_at(spot)) else { return };
+        let (Some(position), Some(entry)) = (spot.position, self.entry_at(spot)) else { return 0 };
         let kind = entry.kind();
         let command = self.changes.command;
         if !self.is_live(entry) {
             self.stats.expired_keys += 1;
             self.reap(key, spot, Event::EXPIRED);
+            1
         } else if command.wrote {
             // The command may have put this value here, as RESTORE does.
+            0
         } else if for_kind!(kind, T => T::is_all_expired(entry.own_value(), self.horizon())) {
             // Taken in steps, the key would be there for a command's first lookup and gone for its second.
             self.notify(key, Event { class: kind.event_class(), name: EVENT });
             self.reap(key, spot, Event::DELETED);
+            1
         } else {
-            for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, spot, position, EVENT)));
+            let parts = for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, spot, position, EVENT)));
             self.changes.command = command;
+            parts
         }
     }
 
@@ -97,8 +104,22 @@ impl Db {
         self.visible().any(|(_, partition)| partition.table.next_due(0, time).is_some())
     }
 
-    /// Carries the sweep on until it has examined about `budget` keys. It skips every segment with nothing due.
+    /// Examines about `budget` keys, and removes about as many parts of values that have a great many due. Each of the
+    /// two has its own budget, so neither can starve the other.
     pub(crate) fn sweep(&mut self, budget: usize) -> Sweep {
+        let mut sweep = self.sweep_segments(budget);
+        for _ in 0..budget.div_ceil(PARTS_AT_ONCE) {
+            let Some((partition, key)) = self.expiring_values.pop_front() else { break };
+            let expired = self.expire_step(partition, &key);
+            sweep.examined += expired;
+            sweep.expired += expired;
+        }
+        sweep.is_complete &= self.expiring_values.is_empty();
+        sweep
+    }
+
+    /// It skips every segment with nothing due.
+    fn sweep_segments(&mut self, budget: usize) -> Sweep {
         let mut sweep = Sweep::default();
         let last_due = self.now().saturating_sub(1);
         let (mut keys, mut ends) = (Vec::new(), vec![0]);
@@ -106,7 +127,7 @@ impl Db {
             let SegmentCursor { partition: index, segment } = self.sweeper;
             let Some(partition) = self.partitions.get_mut(index) else {
                 self.sweeper = SegmentCursor::default();
-                return Sweep { is_complete: !std::mem::take(&mut self.sweeper_was_overtaken), ..sweep };
+                return Sweep { is_complete: !std::mem::take(&mut self.sweeper_left_some), ..sweep };
             };
             let Some(segment) = partition.table.next_due(segment, last_due).filter(|_| !partition.hidden) else {
                 self.sweeper = SegmentCursor { partition: index + 1, segment: 0 };
@@ -124,23 +145,45 @@ impl Db {
                 ends.push(keys.len());
                 None
             });
-            sweep.expired += ends.len() - 1;
-            self.in_database(self.database_of(index), |db| {
-                for key in ends.windows(2).map(|ends| &keys[ends[0]..ends[1]]) {
-                    db.expire(key, db.locate(key));
-                    if let spot @ Spot { partition, position: Some(position), .. } = db.locate(key) {
-                        db.partitions[partition].watch_deadline(position);
-                        sweep.examined += PARTS_AT_ONCE;
-                        if db.entry_at(spot).and_then(Entry::next_deadline).is_some_and(|next| db.has_expired(next)) {
-                            db.sweeper.segment = segment;
-                        }
-                    }
-                }
-            });
-            self.sweeper_was_overtaken |= self.partitions[index].table.segment_count() < segment_count;
+            for key in ends.windows(2).map(|ends| &keys[ends[0]..ends[1]]) {
+                let expired = self.expire_step(index, key);
+                sweep.examined += expired.saturating_sub(1);
+                sweep.expired += expired;
+            }
+            self.sweeper_left_some |= self.partitions[index].table.segment_count() < segment_count;
             keys.clear();
             ends.truncate(1);
         }
         sweep
+    }
+
+    /// Expires a key or some of its parts, and says how many. A value that has more due gets in line for another step.
+    fn expire_step(&mut self, partition: usize, key: &[u8]) -> usize {
+        let is_due =
+            |db: &Self, spot| db.entry_at(spot).and_then(Entry::next_deadline).is_some_and(|at| db.has_expired(at));
+        self.in_database(self.database_of(partition), |db| {
+            let spot = db.locate(key);
+            // Anything may have happened to a key that stood in line.
+            if !is_due(db, spot) || db.partitions[partition].hidden {
+                return 0;
+            }
+            let expired = db.expire(key, spot);
+            let spot = db.locate(key);
+            if let Some(position) = spot.position {
+                db.partitions[partition].watch_deadline(position);
+            }
+            if is_due(db, spot) {
+                db.line_up((partition, key.to_vec()));
+            }
+            expired
+        })
+    }
+
+    fn line_up(&mut self, value: (usize, Vec<u8>)) {
+        if self.expiring_values.len() == MOST_EXPIRING_VALUES {
+            self.sweeper_left_some = true;
+        } else if !self.expiring_values.contains(&value) {
+            self.expiring_values.push_back(value);
+        }
     }
 }

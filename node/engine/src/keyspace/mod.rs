@@ -9,6 +9,7 @@ pub(crate) mod checksum;
 mod claims;
 mod compaction;
 mod digest;
+mod discard;
 mod edit;
 mod entry;
 mod event;
@@ -20,6 +21,8 @@ mod lookup;
 mod partition;
 mod snapshot;
 mod write;
+
+use std::collections::VecDeque;
 
 use picket_protocol::resp::OwnedArgs;
 use picket_protocol::slot::SLOT_COUNT;
@@ -70,8 +73,11 @@ pub struct Db {
     entries_run_long: bool,
     access: Access,
     sweeper: SegmentCursor,
-    /// Whether the sweep has made segments merge in this round, which moves others to behind it.
-    sweeper_was_overtaken: bool,
+    /// Whether anything that is due may lie behind the sweep in this round: a value that found no place in line,
+    /// or segments that a merge has moved.
+    sweeper_left_some: bool,
+    /// Partitions and keys of values that have more parts due than one step removes.
+    expiring_values: VecDeque<(usize, Vec<u8>)>,
     eviction_pool: eviction::Pool,
     flushed_at: Millis,
     /// What the running command would wait for, if it may.
@@ -127,7 +133,8 @@ impl Db {
             known_key: lookup::KnownKey::default(),
             entries_run_long: false,
             sweeper: SegmentCursor::default(),
-            sweeper_was_overtaken: false,
+            sweeper_left_some: false,
+            expiring_values: VecDeque::new(),
             eviction_pool: eviction::Pool::default(),
             flushed_at: 0,
             wait: None,

@@ -2,6 +2,7 @@
 
 use super::Entry;
 use super::snapshot::Walk;
+use crate::structures::garbage::Garbage;
 use crate::structures::table::{Position, Table};
 use crate::types::DataType;
 
@@ -68,6 +69,11 @@ impl Partition {
         if let Some(deadline) = self.table.at(position).next_deadline() {
             self.table.note_deadline(position, deadline);
         }
+    }
+
+    pub fn into_garbage(self) -> Garbage {
+        let steps = |entry: Entry| std::iter::once(()).chain(entry.into_garbage().into_iter().flatten());
+        Garbage::in_parts(self.table.into_items().flat_map(steps))
     }
 
     /// Leaves an empty partition in its place.

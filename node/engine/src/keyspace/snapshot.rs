@@ -2,7 +2,8 @@
 //!
 //! Beginning one flips the mark of each partition that it covers, which leaves all their entries unsaved. A walker
 //! then saves entries in short slices, and **a change to an unsaved entry saves it first**. New entries count as saved.
-//! A flushed partition is handed to the walker whole. So each entry comes out once, as it was at the start.
+//! A flushed partition is handed to the walker, which frees it as it goes. So each entry comes out once, as it was at
+//! the start.
 //!
 //! A heavy value is not encoded here. It is shared, and only its own writers wait until it has been encoded. The walker
 //! shares one at a time, and what writers save is taken away as soon as they [call](Db::watch_snapshot) for that.
@@ -13,6 +14,7 @@ use picket_protocol::slot::SlotSet;
 use picket_rdb::{Version, write};
 
 use super::{Changes, Db, Entry, Partition};
+use crate::structures::garbage::Garbage;
 use crate::structures::table::{Item, Position};
 use crate::types::Output;
 
@@ -40,10 +42,18 @@ pub(super) struct Walk {
     cursor: u64,
 }
 
+/// What is left of a partition that was flushed before its walk had ended.
+struct Flushed {
+    db: usize,
+    /// That of the entries that need no saving.
+    mark: bool,
+    entries: Box<dyn Iterator<Item = Entry> + Send>,
+}
+
 pub(super) struct Snapshot {
     /// No partition before this one has a walk.
     next_partition: usize,
-    flushed: Vec<Partition>,
+    flushed: Vec<Flushed>,
     records: Vec<u8>,
     record_count: u64,
     /// The database that `records` ends in.
@@ -60,7 +70,8 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub(super) fn adopt(&mut self, partition: Partition) {
-        self.flushed.push(partition);
+        let Some(Walk { db, .. }) = partition.walk else { return };
+        self.flushed.push(Flushed { db, mark: partition.mark, entries: Box::new(partition.table.into_items()) });
     }
 
     pub(super) fn look_again(&mut self) {
@@ -81,6 +92,10 @@ impl Snapshot {
             return;
         }
         entry.set_mark(partition.mark);
+        self.save_entry(db, entry);
+    }
+
+    fn save_entry(&mut self, db: usize, entry: &Entry) {
         if self.is_abandoned {
             return;
         }
@@ -128,6 +143,25 @@ impl Changes {
             }
         }
     }
+
+    /// Saves and discards about `budget` bytes of what was flushed. It stops at a heavy entry.
+    fn save_flushed(&mut self, budget: usize) {
+        let mut spent = 0;
+        while spent <= budget
+            && let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.heavy.is_empty())
+            && let Some(Flushed { db, mark, entries }) = snapshot.flushed.last_mut()
+        {
+            let (db, mark, Some(entry)) = (*db, *mark, entries.next()) else {
+                snapshot.flushed.pop();
+                continue;
+            };
+            if entry.mark() != mark {
+                snapshot.save_entry(db, &entry);
+            }
+            spent += entry.memory();
+            self.discard(entry);
+        }
+    }
 }
 
 impl Db {
@@ -171,19 +205,17 @@ impl Db {
     /// Saves about `budget` more bytes, and adds all that is ready to `pieces`. Says whether there is more to come.
     pub fn advance_snapshot(&mut self, budget: usize, pieces: &mut Vec<Piece>) -> bool {
         let Some(snapshot) = &mut self.changes.snapshot else { return false };
+        if !snapshot.flushed.is_empty() {
+            self.changes.save_flushed(budget);
+            self.take_saved(pieces);
+            return true;
+        }
         let (mut walked, mut positions, enough) = (0, Vec::new(), snapshot.records.len() + budget);
         snapshot.records.reserve(budget + budget / 4);
         let mut has_more = true;
         // Entries that were saved already cost time too.
         while has_more && snapshot.heavy.is_empty() && snapshot.records.len() < enough && walked < budget / 32 + 1 {
-            if let Some(mut partition) = snapshot.flushed.pop() {
-                walked += snapshot.step(&mut partition, &mut positions);
-                if partition.walk.is_some() {
-                    snapshot.adopt(partition)
-                } else {
-                    self.changes.garbage.push(Box::new(partition))
-                }
-            } else if let Some(partition) = self.partitions.get_mut(snapshot.next_partition) {
+            if let Some(partition) = self.partitions.get_mut(snapshot.next_partition) {
                 walked += snapshot.step(partition, &mut positions);
                 snapshot.next_partition += usize::from(partition.walk.is_none());
             } else {
@@ -211,7 +243,7 @@ impl Db {
             snapshot.is_abandoned = true;
             let mut pieces = Vec::new();
             self.take_saved(&mut pieces);
-            self.changes.garbage.push(Box::new(pieces));
+            self.changes.garbage.push(Garbage::in_parts(pieces));
         }
     }
 
@@ -219,12 +251,35 @@ impl Db {
     /// holds what was saved.
     pub fn end_snapshot(&mut self) -> Version {
         assert!(self.partitions.iter().all(|partition| partition.walk.is_none()), "a snapshot is walked to its end");
-        self.changes.snapshot.take().map_or(Version::REDIS_5, |snapshot| snapshot.version)
+        let version = self.changes.snapshot.take().map_or(Version::REDIS_5, |snapshot| snapshot.version);
+        self.changes.release_pinned();
+        version
     }
 
     #[inline]
     pub fn is_snapshot_running(&self) -> bool {
         self.changes.snapshot.is_some()
+    }
+
+    /// The bytes that only the snapshot keeps alive. Too high a figure only makes writers wait for the snapshot sooner.
+    #[inline]
+    pub fn snapshot_memory(&self) -> usize {
+        match &self.changes.snapshot {
+            None => 0,
+            // Only a walk could tell how much was flushed.
+            Some(snapshot) if !snapshot.flushed.is_empty() => usize::MAX,
+            Some(snapshot) => self.changes.pinned.bytes() + snapshot.records.capacity(),
+        }
+    }
+
+    /// Has the snapshot let go of some of its [memory](Self::snapshot_memory) soon, however slow its consumer is.
+    pub(crate) fn hurry_snapshot(&mut self) {
+        if self.changes.snapshot.as_ref().is_some_and(|snapshot| snapshot.records.len() < CALL_AT) {
+            self.changes.save_flushed(CALL_AT / 4);
+        }
+        if let Some(snapshot) = &mut self.changes.snapshot {
+            snapshot.call_watcher();
+        }
     }
 
     /// Whether a write to `keys` must wait for the snapshot. If it did not, it would have to copy a heavy value.

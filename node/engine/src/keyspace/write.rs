@@ -199,10 +199,6 @@ impl Db {
         for index in partitions {
             if !self.partitions[index].table.is_empty() {
                 keys += self.partitions[index].table.len() as u64;
-                // Only a memory limit needs to know what is about to be free.
-                if self.settings.maxmemory != 0 {
-                    self.changes.garbage_bytes += self.partitions[index].table.memory(Entry::memory);
-                }
                 self.changes.discard_partition(self.partitions[index].take());
             }
         }

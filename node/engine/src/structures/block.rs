@@ -121,6 +121,7 @@ impl Block {
     }
 
     /// How many bytes were asked of the allocator.
+    #[inline]
     pub fn memory(&self) -> usize {
         layout(self.len()).size()
     }

@@ -3,6 +3,7 @@
 pub mod bits;
 pub mod block;
 pub mod deque;
+pub mod garbage;
 pub mod geo;
 pub mod hyperloglog;
 pub mod long_double;
@@ -23,4 +24,11 @@ pub fn reallocate<T>(items: &mut Vec<T>) {
         moved.append(items);
         *items = moved;
     }
+}
+
+/// An estimate in bytes for a `BTreeMap` or `BTreeSet` of `len` entries. A node has room for 11, and holds about 6.
+#[inline]
+pub fn btree_memory<Entry>(len: usize) -> usize {
+    let nodes = if len == 0 { 0 } else { (len / 6).max(1) };
+    nodes * (11 * size_of::<Entry>() + 16)
 }

@@ -59,3 +59,25 @@ fn a_sweep_is_not_complete_until_it_has_seen_the_segments_that_merges_moved() {
     bench.batch(|engine| while !engine.expire_some(500).is_complete {});
     bench.check("DBSIZE => 0");
 }
+
+#[test]
+fn the_fields_of_one_hash_and_other_keys_do_not_hold_each_other_up() {
+    const FILL: &str = "for i = 1, 20000 do redis.call('hsetex', 'h', 'px', 10, 'fields', 1, i, i) end \
+        for i = 1, 3000 do redis.call('set', i, i, 'px', 10) end";
+    let mut bench = Bench::new();
+    bench.call(&["EVAL", FILL, "0"]);
+    bench.check("HSET h stays v \n +11ms");
+    let mut slices = 0;
+    while bench.engine.db.total_keys() > 1 {
+        assert!(bench.batch(|engine| engine.expire_some(500)).is_fruitful());
+        slices += 1;
+    }
+    assert!(slices < 20, "{slices}");
+    while let sweep = bench.batch(|engine| engine.expire_some(500))
+        && !sweep.is_complete
+    {
+        slices += 1;
+    }
+    assert!(slices < 45, "{slices}");
+    assert!(bench.engine.db.peek(b"h").unwrap().next_deadline().is_none());
+}

@@ -1,5 +1,6 @@
 //! Tests of what spans the engine's parts. Each command's own tests stand beside it.
 
+mod allocator;
 mod blocking;
 mod claims;
 mod compaction;
@@ -7,6 +8,7 @@ mod copies;
 mod eviction;
 mod expiry;
 mod hostile;
+mod memory;
 mod replay;
 mod routes;
 mod snapshot;

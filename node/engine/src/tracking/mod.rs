@@ -186,7 +186,7 @@ impl Engine {
 
     fn forget_readers(&mut self) {
         if std::mem::take(&mut self.tracking.reader_count) > 0 {
-            self.db.changes.garbage.push(Box::new(std::mem::take(&mut self.tracking.readers)));
+            self.db.changes.garbage.push(crate::Garbage::in_parts(std::mem::take(&mut self.tracking.readers)));
         }
     }
 

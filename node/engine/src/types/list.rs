@@ -8,6 +8,7 @@ use super::{DataType, Kind, NewValue, Output, Value};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::deque::{ChunkLimit, Deque, End, Framed, Run, Runs};
+use crate::structures::garbage::Garbage;
 
 /// A push to the left of a packed list moves all of it.
 const MAX_PACKED: usize = 2048;
@@ -166,6 +167,10 @@ impl DataType for List {
 
     fn memory(&self) -> usize {
         Deque::memory(self)
+    }
+
+    fn into_garbage(self) -> Garbage {
+        Deque::into_garbage(self)
     }
 
     fn reallocate(&mut self, piece: usize) -> bool {

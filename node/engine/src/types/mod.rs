@@ -17,6 +17,7 @@ use picket_rdb::{self as rdb, ValueType};
 
 use crate::keyspace::{Entry, EventClass, Millis};
 use crate::settings::Packing;
+use crate::structures::garbage::Garbage;
 use crate::structures::packed::same;
 use crate::structures::table::Fetch;
 
@@ -145,8 +146,12 @@ pub trait DataType: Clone + Send + Sync + 'static {
     /// As OBJECT ENCODING gives it.
     fn encoding(value: Value<Self>) -> &'static str;
 
-    /// An estimate in bytes, in constant time.
+    /// An estimate in bytes, in constant time. It takes no samples, since one part may outweigh all the others.
     fn memory(&self) -> usize;
+
+    fn into_garbage(self) -> Garbage {
+        Garbage::whole(self)
+    }
 
     fn rdb_type(value: Value<Self>) -> ValueType;
 
@@ -175,8 +180,11 @@ pub trait DataType: Clone + Send + Sync + 'static {
         false
     }
 
-    /// Removes and logs up to [`PARTS_AT_ONCE`](crate::keyspace::PARTS_AT_ONCE) of the parts that have expired.
-    fn expire_parts(_edit: &mut crate::keyspace::Edit<Self>) {}
+    /// Removes and logs up to [`PARTS_AT_ONCE`](crate::keyspace::PARTS_AT_ONCE) of the parts that have expired, and
+    /// says how many.
+    fn expire_parts(_edit: &mut crate::keyspace::Edit<Self>) -> usize {
+        0
+    }
 }
 
 /// Where a value is saved to.

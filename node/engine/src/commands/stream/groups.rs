@@ -41,10 +41,10 @@ pub fn as_consumer<R: Effect>(
 ) -> Outcome<R> {
     let now = db.now();
     let mut edit = db.edit::<Stream>(key, NEW_CONSUMER)?.expect("the group's stream exists");
-    let is_new = edit.try_large(|stream| group_mut(stream, group).meet(consumer, now));
+    let is_new = edit.try_large(|stream| change_group(stream, group, |group| group.meet(consumer, now)));
     let result = edit.try_large(|stream| {
         let summary = stream.summary();
-        work(&stream.entries, &summary, stream.groups.get_mut(group).expect("the group exists"))
+        stream.groups.change(group, |group| work(&stream.entries, &summary, group)).expect("the group exists")
     });
     edit.note_result(progress(&edit.stream().groups[group]));
     edit.keep_quiet();
@@ -60,8 +60,8 @@ pub fn progress(group: &Group) -> u64 {
     mix(group.last_delivered.ms, group.last_delivered.seq) ^ group.pending().len() as u64
 }
 
-fn group_mut<'a>(stream: &'a mut Stream, name: &[u8]) -> &'a mut Group {
-    stream.groups.get_mut(name).expect("the group exists")
+fn change_group<R>(stream: &mut Stream, name: &[u8], work: impl FnOnce(&mut Group) -> R) -> R {
+    stream.groups.change(name, work).expect("the group exists")
 }
 
 /// Opens the stream of a subcommand whose group must exist.
@@ -94,8 +94,7 @@ impl Options {
 
     fn place(&self, stream: &mut Stream, group: &[u8], id: StreamId) {
         let entries_read = self.entries_read.map(|count| count.min(stream.entries_added));
-        let group = group_mut(stream, group);
-        (group.last_delivered, group.entries_read) = (id, entries_read);
+        change_group(stream, group, |group| (group.last_delivered, group.entries_read) = (id, entries_read));
     }
 }
 
@@ -109,7 +108,7 @@ fn create(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     if edit.stream().groups.contains_key(name) {
         return Err(Error::new("BUSYGROUP Consumer Group name already exists"));
     }
-    edit.stream_mut().groups.insert(name.into(), Group::default());
+    edit.stream_mut().groups.insert(name, Group::default());
     options.place(edit.stream_mut(), name, id);
     reply.ok();
     Ok(())
@@ -126,21 +125,21 @@ fn setid(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn destroy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut edit = db.edit::<Stream>(args.at(0), "xgroup-destroy")?.ok_or(NO_KEY)?;
-    reply.flag(edit.try_large(|stream| stream.groups.remove(&args[1]).is_some()));
+    reply.flag(edit.try_large(|stream| stream.groups.remove(&args[1])));
     Ok(())
 }
 
 fn createconsumer(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (now, mut edit) = (db.now(), open(db, args, NEW_CONSUMER)?);
     reply.flag(edit.try_large(|stream| {
-        let group = group_mut(stream, &args[1]);
-        !group.consumers().contains_key(&args[2]) && group.meet(&args[2], now)
+        change_group(stream, &args[1], |group| !group.consumers().contains_key(&args[2]) && group.meet(&args[2], now))
     }));
     Ok(())
 }
 
 fn delconsumer(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut edit = open(db, args, "xgroup-delconsumer")?;
-    reply.count(edit.try_large(|stream| group_mut(stream, &args[1]).remove_consumer(&args[2])).unwrap_or(0));
+    let owed = edit.try_large(|stream| change_group(stream, &args[1], |group| group.remove_consumer(&args[2])));
+    reply.count(owed.unwrap_or(0));
     Ok(())
 }

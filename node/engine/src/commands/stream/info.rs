@@ -45,7 +45,7 @@ fn stream(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     reply.key("recorded-first-entry-id").bulk(text(summary.first_id));
     if let Some(count) = full_count {
         reply.key("entries").array_of(entries.rising(StreamId::MIN..=StreamId::MAX).take(count), write_entry);
-        reply.key("groups").array_of(&stream.groups, |reply, (name, group)| {
+        reply.key("groups").array_of(stream.groups.iter(), |reply, (name, group)| {
             write_full_group(reply, name, group, &summary, count);
         });
         return Ok(());
@@ -98,7 +98,7 @@ fn write_progress(reply: &mut Reply, group: &Group, summary: &StreamSummary) {
 fn groups(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let stream = read(db, &args[0])?;
     let summary = stream.summary();
-    reply.array_of(&stream.groups, |reply, (name, group)| {
+    reply.array_of(stream.groups.iter(), |reply, (name, group)| {
         reply.map(6);
         reply.key("name").bulk(name);
         reply.key("consumers").count(group.consumers().len());

@@ -20,10 +20,9 @@ pub fn xack(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         reply.count(0);
         return Ok(());
     };
-    reply.count(edit.try_large(|stream| match stream.groups.get_mut(&args[1]) {
-        Some(group) => wire::parse_ids(args.from(2)).map(|ids| ids.filter(|&id| group.acknowledge(id)).count()),
-        None => Ok(0),
-    })?);
+    let acknowledge =
+        |group: &mut Group| wire::parse_ids(args.from(2)).map(|ids| ids.filter(|&id| group.acknowledge(id)).count());
+    reply.count(edit.try_large(|stream| stream.groups.change(&args[1], acknowledge).unwrap_or(Ok(0)))?);
     edit.note_result(edit.stream().groups.get(&args[1]).map_or(0, progress));
     edit.keep_quiet();
     Ok(())

@@ -10,6 +10,7 @@ use std::ops::Range;
 pub use run::{End, Framed, Run, append};
 
 use super::OWN_PAGES;
+use super::garbage::Garbage;
 
 const SMALLEST_CHUNK: usize = 512;
 
@@ -112,8 +113,15 @@ impl Deque {
         self.limit.allows(self.len, self.size)
     }
 
+    /// An estimate in bytes. Only the chunks at the ends have much room.
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + self.size
+        let ends = self.chunks.front().into_iter().chain(self.chunks.back().filter(|_| self.chunks.len() > 1));
+        let room: usize = ends.map(|chunk| chunk.bytes.len() - chunk.used.len()).sum();
+        size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + self.size + room
+    }
+
+    pub fn into_garbage(self) -> Garbage {
+        Garbage::in_parts(self.chunks)
     }
 
     /// Moves a few chunks to new allocations, and says whether more follow.

@@ -18,6 +18,7 @@ use cut::{Key, Name, prefetch_keys};
 use tree::Node;
 
 use super::block::Block;
+use super::garbage::Garbage;
 use super::table::{Fetch, Position, Table, block_item};
 
 /// A name and its score.
@@ -52,6 +53,8 @@ impl Order {
 pub struct Ranking {
     index: Table<Record>,
     tree: Node<Alias>,
+    /// Of the records.
+    bytes: usize,
 }
 
 struct Record(Block);
@@ -111,15 +114,17 @@ impl Ranking {
     /// Of a name that is repeated, the first is kept.
     pub fn from_sorted<'a>(members: impl ExactSizeIterator<Item = Scored<'a>>) -> Self {
         let (mut index, mut keys) = (Table::with_capacity(members.len()), Vec::with_capacity(members.len()));
+        let mut bytes = 0;
         for (name, score) in members {
             let hash = index.hash(name);
             if index.find(hash, name).is_none() {
                 let position = index.insert(hash, Record::new(name, score));
+                bytes += index.at(position).0.memory();
                 // SAFETY: the alias goes into the tree of the ranking that gets this table.
                 keys.push(Key { score, name: unsafe { Alias::of(index.at(position)) } });
             }
         }
-        Self { index, tree: Node::from_sorted(keys) }
+        Self { index, tree: Node::from_sorted(keys), bytes }
     }
 
     #[inline]
@@ -161,7 +166,11 @@ impl Ranking {
                 self.index.at_mut(position).0[..Record::NAME_AT].copy_from_slice(&score.to_ne_bytes());
                 position
             }
-            None => self.index.insert(hash, Record::new(name, score)),
+            None => {
+                let record = Record::new(name, score);
+                self.bytes += record.0.memory();
+                self.index.insert(hash, record)
+            }
         };
         // SAFETY: the alias goes into this ranking's tree.
         self.tree.insert(Key { score, name: unsafe { Alias::of(self.index.at(position)) } });
@@ -172,7 +181,7 @@ impl Ranking {
     pub fn remove(&mut self, name: &[u8]) -> bool {
         let Some(position) = self.index.find(self.index.hash(name), name) else { return false };
         self.unlink(position);
-        self.index.remove(position);
+        self.bytes -= self.index.remove(position).0.memory();
         true
     }
 
@@ -185,7 +194,7 @@ impl Ranking {
             }
             for Key { name, .. } in leaving {
                 let position = self.index.find(self.index.hash(name.bytes()), name.bytes());
-                self.index.remove(position.expect("the table holds what the tree does"));
+                self.bytes -= self.index.remove(position.expect("the table holds what the tree does")).0.memory();
             }
         });
         // Pops come in series. This fetches the slots of the next to go, and the record of the one after it.
@@ -210,7 +219,11 @@ impl Ranking {
 
     /// An estimate in bytes.
     pub fn memory(&self) -> usize {
-        self.index.memory(|record| record.0.memory() + tree::BYTES_PER_KEY)
+        self.index.memory() + self.len() * tree::BYTES_PER_KEY + self.bytes
+    }
+
+    pub fn into_garbage(self) -> Garbage {
+        Garbage::in_parts(self.tree.into_leaves()).followed_by(Garbage::in_parts(self.index.into_items()))
     }
 
     /// Moves a segment of the table, and as large a share of the tree and its records, to new allocations. Says whether

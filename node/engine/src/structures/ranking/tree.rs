@@ -64,6 +64,19 @@ impl<N> Default for Node<N> {
 }
 
 impl<N: Name> Node<N> {
+    /// In no order. The branches are freed on the way.
+    pub fn into_leaves(self) -> impl Iterator<Item = Vec<Key<N>>> {
+        let mut nodes = vec![self];
+        std::iter::from_fn(move || {
+            loop {
+                match nodes.pop()? {
+                    Self::Leaf(keys) => return Some(keys),
+                    Self::Branch(branch) => nodes.extend(branch.children),
+                }
+            }
+        })
+    }
+
     pub fn from_sorted(keys: Vec<Key<N>>) -> Self {
         let mut level: Vec<_> = deal(keys).map(Self::Leaf).collect();
         while level.len() > 1 {

@@ -179,7 +179,7 @@ impl<T: Item> Table<T> {
                 Ok(slot) => return Position::new(index, slot),
                 Err(refused) => item = refused,
             }
-            if segment.slots.len() < MAX_SLOTS { segment.grow() } else { self.split(index) }
+            if segment.size() < MAX_SLOTS { segment.grow() } else { self.split(index) }
         }
     }
 
@@ -226,6 +226,11 @@ impl<T: Item> Table<T> {
         self.segments.iter().flat_map(Segment::items)
     }
 
+    /// Each segment is freed as its last item is taken.
+    pub fn into_items(self) -> impl Iterator<Item = T> {
+        self.segments.into_iter().flat_map(|segment| segment.slots.into_iter().flatten())
+    }
+
     /// Visits about `count` items from `cursor` on, and returns the next cursor. Zero is both the start and the end.
     pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Position, &'a T)) -> u64 {
         let (mut hash, mut visited) = (cursor << (64 - CURSOR_BITS), 0);
@@ -261,10 +266,9 @@ impl<T: Item> Table<T> {
         }
     }
 
-    /// An estimate from a few items, each weighed by `item_memory`.
-    pub fn memory(&self, item_memory: impl Fn(&T) -> usize) -> usize {
-        let (count, sum) = self.iter().take(8).fold((0, 0), |(count, sum), item| (count + 1, sum + item_memory(item)));
-        size_of::<Self>() + self.len * 10 + self.len * sum / usize::max(count, 1)
+    /// An estimate in bytes, without the items' own allocations.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + self.segments.capacity() * size_of::<Segment<T>>() + self.len * 11
     }
 
     /// Records that the item at `position` has a deadline, so that [`sweep`](Self::sweep) comes by when it is due.
@@ -363,6 +367,9 @@ impl<T: Item> Table<T> {
         self.enter_in_directory(kept);
         if gone < self.segments.len() {
             self.enter_in_directory(gone);
+        }
+        if self.segments.len() < self.segments.capacity() / 4 {
+            self.segments.shrink_to(2 * self.segments.len());
         }
         if depth == self.depth && self.segments.iter().rev().all(|segment| segment.depth < depth) {
             self.depth -= 1;

@@ -1,6 +1,9 @@
 //! One piece of a table: a short array, probed linearly and kept in order of tags.
 //!
 //! An item's *home* is its tag scaled to the array. Each item stands at or after its home, with no gap between.
+//!
+//! Deletions in the order of a scan leave the survivors with homes at the very end. A run that is too long to end
+//! within the array goes on into *overflow* slots, so a segment's size follows its items however their tags crowd.
 
 use super::Item;
 use crate::structures::block::{highest_rank, prefetch};
@@ -22,18 +25,27 @@ pub(super) struct Segment<T> {
     pub prefix: u32,
     pub depth: u8,
     pub len: u16,
+    /// How many windows of overflow slots there are.
+    overflow: u8,
 }
 
 impl<T: Item> Segment<T> {
     /// `items` are in order of their tags.
     pub fn new(items: Vec<T>, prefix: u32, depth: u8, earliest: u64) -> Self {
-        let mut segment = Self { len: items.len() as u16, slots: Box::default(), earliest, prefix, depth };
+        let mut segment = Self { len: items.len() as u16, slots: Box::default(), earliest, prefix, depth, overflow: 0 };
         segment.lay_out(items, slots_needed(segment.len.into()));
         segment
     }
 
     pub fn with_room(items: usize, prefix: u32, depth: u8) -> Self {
-        Self { len: 0, slots: (0..slots_needed(items)).map(|_| None).collect(), earliest: u64::MAX, prefix, depth }
+        let slots = (0..slots_needed(items)).map(|_| None).collect();
+        Self { len: 0, slots, earliest: u64::MAX, prefix, depth, overflow: 0 }
+    }
+
+    /// How many slots it has before its overflow.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.slots.len() - usize::from(self.overflow) * WINDOW
     }
 
     /// The 16 bits of `hash` that follow the prefix.
@@ -46,7 +58,7 @@ impl<T: Item> Segment<T> {
     #[inline(always)]
     pub fn seek(&self, tag: u16) -> usize {
         let is_earlier = |slot: &&Option<T>| slot.as_ref().map_or(0, T::rank) > highest_rank(tag);
-        let mut slot = home(tag, self.slots.len());
+        let mut slot = home(tag, self.size());
         // No earlier tag follows a gap or a later tag, so a window can be bisected, without a branch to mispredict.
         while let Some(window) = self.slots[slot..].first_chunk::<WINDOW>() {
             let earlier = window.partition_point(|slot| is_earlier(&slot));
@@ -72,7 +84,7 @@ impl<T: Item> Segment<T> {
 
     #[inline]
     pub fn prefetch_home(&self, tag: u16) {
-        let home = self.slots.as_ptr().wrapping_add(home(tag, self.slots.len()));
+        let home = self.slots.as_ptr().wrapping_add(home(tag, self.size()));
         prefetch(home);
         prefetch(home.wrapping_add(WINDOW - 1));
     }
@@ -84,8 +96,7 @@ impl<T: Item> Segment<T> {
         }
     }
 
-    /// Each item has one lot below [`MAX_SLOTS`], mostly its slot. But items whose tags crowd together, as after
-    /// deletions in the order of a scan, can need more slots than that.
+    /// Each item has one lot below [`MAX_SLOTS`], which is its slot unless there are more slots than that.
     #[inline]
     pub fn slot_of_lot(&self, lot: usize) -> Option<usize> {
         if self.slots.len() <= MAX_SLOTS {
@@ -100,7 +111,7 @@ impl<T: Item> Segment<T> {
     pub fn insert(&mut self, mut item: T, tag: u16) -> Result<usize, T> {
         let slot = self.seek(tag);
         match self.slots[slot..].iter().position(Option::is_none) {
-            Some(gap) if usize::from(self.len) < most_items(self.slots.len().min(MAX_SLOTS)) => {
+            Some(gap) if usize::from(self.len) < most_items(self.size().min(MAX_SLOTS)) => {
                 item.set_tag(tag);
                 self.slots[slot + gap] = Some(item);
                 self.slots[slot..=slot + gap].rotate_right(1);
@@ -113,22 +124,19 @@ impl<T: Item> Segment<T> {
 
     pub fn remove(&mut self, slot: usize) -> T {
         let item = self.slots[slot].take().expect("a position holds an item");
-        let is_displaced = |(at, next): &(usize, &Option<T>)| {
-            next.as_ref().is_some_and(|next| home(next.tag(), self.slots.len()) < *at)
-        };
+        let is_displaced =
+            |(at, next): &(usize, &Option<T>)| next.as_ref().is_some_and(|next| home(next.tag(), self.size()) < *at);
         let displaced = self.slots.iter().enumerate().skip(slot + 1).take_while(is_displaced).count();
         self.slots[slot..=slot + displaced].rotate_left(1);
         self.len -= 1;
-        let (len, size) = (usize::from(self.len), self.slots.len());
-        // Removals in hash order leave the rest at one end, where they fit no fewer slots. So it tries only now and then.
-        if size > 16 && len < size * 3 / 8 && len.is_multiple_of(size / 16) {
-            self.resize(slots_needed(len));
+        if self.slots.len() > 16 && usize::from(self.len) < self.slots.len() * 3 / 8 {
+            self.resize(slots_needed(self.len.into()));
         }
         item
     }
 
     pub fn grow(&mut self) {
-        self.resize(next_size(self.slots.len()));
+        self.resize(next_size(self.size()));
     }
 
     /// Empties the slots, in order.
@@ -143,15 +151,15 @@ impl<T: Item> Segment<T> {
         self.lay_out(items, slots);
     }
 
-    fn lay_out(&mut self, items: Vec<T>, mut size: usize) {
-        let place = |free: usize, item: &T, size: usize| free.max(home(item.tag(), size));
-        while items.iter().fold(0, |free, item| place(free, item, size) + 1) > size {
-            size = next_size(size);
-        }
-        self.slots = (0..size).map(|_| None).collect();
+    fn lay_out(&mut self, items: Vec<T>, size: usize) {
+        let place = |free: usize, item: &T| free.max(home(item.tag(), size));
+        let end = items.iter().fold(0, |free, item| place(free, item) + 1);
+        let overflow = end.saturating_sub(size).div_ceil(WINDOW);
+        self.overflow = overflow.try_into().expect("the overflow is shorter than a full segment");
+        self.slots = (0..size + overflow * WINDOW).map(|_| None).collect();
         let mut free = 0;
         for item in items {
-            let slot = place(free, &item, size);
+            let slot = place(free, &item);
             self.slots[slot] = Some(item);
             free = slot + 1;
         }

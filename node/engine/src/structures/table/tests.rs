@@ -112,15 +112,37 @@ fn a_deadline_is_found_after_its_segment_split() {
     assert_eq!(table.next_due(segment + 1, 60), None);
 }
 
+fn in_scan_order(table: &Table<Member>) -> Vec<u32> {
+    let mut numbers = Vec::new();
+    table.scan(0, usize::MAX, |_, item| numbers.push(number(item)));
+    numbers
+}
+
 #[test]
-fn every_item_can_be_drawn_after_deletions_in_the_order_of_a_scan() {
-    let (mut rng, mut table) = (Rng::with_seed(1), filled(3000));
-    let mut in_order = Vec::new();
-    table.scan(0, usize::MAX, |_, item| in_order.push(number(item)));
-    let mut doomed = in_order.iter();
-    while table.segment_count() == 1 || table.segments.iter().all(|segment| segment.slots.len() <= MAX_SLOTS) {
-        table.remove_key(&doomed.next().expect("a segment gets crowded").to_le_bytes()).unwrap();
+fn a_table_shrinks_with_deletions_in_the_order_of_a_scan() {
+    let mut table = filled(50_000);
+    let numbers = in_scan_order(&table);
+    for key in &numbers[..numbers.len() - 3] {
+        table.remove_key(&key.to_le_bytes()).unwrap();
+        let slots: usize = table.segments.iter().map(|segment| segment.slots.len()).sum();
+        assert!(slots <= 3 * table.len() + 16 * table.segment_count(), "{slots} slots for {} items", table.len());
     }
+    assert!(table.segments.capacity() < 8);
+    // Those that return first have their homes in the crowd.
+    assert_eq!(numbers.iter().rev().filter(|&&key| add(&mut table, key)).count(), numbers.len() - 3);
+    assert!(numbers.iter().all(|key| table.get(&key.to_le_bytes()).is_some()));
+}
+
+#[test]
+fn every_item_can_be_drawn_from_the_overflow_of_a_full_segment() {
+    let (mut rng, mut table) = (Rng::with_seed(1), filled(20_000));
+    for key in in_scan_order(&table).iter().rev().skip(300) {
+        table.remove_key(&key.to_le_bytes()).unwrap();
+    }
+    while table.segments[0].size() < MAX_SLOTS {
+        table.segments[0].grow();
+    }
+    assert!(table.segments[0].slots.len() > MAX_SLOTS);
     let drawn: HashSet<_> = (0..60_000).map(|_| number(table.at(table.random(&mut rng).unwrap()))).collect();
     assert_eq!(drawn.len(), table.len());
 }

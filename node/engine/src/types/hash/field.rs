@@ -82,6 +82,7 @@ impl Record {
         self.0.reallocate();
     }
 
+    #[inline]
     pub fn memory(&self) -> usize {
         self.0.memory()
     }

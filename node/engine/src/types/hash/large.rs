@@ -13,6 +13,8 @@ pub struct Hash {
     pub(super) table: Table<Record>,
     /// Each with the table's hash of its field's name, which is keyed and long enough to stand for the name.
     pub(super) deadlines: BTreeSet<(Millis, u64)>,
+    /// Of the records.
+    pub(super) bytes: usize,
 }
 
 impl Hash {
@@ -21,13 +23,17 @@ impl Hash {
     pub(super) fn put(&mut self, field: Field) -> bool {
         let hash = self.table.hash(field.name);
         let Some(position) = self.table.find(hash, field.name) else {
-            self.table.insert(hash, Record::new(field));
+            let record = Record::new(field);
+            self.bytes += record.memory();
+            self.table.insert(hash, record);
             self.move_deadline(hash, None, field.deadline);
             return true;
         };
         let record = self.table.at_mut(position);
         let old_deadline = record.field().deadline;
+        self.bytes -= record.memory();
         record.overwrite(field);
+        self.bytes += record.memory();
         self.move_deadline(hash, old_deadline, field.deadline);
         false
     }
@@ -36,15 +42,19 @@ impl Hash {
     pub(super) fn set_deadline(&mut self, name: &[u8], deadline: Option<Millis>) {
         let hash = self.table.hash(name);
         let position = self.table.find(hash, name).expect("the field exists");
-        let old = self.table.at_mut(position).replace_deadline(deadline);
+        let record = self.table.at_mut(position);
+        self.bytes -= record.memory();
+        let old = record.replace_deadline(deadline);
+        self.bytes += record.memory();
         self.move_deadline(hash, old, deadline);
     }
 
     pub(super) fn remove(&mut self, name: &[u8]) -> bool {
         let hash = self.table.hash(name);
         let Some(position) = self.table.find(hash, name) else { return false };
-        let old = self.table.remove(position).field().deadline;
-        self.move_deadline(hash, old, None);
+        let record = self.table.remove(position);
+        self.bytes -= record.memory();
+        self.move_deadline(hash, record.field().deadline, None);
         true
     }
 

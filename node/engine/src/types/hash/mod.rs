@@ -19,8 +19,9 @@ use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
 use crate::command::Outcome;
 use crate::keyspace::{Db, Edit, Millis, PARTS_AT_ONCE};
 use crate::settings::Packing;
-use crate::structures::packed;
+use crate::structures::garbage::Garbage;
 use crate::structures::table::{Fetch, Position};
+use crate::structures::{btree_memory, packed};
 
 impl Hash {
     /// The latest deadline that a field can have, as in Redis.
@@ -255,8 +256,11 @@ impl DataType for Hash {
     }
 
     fn memory(&self) -> usize {
-        const A_DEADLINE: usize = 32;
-        self.table.memory(field::Record::memory) + self.deadlines.len() * A_DEADLINE
+        self.table.memory() + self.bytes + btree_memory::<(Millis, u64)>(self.deadlines.len())
+    }
+
+    fn into_garbage(self) -> Garbage {
+        Garbage::in_parts(self.table.into_items()).followed_by(Garbage::in_parts(self.deadlines))
     }
 
     fn reallocate(&mut self, piece: usize) -> bool {
@@ -302,19 +306,21 @@ impl DataType for Hash {
     fn is_all_expired(value: Value<Self>, horizon: Millis) -> bool {
         match value {
             Value::Packed(_) => value.fields().all(|field| is_due(field.deadline, horizon)),
-            Value::Large(Hash { table, deadlines }) => {
+            Value::Large(Hash { table, deadlines, .. }) => {
                 deadlines.len() == table.len() && is_due(deadlines.last().map(|(deadline, _)| *deadline), horizon)
             }
         }
     }
 
-    fn expire_parts(hash: &mut Edit<Self>) {
+    fn expire_parts(hash: &mut Edit<Self>) -> usize {
         let mut names = Vec::new();
         hash.value()
             .due(hash.db().horizon())
             .take(PARTS_AT_ONCE)
             .for_each(|field| packed::push(&mut names, field.name));
-        hash.remove_as_past(&packed::strings(&names).collect::<Vec<_>>());
+        let names: Vec<_> = packed::strings(&names).collect();
+        hash.remove_as_past(&names);
+        names.len()
     }
 }
 

@@ -18,11 +18,16 @@ use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::block::Block;
+use crate::structures::garbage::Garbage;
 use crate::structures::packed;
 use crate::structures::table::{Fetch, Position, Table, block_item};
 
 #[derive(Clone)]
-pub struct Set(Table<Stored>);
+pub struct Set {
+    table: Table<Stored>,
+    /// Of the members.
+    bytes: usize,
+}
 
 #[derive(Clone)]
 struct Stored(Block);
@@ -43,7 +48,7 @@ impl Set {
     /// A set of `members`, which all differ, in the smallest form that suits them.
     pub fn collect(members: &[Member], packing: &Packing) -> NewValue<'static, Self> {
         small::pack(members, packing).map(|bytes| NewValue::Packed(Cow::Owned(bytes))).unwrap_or_else(|| {
-            let mut set = Self(Table::with_capacity(members.len()));
+            let mut set = Self { table: Table::with_capacity(members.len()), bytes: 0 };
             for group in members.chunks(16) {
                 group.iter().for_each(|member| set.prefetch(member, Fetch::Slots));
                 group.iter().for_each(|member| _ = set.insert(member));
@@ -68,19 +73,28 @@ impl Set {
         let set = Self::collect(&members, packing);
         let has_repeats = match &set {
             NewValue::Packed(_) => repeats(members.iter().map(|member| &member[..])),
-            NewValue::Large(set) => set.0.len() < members.len(),
+            NewValue::Large(set) => set.table.len() < members.len(),
         };
         if has_repeats { Err(InvalidValue("a set repeats a member")) } else { Ok(set) }
     }
 
     #[inline]
     fn insert(&mut self, member: &[u8]) -> bool {
-        let hash = self.0.hash(member);
-        let is_new = self.0.find(hash, member).is_none();
+        let hash = self.table.hash(member);
+        let is_new = self.table.find(hash, member).is_none();
         if is_new {
-            self.0.insert(hash, Stored(Block::concat(&[member])));
+            let block = Block::concat(&[member]);
+            self.bytes += block.memory();
+            self.table.insert(hash, Stored(block));
         }
         is_new
+    }
+
+    #[inline]
+    fn remove(&mut self, member: &[u8]) -> bool {
+        let Some(Stored(block)) = self.table.remove_key(member) else { return false };
+        self.bytes -= block.memory();
+        true
     }
 }
 
@@ -89,7 +103,7 @@ impl<'a> Value<'a, Set> {
     pub fn count(self) -> usize {
         match self {
             Self::Packed(bytes) => Small::new(bytes).len,
-            Self::Large(set) => set.0.len(),
+            Self::Large(set) => set.table.len(),
         }
     }
 
@@ -102,7 +116,7 @@ impl<'a> Value<'a, Set> {
     pub fn contains(self, member: &[u8]) -> bool {
         match self {
             Self::Packed(bytes) => Small::new(bytes).find(member).is_ok(),
-            Self::Large(set) => set.0.get(member).is_some(),
+            Self::Large(set) => set.table.get(member).is_some(),
         }
     }
 
@@ -110,7 +124,7 @@ impl<'a> Value<'a, Set> {
     pub fn members(self) -> impl Iterator<Item = Member<'a>> {
         let (packed, table) = match self {
             Self::Packed(bytes) => (bytes, None),
-            Self::Large(set) => (&[][..], Some(set.0.iter())),
+            Self::Large(set) => (&[][..], Some(set.table.iter())),
         };
         Small::new(packed).members().chain(table.into_iter().flatten().map(|stored| Member::Text(stored.key())))
     }
@@ -118,7 +132,7 @@ impl<'a> Value<'a, Set> {
     /// As [`Table::scan`]. A packed set is one page.
     pub fn scan(self, cursor: u64, count: usize, mut visit: impl FnMut(Member<'a>)) -> u64 {
         if let Self::Large(set) = self {
-            return set.0.scan(cursor, count, |_, stored| visit(Member::Text(stored.key())));
+            return set.table.scan(cursor, count, |_, stored| visit(Member::Text(stored.key())));
         }
         self.members().for_each(visit);
         0
@@ -137,7 +151,7 @@ impl<'a> Urn for Value<'a, Set> {
     }
 
     fn draw(self, rng: &mut Rng) -> Option<(Position, Member<'a>)> {
-        let Self::Large(Set(table)) = self else { return None };
+        let Self::Large(Set { table, .. }) = self else { return None };
         table.random(rng).map(|position| (position, Member::Text(table.at(position).key())))
     }
 
@@ -175,7 +189,7 @@ impl Edit<'_, Set> {
     #[inline]
     pub fn remove(&mut self, member: &[u8]) -> bool {
         let Value::Packed(bytes) = self.value() else {
-            return self.try_large(|set| set.0.remove_key(member)).is_some();
+            return self.try_large(|set| set.remove(member));
         };
         let small = Small::new(bytes);
         let Ok(range) = small.find(member) else { return false };
@@ -208,11 +222,15 @@ impl DataType for Set {
     }
 
     fn memory(&self) -> usize {
-        self.0.memory(|stored| stored.0.memory())
+        self.table.memory() + self.bytes
+    }
+
+    fn into_garbage(self) -> Garbage {
+        Garbage::in_parts(self.table.into_items())
     }
 
     fn reallocate(&mut self, piece: usize) -> bool {
-        self.0.reallocate(piece, |stored| stored.0.reallocate())
+        self.table.reallocate(piece, |stored| stored.0.reallocate())
     }
 
     fn rdb_type(_: Value<Self>) -> ValueType {
@@ -229,6 +247,6 @@ impl DataType for Set {
 
     #[inline]
     fn prefetch(&self, member: &[u8], fetch: Fetch) {
-        self.0.prefetch(self.0.hash(member), fetch);
+        self.table.prefetch(self.table.hash(member), fetch);
     }
 }

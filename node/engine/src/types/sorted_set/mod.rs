@@ -16,6 +16,7 @@ use super::urn::Urn;
 use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
+use crate::structures::garbage::Garbage;
 use crate::structures::ranking::{Cut, Order, Ranking, Scored, Walk};
 use crate::structures::table::{Fetch, Position};
 
@@ -222,6 +223,10 @@ impl DataType for SortedSet {
 
     fn memory(&self) -> usize {
         self.0.memory()
+    }
+
+    fn into_garbage(self) -> Garbage {
+        self.0.into_garbage()
     }
 
     fn reallocate(&mut self, piece: usize) -> bool {

@@ -11,7 +11,9 @@ use std::ops::RangeInclusive;
 use picket_rdb::StreamId;
 
 use crate::settings::Packing;
+use crate::structures::btree_memory;
 use crate::structures::deque::{self, Run};
+use crate::structures::garbage::Garbage;
 use crate::structures::packed::{self, same};
 
 /// The most bytes of an entry's fields, and of a node, as in Redis.
@@ -155,7 +157,11 @@ impl Entries {
     }
 
     pub fn memory(&self) -> usize {
-        self.full_size + self.full.len() * 2 * size_of::<Node>() + self.tail.bytes.capacity()
+        self.full_size + btree_memory::<(StreamId, Node)>(self.full.len()) + self.tail.bytes.capacity()
+    }
+
+    pub(super) fn into_garbage(self) -> Garbage {
+        Garbage::in_parts(self.full)
     }
 
     pub fn node_count(&self) -> usize {

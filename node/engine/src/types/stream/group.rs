@@ -6,6 +6,8 @@ use std::sync::Arc;
 use picket_rdb::{self as rdb, StreamId};
 
 use crate::keyspace::Millis;
+use crate::structures::btree_memory;
+use crate::structures::garbage::Garbage;
 
 #[derive(Clone, Default)]
 pub struct Group {
@@ -15,6 +17,8 @@ pub struct Group {
     /// Each is in its owner's set too.
     pending: BTreeMap<StreamId, Delivery>,
     consumers: BTreeMap<Arc<[u8]>, Consumer>,
+    /// Of the consumers' names.
+    name_bytes: usize,
 }
 
 /// An entry that was handed out and not yet acknowledged.
@@ -47,6 +51,7 @@ impl Group {
                 group.pending.insert(*id, Delivery { owner: Arc::clone(&name), at, count });
             }
             let (seen_at, active_at, pending) = (*seen_at, *active_at, pending.iter().copied().collect());
+            group.name_bytes += name.len();
             group.consumers.insert(Arc::clone(&name), Consumer { name, seen_at, active_at, pending });
         }
         group
@@ -64,6 +69,7 @@ impl Group {
     pub fn meet(&mut self, name: &[u8], now: Millis) -> bool {
         let is_new = self.consumers.get_mut(name).map(|consumer| consumer.seen_at = now).is_none();
         if is_new {
+            self.name_bytes += name.len();
             let name = Arc::from(name);
             let consumer =
                 Consumer { name: Arc::clone(&name), seen_at: now, active_at: None, pending: BTreeSet::new() };
@@ -75,6 +81,7 @@ impl Group {
     /// Says how many entries it owed, which are forgotten.
     pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let consumer = self.consumers.remove(name)?;
+        self.name_bytes -= name.len();
         consumer.pending.iter().for_each(|id| _ = self.pending.remove(id));
         Some(consumer.pending.len())
     }
@@ -97,6 +104,22 @@ impl Group {
     /// Says whether the entry was pending.
     pub fn acknowledge(&mut self, id: StreamId) -> bool {
         self.pending.remove(&id).is_some_and(|delivery| self.consumer_mut(&delivery.owner).pending.remove(&id))
+    }
+
+    /// An estimate in bytes.
+    #[inline]
+    pub(super) fn memory(&self) -> usize {
+        const ARC_COUNTS: usize = 2 * size_of::<usize>();
+        let (pending, consumers) = (self.pending.len(), self.consumers.len());
+        // Each consumer that owes anything has a tree of its own.
+        let owed = btree_memory::<StreamId>(pending).max(pending.min(consumers) * btree_memory::<StreamId>(1));
+        let names = self.name_bytes + consumers * ARC_COUNTS;
+        btree_memory::<(StreamId, Delivery)>(pending) + btree_memory::<(Arc<[u8]>, Consumer)>(consumers) + owed + names
+    }
+
+    pub(super) fn into_garbage(self) -> Garbage {
+        let owed = self.consumers.into_values().flat_map(|consumer| consumer.pending.into_iter().map(drop).chain([()]));
+        Garbage::in_parts(self.pending).followed_by(Garbage::in_parts(owed))
     }
 
     fn consumer_mut(&mut self, name: &[u8]) -> &mut Consumer {

@@ -2,11 +2,11 @@
 
 mod entries;
 mod group;
-
-use std::collections::BTreeMap;
+mod groups;
 
 pub use entries::{Entries, Entry, MAX_ENTRY_SIZE, Threshold};
 pub use group::{Consumer, Delivery, Group};
+use groups::Groups;
 pub use picket_rdb::StreamId;
 use picket_rdb::write::{self, StreamWriter};
 use picket_rdb::{self as rdb, PendingEntry, StreamSummary, ValueType};
@@ -15,6 +15,7 @@ use super::{DataType, Kind, NewValue, Output, Value};
 use crate::keyspace::Edit;
 use crate::keyspace::checksum::mix;
 use crate::settings::Packing;
+use crate::structures::garbage::Garbage;
 
 /// Entries in a node of a saved stream. Readers distrust one whose names are shared by many more.
 const SAVED_NODE_LEN: usize = 100;
@@ -27,7 +28,7 @@ pub struct Stream {
     /// The highest that XDEL has removed, or zero.
     pub max_deleted_id: StreamId,
     pub entries_added: u64,
-    pub groups: BTreeMap<Box<[u8]>, Group>,
+    pub groups: Groups,
 }
 
 impl Stream {
@@ -37,14 +38,15 @@ impl Stream {
             last_id: StreamId::MIN,
             max_deleted_id: StreamId::MIN,
             entries_added: 0,
-            groups: BTreeMap::new(),
+            groups: Groups::new(),
         }
     }
 
     pub(super) fn load(saved: rdb::Stream, packing: &Packing) -> NewValue<'static, Self> {
         let mut entries = Entries::new();
         saved.entries.for_each(|(id, fields)| entries.push(id, fields, packing));
-        let groups = saved.groups.iter().map(|group| (group.name[..].into(), Group::load(group))).collect();
+        let mut groups = Groups::new();
+        saved.groups.iter().for_each(|group| groups.insert(&group.name, Group::load(group)));
         let StreamSummary { last_id, max_deleted_id, entries_added, .. } = saved.summary;
         NewValue::Large(Self { entries, last_id, max_deleted_id, entries_added, groups })
     }
@@ -149,10 +151,11 @@ impl DataType for Stream {
     }
 
     fn memory(&self) -> usize {
-        const SAMPLES: usize = 8;
-        let weigh = |group: &Group| 128 * (1 + group.pending().len() + group.consumers().len());
-        let sampled: usize = self.groups.values().take(SAMPLES).map(weigh).sum();
-        size_of::<Self>() + self.entries.memory() + sampled * self.groups.len().div_ceil(SAMPLES)
+        size_of::<Self>() + self.entries.memory() + self.groups.memory()
+    }
+
+    fn into_garbage(self) -> Garbage {
+        self.entries.into_garbage().followed_by(self.groups.into_garbage())
     }
 
     fn reallocate(&mut self, _piece: usize) -> bool {
@@ -179,7 +182,7 @@ impl DataType for Stream {
             }
         }
         writer.summary(out.bytes, &stream.summary(), stream.groups.len());
-        for (name, group) in &stream.groups {
+        for (name, group) in stream.groups.iter() {
             writer.group(out.bytes, name, group.last_delivered, group.entries_read, group.pending().len());
             for (&id, delivery) in group.pending() {
                 writer.pending_entry(

@@ -1,0 +1,91 @@
+//! Keeps memory that is on its way out within bounds, without evicting keys for it.
+//!
+//! **Garbage** is what was too big to free under the lock. It goes to the host after each command, however long the
+//! batch. Deleting adds no memory, so it never waits. But whoever allocates faster than the host frees must free as
+//! much of the garbage itself, and at `maxmemory` garbage goes before any key does.
+//!
+//! **What only a snapshot keeps** cannot be freed sooner, so it does not count against `maxmemory`. Once it has taken
+//! the node too far over that, writers wait for it. So they do for an eviction that has fallen that far behind.
+
+use crate::clients::ClientKey;
+use crate::engine::Engine;
+
+/// By so much may memory grow while garbage waits.
+const GROWTH_WITH_GARBAGE: usize = 4 << 20;
+/// Writers wait once the node is over `maxmemory` by this share of it.
+const OVERSHOOT_DIVISOR: usize = 32;
+const LEAST_OVERSHOOT: usize = 1 << 20;
+
+impl Engine {
+    /// After anything that may have allocated or discarded much.
+    #[inline(always)]
+    pub(crate) fn tend_garbage(&mut self) {
+        if self.garbage_ceiling.is_some() || !self.db.changes.garbage.is_empty() {
+            self.keep_under_ceiling();
+            self.hand_over_garbage();
+        }
+    }
+
+    #[inline(never)]
+    fn keep_under_ceiling(&mut self) {
+        let Some(ceiling) = self.garbage_ceiling else { return };
+        while self.host.used_memory() > ceiling && self.host.free_piece() {}
+        if !self.host.is_freeing() {
+            self.garbage_ceiling = None;
+        }
+    }
+
+    #[inline(never)]
+    fn hand_over_garbage(&mut self) {
+        if !self.db.changes.garbage.is_empty() {
+            self.garbage_ceiling.get_or_insert_with(|| self.host.used_memory() + GROWTH_WITH_GARBAGE);
+            std::mem::take(&mut self.db.changes.garbage).into_iter().for_each(|garbage| self.host.free_later(garbage));
+        }
+    }
+
+    /// Says whether memory may have fallen by that. It has, too, if the host has just freed the last piece itself.
+    pub(crate) fn free_some_garbage(&mut self) -> bool {
+        self.hand_over_garbage();
+        let had_garbage = self.garbage_ceiling.is_some();
+        if had_garbage && !self.host.free_piece() {
+            self.garbage_ceiling = None;
+        }
+        had_garbage
+    }
+
+    /// Whether a command that takes memory must be held, though room has been made for it as far as is quick.
+    #[inline]
+    pub(crate) fn must_wait_for_memory(&mut self, client: ClientKey) -> bool {
+        if self.eviction_is_behind && !self.is_full && self.review_excess() > self.allowed_overshoot() {
+            // Each try evicts some more, and other clients get their turns in between.
+            self.clients[client].wake();
+            return true;
+        }
+        self.db.is_snapshot_running() && self.wants_memory_from_snapshot()
+    }
+
+    /// Whether new data must wait until a snapshot has let go of old. If so, the snapshot is told.
+    pub fn wants_memory_from_snapshot(&mut self) -> bool {
+        let (limit, overshoot) = (self.db.settings.maxmemory, self.allowed_overshoot());
+        let wants = limit != 0
+            && self.db.snapshot_memory() > overshoot
+            && self.host.used_memory() > limit.saturating_add(overshoot);
+        if wants {
+            self.db.hurry_snapshot();
+        }
+        wants
+    }
+
+    /// Returns how far writers have taken the node over `maxmemory`. To be called now and then, so that what has been
+    /// evicted of an inherited excess is not theirs to fill again.
+    pub fn review_excess(&mut self) -> usize {
+        let excess = self.excess_memory();
+        self.eviction_is_behind &= excess > 0;
+        self.inherited_excess = if self.may_write_unasked() { self.inherited_excess.min(excess) } else { usize::MAX };
+        excess.saturating_sub(self.inherited_excess)
+    }
+
+    fn allowed_overshoot(&self) -> usize {
+        (self.db.settings.maxmemory / OVERSHOOT_DIVISOR).max(LEAST_OVERSHOOT)
+    }
+}

@@ -1,0 +1,227 @@
+//! The engine against a real count of what it has allocated, with a host that never frees anything by itself.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use picket_protocol::resp::{Value, encode_command};
+
+use super::allocator::allocated;
+use crate::Next;
+use crate::journal::Journal;
+use crate::testing::Bench;
+
+const MB: usize = 1 << 20;
+
+/// Its host counts what this thread allocates from now on.
+fn metered() -> Bench {
+    let bench = Bench::new();
+    let start = allocated();
+    *bench.host.meter.lock().unwrap() = Some(Box::new(move || (allocated() - start).max(0) as usize));
+    bench
+}
+
+fn used(bench: &Bench) -> usize {
+    crate::Host::used_memory(&*bench.host)
+}
+
+/// Runs `body` for each `i` from 1 to `count`. `r` is `redis.call`.
+#[track_caller]
+fn repeat(bench: &mut Bench, count: usize, body: &str) {
+    let reply = bench.call(&["EVAL", &format!("local r = redis.call for i = 1, {count} do {body} end"), "0"]);
+    assert!(!matches!(reply, Value::Error(_)), "{body}: {reply}");
+}
+
+/// Fills a cache with strings of this size, and sets the limit to what it then holds.
+fn full_cache(size: usize, count: usize) -> Bench {
+    let mut bench = metered();
+    // Or the log would grow among what is measured.
+    bench.log.reserve(10_000);
+    repeat(&mut bench, count, &format!("r('setrange', i, {size}, 'x')"));
+    bench.check("PING");
+    let limit = used(&bench);
+    bench.configure(|settings| {
+        (settings.maxmemory, settings.maxmemory_policy) = (limit, "allkeys-lru".parse().unwrap())
+    });
+    bench.batch(|engine| engine.review_excess());
+    bench
+}
+
+#[test]
+fn overwritten_values_do_not_pile_up_in_a_batch() {
+    const COPIES: usize = 40;
+    for fill in
+        ["r('setrange', 'a', 5e6, 'x')", "r('rpush', 'a', ('x'):rep(5e4))", "r('sadd', 'a', ('x'):rep(5e4) .. i)"]
+    {
+        let mut bench = metered();
+        repeat(&mut bench, 100, fill);
+        let before = used(&bench);
+
+        repeat(&mut bench, COPIES, "r('copy', 'a', 'b', 'replace')");
+        bench.check(&format!("MULTI \n {} EXEC", "COPY a b REPLACE \n".repeat(COPIES)));
+        let mut commands = Vec::new();
+        (0..COPIES).for_each(|_| encode_command(&mut commands, ["COPY", "a", "b", "REPLACE"]));
+        bench.adopt(bench.now, &Journal::new(&commands).encode()).unwrap();
+
+        let most = bench.host.most_garbage.load(Relaxed);
+        assert!((1..=2).contains(&most) && used(&bench) < before + 16 * MB, "{fill}: {most} values waited");
+    }
+}
+
+#[test]
+fn deleting_waits_for_no_freeing_and_writing_only_for_its_share() {
+    let mut bench = metered();
+    repeat(&mut bench, 20_000, "r('sadd', 'a', ('x'):rep(500) .. i)");
+    bench.check("COPY a b \n COPY a c \n PING");
+    let before = used(&bench);
+    bench.check("DEL a \n UNLINK b \n FLUSHALL \n SET small v");
+    assert!(used(&bench) > before - MB);
+    bench.check("SETRANGE big 10000000 x");
+    assert!((before + 3 * MB..before + 5 * MB).contains(&used(&bench)));
+    assert_eq!(bench.host.garbage.lock().unwrap().len(), 3);
+}
+
+#[test]
+fn every_type_is_freed_in_pieces() {
+    for fill in [
+        "r('hset', 'a', i, ('x'):rep(100)) r('hexpire', 'a', 100, 'fields', 1, i)",
+        "r('sadd', 'a', ('x'):rep(100) .. i)",
+        "r('zadd', 'a', i, ('x'):rep(100) .. i)",
+        "r('rpush', 'a', ('x'):rep(5000))",
+        "r('xadd', 'a', '*', 'f', ('x'):rep(5000))",
+        "r('xadd', 'a', '*', 'f', 1) r('xgroup', 'create', 'a', i, 0) r('xreadgroup', 'group', i, 'c', 'count', 1, 'streams', 'a', '>')",
+    ] {
+        for deletion in ["DEL a", "FLUSHALL"] {
+            let mut bench = Bench::new();
+            repeat(&mut bench, 3000, fill);
+            bench.check(deletion);
+            let mut garbage = bench.host.garbage.lock().unwrap().pop_front().unwrap();
+            let (before, mut largest_piece, mut has_more) = (allocated(), 0, true);
+            while has_more {
+                let before_piece = allocated();
+                has_more = garbage.free_piece();
+                largest_piece = largest_piece.max(before_piece - allocated());
+            }
+            assert!(largest_piece < (before - allocated()) / 4, "{deletion} after {fill}");
+        }
+    }
+}
+
+#[test]
+fn garbage_goes_before_any_key_is_evicted() {
+    let mut bench = full_cache(100_000, 100);
+    bench.check("FLUSHALL");
+    bench.engine.db.stats.evicted_keys = 0;
+    (0..90).for_each(|key| bench.check(&format!("SETRANGE {key} 100000 x")));
+    assert_eq!(bench.engine.db.stats.evicted_keys, 0);
+    assert!(used(&bench) < bench.engine.db.settings.maxmemory + MB);
+}
+
+/// Sends a write until it is no longer held. Meanwhile `on_hold` does the node's part.
+fn write(bench: &mut Bench, key: &str, size: usize, mut on_hold: impl FnMut(&mut Bench)) {
+    while let (_, Next::Held) = bench.send("a", &["SETRANGE", key, &size.to_string(), "x"]) {
+        on_hold(bench);
+    }
+}
+
+fn encode_what_writers_saved(bench: &mut Bench) {
+    bench.engine.db.take_saved(&mut Vec::new());
+}
+
+fn end_snapshot(bench: &mut Bench) {
+    while bench.engine.db.advance_snapshot(MB, &mut Vec::new()) {}
+    bench.engine.db.end_snapshot();
+}
+
+#[test]
+fn eviction_keeps_to_the_writes_while_a_snapshot_stands_still() {
+    for (size, count) in [(4000, 4000), (60_000, 400), (100_000, 240), (1_000_000, 40)] {
+        let mut bench = full_cache(size, count);
+        bench.engine.db.begin_snapshot(None).unwrap();
+        for key in 0..count / 4 {
+            write(&mut bench, &format!("new{key}"), size, encode_what_writers_saved);
+            assert!(used(&bench) < bench.engine.db.settings.maxmemory + 2 * MB + 2 * size, "{size}");
+        }
+        end_snapshot(&mut bench);
+        let evicted = bench.engine.db.stats.evicted_keys as usize;
+        assert!((count / 5..count * 3 / 10).contains(&evicted), "{evicted} of {count}");
+    }
+}
+
+#[test]
+fn what_is_flushed_under_a_stalled_snapshot_makes_way_for_new_keys() {
+    for (size, count) in [(4000, 4000), (100_000, 240)] {
+        let mut bench = full_cache(size, count);
+        bench.engine.db.begin_snapshot(None).unwrap();
+        bench.check("FLUSHALL");
+        bench.engine.db.stats.evicted_keys = 0;
+        for key in 0..count * 3 / 4 {
+            write(&mut bench, &format!("new{key}"), size, encode_what_writers_saved);
+            assert!(used(&bench) < bench.engine.db.settings.maxmemory + 2 * MB, "{size}");
+        }
+        end_snapshot(&mut bench);
+        assert_eq!(bench.engine.db.stats.evicted_keys, 0);
+    }
+}
+
+#[test]
+fn big_writes_do_not_outrun_the_eviction_of_small_keys() {
+    let mut bench = full_cache(1000, 10_000);
+    bench.now += 10_000;
+    for key in 0..8 {
+        write(&mut bench, &format!("big{key}"), MB, |_| ());
+        assert!(used(&bench) < bench.engine.db.settings.maxmemory + 3 * MB);
+    }
+}
+
+#[test]
+fn writers_do_not_wait_for_the_eviction_down_to_a_lowered_limit() {
+    let mut bench = full_cache(1000, 10_000);
+    bench.configure(|settings| settings.maxmemory /= 2);
+    bench.check("SET a 1 => OK \n SET b 2 => OK");
+    assert!(bench.engine.is_over_memory());
+}
+
+#[test]
+fn each_type_knows_its_memory_however_skewed_it_is() {
+    let pending = "r('xadd', 'a', '*', 'f', i) if i == 1 then r('xgroup', 'create', 'a', 'm', 0) end \
+        r('xreadgroup', 'group', 'm', NAME, 'streams', 'a', '>')";
+    let with_idle_groups = |name| {
+        format!(
+            "{} if i % 10 == 0 then r('xgroup', 'create', 'a', {name} .. i, '$') end",
+            pending.replace("NAME", "'c'")
+        )
+    };
+    let fills: [&str; _] = [
+        "r('append', 'a', ('x'):rep(100))",
+        "r('bf.add', 'a', i)",
+        "r('hset', 'a', i, i == 7 and ('x'):rep(1e6) or 'v')",
+        "r('hset', 'a', i, ('x'):rep(500)) if i > 100 then r('hset', 'a', i, 'v') r('hexpire', 'a', 100, 'fields', 1, i) end",
+        "r('sadd', 'a', i == 7 and ('x'):rep(1e6) or 'm' .. i)",
+        "r('sadd', 'a', 'm' .. i, ('x'):rep(500) .. i) r('srem', 'a', ('x'):rep(500) .. i)",
+        "r('zadd', 'a', i, i == 7 and ('x'):rep(1e6) or i)",
+        "r('zadd', 'a', i, i, -1, ('x'):rep(500)) r('zpopmin', 'a')",
+        "r('rpush', 'a', i == 7 and ('x'):rep(1e6) or i)",
+        "r('rpush', 'a', ('x'):rep(100)) r('ltrim', 'a', -30, -1)",
+        "r('xadd', 'a', '*', 'f', i == 7 and ('x'):rep(1e6) or i)",
+        "r('xadd', 'a', '*', 'f', i) r('xgroup', 'create', 'a', i, '$')",
+        &pending.replace("NAME", "('x'):rep(300) .. i"),
+        &format!(
+            "{} if i % 500 == 250 then r('xgroup', 'delconsumer', 'a', 'm', 'c') end",
+            pending.replace("NAME", "'c'")
+        ),
+        &with_idle_groups("'a'"),
+        &with_idle_groups("'z'"),
+    ];
+    for fill in fills {
+        let mut bench = Bench::new();
+        repeat(&mut bench, 3000, fill);
+        let (estimate, actual) = bench.batch(|engine| {
+            let entry = engine.db.take(b"a", crate::keyspace::Event::DELETED).unwrap();
+            engine.db.log_as(&[b"DEL", b"a"]);
+            engine.db.changes.command = Default::default();
+            let (estimate, before) = (entry.memory(), allocated());
+            drop(entry);
+            (estimate as f64, (before - allocated()) as f64)
+        });
+        assert!((0.75..1.33).contains(&(estimate / actual)), "{estimate} for {actual} bytes: {fill}");
+    }
+}
