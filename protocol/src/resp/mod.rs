@@ -3,6 +3,7 @@
 mod args;
 mod blocking;
 mod client;
+mod grisu;
 mod inline;
 mod number;
 mod parser;

@@ -1,5 +1,7 @@
 //! Numbers as Redis reads and prints them.
 
+use super::grisu;
+
 /// Accepts only the one way to print the number: no `+`, no leading zeros, no blanks, no `-0`.
 #[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
@@ -28,6 +30,19 @@ impl Double {
 
     #[inline]
     pub fn new(number: f64) -> Self {
+        Self::with(number, Self::push_shortest)
+    }
+
+    /// With the very digits of Redis, which for about one double in a thousand are not the shortest. It is slower, so it
+    /// is for text that becomes data.
+    #[inline]
+    pub fn as_in_redis(number: f64) -> Self {
+        Self::with(number, Self::push_grisu)
+    }
+
+    /// `push_digits` gets what is neither a small whole number nor a word, without its sign.
+    #[inline]
+    fn with(number: f64, push_digits: fn(&mut Self, f64)) -> Self {
         let mut double = Self { text: [0; 48], len: 0 };
         if number.is_nan() {
             double.push(b"nan");
@@ -41,7 +56,7 @@ impl Double {
             whole if whole <= Self::LARGEST_WHOLE && whole as i64 as f64 == whole => {
                 double.push(itoa::Buffer::new().format(whole as i64).as_bytes());
             }
-            other => double.push_digits(other),
+            other => push_digits(&mut double, other),
         }
         double
     }
@@ -51,7 +66,14 @@ impl Double {
         &self.text[..self.len]
     }
 
-    fn push_digits(&mut self, number: f64) {
+    fn push_grisu(&mut self, number: f64) {
+        let (significand, exponent) = grisu::decimal(number);
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(significand).as_bytes();
+        self.lay_out(digits, exponent + digits.len() as isize);
+    }
+
+    fn push_shortest(&mut self, number: f64) {
         let mut buffer = zmij::Buffer::new();
         let printed = buffer.format_finite(number);
         let (mantissa, exponent) = printed.split_once('e').unwrap_or((printed, "0"));
@@ -63,10 +85,12 @@ impl Double {
         let leading = padded.iter().take_while(|&&digit| digit == b'0').count();
         let trailing = padded.iter().rev().take_while(|&&digit| digit == b'0').count();
         let digits = &padded[leading..padded.len() - trailing];
+        let exponent = exponent.parse::<isize>().expect("zmij prints an exponent");
+        self.lay_out(digits, exponent + whole.len() as isize - leading as isize);
+    }
 
-        // The number is 0.DIGITS times ten to the `point`.
-        let point =
-            exponent.parse::<isize>().expect("zmij prints an exponent") + whole.len() as isize - leading as isize;
+    /// The number is 0.DIGITS times ten to the `point`.
+    fn lay_out(&mut self, digits: &[u8], point: isize) {
         let zeros_after = point - digits.len() as isize;
         if (0..8).contains(&zeros_after) {
             self.push(digits);
@@ -135,10 +159,29 @@ mod tests {
         }
     }
 
+    #[test]
+    fn the_digits_of_redis_are_not_always_the_shortest() {
+        for (shortest, in_redis) in [
+            ("1700000468.706092", "1.7000004687060919e+9"),
+            ("0.347485839085414", "0.34748583908541397"),
+            ("1700000004822.9062", "1700000004822.9063"),
+            ("1e+23", "99999999999999990000000"),
+            ("-2.5", "-2.5"),
+            ("5e-324", "5e-324"),
+            ("1.7976931348623157e+308", "1.7976931348623157e+308"),
+        ] {
+            let number = shortest.parse().unwrap();
+            assert_eq!(Double::new(number).as_bytes(), shortest.as_bytes());
+            assert_eq!(Double::as_in_redis(number).as_bytes(), in_redis.as_bytes());
+        }
+    }
+
     proptest! {
         #[test]
         fn doubles_read_back(number in any::<f64>()) {
-            prop_assert_eq!(str::from_utf8(Double::new(number).as_bytes()).unwrap().parse(), Ok(number));
+            for double in [Double::new(number), Double::as_in_redis(number)] {
+                prop_assert_eq!(str::from_utf8(double.as_bytes()).unwrap().parse(), Ok(number));
+            }
         }
     }
 }

@@ -62,7 +62,7 @@ fn take_request(stack: &mut Stack, request: &mut OwnedArgs) -> Result<(), Fault>
             Value::String(word) => request.push(word),
             Value::Number(number) if number.is_nan() => request.push(format_number(number, 1).as_bytes()),
             // Adding zero makes a negative zero positive.
-            Value::Number(number) => request.push(Double::new(number + 0.0).as_bytes()),
+            Value::Number(number) => request.push(Double::as_in_redis(number + 0.0).as_bytes()),
             _ => return Err(Fault::reply("ERR Lua redis lib command arguments must be strings or integers")),
         }
         if request.args().encoded().len() > stack.memory_limit() {

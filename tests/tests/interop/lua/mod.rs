@@ -74,6 +74,19 @@ fn they_are_the_same_in_a_function() {
 }
 
 #[test]
+fn numbers_reach_commands_with_the_digits_of_redis() {
+    let mut pair = Pair::start();
+    for number in ["1700000000 + math.random(1e9) / 1e6", "math.ldexp(math.random() + 1/3, math.random(-1074, 1023))"] {
+        for seed in 0..200 {
+            pair.eval(&format!(
+                "math.randomseed({seed}) local t = {{}} for i = 1, 50 do t[i] = redis.call('echo', {number}) end return t"
+            ));
+        }
+    }
+    pair.expect_no_difference();
+}
+
+#[test]
 fn generated_tables_are_spelled_as_redis_spells_them() {
     let mut pair = Pair::start();
     for seed in 0..1000 {

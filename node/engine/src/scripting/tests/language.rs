@@ -27,6 +27,7 @@ fn the_language_is_that_of_redis() {
         return 1e14 .. ' ' .. 99999999999999 .. ' ' .. tonumber('007') .. ' ' .. math.log(1, 2) .. ' ' .. tostring(cjson.null) => "1e+14 99999999999999 7 0 userdata: (nil)"
         math.randomseed(42) return math.random(1e9) .. ' ' .. math.random() => "744525001 0.34270147855519"
         return bit.tohex(bit.arshift(-256, 36), -4) .. bit.tobit(2^32 + 2.5) .. bit.bxor(1, 2, 2^31) => "FFF02-2147483645"
+        return redis.call('echo', 1700000468 + 706092 / 1e6) => "1.7000004687060919e+9"
         return [[a [[b]] => "a [[b"
         return (cjson.encode{[1700000000123] = 1}:gsub('"', '')) => "{1700000000123:1}"
         local own = cjson.new() own.decode_array_with_array_mt(true) return own.encode(own.decode('[[], {}]')) => "[[],{}]""#,
