@@ -112,7 +112,9 @@ impl Source {
         let mut base = folder::create(&copy.base_path(NUMBER))?;
         io::copy(&mut File::open(&source_base).map_err(LogError::at(&source_base))?, &mut base)?;
         let mut records = BufWriter::new(folder::create(&copy.tail_path(NUMBER))?);
-        records.write_all(&tail::header(0))?;
+        // The offsets go on from the one that the snapshot states.
+        let history = History { end: self.base.history.end, ..History::default() };
+        records.write_all(&tail::header(history.end))?;
 
         let (mut reached, mut is_found, mut encoded) = (self.base.history.end, false, Vec::new());
         let read = self.visit(|offset, record| {
@@ -138,7 +140,7 @@ impl Source {
         }
         records.flush()?;
         [&base, records.get_ref()].into_iter().try_for_each(File::sync_data)?;
-        let base = Some(Base { number: NUMBER, history: History::default() });
+        let base = Some(Base { number: NUMBER, history });
         let tails = vec![TailEntry { number: NUMBER, is_anchored: true }];
         copy.save(&Manifest { base, tails, ..Manifest::default() })?;
         Ok(durable::sync_name(into)?)

@@ -1,6 +1,7 @@
 //! A node's life, from claiming its port to its exit.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::num::NonZero;
 use std::sync::Arc;
 
@@ -61,7 +62,8 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     control.spawn(follow_log_level(node.clone(), logging));
     control.spawn(crate::health::watch(node.clone()));
     cluster::prepare(&node);
-    let loading = node.conditions.begin_loading();
+    // A load that fails must not end it: clients are served until the process is gone.
+    let loading = ManuallyDrop::new(node.conditions.begin_loading());
     for listener in listeners {
         door.spawn(connection::accept(node.clone(), listener));
     }
@@ -74,7 +76,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     }
     load(&node)?;
     control.block_on(replication::start(&node));
-    drop(loading);
+    drop(ManuallyDrop::into_inner(loading));
     keeper::start(&node)?;
     crate::compaction::start(&node)?;
     cluster::start(&node);

@@ -121,6 +121,10 @@ impl Folder {
     pub fn manifest(&self) -> Result<Option<Manifest>, LogError> {
         let path = self.manifest_path();
         let json = match fs::read(&path) {
+            // The log may be on a volume that is not mounted yet.
+            Err(cause) if self.0.is_symlink() && !self.0.exists() => {
+                return Err(LogError::Io { path: self.0.clone(), cause });
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound && self.numbered_files().is_empty() => {
                 return Ok(None);
             }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader};
 
-use picket_engine::journal::JournalError;
+use picket_engine::journal::{Journal, JournalError, Version};
 use picket_engine::{Engine, ReplayError, Role};
 
 use super::folder::LogError;
@@ -53,7 +53,9 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     let has_peer = node.cluster.is_watched() || node.config.get().replicaof.is_some();
     let can_refill = has_peer && node.replication.is_whole();
     let mut first_problem = None;
+    let mut has_older_journals = false;
     let ending = reader::read(&store.folder, &manifest.tails, from, |_, run| {
+        has_older_journals |= { run }.any(is_of_older_version);
         replay_with(node, run, |problem| {
             if !can_refill || problem.is_due_to_settings() {
                 return Err(io::Error::other(problem));
@@ -64,8 +66,13 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
         log.flush();
         Ok(())
     })?;
-    if let Some(problem) = first_problem {
-        prepare_to_refill(node, &problem);
+    if let Some(problem) = &first_problem {
+        prepare_to_refill(node, problem);
+    }
+    // No record must go on resting on these: what older journals do can depend on the settings of the next start, and
+    // a node that is made a primary by hand would not start again. The rewrite runs once the node is whole.
+    if (has_older_journals || first_problem.is_some()) && node.config.get().appendonly {
+        node.keeper.request_rewrite();
     }
     if is_start {
         files.inherit_lineage(&ending);
@@ -76,15 +83,15 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     Ok(true)
 }
 
+fn is_of_older_version(record: Record<'_>) -> bool {
+    record.kind == Kind::Journal && Journal::parse(record.body).is_ok_and(|journal| journal.version < Version::CURRENT)
+}
+
 /// The files stay in place until a full sync has new ones. Otherwise another restart would find an empty node that
 /// believes itself whole.
 fn prepare_to_refill(node: &Node, problem: &Unreplayable) {
     node.replication.set_whole(false);
     node.store.disown_files();
-    // It runs once the node is whole. One that is made a primary by hand must not go on with this log.
-    if node.config.get().appendonly {
-        node.keeper.request_rewrite();
-    }
     tracing::error!(
         "in this node's own log, {problem}; it does not count as a copy until it has refilled from its primary, and \
          its files will be kept. If no other node has the data, stop this one and run it once with --salvage"

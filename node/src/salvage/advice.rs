@@ -5,7 +5,7 @@ use std::path::Path;
 use picket_engine::ReplayError;
 use picket_engine::journal::JournalError;
 
-use super::{FLAG, databases};
+use super::{FLAG, layout};
 use crate::Node;
 use crate::log::folder::LogError;
 use crate::log::recovery::Unreplayable;
@@ -24,8 +24,8 @@ pub fn advice(node: &Node, error: &LogError) -> String {
         return UNCHANGED.into();
     }
     let settings = node.config.get();
-    if let Err(too_few) = databases::check(&node.store.folder, &settings) {
-        return format!("{UNCHANGED} The cause is that {too_few}.");
+    if let Err(wrong) = layout::check(&node.store.folder, &settings) {
+        return format!("{UNCHANGED} The cause is that {wrong}.");
     }
     let salvage = format!("this keeps the files, and recovers all that can be read from them:\n    {}", command(node));
     if node.cluster.is_watched() || settings.replicaof.is_some() {

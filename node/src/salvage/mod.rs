@@ -5,7 +5,7 @@
 
 mod advice;
 mod base;
-mod databases;
+mod layout;
 mod report;
 mod tails;
 
@@ -22,7 +22,7 @@ use crate::log::recovery::Unreplayable;
 use crate::log::{History, keeper, reader};
 use crate::{Node, clock};
 pub use advice::advice;
-use databases::TooFewDatabases;
+use layout::WrongLayout;
 use report::Report;
 
 /// Among a node's usual arguments, it has the node salvage its log and exit.
@@ -37,7 +37,7 @@ pub enum SalvageError {
     #[error("{0:?} has no log; give the node's usual settings, or name its data folder with --dir")]
     NoLog(PathBuf),
     #[error("{0}; nothing was changed")]
-    Databases(#[from] TooFewDatabases),
+    Layout(#[from] WrongLayout),
     #[error("{0}; nothing was changed")]
     LaterRelease(Unreplayable),
     #[error("cannot salvage the log: {0}; none of its files was deleted")]
@@ -55,7 +55,7 @@ pub fn run(config: Config) -> Result<String, SalvageError> {
     let mut report = Report::new(&settings.dir)?;
     let manifest = find_manifest(&folder, &mut report)?;
     let Some(base) = &manifest.base else { return Err(SalvageError::NoLog(settings.dir.clone())) };
-    databases::check(&folder, &settings)?;
+    layout::check(&folder, &settings)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let node = Node::new(config, Cluster::open(&settings)?, runtime.handle().clone(), runtime.handle().clone());
@@ -101,11 +101,11 @@ fn find_manifest(folder: &Folder, report: &mut Report) -> Result<Manifest, Salva
     let number = first_base.or(files.first().map(|(number, _)| *number)).unwrap_or_default();
     let tails = files.iter().filter(|(tail, path)| *tail >= number && *path == folder.tail_path(*tail));
     let tails: Vec<_> = tails.map(|&(number, _)| TailEntry { number, is_anchored: true }).collect();
-    report.add(format_args!(
-        "{fault}. The files were read in the order of their numbers, from {number} on. Writes that came while the \
-         snapshot was about to begin may have been applied twice."
-    ))?;
-    let end = tails.first().and_then(|tail| tails::start_of(folder, tail)).unwrap_or(0);
+    let stated_end = base::log_offset(&folder.base_path(number));
+    let caveat = if stated_end.is_some() { "" } else { tails::MAY_REPEAT };
+    report
+        .add(format_args!("{fault}. The files were read in the order of their numbers, from {number} on.{caveat}"))?;
+    let end = stated_end.or_else(|| tails::start_of(folder, tails.first()?)).unwrap_or(0);
     Ok(Manifest {
         base: Some(Base { number, history: History { end, ..History::default() } }),
         tails,

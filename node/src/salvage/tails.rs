@@ -17,6 +17,9 @@ use crate::log::record::Record;
 use crate::log::recovery::{self, Unreplayable};
 use crate::log::tail::Header;
 
+/// For when it is not known how much of the first tail the snapshot holds.
+pub const MAY_REPEAT: &str = " Writes that came while the last rewrite waited to begin may have been applied twice.";
+
 /// Starts at the offset `from`, and returns how many records did not replay as they should.
 pub fn replay(node: &Node, tails: &[TailEntry], from: u64, report: &mut Report) -> Result<u64, SalvageError> {
     let mut replay = Replay { node, report, from, offset: from, last_time_ms: None, failed_records: 0 };
@@ -59,10 +62,7 @@ impl Replay<'_> {
             }
             self.offset = start;
         } else if self.last_time_ms.is_none() {
-            self.report.add(format_args!(
-                "{path:?} has a damaged header. Writes that came while the snapshot was about to begin may have been \
-                 applied twice."
-            ))?;
+            self.report.add(format_args!("{path:?} has a damaged header.{MAY_REPEAT}"))?;
         }
         scan::scan(file, header.map_or(0, |header| header.first_byte()), |stretch| {
             match stretch {

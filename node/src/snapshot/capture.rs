@@ -19,6 +19,9 @@ pub(super) const SLICE: usize = 64 << 10;
 /// Heavy values up to this size are encoded by the walker, which is quicker than handing them to another thread.
 const ENCODED_IN_PASSING: usize = 1 << 20;
 
+/// In which a snapshot of all data states the log's offset at its instant, for a salvage that has no manifest.
+pub const LOG_OFFSET_FIELD: &str = "picket-log-offset";
+
 /// A snapshot that is under way. Dropping it gives it up.
 pub struct Snapshot<'a> {
     node: &'a Node,
@@ -31,17 +34,22 @@ pub struct Snapshot<'a> {
 
 /// Writes all data as an RDB file. `at_cut` runs under the engine's lock, at the instant that the file shows.
 pub fn write(node: &Node, at_cut: impl FnOnce(), sink: &mut impl Write) -> io::Result<()> {
-    write_file(Snapshot::begin(node, None, at_cut), sink)
+    let mut facts = Vec::new();
+    let snapshot = Snapshot::begin(node, None, || {
+        write::aux(&mut facts, LOG_OFFSET_FIELD, node.log.end().to_string().as_bytes());
+        at_cut();
+    });
+    write_file(snapshot, &facts, sink)
 }
 
 /// Writes the keys of `slots`, hidden or not, as an RDB file. It has no function libraries.
 pub fn write_slots(node: &Node, slots: &SlotSet, sink: &mut impl Write) -> io::Result<()> {
     let mut snapshot = Snapshot::begin(node, Some(slots), || ());
     snapshot.libraries.clear();
-    write_file(snapshot, sink)
+    write_file(snapshot, &[], sink)
 }
 
-fn write_file(snapshot: Snapshot, sink: &mut impl Write) -> io::Result<()> {
+fn write_file(snapshot: Snapshot, facts: &[u8], sink: &mut impl Write) -> io::Result<()> {
     let (mut frame, mut checksum) = (Vec::new(), Checksum::default());
     let mut emit = |bytes: &[u8]| {
         checksum.update(bytes);
@@ -49,6 +57,7 @@ fn write_file(snapshot: Snapshot, sink: &mut impl Write) -> io::Result<()> {
     };
     write::header(&mut frame, Version::REDIS_7_4);
     emit(&frame)?;
+    emit(facts)?;
     snapshot.records(emit)?;
     frame.clear();
     write::end(&mut frame, checksum);

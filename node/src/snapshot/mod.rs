@@ -15,7 +15,7 @@ use std::sync::Weak;
 
 use parking_lot::Mutex;
 
-pub use capture::{Snapshot, write, write_slots};
+pub use capture::{LOG_OFFSET_FIELD, Snapshot, write, write_slots};
 pub use load::{Entries, load, load_noting_facts};
 
 use crate::node::Node;

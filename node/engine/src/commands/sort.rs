@@ -232,7 +232,9 @@ impl<'a> Pattern<'a> {
     /// The keys that a pattern forms are not among the command's, so admission has not seen them.
     fn check(self, call: &Call, option: &str) -> Outcome<Self> {
         let Self::Key { before, .. } = self else { return Ok(self) };
-        if call.engine.db.is_cluster() && (hash_tag(before).is_none() || key_slot(before) != key_slot(&call.args[0])) {
+        // A log may be from before the node had `cluster-enabled`.
+        let has_slots = call.engine.db.is_cluster() && !call.engine.db.is_replaying();
+        if has_slots && (hash_tag(before).is_none() || key_slot(before) != key_slot(&call.args[0])) {
             let reason = "in Cluster mode when keys formed by the pattern may be in different slots";
             return Err(format!("ERR {option} option of SORT denied {reason}.").into());
         }

@@ -55,6 +55,17 @@ fn sort_stores_the_same_over_a_field_that_no_lookup_has_reached() {
 }
 
 #[test]
+fn a_cluster_node_replays_a_sort_across_slots_from_its_time_alone() {
+    let mut alone = Bench::new();
+    alone.check("RPUSH l a b \n MSET weight:a 2 weight:b 1 \n SORT l BY weight:* GET weight:* STORE sorted => 2");
+    let mut member = cluster_serving("sorted");
+    for (time, body) in &alone.log {
+        member.adopt(*time, body).unwrap();
+    }
+    member.check(r#"LRANGE sorted 0 -1 => ["1", "2"]"#);
+}
+
+#[test]
 fn the_expired_fields_of_a_restored_hash_go_after_it_in_the_log() {
     let mut bench = Bench::new();
     bench.check("HSET h stays 1 \n HSETEX h PX 10 FIELDS 1 owner alice \n SET k text");

@@ -1,8 +1,11 @@
 //! `picket-node --salvage`, and the start-up errors that lead to it.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
 
-use picket_tests::{Outcome, Program, Server, until};
+use picket_tests::{Deployment, Outcome, Program, Server, until};
 
 use super::{check, contents, count_existing, damage, edit, json, lineage, log_file, named, only};
 use super::{position_of, rewrite, write_keys};
@@ -118,6 +121,20 @@ fn a_lost_file_costs_only_what_was_in_it() {
 }
 
 #[test]
+fn without_the_manifest_what_both_snapshot_and_tail_hold_is_applied_once() {
+    // A tail starts before its snapshot, and long before if the rewrite had to wait or try again.
+    let node = Server::node(&[]);
+    check(&node, "INCR counter => 1");
+    let first_tail = fs::read(log_file(&node, "tail")).unwrap();
+    rewrite(&node);
+    node.kill();
+    fs::write(log_file(&node, "tail"), first_tail).unwrap();
+    fs::remove_file(log_file(&node, "manifest")).unwrap();
+    assert!(!follow_the_advice(&node).contains("twice"));
+    check(&node, "GET counter => 1");
+}
+
+#[test]
 fn a_log_that_starts_or_is_in_use_is_left_as_it_is() {
     let node = Server::node(&[]);
     check(&node, "SET key 1 => OK");
@@ -149,6 +166,63 @@ fn fewer_databases_are_named_as_the_cause_and_not_salvaged_away() {
         check(&node, "SELECT 5 => OK \n GET key => 1");
         rewrite(&node);
     }
+}
+
+#[test]
+fn a_cluster_nodes_log_is_not_salvaged_as_a_lone_nodes() {
+    let cluster = Deployment::cluster(2, 0);
+    let (source, target) = (cluster.primary_of("b"), cluster.primary_of("a"));
+    check(source, "SET {b}moved 1 => OK \n SET {c}damaged 1 => OK \n SET {c}kept 1 => OK");
+    cluster.cli(&format!("reshard --slots 3300 --to {} --yes", target.address())).success();
+    let tail = log_file(source, "tail");
+    until("the source to drop the slot", || String::from_utf8_lossy(&fs::read(&tail).unwrap()).contains("dropslots"));
+    source.kill();
+    damage(&tail, "{c}damaged");
+
+    assert!(salvage(source, &[]).failure().contains("set cluster-enabled back to yes"));
+    assert!(salvage(source, &["--cluster-enabled", "yes"]).success().contains("Salvaged 1 keys"));
+}
+
+#[test]
+fn a_node_that_refuses_to_start_serves_nothing_of_what_it_has_loaded() {
+    let node = Server::node(&[]);
+    write_keys(&node, "key", 300);
+    check(&node, "SET damaged 1 => OK \n SET lock mine => OK");
+    node.kill();
+    damage(&log_file(&node, "tail"), "damaged");
+    for _ in 0..10 {
+        node.spawn();
+        while node.is_running() {
+            assert!(!is_ever_served(node.port(), "SET lock thief NX\r\n"));
+        }
+        assert!(!node.wait_for_exit().success());
+    }
+}
+
+/// Keeps a node busy with `request` until it hangs up, and says whether any reply was no error.
+fn is_ever_served(port: u16, request: &str) -> bool {
+    let Ok(stream) = TcpStream::connect(("127.0.0.1", port)) else { return false };
+    thread::scope(|scope| {
+        scope.spawn(|| while (&stream).write_all(request.repeat(100).as_bytes()).is_ok() {});
+        let is_served = BufReader::new(&stream).lines().map_while(Result::ok).any(|reply| !reply.starts_with('-'));
+        _ = stream.shutdown(Shutdown::Both);
+        is_served
+    })
+}
+
+#[test]
+fn a_link_to_a_log_that_is_not_there_is_no_first_start() {
+    let node = Server::node(&[]);
+    check(&node, "SET key 1 => OK");
+    node.kill();
+    let [log, unmounted, volume] = ["log", "unmounted", "volume"].map(|name| node.dir().join(name));
+    fs::rename(&log, &unmounted).unwrap();
+    std::os::unix::fs::symlink(&volume, &log).unwrap();
+    assert!(node.start_is_refused().contains("log\": No such file"));
+
+    fs::rename(unmounted, volume).unwrap();
+    node.start();
+    check(&node, "GET key => 1");
 }
 
 #[test]

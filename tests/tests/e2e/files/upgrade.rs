@@ -26,26 +26,34 @@ fn old_node(flags: &[&str]) -> Server {
 
 #[test]
 fn it_opens_whole_and_goes_on_in_a_new_tail_of_format_2() {
-    let node = old_node(&[]);
+    // Without a log to keep, nothing is rewritten, as after a kill before that was over.
+    let node = old_node(&["--appendonly", "no", "--save", ""]);
     let old_tail = log_file(&node, "tail");
     let old_bytes = fs::read(&old_tail).unwrap();
     edit(&old_tail, |bytes| bytes.extend_from_within(24..40));
     node.start();
     check(&node, CONTENTS);
-    check(&node, "INCR new => 1");
     assert_eq!(json(&log_file(&node, "manifest"))["format"], 2);
     assert_eq!(fs::read(&old_tail).unwrap(), old_bytes);
 
+    node.set_flags(&[]);
+    node.restart();
+    check(&node, CONTENTS);
+    check(&node, "INCR new => 1");
     node.restart();
     check(&node, CONTENTS);
     check(&node, "GET new => 1");
 }
 
 #[test]
-fn its_log_wins_over_its_older_snapshot_with_appendonly_no() {
-    let node = old_node(&["--appendonly", "no"]);
+fn it_is_rewritten_so_that_other_settings_cannot_make_later_records_differ() {
+    let node = old_node(&[]);
     node.start();
-    check(&node, CONTENTS);
+    check(&node, "PFADD hll new => 1");
+    node.wait_for("aof_rewrites", "1");
+    node.set_flags(&["--hll-sparse-max-bytes", "10"]);
+    node.restart();
+    check(&node, "PFCOUNT hll => 4");
 }
 
 #[test]

@@ -151,7 +151,6 @@ fn the_journals_of_each_version_keep_their_meaning() {
         restarted.start();
         assert_eq!(digest(&restarted), fs::read_to_string(fixture.join("digest")).unwrap().trim(), "{version}");
 
-        // What is written now follows the old records in one log.
         assert_eq!(restarted.client().text("PFADD sketch one more"), "1");
         let expected = digest(&restarted);
         restarted.restart();
