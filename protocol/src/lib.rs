@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod control;
+pub mod fsync;
 pub mod glob;
 pub mod link;
 pub mod logging;

@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use picket_protocol::fsync;
 use tempfile::NamedTempFile;
 
 use super::manifest::{self, Manifest};
@@ -13,7 +14,7 @@ use super::manifest::{self, Manifest};
 pub struct Folder {
     path: PathBuf,
     /// Locked, to keep a second backup out.
-    handle: File,
+    _handle: File,
 }
 
 impl Folder {
@@ -23,7 +24,7 @@ impl Folder {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         // A new folder's name lasts only once its parent is synced.
         for parent in path.ancestors().skip(1).take(created) {
-            File::open(parent)?.sync_all()?;
+            fsync::folder(parent)?;
         }
         let handle = File::open(&path)?;
         // Some network file systems cannot lock a folder. The files' names then still keep two backups apart.
@@ -31,7 +32,7 @@ impl Folder {
             bail!("another backup is being written there; name a new folder");
         }
         ensure!(fs::read_dir(&path)?.next().is_none(), "it is not empty; name a new folder");
-        Ok(Self { path, handle })
+        Ok(Self { path, _handle: handle })
     }
 
     /// A private file that is deleted again unless it is given to [`finish`](Self::finish).
@@ -52,6 +53,6 @@ impl Folder {
     fn publish(&self, draft: NamedTempFile, name: &str) -> Result<()> {
         draft.as_file().sync_all()?;
         draft.persist_noclobber(self.path.join(name))?;
-        Ok(self.handle.sync_all()?)
+        Ok(fsync::folder(&self.path)?)
     }
 }

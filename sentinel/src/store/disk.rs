@@ -3,7 +3,7 @@
 //! It is read once, at start. After that, changes reach it in the order given, and those that wait share an fsync.
 
 use std::collections::BTreeMap;
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -176,7 +176,7 @@ fn earlier_failure() -> io::Error {
 
 fn open_database(folder: &Path, path: &Path) -> io::Result<Database> {
     OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
-    File::open(folder)?.sync_all()?;
+    picket_protocol::fsync::folder(folder)?;
     builder().create(path).map_err(as_io_error)
 }
 
