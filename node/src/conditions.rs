@@ -97,6 +97,7 @@ pub fn enforce(node: &Node, engine: &mut Engine) {
         engine.change_conditions(|conditions| {
             conditions.data_refusal = now.data_refusal();
             conditions.write_refusal = now.write_refusal(node);
+            conditions.admits_deletions = now.admits_deletions(node);
         });
     }
 }
@@ -110,6 +111,11 @@ impl Troubles {
             (self.is_disk_hung, Error::new(DISK_HUNG)),
         ];
         refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
+    }
+
+    /// Less data is what lets a rewrite or a save fit again.
+    fn admits_deletions(self, node: &Node) -> bool {
+        !self.lacks_replicas && (!self.has_disk_fault || node.log.writer.lacks_space())
     }
 
     fn write_refusal(self, node: &Node) -> Option<Error> {

@@ -6,22 +6,29 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use picket_protocol::fsync;
 
 use crate::log::folder;
-use crate::platform;
+use crate::{platform, space};
 
 const WRITEBACK_STEP: u64 = 8 << 20;
+/// Whatever has this extension is overwritten or deleted, so it is none that a person would give to a file.
+const DRAFT: &str = "picket-draft";
 
 /// Fills an empty file, and keeps the disk busy meanwhile. The last fsync is then short, and so are the log's.
+///
+/// It fails before it fills the disk. A file that cannot be finished is emptied, which gives its space back at once.
 pub struct WriteBehind<F> {
     file: F,
+    spare: u64,
     written: u64,
     handed_over: u64,
 }
 
 impl<F> WriteBehind<F> {
-    pub fn new(file: F) -> Self {
-        Self { file, written: 0, handed_over: 0 }
+    /// It leaves `spare` bytes of the disk free.
+    pub fn new(file: F, spare: u64) -> Self {
+        Self { file, spare, written: 0, handed_over: 0 }
     }
 
     pub fn into_inner(self) -> F {
@@ -29,9 +36,24 @@ impl<F> WriteBehind<F> {
     }
 }
 
+impl<F: Borrow<File>> WriteBehind<F> {
+    fn write_if_room(&self, bytes: &[u8]) -> io::Result<usize> {
+        let mut file = self.file.borrow();
+        let len = bytes.len() as u64;
+        if self.written % space::CHECK_STEP + len >= space::CHECK_STEP {
+            space::check(len + self.spare, space::available(file))?;
+        }
+        file.write(bytes)
+    }
+}
+
 impl<F: Borrow<File>> Write for WriteBehind<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.borrow().write(bytes)?;
+        let count = self.write_if_room(bytes).inspect_err(|error| {
+            if space::is_lacking(error) {
+                _ = self.file.borrow().set_len(0);
+            }
+        })?;
         self.written += count as u64;
         if self.written >= self.handed_over + WRITEBACK_STEP {
             platform::start_writeback(self.file.borrow(), self.handed_over, WRITEBACK_STEP);
@@ -53,8 +75,7 @@ impl<F: Seek> Seek for WriteBehind<F> {
 
 /// `fill` writes the new content. A crash leaves either that or the old, and a failure leaves no trace.
 pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    // Whatever has this name is overwritten, so it is none that a person would give to a file of their own.
-    let draft = path.with_added_extension("picket-draft");
+    let draft = draft_of(path);
     let replaced = folder::create(&draft).and_then(|file| {
         fill(&file)?;
         file.sync_data()?;
@@ -62,6 +83,22 @@ pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::R
     });
     replaced.inspect_err(|_| _ = fs::remove_file(&draft))?;
     sync_name(path)
+}
+
+/// The name that a file has until it is complete.
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_added_extension(DRAFT)
+}
+
+/// Deletes what a killed process left unfinished in `folder`. Nothing may be writing there.
+pub fn remove_drafts(folder: &Path) {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for draft in paths.filter(|path| path.extension().is_some_and(|extension| extension == DRAFT)) {
+        match fs::remove_file(&draft) {
+            Ok(()) => tracing::info!("deleted {draft:?}, which the last run did not finish"),
+            Err(error) => tracing::warn!("cannot delete {draft:?}, which the last run did not finish: {error}"),
+        }
+    }
 }
 
 /// A small file that both the node and people write, so that the node must not overwrite what it has not seen.
@@ -99,18 +136,9 @@ pub fn keep(path: &Path, suffix: &str) -> io::Result<PathBuf> {
     sync_name(&kept).and(Ok(kept))
 }
 
-/// Makes the names in `folder` survive a power cut.
-pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    match File::open(folder)?.sync_all() {
-        // Some network and FUSE file systems have no fsync for folders, and say so with `EINVAL`.
-        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
-        outcome => outcome,
-    }
-}
-
 /// Makes the name of a file or folder survive a power cut.
 pub fn sync_name(path: &Path) -> io::Result<()> {
-    sync_folder(&path.with_file_name("."))
+    fsync::folder(&path.with_file_name("."))
 }
 
 /// Gives a file a second name that is not in use. Where there are no hard links, that takes a copy.

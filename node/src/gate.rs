@@ -35,7 +35,7 @@ pub struct Ticket {
     pub confirmed: u64,
     /// Its place among all tickets, from 1. It tells which role the node had, since offsets can repeat.
     serial: u64,
-    /// Whether the batch may have written before a broken disk was noticed.
+    /// Whether its replies vouch for a write, which a broken log has not stored.
     trusts_disk: bool,
 }
 
@@ -151,6 +151,7 @@ impl Gate {
 
     /// Withholds the replies that wait for a lease or a disk that has been away too long. Call it now and then.
     pub fn end_hopeless_waits(&self) {
+        self.log.writer.end_long_waits();
         let is_stuck = self.is_stuck();
         self.may_be_stuck.store(is_stuck, SeqCst);
         if is_stuck {
@@ -170,7 +171,12 @@ impl Gate {
     pub fn ticket(&self, claimed: u64) -> Ticket {
         let (last_serial, last_written, was_broken) = &self.last;
         let (serial, written) = (last_serial.load(Relaxed) + 1, self.log.end());
-        let trusts_disk = written != last_written.load(Relaxed) && !was_broken.load(Relaxed);
+        // With a broken log, a read may still expire keys. Only a client's deletion makes a claim.
+        let trusts_disk = if was_broken.load(Relaxed) {
+            claimed > last_written.load(Relaxed)
+        } else {
+            written != last_written.load(Relaxed)
+        };
         last_serial.store(serial, Relaxed);
         last_written.store(written, Relaxed);
         was_broken.store(self.log.writer.is_broken(), Relaxed);
@@ -267,7 +273,8 @@ impl Gate {
             return Some(if is_honoured { Ok(()) } else { Err(Withheld) });
         }
         if ticket.trusts_disk && self.log.writer.is_broken() {
-            return Some(Err(Withheld));
+            // A rewrite may yet store it.
+            return self.log.writer.has_given_up_on(ticket.written).then_some(Err(Withheld));
         }
         if !is_safe && self.may_be_stuck.load(Relaxed) && self.is_stuck() {
             return Some(Err(Withheld));

@@ -18,6 +18,7 @@ pub mod gate;
 pub mod health;
 pub mod import;
 pub mod info;
+mod kept_files;
 pub mod links;
 pub mod log;
 #[cfg(test)]
@@ -35,6 +36,7 @@ mod set_aside;
 pub mod shutdown;
 pub mod slow_script;
 pub mod snapshot;
+pub mod space;
 pub mod upkeep;
 pub mod users;
 

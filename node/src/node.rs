@@ -180,10 +180,11 @@ impl Node {
         let (now, micros) = (clock::unix_ms(), clock::uptime().as_micros() as u64);
         self.busy_since.store(micros, Relaxed);
         self.memory.begin_batch(engine.db.settings.maxmemory);
+        let log_end = self.log.is_recording().then(|| self.log.end());
         engine.begin_batch(Batch {
             now,
             micros,
-            log_end: self.log.is_recording().then(|| self.log.end()),
+            log_end,
             confirmed: self.gate.confirmed(),
             lease_has_lapsed: !self.gate.has_lease(),
         });
@@ -193,6 +194,9 @@ impl Node {
         self.memory.end_batch();
         if !end.journal.is_empty() {
             self.log.append(now, end.journal);
+        }
+        if let (Some(start), 1..) = (log_end, end.write_micros) {
+            self.log.replay_cost.add(start, Duration::from_micros(end.write_micros));
         }
         let ticket = if end.touched_data { self.gate.ticket(end.claim) } else { Ticket::default() };
         self.busy_since.store(0, Relaxed);

@@ -43,6 +43,11 @@ mod system {
         }
     }
 
+    /// Gives back the disk space of a range that will not be read again, if the file system can.
+    pub fn punch_hole(file: &File, start: u64, length: u64) {
+        _ = rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, length);
+    }
+
     /// Has the disk start on what a range holds unwritten, and drops from the page cache what the disk has already.
     pub fn start_writeback(file: &File, start: u64, length: u64) {
         _ = rustix::fs::fadvise(file, start, length.try_into().ok(), rustix::fs::Advice::DontNeed);
@@ -76,6 +81,8 @@ mod system {
     pub fn reserve(_file: &File, _start: u64, _length: u64) -> io::Result<()> {
         Ok(())
     }
+
+    pub fn punch_hole(_file: &File, _start: u64, _length: u64) {}
 
     pub fn start_writeback(_file: &File, _start: u64, _length: u64) {}
 }

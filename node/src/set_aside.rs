@@ -6,15 +6,19 @@ use std::path::PathBuf;
 use picket_protocol::slot::SlotSet;
 
 use crate::durable::{self, WriteBehind};
-use crate::snapshot::{write, write_slots};
+use crate::snapshot::{forecast, write, write_slots};
 use crate::{Node, clock};
 
 /// Writes the keys of `slots`, or all, to a new snapshot in the data folder, and returns its path.
 pub fn save(node: &Node, slots: Option<&SlotSet>) -> io::Result<PathBuf> {
     let path = node.config.get().dir.join(format!("set-aside-{}.rdb", clock::unix_ms()));
+    let spare = node.store.space_to_spare();
     let saved = durable::replace(&path, |file| match slots {
-        Some(slots) => write_slots(node, slots, &mut WriteBehind::new(file)),
-        None => write(node, || (), &mut WriteBehind::new(file)),
+        Some(slots) => write_slots(node, slots, &mut WriteBehind::new(file, spare)),
+        None => {
+            forecast::check_room(node, spare)?;
+            write(node, || (), &mut WriteBehind::new(file, spare))
+        }
     });
     saved.map_err(|error| io::Error::new(error.kind(), format!("cannot set its keys aside in {path:?}: {error}")))?;
     tracing::warn!(

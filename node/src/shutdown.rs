@@ -9,6 +9,7 @@ use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use crate::log::{keeper, schedule};
 use crate::node::Node;
 use crate::snapshot::saves;
 use crate::{cluster, commands, replication};
@@ -80,8 +81,14 @@ fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
         node.control.block_on(replication::let_replicas_catch_up(node));
     }
     let unless_forced = |error| if options.force { Ok(()) } else { Err(error) };
-    crate::log::keeper::finish_switching_on(node).or_else(unless_forced)?;
+    keeper::finish_switching_on(node).or_else(unless_forced)?;
     saves::at_shutdown(node, options)?;
+    if options.save != Some(false) {
+        keeper::shorten_next_start(node);
+    }
+    if let Err(error) = node.store.save_backlog(schedule::oldest_worth_replaying(node)) {
+        tracing::warn!("cannot save the backlog, so a replica that is behind may need a full sync: {error}");
+    }
     node.store.close().or_else(unless_forced)
 }
 

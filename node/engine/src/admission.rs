@@ -19,6 +19,8 @@ pub struct Conditions {
     pub data_refusal: Option<Error>,
     /// The reply to writes, such as MISCONF or NOREPLICAS.
     pub write_refusal: Option<Error>,
+    /// Whether commands that only delete keys are exempt from that.
+    pub admits_deletions: bool,
 }
 
 impl Conditions {
@@ -120,7 +122,7 @@ impl Engine {
             return self.admit_work(client, flags | queued, || resolved.command.keys.of(request));
         }
         let transaction = self.clients[client].transaction.take().expect("the client is in a transaction");
-        let mut flags = transaction.flags;
+        let mut flags = transaction.flags - Flags::DELETES;
         if flags.contains(Flags::RUNS_COMMANDS | Flags::MAY_WRITE) && transaction.queue.len() > 1 {
             // Or a script could be refused memory after another command has written.
             flags |= Flags::DENYOOM;
@@ -156,8 +158,11 @@ impl Engine {
                 return Err(Refusal::Unavailable);
             }
         }
-        if flags.contains(Flags::WRITE) {
-            self.check_writable()?;
+        if flags.contains(Flags::WRITE)
+            && let Err(refusal) = self.check_writable()
+            && !(flags.contains(Flags::DELETES) && self.conditions.admits_deletions && self.role == Role::Primary)
+        {
+            return Err(refusal.into());
         }
         self.db.changes.db = self.clients[client].db;
         if may_write && self.db.is_snapshot_running() && self.db.snapshot_holds(keys()) {

@@ -103,6 +103,8 @@ pub struct Batch {
 pub struct BatchEnd<'a> {
     /// The body of the record to log with the batch's time. Empty if there is nothing to log.
     pub journal: &'a [u8],
+    /// How long its writes took, but for the quick ones. A replay will take as long.
+    pub write_micros: u64,
     /// Whether any reply depends on data, and so on the log and the lease.
     pub touched_data: bool,
     /// The log offset that must be confirmed before the replies leave, or zero.
@@ -216,7 +218,12 @@ impl Engine {
         let changes = &mut self.db.changes;
         // A command's changes are journaled as it ends, and the engine's own as they are made.
         assert!(!changes.command.wrote, "data was changed outside any command, so the log would not hold it");
-        BatchEnd { journal: changes.journal.finish(), touched_data: self.touched_data, claim: changes.claims.needed() }
+        BatchEnd {
+            journal: changes.journal.finish(),
+            write_micros: std::mem::take(&mut self.observers.write_micros),
+            touched_data: self.touched_data,
+            claim: changes.claims.needed(),
+        }
     }
 
     /// `waker` is woken when the client should call [`execute`](Self::execute) though it has sent nothing new.

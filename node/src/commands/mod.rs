@@ -25,6 +25,7 @@ pub const FAMILIES: &[Family] = &[
     crate::config::command::FAMILY,
     crate::snapshot::commands::FAMILY,
     crate::snapshot::digest::FAMILY,
+    crate::kept_files::FAMILY,
     migrate::FAMILY,
     // The log and replication.
     crate::replication::FAMILY,

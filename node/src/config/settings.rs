@@ -125,9 +125,9 @@ declare_settings! {
         appendonly: bool = "yes", Flag, Live;
         /// When the log is forced to the disk.
         appendfsync: AppendFsync = "everysec", AppendFsync::CHOICE, Live;
-        /// Rewrite the log when it has grown by this much; 0 never does.
+        /// Rewrite the log when it has grown by this much; 0 stops every automatic rewrite.
         auto_aof_rewrite_percentage: u64 = "100", Number(0..), Live;
-        /// Do not rewrite a log that is smaller than this.
+        /// Do not rewrite a smaller log, unless it is slow to replay or the disk runs short.
         auto_aof_rewrite_min_size: usize = "64mb", Bytes(0), Live;
         /// Save a snapshot after so many seconds, given so many changes; and, with any rule, at shutdown.
         save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRules, Live;

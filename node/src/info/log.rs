@@ -33,12 +33,14 @@ pub fn disk(node: &Node, _: &mut Engine, fields: &mut Fields) {
         .add("aof_last_bgrewrite_status", status(rewrites.failures > 0))
         .add("aof_rewrites", rewrites.count)
         .add("aof_rewrites_consecutive_failures", rewrites.failures)
-        .add("aof_last_write_status", status(log.writer.is_faulty()));
+        .add("aof_last_write_status", status(log.writer.is_faulty()))
+        .add("disk_shortfall_bytes", node.keeper.shortfall());
     if is_on {
         let (base, current) = node.store.sizes();
         fields
             .add("aof_current_size", current)
             .add("aof_base_size", base)
+            .add("aof_replay_cost_ms", log.replay_cost.since(node.store.base_offset()).as_millis())
             .add("aof_unsynced_bytes", log.end().saturating_sub(log.marks.synced.get()));
     }
 }

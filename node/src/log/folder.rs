@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use picket_protocol::fsync;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -151,7 +152,7 @@ impl Folder {
     /// Makes `manifest`, and the names of all files created before, survive a power cut.
     pub fn save(&self, manifest: &Manifest) -> io::Result<()> {
         self.create()?;
-        durable::sync_folder(&self.0)?;
+        fsync::folder(&self.0)?;
         self.replace(MANIFEST, &Versioned { format: FORMAT, content: manifest })
     }
 
@@ -208,7 +209,7 @@ pub fn create(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-fn delete(path: &Path) {
+pub(super) fn delete(path: &Path) {
     if let Err(error) = fs::remove_file(path)
         && error.kind() != io::ErrorKind::NotFound
     {

@@ -3,24 +3,27 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rustix::fs::StatVfs;
 
-use super::store::Files;
-use super::tail::RESERVE;
+use super::schedule::{Peak, Situation};
+use super::store::{Files, LEAST_SPARE};
+use crate::Node;
 use crate::config::{AppendFsync, Settings};
 use crate::durable::WriteBehind;
-use crate::{Node, snapshot};
+use crate::snapshot::forecast;
 
 const TICK: Duration = Duration::from_millis(100);
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
-/// The disk space that a rewrite leaves free, so that the log can renew its reserve meanwhile.
-const LEFT_FOR_THE_LOG: u64 = 4 * RESERVE;
+/// What a rewrite leaves free while writes are refused anyway: enough for the manifest.
+const SPARED_IN_NEED: u64 = 256 << 10;
+/// A rewrite at shutdown is given as long as the replay that it spares, or this long.
+const LEAST_SHUTDOWN_ALLOWANCE: Duration = Duration::from_secs(5);
 
 /// How rewrites have gone.
 #[derive(Clone, Copy, Default)]
@@ -38,11 +41,18 @@ pub struct Rewrites {
 pub struct Keeper {
     rewrites: Mutex<Rewrites>,
     bell: Condvar,
+    peak: Mutex<Peak>,
+    shortfall: AtomicU64,
 }
 
 impl Keeper {
     pub fn rewrites(&self) -> Rewrites {
         *self.rewrites.lock()
+    }
+
+    /// How many bytes the disk lacks for a snapshot.
+    pub fn shortfall(&self) -> u64 {
+        self.shortfall.load(Relaxed)
     }
 
     /// Returns false if a rewrite is already under way.
@@ -90,7 +100,10 @@ fn keep_files(node: &Node) {
     let Node { keeper, log, store, .. } = node;
     loop {
         keeper.bell.wait_for(&mut keeper.rewrites.lock(), TICK);
+        log.writer.set_headroom(store.headroom());
         log.writer.retry_reserve();
+        watch_space(node);
+        observe_data(node);
         if is_rewrite_due(node, &node.config.get()) {
             let mut files = store.files();
             // A full sync may have held the files until now, and written new ones.
@@ -108,14 +121,37 @@ fn keep_files(node: &Node) {
     }
 }
 
+/// Warns as soon as a snapshot no longer fits, which is long before the disk is full.
+fn watch_space(node: &Node) {
+    // These hold space that they will give back.
+    if node.snapshots.saves.is_running() || !node.has_all_data() {
+        return;
+    }
+    let settings = node.config.get();
+    let uses_disk = settings.appendonly || !settings.save.is_empty();
+    let shortage = if uses_disk { forecast::check_room(node, node.store.space_to_spare()).err() } else { None };
+    let shortfall = shortage.map_or(0, |shortage| shortage.needed - shortage.available);
+    match (node.keeper.shortfall.swap(shortfall, Relaxed), shortage) {
+        (0, Some(shortage)) => tracing::warn!("{:?} has too little room for a snapshot: {shortage}", settings.dir),
+        (1.., None) => tracing::info!("there is room for a snapshot again"),
+        _ => {}
+    }
+}
+
+fn observe_data(node: &Node) {
+    let snapshot = forecast::refresh(node);
+    node.keeper.peak.lock().observe(node.store.base_offset(), snapshot, node.key_count.load(Relaxed));
+}
+
+fn situation(node: &Node, settings: &Settings) -> Situation {
+    let peak = *node.keeper.peak.lock();
+    Situation::of(node, settings, peak)
+}
+
 fn is_rewrite_due(node: &Node, settings: &Settings) -> bool {
     let rewrites = node.keeper.rewrites();
-    let (base, size) = node.store.sizes();
-    let growth = settings.auto_aof_rewrite_percentage;
-    let has_grown = growth > 0
-        && size >= settings.auto_aof_rewrite_min_size as u64
-        && (size - base).saturating_mul(100) >= base.saturating_mul(growth);
-    let is_needed = settings.appendonly && (has_grown || !node.log.writer.is_persistent());
+    let is_needed =
+        settings.appendonly && (!node.log.writer.is_persistent() || situation(node, settings).calls_for_rewrite());
     let may_retry = rewrites.retry_at.is_none_or(|at| at <= Instant::now());
     // Part of the data must never replace files that hold all of it.
     node.replication.is_whole() && (rewrites.is_requested || is_needed && may_retry)
@@ -134,8 +170,39 @@ pub fn finish_switching_on(node: &Node) -> io::Result<()> {
     if is_due() { rewrite(node, &mut files) } else { Ok(()) }
 }
 
+/// Before a shutdown: rewrites the log if that spares the next start much more time than it takes.
+///
+/// The log is complete without it, so it never waits for another snapshot, and its failure stops nothing.
+pub fn shorten_next_start(node: &Node) {
+    let writer = &node.log.writer;
+    let gain = || {
+        if !writer.is_persistent() || writer.is_faulty() || !node.has_all_data() {
+            return None;
+        }
+        observe_data(node);
+        let keys = node.with_engine(|engine| engine.db.stored_keys() as u64);
+        situation(node, &node.config.get()).gain_at_shutdown(keys)
+    };
+    let Some(allowance) = gain().map(|gain| gain.max(LEAST_SHUTDOWN_ALLOWANCE)) else { return };
+    let deadline = Instant::now() + allowance;
+    // Whoever stops the node may lose patience and kill it, or cut the power.
+    if writer.sync().is_err() {
+        return;
+    }
+    // A rewrite that is running may do the job.
+    let Some(mut files) = node.store.files_within(allowance) else { return };
+    if gain().is_some() && !node.with_engine(|engine| engine.db.is_snapshot_running()) {
+        tracing::info!("rewriting the log, so that the next start need not replay it");
+        _ = rewrite_by(node, &mut files, Some(deadline));
+    }
+}
+
 /// Replaces the log's files with a snapshot and a new tail, and logs how that went.
 pub fn rewrite(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
+    rewrite_by(node, files, None)
+}
+
+fn rewrite_by(node: &Node, files: &mut Files<'_>, deadline: Option<Instant>) -> io::Result<()> {
     let Node { keeper, log, .. } = node;
     let began = Instant::now();
     let mut rewrites = keeper.rewrites.lock();
@@ -143,7 +210,10 @@ pub fn rewrite(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
     drop(rewrites);
 
     let was_broken = log.writer.is_broken();
-    let outcome = write_files(node, files);
+    let spare = if log.writer.is_faulty() { SPARED_IN_NEED } else { LEAST_SPARE };
+    let room = forecast::check_room(node, spare).map_err(io::Error::from);
+    let began_to_write = Instant::now();
+    let outcome = room.and_then(|()| write_files(node, files, spare, deadline));
     match &outcome {
         Err(error) if was_broken => log.writer.fail(error),
         Err(_) if !log.writer.is_persistent() && !log.writer.is_broken() => log.writer.detach(),
@@ -156,61 +226,39 @@ pub fn rewrite(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
     match &outcome {
         Ok(()) => (rewrites.failures, rewrites.retry_at) = (0, None),
         Err(error) => {
-            // Trying again is cheap when it fails at once, as it does on a full disk.
-            let pause = (FIRST_RETRY + began.elapsed() * 2u32.pow(rewrites.failures.min(6))).min(SLOWEST_RETRY);
+            // Trying again is cheap when it fails before it has written anything, as it does on a full disk.
+            let pause = FIRST_RETRY + began_to_write.elapsed() * 2u32.pow(rewrites.failures.min(6));
             if rewrites.failures == 0 {
-                tracing::error!(
-                    "cannot rewrite the log in {:?}, and will keep trying: {error}",
-                    node.store.folder.path()
-                );
+                tracing::error!("cannot rewrite the log in {:?} for now: {error}", node.store.folder.path());
             }
             rewrites.failures = rewrites.failures.saturating_add(1);
-            rewrites.retry_at = Some(Instant::now() + pause);
+            rewrites.retry_at = Some(Instant::now() + pause.min(SLOWEST_RETRY));
         }
     }
     outcome
 }
 
-fn write_files(node: &Node, files: &mut Files<'_>) -> io::Result<()> {
+fn write_files(node: &Node, files: &mut Files<'_>, spare: u64, deadline: Option<Instant>) -> io::Result<()> {
+    // This is what the headroom was kept for.
+    node.log.writer.set_headroom(0);
+    if node.log.writer.lacks_space() {
+        node.log.writer.release_reserve();
+    }
     node.log.start_recording();
     files.start_tail()?;
     let file = files.create_base()?;
-    let was_on = node.config.get().appendonly;
-    let mut base = NewBase { out: WriteBehind::new(&file), file: &file, node, was_on, unchecked: 0 };
+    let base = NewBase { out: WriteBehind::new(&file, spare), node, was_on: node.config.get().appendonly, deadline };
     let mut history = None;
-    snapshot::write(node, || history = Some(node.log.history()), &mut base)?;
+    forecast::measure(node, || history = Some(node.log.history()), base)?;
     files.commit(file, history.expect("a snapshot has a cut"))
 }
 
-/// A base that is given up when `appendonly` is switched off, or before it takes the space that the log itself needs.
+/// A base that is given up when `appendonly` is switched off, or at its deadline.
 struct NewBase<'a> {
     out: WriteBehind<&'a File>,
-    file: &'a File,
     node: &'a Node,
     was_on: bool,
-    /// The bytes written since the free space was last looked at.
-    unchecked: u64,
-}
-
-impl NewBase<'_> {
-    /// A small base is never checked, so that it can still free a disk that the old files have filled.
-    fn check_space(&mut self, len: u64) -> io::Result<()> {
-        self.unchecked += len;
-        if self.unchecked < RESERVE || !self.node.log.writer.is_persistent() {
-            return Ok(());
-        }
-        self.unchecked = 0;
-        // Some file systems report no size at all.
-        let disk = rustix::fs::fstatvfs(self.file).ok().filter(|disk| disk.f_blocks > 0);
-        let free = |disk: StatVfs| {
-            let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
-            blocks.saturating_mul(disk.f_frsize)
-        };
-        if disk.is_some_and(|disk| free(disk) < len + LEFT_FOR_THE_LOG) {
-            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk has no room for a snapshot"));
-        }
-        Ok(())
-    }
+    deadline: Option<Instant>,
 }
 
 impl Write for NewBase<'_> {
@@ -218,7 +266,9 @@ impl Write for NewBase<'_> {
         if self.was_on && !self.node.config.get().appendonly {
             return Err(io::Error::other("appendonly was switched off"));
         }
-        self.check_space(bytes.len() as u64)?;
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(io::Error::other("it takes longer than the replay that it would spare"));
+        }
         self.out.write(bytes)
     }
 

@@ -16,6 +16,8 @@ pub mod marks;
 pub mod reader;
 pub mod record;
 pub mod recovery;
+mod replay_cost;
+pub mod schedule;
 mod stopwatch;
 pub mod store;
 pub mod tail;
@@ -33,6 +35,7 @@ use fanout::Fanout;
 pub use history::{Era, History};
 use marks::Marks;
 use record::{Kind, Record};
+use replay_cost::ReplayCost;
 use stopwatch::Stopwatch;
 pub use writer::Writer;
 
@@ -52,6 +55,7 @@ pub struct Log {
     pub marks: Arc<Marks>,
     pub fanout: Arc<Fanout>,
     pub writer: Writer,
+    pub replay_cost: ReplayCost,
 }
 
 #[derive(Default)]
@@ -76,6 +80,7 @@ impl Log {
             marks,
             fanout,
             writer,
+            replay_cost: ReplayCost::default(),
         })
     }
 
@@ -147,6 +152,7 @@ impl Log {
         let _flushing = self.flushing.lock();
         self.unflushed.lock().clear();
         self.fanout.restart_at(history.end);
+        self.replay_cost.clear();
         self.marks.synced.set(0);
         self.marks.end.set(history.end);
         self.marks.flushed.set(history.end);

@@ -49,6 +49,7 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     let from = base.history.end;
     log.start_recording();
     log.restart(base.history);
+    store.restore_backlog();
     // A node that is not whole is falling back on its files after a full sync that failed, and has no peer to turn to.
     let has_peer = node.cluster.is_watched() || node.config.get().replicaof.is_some();
     let can_refill = has_peer && node.replication.is_whole();

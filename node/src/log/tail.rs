@@ -6,7 +6,7 @@ use std::{fs::File, path::Path, sync::Arc};
 
 use crc_fast::crc32_iscsi as checksum;
 
-use crate::platform;
+use crate::{platform, space};
 
 /// The version of the manifest, the tail files and the records in them.
 pub const FORMAT: u32 = 2;
@@ -132,12 +132,28 @@ impl Tail {
         move || platform::start_writeback(&file, NEVER_RELEASED, length)
     }
 
-    /// Renews the reserve if it runs low.
-    pub fn reserve(&mut self) -> io::Result<()> {
-        if self.reserved < self.len + RESERVE {
-            platform::reserve(&self.file, self.len, 2 * RESERVE)?;
-            self.reserved = self.len + 2 * RESERVE;
-        }
+    pub fn is_reserve_low(&self) -> bool {
+        self.reserved < self.len + RESERVE
+    }
+
+    /// Fills up the reserve, unless that would leave less than `headroom` bytes of the disk free.
+    pub fn reserve(&mut self, headroom: u64) -> io::Result<()> {
+        let wanted = self.len + 2 * RESERVE;
+        space::check(wanted - self.reserved.max(self.len) + headroom, space::available(&self.file))?;
+        platform::reserve(&self.file, self.len, 2 * RESERVE)?;
+        self.reserved = wanted;
         Ok(())
+    }
+
+    pub fn release_reserve(&mut self) {
+        if self.file.set_len(self.len).is_ok() {
+            self.reserved = self.len;
+        }
+    }
+
+    /// After an append that failed: gives back the space of that, of the reserve, and of the last `unfinished` bytes.
+    pub fn close_without(self, unfinished: u64) {
+        // If this fails, the next start trims them.
+        _ = self.file.set_len(self.len - unfinished);
     }
 }

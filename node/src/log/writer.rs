@@ -1,8 +1,9 @@
 //! Writes the log to its tail file, fsyncs it for everyone who waits at once, and knows when the disk fails.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{fs::File, io, time::Duration};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{fs::File, io};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -10,6 +11,10 @@ use super::lineage::Lineage;
 use super::marks::{Mark, Marks};
 use super::stopwatch::Stopwatch;
 use super::tail::{self, Tail};
+use crate::space;
+
+/// How long a reply waits at the least for a rewrite to mend a broken log.
+const MENDING_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Writer {
     state: Mutex<State>,
@@ -17,15 +22,26 @@ pub struct Writer {
     syncing: Mutex<()>,
     sync_time: Stopwatch,
     /// Apart from `state`, which is held while the disk is written.
-    fault: Mutex<Option<String>>,
+    fault: Mutex<Option<Fault>>,
     is_persistent: AtomicBool,
     is_faulty: AtomicBool,
     is_broken: AtomicBool,
+    /// While it is broken: the offset up to which nobody waits for a rewrite to store the records.
+    given_up: Mark,
+    /// When the current one began, and where the log ended then.
+    mending_period: Mutex<Option<(Instant, u64)>>,
+    /// Writes are refused when the disk has no more than this many bytes free.
+    headroom: AtomicU64,
     sync_wanted: Mark,
     /// The part of that without which the node cannot answer.
     sync_needed: Mark,
     bell: (Mutex<bool>, Condvar),
     marks: Arc<Marks>,
+}
+
+struct Fault {
+    text: String,
+    lacks_space: bool,
 }
 
 #[derive(Default)]
@@ -35,6 +51,8 @@ struct State {
     retired: Option<Arc<File>>,
     /// The offset at which the tail ends.
     end: u64,
+    /// The bytes past that, of a flush that is written in pieces.
+    unfinished: u64,
     /// Is told how far the files go, for as long as they are a complete copy of the log.
     lineage: Option<Arc<Lineage>>,
 }
@@ -50,6 +68,9 @@ impl Writer {
             is_persistent,
             is_faulty,
             is_broken,
+            given_up: Mark::default(),
+            mending_period: Mutex::default(),
+            headroom: AtomicU64::new(0),
             sync_wanted,
             sync_needed: Mark::default(),
             bell,
@@ -77,7 +98,41 @@ impl Writer {
     }
 
     pub fn fault(&self) -> Option<String> {
-        self.is_faulty().then(|| self.fault.lock().clone()).flatten()
+        self.is_faulty().then(|| self.fault.lock().as_ref().map(|fault| fault.text.clone())).flatten()
+    }
+
+    /// Whether the fault is a full disk.
+    pub fn lacks_space(&self) -> bool {
+        self.fault.lock().as_ref().is_some_and(|fault| fault.lacks_space)
+    }
+
+    /// Of a broken log: whether those who wait for the records up to `offset` should stop.
+    pub fn has_given_up_on(&self, offset: u64) -> bool {
+        offset <= self.given_up.get()
+    }
+
+    /// Gives up on the records that no rewrite has stored in one to two [`MENDING_PERIOD`]s. Call it now and then.
+    pub fn end_long_waits(&self) {
+        let mut period = self.mending_period.lock();
+        if !self.is_broken() {
+            *period = None;
+        } else if period.is_none_or(|(began, _)| began.elapsed() >= MENDING_PERIOD)
+            && let Some((_, end_then)) = period.replace((Instant::now(), self.marks.end.get()))
+        {
+            self.given_up.raise(end_then);
+            self.marks.announce();
+        }
+    }
+
+    pub(super) fn set_headroom(&self, bytes: u64) {
+        self.headroom.store(bytes, SeqCst);
+    }
+
+    /// Lets a rewrite on a full disk have the space that was held in advance.
+    pub(super) fn release_reserve(&self) {
+        if let Some(tail) = &mut self.state.lock().tail {
+            tail.release_reserve();
+        }
     }
 
     /// For how long an fsync has been running.
@@ -98,6 +153,7 @@ impl Writer {
         let mut state = self.state.lock();
         state.retired = state.tail.replace(tail).map(|old| old.file());
         state.end = offset;
+        state.unfinished = 0;
         Ok(())
     }
 
@@ -113,6 +169,8 @@ impl Writer {
         self.is_persistent.store(true, SeqCst);
         self.is_broken.store(false, SeqCst);
         self.renew_reserve(&mut state);
+        drop(state);
+        self.marks.announce();
         Ok(())
     }
 
@@ -131,18 +189,22 @@ impl Writer {
         let mut state = self.state.lock();
         match state.tail.as_mut().map(|tail| tail.append(bytes)) {
             Some(Ok(())) => {
+                state.unfinished = if end == state.end { state.unfinished + bytes.len() as u64 } else { 0 };
                 state.end = end;
                 if let Some(lineage) = &state.lineage {
                     lineage.note_written(end);
                 }
-                if !self.is_faulty() {
+                if !self.is_faulty() && state.tail.as_ref().is_some_and(Tail::is_reserve_low) {
                     self.renew_reserve(&mut state);
                 }
                 if state.tail.as_ref().is_some_and(Tail::has_pages_to_release) {
                     self.ring();
                 }
             }
-            Some(Err(error)) => self.give_up(&mut state, &error),
+            Some(Err(error)) => {
+                state.tail.take().expect("it was written to").close_without(state.unfinished);
+                self.give_up(&mut state, &error);
+            }
             None => {}
         }
     }
@@ -228,7 +290,7 @@ impl Writer {
     }
 
     fn renew_reserve(&self, state: &mut State) {
-        if let Some(outcome) = state.tail.as_mut().map(Tail::reserve) {
+        if let Some(outcome) = state.tail.as_mut().map(|tail| tail.reserve(self.headroom.load(SeqCst))) {
             self.set_fault(outcome.err().as_ref());
         }
     }
@@ -239,6 +301,9 @@ impl Writer {
             lineage.forget();
         }
         self.set_fault(Some(error));
+        if !self.is_broken() {
+            self.given_up.set(self.marks.end.get());
+        }
         self.is_broken.store(true, SeqCst);
         self.is_persistent.store(false, SeqCst);
     }
@@ -247,7 +312,8 @@ impl Writer {
         if error.is_none() && !self.is_faulty() {
             return;
         }
-        let before = std::mem::replace(&mut *self.fault.lock(), error.map(io::Error::to_string));
+        let fault = error.map(|error| Fault { text: error.to_string(), lacks_space: space::is_lacking(error) });
+        let before = std::mem::replace(&mut *self.fault.lock(), fault);
         match (before, error) {
             (None, Some(error)) => tracing::error!("cannot write the log, so writes are refused: {error}"),
             (Some(_), None) => tracing::info!("the log can be written again"),

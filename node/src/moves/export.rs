@@ -17,6 +17,7 @@ use super::tail::{Filter, Tail};
 use super::wire::{Answer, Message, Request};
 use super::{code, into_blocking, pieces};
 use crate::log::record::Record;
+use crate::replication::Spill;
 use crate::replication::frame::{self, FrameReader};
 use crate::snapshot::Snapshot;
 use crate::{Node, clock};
@@ -146,7 +147,8 @@ fn send(
     let (commands, mut tap) = (node.with_engine(|engine| engine.commands.clone()), None);
     let snapshot = Snapshot::begin(node, Some(&slots), || tap = node.log.fanout.tap(node.log.end()));
     let tap = tap.expect("the backlog reaches the log's end");
-    let tail = Tail::new(tap, Filter { slots, commands }, &node.config.get().dir);
+    let queue = Spill::new(&node.config.get().dir, node.store.space_to_spare());
+    let tail = Tail::new(tap, Filter { slots, commands }, queue);
     let mut sender = Sender { node, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
     sender.ask(Request::CheckLibraries(node.with_engine(|engine| code::libraries(engine))))?;
 

@@ -23,7 +23,8 @@ use super::wire::{Answer, Message, Request};
 use crate::log::record::{Assembler, Kind, Record};
 use crate::log::recovery;
 use crate::replication::frame::{self, Frame, FrameReader};
-use crate::{Node, clock};
+use crate::snapshot::forecast;
+use crate::{Node, clock, space};
 
 /// How long a source that has heard of a move first is kept waiting for this node to hear of it too.
 const LONGEST_PARKING: Duration = Duration::from_secs(5);
@@ -114,13 +115,15 @@ struct Receiver<'a> {
     assembler: Assembler,
     /// The offset that the last fsync covers.
     synced: u64,
+    /// The offset at which the disk is next looked at.
+    next_space_check: u64,
     flush_wait: FlushWait,
 }
 
 impl<'a> Receiver<'a> {
     fn new(node: &'a Node, id: MoveId) -> Self {
         let (assembler, flush_wait) = Default::default();
-        Self { node, id, assembler, synced: node.log.end(), flush_wait }
+        Self { node, id, assembler, synced: node.log.end(), next_space_check: 0, flush_wait }
     }
 
     fn run(&mut self, link: &mut Stream<std::net::TcpStream>, slots: &SlotSet) -> io::Result<()> {
@@ -161,10 +164,21 @@ impl<'a> Receiver<'a> {
         }
         node.log.flush();
         let end = node.log.end();
+        self.check_space(end)?;
         if end >= self.synced + SYNC_STEP {
             self.synced = self.ask_for_sync();
         }
         self.wait_until(|| node.log.marks.acked.get() >= end.saturating_sub(WINDOW))
+    }
+
+    /// Giving up while the log can still be rewritten is what lets the node get the space back.
+    fn check_space(&mut self, end: u64) -> io::Result<()> {
+        if end < self.next_space_check || !self.node.log.writer.is_persistent() {
+            return Ok(());
+        }
+        self.next_space_check = end + space::CHECK_STEP;
+        forecast::check_room(self.node, self.node.store.space_to_spare())
+            .map_err(|shortage| io::Error::other(format!("with these slots it could not rewrite its log: {shortage}")))
     }
 
     fn answer(&mut self, request: Request) -> io::Result<Answer> {

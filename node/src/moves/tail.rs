@@ -1,7 +1,7 @@
 //! Picks the changes to the moving slots out of the source's log, and queues them.
 
 use std::io::{self, Read};
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use picket_engine::command::CommandTable;
 use picket_engine::journal::Journal;
@@ -24,8 +24,8 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn new(tap: Tap, filter: Filter, spill_folder: &Path) -> Self {
-        Self { tap, filter, assembler: Assembler::default(), queue: Spill::new(spill_folder), queued: 0 }
+    pub fn new(tap: Tap, filter: Filter, queue: Spill) -> Self {
+        Self { tap, filter, assembler: Assembler::default(), queue, queued: 0 }
     }
 
     /// The bytes that wait to be sent.

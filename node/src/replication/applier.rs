@@ -17,7 +17,7 @@ use crate::{Node, snapshot};
 pub fn run(node: &Node, inbox: &Inbox, snapshot: Option<History>) -> io::Result<()> {
     let mut assembler = Assembler::default();
     if let Some(history) = snapshot {
-        let mut spill = Spill::new(&node.config.get().dir);
+        let mut spill = Spill::new(&node.config.get().dir, node.store.space_to_spare());
         full_sync(node, inbox, history, &mut spill)?;
         catch_up(node, inbox, spill, &mut assembler)?;
         node.replication.set_link(LinkState::Up);
@@ -67,7 +67,11 @@ fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) ->
     divergence::set_aside(node, &history)?;
     let _loading = node.conditions.begin_loading();
     let base = replace_data(node, &mut files, |files| {
-        let base = node.config.get().appendonly.then(|| files.create_base().map(WriteBehind::new));
+        let base = node
+            .config
+            .get()
+            .appendonly
+            .then(|| files.create_base().map(|file| WriteBehind::new(file, node.store.space_to_spare())));
         let mut incoming = Incoming { inbox, parcel: Parcel::default(), consumed: 0, spill, base };
         snapshot::load(node, &mut incoming)?;
         io::copy(&mut incoming, &mut io::sink()).and(Ok(incoming.base))

@@ -7,6 +7,7 @@ use std::{fs, path::Path};
 use picket_engine::Engine;
 
 use super::Event;
+use crate::durable::WriteBehind;
 use crate::log::record::{Assembler, Run};
 use crate::log::{History, folder, listing, reader};
 use crate::{Node, clock, set_aside};
@@ -75,7 +76,7 @@ fn keep_snapshot(node: &Node) -> io::Result<()> {
 
 /// Lists the log from the offset `from` on, and returns the number of commands.
 fn write(node: &Node, from: u64, path: &Path) -> io::Result<u64> {
-    let mut out = BufWriter::new(folder::create(path)?);
+    let mut out = BufWriter::new(WriteBehind::new(folder::create(path)?, node.store.space_to_spare()));
     writeln!(out, "# Writes that this node had and its new primary did not, from offset {from} on.")?;
     let mut commands = 0;
     let mut list = |mut offset, run: Run<'_>| {
@@ -101,6 +102,6 @@ fn write(node: &Node, from: u64, path: &Path) -> io::Result<u64> {
         }
         reader::read(&node.store.folder, &manifest.tails, from, list).map_err(io::Error::other)?;
     }
-    out.into_inner()?.sync_data()?;
+    out.into_inner()?.into_inner().sync_data()?;
     Ok(commands)
 }

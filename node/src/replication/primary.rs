@@ -15,6 +15,7 @@ use super::spill::Spill;
 use super::{Event, LinkState, Role, State};
 use crate::log::fanout::Fanout;
 use crate::log::feed::{Feed, Outlet, Replica};
+use crate::log::schedule;
 use crate::{Node, clock, snapshot};
 
 const HEARTBEATS_PER_LEASE: u32 = 5;
@@ -48,7 +49,9 @@ pub async fn serve_data(node: Arc<Node>, socket: Stream) -> io::Result<()> {
     node.log.share();
     let stats = &node.replication.stats;
     if link.attach(|| {
-        history.is_prefix_of(&node.log.history()).then_some((history.end, Welcome::Partial { token: link.id }))
+        let is_near = history.end >= schedule::oldest_worth_replaying(node);
+        (is_near && history.is_prefix_of(&node.log.history()))
+            .then_some((history.end, Welcome::Partial { token: link.id }))
     }) {
         stats.partial_syncs.fetch_add(1, Relaxed);
         tracing::info!("the replica {} continues from offset {}", replica.address, history.end);
@@ -175,7 +178,8 @@ impl Link {
                 let _ = attached.send(());
             }
         };
-        let mut sink = SnapshotSink { fanout: &node.log.fanout, id: *id, spill: Spill::new(&node.config.get().dir) };
+        let spill = Spill::new(&node.config.get().dir, node.store.space_to_spare());
+        let mut sink = SnapshotSink { fanout: &node.log.fanout, id: *id, spill };
         if let Err(error) = snapshot::write(node, at_cut, &mut sink).and_then(|_| sink.finish()) {
             tracing::warn!("the full sync of the replica {} failed: {error}", replica.address);
             node.log.fanout.detach(*id);

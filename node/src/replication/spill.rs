@@ -1,17 +1,20 @@
 //! A queue of bytes that overflows into a nameless file.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::{fs, fs::File};
 
-use crate::log::folder;
+use crate::{platform, space};
 
 const IN_MEMORY: usize = 8 << 20;
+/// What has been read is given back to the disk in steps of this size.
+const RELEASE_STEP: u64 = 4 << 20;
 
 pub struct Spill {
-    path: PathBuf,
+    folder: PathBuf,
+    spare: u64,
     /// The oldest bytes. It is added to only while there is no file.
     memory: VecDeque<u8>,
     file: Option<File>,
@@ -20,10 +23,9 @@ pub struct Spill {
 }
 
 impl Spill {
-    /// A file appears in `folder` only for an instant, and only if it is needed.
-    pub fn new(folder: &Path) -> Self {
-        let path = folder.join(format!("spill-{:x}", fastrand::u64(..)));
-        Self { path, memory: VecDeque::new(), file: None, read: 0, written: 0 }
+    /// The file is made in `folder` if it is needed, and leaves `spare` bytes of the disk free.
+    pub fn new(folder: &Path, spare: u64) -> Self {
+        Self { folder: folder.into(), spare, memory: VecDeque::new(), file: None, read: 0, written: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,11 +38,15 @@ impl Spill {
             (self.file, self.read, self.written) = (None, 0, 0);
         }
         if self.file.is_none() && self.memory.len() + bytes.len() > IN_MEMORY {
-            self.file = Some(folder::create(&self.path)?);
-            fs::remove_file(&self.path)?;
+            self.file = Some(tempfile::tempfile_in(&self.folder)?);
         }
         match &self.file {
-            Some(file) => file.write_all_at(bytes, self.written).map(|()| self.written += bytes.len() as u64)?,
+            Some(_) if bytes.is_empty() => {}
+            Some(file) => {
+                space::check(bytes.len() as u64 + self.spare, space::available(file))?;
+                file.write_all_at(bytes, self.written)?;
+                self.written += bytes.len() as u64;
+            }
             None => self.memory.extend(bytes),
         }
         Ok(())
@@ -53,7 +59,13 @@ impl Read for Spill {
             Some(file) if self.memory.is_empty() => {
                 // A write that failed may have left bytes beyond the end.
                 let wanted = out.len().min((self.written - self.read) as usize);
-                file.read_at(&mut out[..wanted], self.read).inspect(|&count| self.read += count as u64)
+                let count = file.read_at(&mut out[..wanted], self.read)?;
+                let released = self.read - self.read % RELEASE_STEP;
+                self.read += count as u64;
+                if self.read >= released + RELEASE_STEP {
+                    platform::punch_hole(file, released, self.read - self.read % RELEASE_STEP - released);
+                }
+                Ok(count)
             }
             _ => self.memory.read(out),
         }
@@ -67,7 +79,7 @@ mod tests {
     #[test]
     fn bytes_leave_in_the_order_they_came_and_no_file_stays() {
         let folder = tempfile::tempdir().unwrap();
-        let mut spill = Spill::new(folder.path());
+        let mut spill = Spill::new(folder.path(), 0);
         let pieces: Vec<_> = (0..5).map(|byte| vec![byte; IN_MEMORY / 2]).collect();
         let mut read = Vec::new();
         for piece in &pieces {
@@ -76,6 +88,30 @@ mod tests {
         }
         spill.read_to_end(&mut read).unwrap();
         assert!(spill.written > 0 && read == pieces.concat());
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn it_leaves_the_space_that_it_must_spare_and_keeps_what_it_has() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spill = Spill::new(folder.path(), u64::MAX / 2);
+        spill.push(&vec![1; IN_MEMORY]).unwrap();
+        assert_eq!(spill.push(&[2]).unwrap_err().kind(), io::ErrorKind::StorageFull);
+        assert_eq!(io::copy(&mut spill, &mut io::sink()).unwrap(), IN_MEMORY as u64);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn what_was_read_takes_no_space() {
+        use std::os::unix::fs::MetadataExt;
+
+        let folder = tempfile::tempdir().unwrap();
+        let mut spill = Spill::new(folder.path(), 0);
+        spill.push(&vec![1; 4 * RELEASE_STEP as usize]).unwrap();
+        io::copy(&mut spill.by_ref().take(3 * RELEASE_STEP + 1), &mut io::sink()).unwrap();
+        assert!(spill.file.as_ref().unwrap().metadata().unwrap().blocks() * 512 < 2 * RELEASE_STEP);
+        let mut rest = Vec::new();
+        spill.read_to_end(&mut rest).unwrap();
+        assert!(rest == vec![1; RELEASE_STEP as usize - 1]);
     }
 }

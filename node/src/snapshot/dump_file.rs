@@ -1,7 +1,7 @@
 //! `dump.rdb`: one instant's data, in the oldest RDB version that holds it, so that Redis can load it too.
 
 use std::fs::File;
-use std::io::{self, BufReader, Seek, Write};
+use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +11,7 @@ use picket_rdb::write::{self, FileWriter};
 use picket_rdb::{Reader, Record};
 
 use super::Snapshot;
+use super::forecast::{self, Gauge};
 use crate::config::Settings;
 use crate::durable::WriteBehind;
 use crate::log::store::{DumpNote, Fingerprint};
@@ -67,7 +68,7 @@ pub(super) fn save(node: &Node) -> io::Result<Cut> {
     let path = path(&node.config.get());
     let mut written = None;
     let replaced = durable::replace(&path, |file| {
-        let cut = write_to(node, WriteBehind::new(file))?;
+        let cut = write_to(node, file)?;
         file.sync_data()?;
         // A start goes by the log, so a power cut must not leave that behind the snapshot. The log reports its own faults.
         log.flush();
@@ -92,8 +93,10 @@ pub(super) fn save(node: &Node) -> io::Result<Cut> {
     Ok(cut)
 }
 
-/// Fills an empty file.
-pub(super) fn write_to(node: &Node, file: impl Write + Seek) -> io::Result<Cut> {
+/// Fills an empty file in the data folder, if there is room.
+pub(super) fn write_to(node: &Node, file: &File) -> io::Result<Cut> {
+    let spare = node.store.space_to_spare();
+    forecast::check_room(node, spare)?;
     let (mut cut, mut is_whole, mut now) = (Cut::default(), false, 0);
     let snapshot = Snapshot::begin_with(node, None, |engine| {
         let abandoned_base = node.store.abandoned_base();
@@ -103,13 +106,16 @@ pub(super) fn write_to(node: &Node, file: impl Write + Seek) -> io::Result<Cut> 
     if !is_whole {
         return Err(io::Error::other("the node has only part of its data for now"));
     }
-    let (mut writer, mut facts) = (FileWriter::new(file)?, Vec::new());
+    let gauge = Gauge::start(node);
+    let mut writer = FileWriter::new(WriteBehind::new(file, spare))?;
+    let mut facts = Vec::new();
     write::aux(&mut facts, "redis-ver", REDIS_VERSION.as_bytes());
     write::aux(&mut facts, "ctime", (now / 1000).to_string().as_bytes());
     write::aux(&mut facts, TIME_FIELD, now.to_string().as_bytes());
     writer.write_all(&facts)?;
     let version = snapshot.records(|bytes| writer.write_all(bytes))?;
     writer.finish(version)?;
+    gauge.finish(node, file.metadata()?.len());
     Ok(cut)
 }
 

@@ -7,6 +7,7 @@ pub mod commands;
 pub mod digest;
 pub mod dump_file;
 mod encoders;
+pub mod forecast;
 mod load;
 mod queue;
 pub mod saves;
@@ -27,13 +28,14 @@ pub struct Snapshots {
     /// That of the running one.
     queue: Mutex<Weak<queue::Queue>>,
     pub saves: saves::Saves,
+    pub forecast: forecast::Forecast,
     comparison: digest::Comparison,
 }
 
 impl Snapshots {
     pub fn new(node: Weak<Node>) -> Self {
         let (turn, queue, saves, comparison) = Default::default();
-        Self { node, turn, queue, saves, comparison }
+        Self { node, turn, queue, saves, forecast: Default::default(), comparison }
     }
 
     /// The encoded bytes that wait in memory for a snapshot's consumer.

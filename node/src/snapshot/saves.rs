@@ -8,10 +8,10 @@ use parking_lot::{Condvar, Mutex};
 use picket_engine::Engine;
 
 use super::dump_file;
-use crate::clock;
 use crate::info::Fields;
 use crate::node::Node;
 use crate::shutdown::Options;
+use crate::{clock, conditions};
 
 const RULE_PERIOD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -46,6 +46,10 @@ impl Default for Status {
 impl Saves {
     pub fn last_success_unix_ms(&self) -> u64 {
         self.status.lock().saved_at_unix_ms
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status.lock().running_since.is_some()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -102,7 +106,9 @@ pub async fn follow_rules(node: Arc<Node>) {
         tokio::time::sleep(RULE_PERIOD).await;
         let (settings, status) = (node.config.get(), *node.snapshots.saves.status.lock());
         let ripe = settings.save.iter().filter(|rule| status.saved_at.elapsed() >= rule.after);
-        if let Some(enough) = ripe.map(|rule| rule.changes).min()
+        // While writes are refused no more changes come, so no rule would ever bring the save that lets them in again.
+        let at_once = conditions::cannot_save(&node, &settings).then_some(0);
+        if let Some(enough) = at_once.or_else(|| ripe.map(|rule| rule.changes).min())
             && status.failed_at.is_none_or(|failed_at| failed_at.elapsed() >= RETRY_PAUSE)
             && node.has_all_data()
             && node.batch(|engine| engine.change_count()).await.0 - status.saved_changes >= enough

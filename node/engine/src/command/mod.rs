@@ -58,6 +58,8 @@ bitflags::bitflags! {
         const CHANNEL_KEYS = 1 << 15;
         /// Appears in the log, and is unknown to clients.
         const INTERNAL = 1 << 16;
+        /// Deletes keys and does nothing else, which is how a full disk gets its space back.
+        const DELETES = 1 << 17;
         /// Of a transaction: one of its commands touches data without naming a key.
         const ANY_SLOT = 1 << 20;
         /// As quick as a fast command, though Redis does not call it one.

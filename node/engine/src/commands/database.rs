@@ -14,8 +14,10 @@ pub const FAMILY: Family = Family {
             -1,
             |db, args, reply| flush(db, args, reply, Some(db.selected())),
             "Empties the database.",
-        ),
-        wholesale("flushall", -1, |db, args, reply| flush(db, args, reply, None), "Empties every database."),
+        )
+        .with(Flags::DELETES),
+        wholesale("flushall", -1, |db, args, reply| flush(db, args, reply, None), "Empties every database.")
+            .with(Flags::DELETES),
         wholesale("swapdb", 3, swapdb, "Swaps two databases.").fast(),
         wholesale("picket.dropslots", -2, drop_slots, "Deletes the keys of slots.").with(Flags::INTERNAL),
     ],

@@ -10,8 +10,15 @@ use crate::keyspace::{Db, Event};
 pub const FAMILY: Family = Family {
     group: Group::Generic,
     commands: &[
-        Command::write("del", -2, del, "Deletes keys.").keys(Keys::ALL).with(Flags::QUICK).even_when_full(),
-        Command::write("unlink", -2, del, "The same as DEL.").keys(Keys::ALL).even_when_full().fast(),
+        Command::write("del", -2, del, "Deletes keys.")
+            .keys(Keys::ALL)
+            .with(Flags::QUICK.union(Flags::DELETES))
+            .even_when_full(),
+        Command::write("unlink", -2, del, "The same as DEL.")
+            .keys(Keys::ALL)
+            .with(Flags::DELETES)
+            .even_when_full()
+            .fast(),
         Command::read("exists", -2, exists, "Counts the keys that exist.").keys(Keys::ALL).fast(),
         Command::read("touch", -2, touch, "Counts keys, and marks them as used.").keys(Keys::ALL).fast(),
         Command::read("type", 2, type_of, "Returns a key's type.").fast(),

@@ -27,6 +27,8 @@ pub(crate) struct Observers {
     slowlog: slowlog::SlowLog,
     latency: latency::Events,
     pub monitors: Vec<ClientKey>,
+    /// See [`BatchEnd::write_micros`](crate::engine::BatchEnd::write_micros).
+    pub write_micros: u64,
     /// The clock's last reading in this batch. Only quick commands have run since.
     last_reading: u64,
     /// Not even those, so the end of the last command serves as the start of the next.
@@ -81,6 +83,10 @@ impl Engine {
         self.note_clock(self.host.micros());
         let micros = self.observers.last_reading.saturating_sub(timer.start);
         self.stats.record_time(resolved.id, micros, if micros < QUICK_MICROS { timer.weight } else { 1 });
+        // A script or a transaction has not written itself: only its commands are replayed.
+        if timer.weight == 1 && self.db.changes.command.wrote {
+            self.observers.write_micros += micros;
+        }
         // The commands of a transaction are logged one by one.
         if micros >= self.db.settings.slowlog_threshold_micros && !is_exec(resolved) {
             self.log_slow_command(client, resolved, request, micros);

@@ -2,12 +2,14 @@
 
 mod aside;
 mod dump_note;
+mod saved_backlog;
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -16,7 +18,12 @@ use super::lineage::Lineage;
 use super::reader::{Ending, Remainder};
 use super::tail::{self, Tail};
 use super::{History, Log};
+use crate::durable;
 pub use dump_note::{DumpNote, Fingerprint};
+
+/// What any other file leaves free at the least, so that the log can renew its reserve.
+pub const LEAST_SPARE: u64 = 4 * tail::RESERVE;
+const MOST_HEADROOM: u64 = 1 << 30;
 
 pub struct Store {
     pub folder: Folder,
@@ -63,9 +70,38 @@ impl Store {
         (size, size + self.log.marks.flushed.get().saturating_sub(offset))
     }
 
+    /// The log's offset at its base.
+    pub fn base_offset(&self) -> u64 {
+        self.base.lock().1
+    }
+
+    /// The free space at which the log stops taking writes. It is kept for the way out: deletions, and then a rewrite.
+    pub fn headroom(&self) -> u64 {
+        if self.log.writer.is_persistent() { self.headroom_for_size() } else { 0 }
+    }
+
+    fn headroom_for_size(&self) -> u64 {
+        (self.sizes().1 / 8).min(MOST_HEADROOM)
+    }
+
+    /// The space that a save or a temporary file must leave free, so that it is not the reason why writes are refused.
+    pub fn space_to_spare(&self) -> u64 {
+        let headroom = self.headroom();
+        headroom + LEAST_SPARE.max(headroom / 4)
+    }
+
     /// Waits for a rewrite or full sync in progress.
     pub fn files(&self) -> Files<'_> {
-        Files { store: self, manifest: self.manifest.lock(), number: self.folder.next_number(), kept: None }
+        self.files_under(self.manifest.lock())
+    }
+
+    /// The same, for no longer than `timeout`.
+    pub fn files_within(&self, timeout: Duration) -> Option<Files<'_>> {
+        self.manifest.try_lock_for(timeout).map(|manifest| self.files_under(manifest))
+    }
+
+    fn files_under<'a>(&'a self, manifest: MutexGuard<'a, Manifest>) -> Files<'a> {
+        Files { store: self, manifest, number: self.folder.next_number(), kept: None }
     }
 
     /// Makes the log durable and marks it complete. Nothing may be appended afterwards.
@@ -160,7 +196,10 @@ impl Files<'_> {
             return Ok(());
         }
         let mut tail = Tail::new(folder::create(&folder.tail_path(self.number))?, 0);
-        tail.reserve()?;
+        // On a full disk the base needs the space more. The reserve is made up once the old files are gone.
+        if !log.writer.is_faulty() {
+            tail.reserve(0)?;
+        }
         let attach = || log.flush_then(|offset| log.writer.attach(tail, true, offset));
         if !log.writer.is_persistent() {
             return attach();
@@ -192,10 +231,15 @@ impl Files<'_> {
         (is_small && is_in_use && is_free).then_some(last.number)
     }
 
+    /// It is a draft until [`Files::commit`], so that what a kill leaves of it is known to be litter.
     pub fn create_base(&mut self) -> io::Result<File> {
         self.keep_if_disowned()?;
         self.ensure_manifest()?;
-        folder::create(&self.store.folder.base_path(self.number))
+        folder::create(&self.base_draft())
+    }
+
+    fn base_draft(&self) -> PathBuf {
+        durable::draft_of(&self.store.folder.base_path(self.number))
     }
 
     /// Replaces the old files with `base`, a snapshot at the end of `history`, and the tail started before that end.
@@ -207,6 +251,7 @@ impl Files<'_> {
         if !log.writer.is_attached() {
             return Err(io::Error::other("the new tail could not be written"));
         }
+        fs::rename(self.base_draft(), self.store.folder.base_path(number))?;
         let mut replaced: Vec<_> = match self.kept {
             Some(_) => self.store.folder.numbered_files().into_iter().map(|(number, _)| number).collect(),
             None => self.manifest.numbers().collect(),
@@ -217,6 +262,9 @@ impl Files<'_> {
         let tails = vec![TailEntry { number, is_anchored: true }];
         self.save(Manifest { base: Some(Base { number, history }), tails, replaced })?;
         self.kept = None;
+        // Whatever follows may need the space.
+        self.store.folder.remove(saved_backlog::NAME);
+        self.store.folder.sweep(&self.manifest, |old| self.manifest.replaced.contains(&old));
         self.store.renew_dump_note();
         self.activate()
     }
@@ -226,6 +274,7 @@ impl Files<'_> {
         if let Some(base) = &self.manifest.base {
             *self.store.base.lock() = (folder.base_path(base.number).metadata()?.len(), base.history.end);
         }
+        log.writer.set_headroom(self.store.headroom_for_size());
         lineage.summon_witness();
         log.writer.commit(lineage.clone())?;
         lineage.note_open();
@@ -254,6 +303,7 @@ impl Files<'_> {
 
 impl Drop for Files<'_> {
     fn drop(&mut self) {
+        folder::delete(&self.base_draft());
         // A save that failed may have got as far as the rename, so only the disk knows what is still needed.
         let Ok(Some(on_disk)) = self.store.folder.manifest() else { return };
         let has_loaded = self.store.log.writer.is_persistent();

@@ -2,14 +2,15 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use picket_tests::{Program, Server};
+use picket_tests::{Plan, Program, Server, scratch_folder};
 
-use super::{check, named, rewrite};
+use super::{check, lineage, named, rewrite};
+use crate::log::slow_replays::{SELDOM, work_for};
 use crate::shim::Shim;
 
 fn node() -> (Server, Shim) {
     let shim = Shim::compile(include_str!("file_systems.c"));
-    let node = Server::on(shim.host(), Program::Node, &[]);
+    let node = Server::on(shim.host(), Program::Node, &SELDOM);
     node.start();
     (node, shim)
 }
@@ -21,6 +22,42 @@ fn a_file_system_that_cannot_fsync_folders_will_do() {
     rewrite(&node);
     node.restart();
     check(&node, "GET key => 1");
+}
+
+#[test]
+fn it_will_do_for_a_sentinel_and_a_backup_too() {
+    let shim = Shim::compile(include_str!("file_systems.c"));
+    let cluster = Plan::cluster(1, 0).sentinels(1).hosts(vec![shim.host()]).start();
+    check(&cluster.nodes[0], "SET key 1 => OK");
+    let scratch = scratch_folder();
+    let backup = cluster.cli_on(&shim.host(), &format!("backup {}/new/backup", scratch.path().display()));
+    assert!(backup.success().contains("Saved 1 key"));
+}
+
+#[test]
+fn a_rewrite_that_fails_at_shutdown_leaves_a_complete_log() {
+    let (node, shim) = node();
+    work_for(&node, 1000);
+    let before = lineage(&node);
+    shim.set("tight", true);
+    assert!(node.terminate().success());
+    assert!(node.log().contains("cannot rewrite the log"));
+    node.start();
+    check(&node, "LLEN sorted => 20000");
+    assert_eq!(lineage(&node), before);
+}
+
+#[test]
+fn a_start_deletes_what_a_kill_left_unfinished() {
+    let node = Server::node(&[]);
+    check(&node, "SET key 1 => OK \n SAVE => OK");
+    node.kill();
+    let drafts =
+        ["dump.rdb", "set-aside-1.rdb", "log/base-2.rdb"].map(|name| node.dir().join(format!("{name}.picket-draft")));
+    drafts.iter().for_each(|draft| _ = std::fs::copy(node.dir().join("dump.rdb"), draft).unwrap());
+    node.start();
+    assert!(!drafts.iter().any(|draft| draft.exists()));
+    check(&node, "GET key => 1 \n PICKET.FILES => []");
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod file_systems;
 mod kept;
 mod salvage;
 #[cfg(target_os = "linux")]
+mod small_disks;
+#[cfg(target_os = "linux")]
 mod torn;
 mod upgrade;
 

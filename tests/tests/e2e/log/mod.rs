@@ -9,6 +9,7 @@ mod full_syncs;
 mod moves;
 mod recovery;
 mod replication;
+pub mod slow_replays;
 
 use std::fs;
 use std::path::PathBuf;

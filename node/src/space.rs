@@ -1,0 +1,53 @@
+//! Free disk space. Whatever writes a large file asks first, so that it is never the log that finds the disk full.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::StatVfs;
+
+/// A file is checked in steps of this size. A smaller one is always let through, since it may replace a large one.
+pub const CHECK_STEP: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it needs {:.1} MB of free disk space, and there are {:.1} MB", tenths_of_mb(*needed).ceil() / 10.0, tenths_of_mb(*available).floor() / 10.0)]
+pub struct Shortage {
+    pub needed: u64,
+    pub available: u64,
+}
+
+impl From<Shortage> for io::Error {
+    fn from(shortage: Shortage) -> Self {
+        Self::new(io::ErrorKind::StorageFull, shortage)
+    }
+}
+
+/// The bytes that this process may still write to a file's disk.
+pub fn available(file: &File) -> u64 {
+    usable(rustix::fs::fstatvfs(file).ok())
+}
+
+pub fn available_in(folder: &Path) -> u64 {
+    usable(rustix::fs::statvfs(folder).ok())
+}
+
+pub fn check(needed: u64, available: u64) -> Result<(), Shortage> {
+    if needed <= available { Ok(()) } else { Err(Shortage { needed, available }) }
+}
+
+/// Whether deleting something would cure the error.
+pub fn is_lacking(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// Some file systems report no size at all. There, only a write can find out.
+fn usable(disk: Option<StatVfs>) -> u64 {
+    disk.filter(|disk| disk.f_blocks > 0).map_or(u64::MAX, |disk| {
+        let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+        blocks.saturating_mul(disk.f_frsize)
+    })
+}
+
+fn tenths_of_mb(bytes: u64) -> f64 {
+    10.0 * bytes as f64 / f64::from(1 << 20)
+}
