@@ -14,6 +14,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::compare::{self, Comparison};
+use super::disks::{Disks, KeptFile};
 use super::findings::{self, Finding, Severity};
 use crate::access::Access;
 use crate::admin::Admin;
@@ -40,6 +41,7 @@ struct Report {
     ok: bool,
     findings: Vec<Finding>,
     compared: Vec<Comparison>,
+    kept_files: Vec<KeptFile>,
 }
 
 impl Check {
@@ -47,6 +49,8 @@ impl Check {
         let (status, disagreements) = settled_views(admin).await?;
         let (mut findings, mut compared) = (findings::of(&status), Vec::new());
         findings.extend(disagreements);
+        let disks = Disks::inspect(&admin.access, &status).await;
+        findings.extend(disks.findings);
         if self.data {
             let shards = status.topology.shards.values().map(|shard| compare::shard(&admin.access, &status, shard));
             for result in join_all(shards).await.into_iter().flatten() {
@@ -55,7 +59,7 @@ impl Check {
         }
         findings.sort_by_key(|finding| finding.severity);
         let failures = findings.iter().filter(|finding| self.strict || finding.severity == Severity::Problem).count();
-        self.format.print(&Report { ok: failures == 0, findings, compared })?;
+        self.format.print(&Report { ok: failures == 0, findings, compared, kept_files: disks.kept_files })?;
         ensure!(failures == 0, "the check found {}", units::counted(failures, "problem"));
         Ok(())
     }
@@ -64,6 +68,7 @@ impl Check {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.compared.iter().try_for_each(|comparison| writeln!(f, "{comparison}"))?;
+        self.kept_files.iter().try_for_each(|file| writeln!(f, "{file}"))?;
         self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
         if self.ok { write!(f, "{}: the check found no problem", style("ok").green().bold()) } else { Ok(()) }
     }

@@ -39,7 +39,7 @@ impl Finding {
         Self { severity: Severity::Problem, kind, cause, remedy: remedy.into() }
     }
 
-    fn warning(kind: &'static str, cause: String, remedy: impl Into<String>) -> Self {
+    pub fn warning(kind: &'static str, cause: String, remedy: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::problem(kind, cause, remedy) }
     }
 }

@@ -4,6 +4,7 @@ mod bigkeys;
 mod call;
 mod check;
 mod compare;
+mod disks;
 mod events;
 pub mod findings;
 mod hotkeys;

@@ -86,6 +86,28 @@ fn check_and_events_explain_a_failure() {
 }
 
 #[test]
+fn check_lists_the_files_that_nodes_have_kept() {
+    let cluster = Plan::cluster(1, 1).sentinels(1).start();
+    let (node, dir) = (cluster.nodes[1].address().to_string(), cluster.nodes[1].dir());
+    assert_eq!(cluster.cli("check --json").json()["kept_files"], json!([]));
+
+    fs::create_dir_all(dir.join("replaced-5/log")).unwrap();
+    for name in ["replaced-5/log/base-1.rdb", "replaced-5/log/tail-1.log", "unreplicated-7.txt", "\x1b[2J.kept"] {
+        fs::write(dir.join(name), [b'#'; 1024]).unwrap();
+    }
+    let file = |kind, name, bytes| json!({ "node": node, "kind": kind, "path": dir.join(name), "bytes": bytes });
+    let expected = [
+        file("kept", "\x1b[2J.kept", 1024),
+        file("replaced", "replaced-5", 2048),
+        file("unreplicated", "unreplicated-7.txt", 1024),
+    ];
+    assert_eq!(cluster.cli("check --json").json()["kept_files"], json!(expected));
+    let text = cluster.cli("check").success();
+    let line = format!("kept: {node} has {}/unreplicated-7.txt (1.0 KB)", dir.display());
+    assert!(text.contains(&line) && !text.contains('\x1b'), "{text}");
+}
+
+#[test]
 fn check_compares_data_under_load_and_finds_a_replica_that_differs() {
     let group = Plan::group(1).sentinels(1).start();
     let (primary, replica) = (&group.nodes[0], &group.nodes[1]);
