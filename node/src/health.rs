@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use picket_protocol::control::Fault;
+use picket_protocol::topology::{NodeId, Topology};
 use tokio::time::{sleep, timeout};
 
-use crate::{Node, conditions};
+use crate::{Node, clock, conditions};
 
 const PERIOD: Duration = Duration::from_millis(250);
 /// A shorter lapse is a pause, such as every failover and every loss of a replica brings.
 const NOTABLE_LAPSE: Duration = Duration::from_millis(500);
 /// How long an fsync that no reply waits for may take.
 const LONGEST_FSYNC: Duration = Duration::from_secs(30);
+/// A held command is refused after about this long.
+const LONGEST_CHANGE: Duration = Duration::from_millis(2500);
 
 #[derive(Default)]
 pub struct Health {
@@ -23,6 +27,8 @@ pub struct Health {
     /// As of the watchdog's last round, for each batch to read.
     is_disk_hung: AtomicBool,
     are_workers_stuck: AtomicBool,
+    /// The version of a topology that has the node hold commands, and when the watchdog first saw it.
+    holding: Mutex<Option<(u64, Duration)>>,
 }
 
 impl Health {
@@ -57,6 +63,7 @@ pub fn own_faults(node: &Node) -> Vec<Fault> {
         (!node.replication.is_whole() && !node.conditions.is_loading(), Fault::IncompleteData),
         (node.slow_script.is_running(), Fault::SlowScript),
         (node.gate.lease_lapse() >= NOTABLE_LAPSE, Fault::NoLease),
+        (has_change_stalled(node), Fault::ChangeStalled),
     ];
     let found = checks.into_iter().filter_map(|(is_found, fault)| is_found.then_some(fault));
     disk_fault(node).into_iter().chain(found).collect()
@@ -73,11 +80,35 @@ pub fn disk_fault(node: &Node) -> Option<Fault> {
     }
 }
 
+fn has_change_stalled(node: &Node) -> bool {
+    let Some((version, since)) = *node.health.holding.lock() else { return false };
+    version == node.cluster.topology().version && clock::uptime() >= since + LONGEST_CHANGE
+}
+
+fn note_holding(node: &Node) {
+    let topology = node.cluster.topology();
+    let mut holding = node.health.holding.lock();
+    if holding.is_none_or(|(version, _)| version != topology.version) {
+        *holding = is_mid_change(&topology, node.cluster.me.node).then(|| (topology.version, clock::uptime()));
+    }
+}
+
+/// Whether the node holds commands until the sentinels take the next step of a handover or a slot move.
+fn is_mid_change(topology: &Topology, me: NodeId) -> bool {
+    let Some(shard) = topology.shard_of(me) else { return false };
+    let is_flipping = topology.move_of(shard.id).is_some_and(|attempt| attempt.sealed.is_some());
+    match &shard.handover {
+        Some(handover) => shard.is_led_by(me) || handover.to == me,
+        None => shard.is_led_by(me) && is_flipping,
+    }
+}
+
 /// Runs on the control runtime.
 pub async fn watch(node: Arc<Node>) {
     let mut before = Vec::new();
     loop {
         sleep(PERIOD).await;
+        note_holding(&node);
         let now = faults(&node);
         log_changes(&before, &now);
         node.gate.end_hopeless_waits();

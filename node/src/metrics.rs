@@ -57,6 +57,9 @@ impl Monitored for Node {
             Some(_) if self.replication.link() != LinkState::Up => "it is not following its primary",
             // Its primary could not hand over to it, so a rolling update must not go on.
             Some(_) if self.cluster.is_out_of_sync() => "it is not in sync with its primary",
+            None if self.config.get().cluster_enabled && !self.cluster.is_watched() => {
+                "it has no sentinels, so no slots"
+            }
             None if !self.gate.has_lease() => "it has no role, or is out of touch with its replicas",
             _ => return Ok(()),
         };

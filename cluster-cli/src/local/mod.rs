@@ -32,7 +32,7 @@ pub enum Command {
         #[command(flatten)]
         shape: Shape,
     },
-    /// Stop every process. The data stays, for the next `local up`
+    /// Stop every process. What the nodes save stays, for the next `local up`
     Down {
         #[command(flatten)]
         folder: Folder,
@@ -242,8 +242,8 @@ async fn down(layout: &Layout, wipe: bool) -> Result<()> {
     if wipe {
         wipe_folder(layout)?;
     }
-    let data = if wipe { "is deleted from" } else { "stays in" };
-    say!("Stopped {}. The data {data} {}.", processes(stopped), layout.folder.display());
+    let data = if wipe { "The data is deleted from" } else { "What they saved stays in" };
+    say!("Stopped {}. {data} {}.", processes(stopped), layout.folder.display());
     Ok(())
 }
 

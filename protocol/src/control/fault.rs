@@ -20,6 +20,8 @@ pub enum Fault {
     TooFewReplicas,
     SlowScript,
     NoLease,
+    /// A handover, or the flip of a slot move, has held commands for so long that they are refused.
+    ChangeStalled,
     /// Its log is ahead of the topology, so it takes no role.
     OutdatedTopology,
     /// A record did not replay as it ran, or a full sync broke off.
@@ -46,6 +48,7 @@ impl Fault {
             Self::TooFewReplicas => "too-few-replicas",
             Self::SlowScript => "slow-script",
             Self::NoLease => "no-lease",
+            Self::ChangeStalled => "change-stalled",
             Self::OutdatedTopology => "outdated-topology",
             Self::IncompleteData => "incomplete-data",
         }
@@ -55,9 +58,12 @@ impl Fault {
         match self {
             Self::FsyncStuck => Refused::Nothing,
             Self::DiskFailing { .. } | Self::SaveFailed | Self::OutOfMemory | Self::TooFewReplicas => Refused::Writes,
-            Self::DiskHung | Self::SlowScript | Self::NoLease | Self::OutdatedTopology | Self::IncompleteData => {
-                Refused::All
-            }
+            Self::DiskHung
+            | Self::SlowScript
+            | Self::NoLease
+            | Self::ChangeStalled
+            | Self::OutdatedTopology
+            | Self::IncompleteData => Refused::All,
         }
     }
 
@@ -70,6 +76,7 @@ impl Fault {
             Self::TooFewReplicas => "bring a replica back, or lower min-replicas-to-write",
             Self::SlowScript => "wait for the script, or send SCRIPT KILL or FUNCTION KILL",
             Self::NoLease => "bring back its replicas, or a majority of the sentinels, which can then drop them",
+            Self::ChangeStalled => "see that it can reach a majority of the sentinels, which finish or undo the change",
             Self::IncompleteData => "it refills from its primary by itself; its log has the cause",
             Self::OutdatedTopology => {
                 "put the sentinels' newest folders back; or SAVE on one node of each shard, counting the spares that \
@@ -91,6 +98,7 @@ impl fmt::Display for Fault {
             Self::TooFewReplicas => "refuses writes, as it has fewer replicas than min-replicas-to-write",
             Self::SlowScript => "refuses commands, as a script has run past busy-reply-threshold",
             Self::NoLease => "refuses commands, as its in-sync replicas do not renew its lease",
+            Self::ChangeStalled => "refuses commands, as a handover or the flip of a slot move has stalled",
             Self::IncompleteData => "refuses commands, as its data is not a whole copy",
             Self::OutdatedTopology => "keeps its keys and serves none, as they are newer than the sentinels' state",
         })

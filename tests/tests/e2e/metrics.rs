@@ -75,3 +75,11 @@ fn a_stuck_engine_does_not_hide_its_fault_from_a_scrape() {
     assert_eq!(node.client().text("SCRIPT KILL"), "OK");
     assert!(page.contains("picket_fault{kind=\"slow-script\"} 1\n") && page.contains("picket_ready 0\n"), "{page}");
 }
+
+#[test]
+fn a_cluster_node_without_sentinels_is_not_ready() {
+    let node = Server::new(Program::Node, &["--cluster-enabled", "yes"]);
+    let http = Http::of(&node);
+    node.start();
+    until("the reason", || http.get("/ready").contains("no sentinels"));
+}

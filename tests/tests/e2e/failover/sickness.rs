@@ -158,6 +158,41 @@ fn a_primary_without_its_lease_is_not_shown_as_serving() {
 }
 
 #[test]
+fn a_handover_that_has_lost_its_sentinels_does_not_look_healthy() {
+    let disk = simulated_disk();
+    let group =
+        Plan::group(1).sentinels(1).hosts(vec![Host::default(), Host::default(), disk.host()]).start_processes();
+    let (primary, sentinel) = (&group.nodes[0], &group.sentinels[0]);
+    let http = Http::of(primary);
+    primary.restart();
+    group.create().success();
+    let recover = || {
+        sentinel.thaw();
+        until("the handover to be called off", || primary.probe::<()>(("GET", "key")).is_ok());
+        disk.set("stalled", false);
+        group.wait_until_whole();
+    };
+    until("the sentinel to be stopped before it calls a handover off", || {
+        let offset = primary.client().info("master_repl_offset");
+        disk.set("stalled", true);
+        assert_eq!(sentinel.client().text("SENTINEL FAILOVER mymaster"), "OK");
+        until("the primary's last record", || !primary.reports("master_repl_offset", &offset));
+        sentinel.freeze();
+        let is_caught = primary.client().text("GET key").starts_with("MASTERDOWN");
+        if !is_caught {
+            recover();
+        }
+        is_caught
+    });
+    primary.wait_for("picket_faults", "change-stalled");
+    assert!(http.get("/ready").starts_with("HTTP/1.1 503"));
+    until("the log to tell", || primary.log().contains("has stalled"));
+
+    recover();
+    until("readiness", || http.get("/ready").starts_with("HTTP/1.1 200"));
+}
+
+#[test]
 fn a_distant_replica_is_reported_with_its_round_trip_and_the_setting_to_change() {
     let group = Plan::group(1).sentinels(1).relayed().start();
     let (primary, replica) = (&group.nodes[0], &group.nodes[1]);
