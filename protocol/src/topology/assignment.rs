@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Epoch, NodeId, Shard, ShardId, Topology};
+use super::{Cause, ClusterId, Epoch, NodeId, Shard, ShardId, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -61,6 +61,10 @@ impl Shard {
         if self.terms.len() > Self::TERMS_KEPT {
             self.terms.remove(0);
         }
+    }
+
+    pub fn is_electing_after_rewind(&self) -> bool {
+        self.election.as_ref().is_some_and(|election| election.cause == Cause::SentinelsRewound)
     }
 
     pub fn has_had(&self, logged: &Assignment) -> bool {

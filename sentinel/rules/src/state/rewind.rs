@@ -70,14 +70,22 @@ impl State {
         logged.has_lost_epoch(&self.topology) || has_lost_shard || self.is_lost_member(witness, logged)
     }
 
-    /// Whether a spare was in a shard during the last of its lost epochs, and so may have writes that no member has.
+    /// Whether a spare joined a shard in the time that was lost, and matters to it: it may have writes that no member
+    /// has, or it has replaced a member that the election would wait for in vain.
     fn is_lost_member(&self, id: NodeId, logged: &Assignment) -> bool {
         let (node, Some(shard)) = (&self.topology.nodes[&id], self.topology.shards.get(&logged.shard)) else {
             return false;
         };
         let may_join = node.shard.is_none() && !node.retired && node.profile.cluster_enabled == shard.name.is_none();
-        let last_lost = shard.terms.iter().rfind(|term| term.was_lost);
-        may_join && logged.is_of(&self.topology, shard) && last_lost.is_some_and(|term| term.is_of(logged))
+        let has_last_lost_term = shard.terms.iter().rfind(|term| term.was_lost).is_some_and(|term| term.is_of(logged));
+        let has_awaited_address =
+            shard.is_electing_after_rewind() && !self.members_at_address_of(id, shard.id).is_empty();
+        may_join && logged.is_of(&self.topology, shard) && (has_last_lost_term || has_awaited_address)
+    }
+
+    fn members_at_address_of(&self, spare: NodeId, shard: ShardId) -> Vec<NodeId> {
+        let members = self.topology.shards[&shard].members.iter().copied();
+        members.filter(|&member| self.address(member) == self.address(spare)).collect()
     }
 
     fn learn_from(&mut self, logged: &Assignment) {
@@ -90,10 +98,8 @@ impl State {
         }
     }
 
-    /// If it has a member's address, it has taken that one's place, and the election must not wait for the dead.
     fn take_back(&mut self, id: NodeId, shard: ShardId) {
-        let members = self.topology.shards[&shard].members.iter().copied();
-        for replaced in members.filter(|&member| self.address(member) == self.address(id)).collect::<Vec<_>>() {
+        for replaced in self.members_at_address_of(id, shard) {
             let node = self.edit_node(replaced);
             (node.down, node.retired) = (true, true);
         }

@@ -100,7 +100,7 @@ impl<'a> Count<'a> {
     /// history has then forked, and the later epoch proves nothing. The branch with more writes is kept, and the members
     /// of the other set theirs aside.
     fn longer_branch<'b>(&'b self, latest: &'b Ballot<'a>) -> &'b Ballot<'a> {
-        let is_rewound = self.shard.election.as_ref().is_some_and(|it| it.cause == Cause::SentinelsRewound);
+        let is_rewound = self.shard.is_electing_after_rewind();
         let was_lost = |epoch| self.shard.terms.iter().any(|term| term.was_lost && term.epoch == epoch);
         let lost = self.best(|ballot| is_rewound && ballot.is_eligible() && was_lost(ballot.position().epoch));
         lost.filter(|lost| lost.position().offset > latest.position().offset).unwrap_or(latest)

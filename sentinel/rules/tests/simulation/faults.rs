@@ -1,10 +1,12 @@
 //! A seeded schedule of faults and of an operator's requests, followed by the demand that everything recovers.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use picket_protocol::control::{Request, Wait};
 use picket_protocol::topology::{Cause, JobId, NodeId, ShardId, Transfer};
+use picket_rules::State;
 
 use crate::host::Ending;
 use crate::log::{KEYS, slots_of};
@@ -43,6 +45,8 @@ pub fn setup_for(seed: u64) -> Setup {
 
 pub struct Storm {
     pub world: World,
+    /// The sentinels' state as it was at each fault.
+    pub backups: Vec<Rc<State>>,
     /// The faults so far, for the report of a failure.
     journal: Vec<(Duration, Fault)>,
     /// When each is over.
@@ -55,7 +59,13 @@ impl Storm {
     pub fn new(seed: u64, setup: Setup) -> Self {
         let mut world = World::new(seed, setup);
         world.promises.allows_cut_off = world.network.rng.bool();
-        Self { world, journal: Vec::new(), active: BTreeMap::new(), has_lost_data: !setup.is_persistent }
+        Self {
+            world,
+            backups: Vec::new(),
+            journal: Vec::new(),
+            active: BTreeMap::new(),
+            has_lost_data: !setup.is_persistent,
+        }
     }
 
     /// Returns the promise that was broken, if one was.
@@ -76,6 +86,7 @@ impl Storm {
         }
         let has_recovered = self.recover();
         match self.world.promises.broken.clone() {
+            None if self.world.history().contains("the sentinels have lost") => Err("a rewind was imagined".into()),
             None if has_recovered => Ok(()),
             None => Err(format!("no recovery: {:?}", self.world.sentinels.status().map(|status| status.waiting))),
             Some(promise) => Err(promise),
@@ -107,6 +118,7 @@ impl Storm {
     fn strike(&mut self) {
         let (fault, lasts) = (self.pick(), self.any_of([10, 150, 600, 2000, 2500]));
         let world = &mut self.world;
+        self.backups.push(world.sentinels.committed.clone());
         match fault.clone() {
             Fault::End(host, ending) => {
                 self.has_lost_data |= ending > Ending::Kill;

@@ -26,8 +26,8 @@ use crate::world::{ConfirmWrites, Setup};
 
 const SEEDS: Range<u64> = 0..3000;
 
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = env::var("PICKET_SEEDS") else { return SEEDS };
+fn chosen_seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = env::var("PICKET_SEEDS") else { return default };
     let number = |text: &str| text.parse::<u64>().expect("PICKET_SEEDS is a number or a range, such as 0..5000");
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
 }
@@ -47,7 +47,7 @@ fn the_promises_hold_through_any_faults() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
         for first in 0..threads {
-            scope.spawn(move || chosen_seeds().skip(first).step_by(threads).for_each(check));
+            scope.spawn(move || chosen_seeds(SEEDS).skip(first).step_by(threads).for_each(check));
         }
     });
 }

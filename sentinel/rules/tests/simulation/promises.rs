@@ -66,6 +66,11 @@ impl Promises {
         self.keys[key].acknowledged
     }
 
+    /// Those that no accepted loss excuses.
+    pub fn owed(&self, key: usize) -> Writes {
+        self.keys[key].acknowledged & !self.keys[key].written_off
+    }
+
     pub fn released(&mut self, now: Duration, reply: Reply) {
         if self.ignores_replies {
             return;

@@ -3,11 +3,13 @@
 use std::rc::Rc;
 
 use picket_protocol::control::{Fault, Request};
-use picket_protocol::topology::Transfer;
+use picket_protocol::topology::{Node, Transfer};
 use picket_rules::State;
 
+use crate::chosen_seeds;
+use crate::faults::{Storm, setup_for};
 use crate::host::Ending;
-use crate::log::{Writes, slots_of};
+use crate::log::{KEYS, Writes, slots_of};
 use crate::network::ms;
 use crate::scenarios::scenario;
 use crate::world::{Setup, World};
@@ -31,10 +33,11 @@ impl World {
         (0..self.hosts.len()).for_each(|host| self.end(host, Ending::Kill));
     }
 
-    /// The writes to key 0 that a node still has, in memory or set aside.
-    fn kept_by(&self, host: usize) -> Writes {
+    /// The writes to a key that a node still has, in memory or set aside.
+    fn kept_by(&self, host: usize, key: usize) -> Writes {
         let plane = &self.hosts[host].process.as_ref().unwrap().plane;
-        plane.set_aside.iter().filter(|&&(key, _)| key == 0).fold(plane.log.keys[0], |all, (_, writes)| all | writes)
+        let set_aside = plane.set_aside.iter().filter(|&&(other, _)| other == key);
+        set_aside.fold(plane.log.keys[key], |all, (_, writes)| all | writes)
     }
 }
 
@@ -71,7 +74,7 @@ fn slots_that_have_moved_since_the_backup_are_kept_and_served_by_nobody() {
             world.run(ms(3000));
 
             let acknowledged = world.promises.acknowledged(0);
-            assert_eq!(world.kept_by(2) & acknowledged, acknowledged);
+            assert_eq!(world.kept_by(2, 0) & acknowledged, acknowledged);
             let status = world.sentinels.status().unwrap();
             assert!((0..4).all(|host| status.faults(world.id(host)) == [Fault::OutdatedTopology]));
             assert!(world.topology().shards.keys().all(|&shard| !status.is_serving(shard)));
@@ -85,7 +88,7 @@ fn a_removed_replica_may_join_again_with_its_old_copy() {
         let (node, shard) = (world.id(1), world.shard_of_key(3).id);
         world.ask(Request::Forget { node }).unwrap();
         world.run(ms(300));
-        assert_ne!(world.kept_by(1), 0);
+        assert_ne!(world.kept_by(1, 0), 0);
         world.ask(Request::Replicate { node, shard, discard_data: false }).unwrap();
         world.expect_whole();
     });
@@ -134,7 +137,7 @@ fn a_shard_that_was_added_since_the_backup_says_that_it_has_slots() {
             world.run(ms(4000));
 
             let acknowledged = world.promises.acknowledged(0);
-            assert_eq!(world.kept_by(1) & acknowledged, acknowledged);
+            assert_eq!(world.kept_by(1, 0) & acknowledged, acknowledged);
             assert_eq!(world.sentinels.status().unwrap().faults(primary), [Fault::OutdatedTopology]);
         });
     }
@@ -165,7 +168,51 @@ fn a_node_that_has_joined_and_led_since_the_backup_gets_its_shard_back() {
             world.restore_sentinels(backup);
             world.run(ms(1000));
             world.expect_primary(1, ms(1000));
-            assert_eq!(world.kept_by(1) & acknowledged, acknowledged);
+            assert_eq!(world.kept_by(1, 0) & acknowledged, acknowledged);
         });
+    }
+}
+
+/// After a storm, puts back the sentinels' state from a moment in the middle of it.
+fn restore_after_storm(seed: u64) -> Result<(), String> {
+    let mut storm = Storm::new(seed, Setup { is_persistent: true, ..setup_for(seed) });
+    storm.run()?;
+    let world = &mut storm.world;
+    let backup = world.network.rng.choice(&storm.backups).unwrap().clone();
+    let has_moved_slots =
+        world.topology().shards.values().any(|it| it.slots_revision != backup.topology.shards[&it.id].slots_revision);
+    let has_left =
+        |node: &Node| world.topology().node_at(&node.profile.address).is_none_or(|it| it.shard != node.shard);
+    // Slots that have moved are not served, and a shard waits for a member that has left it.
+    let may_stay_down = has_moved_slots || backup.topology.nodes.values().any(has_left);
+    let owed: Vec<_> = (0..KEYS).map(|key| world.promises.owed(key)).collect();
+    if world.network.rng.bool() {
+        world.kill_nodes();
+    }
+    world.promises.ignores_replies = true;
+    world.restore_sentinels(backup);
+    world.run(ms(5000));
+
+    for (key, owed) in owed.into_iter().enumerate() {
+        let shard = world.shard_of_key(key);
+        let has_all = |host| world.kept_by(host, key) & owed == owed;
+        let failure = if !(0..world.hosts.len()).any(has_all) {
+            "is whole on no node"
+        } else if world.serves(shard) && !has_all(world.host_of(shard.primary)) {
+            "is served without some of its writes"
+        } else if !world.serves(shard) && !may_stay_down {
+            "is not served"
+        } else {
+            continue;
+        };
+        return Err(format!("key {key} {failure}: {:?}\n{}", world.sentinels.status().unwrap().waiting, storm.story()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backup_from_any_moment_loses_no_write() {
+    for seed in chosen_seeds(0..200) {
+        restore_after_storm(seed).unwrap_or_else(|failure| panic!("PICKET_SEEDS={seed} fails: {failure}"));
     }
 }
