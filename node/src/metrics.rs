@@ -24,6 +24,8 @@ const GAUGES: &[Figure] = &[
     ("memory_used_bytes", "used_memory", "Memory allocated."),
     ("memory_resident_bytes", "used_memory_rss", "Memory held, as the system sees it."),
     ("memory_limit_bytes", "maxmemory", "The maxmemory setting; 0 is no limit."),
+    ("memory_cgroup_limit_bytes", "cgroup_memory_limit", "The memory limit of the node's cgroup; 0 is no limit."),
+    ("memory_clients_bytes", "mem_clients_normal", "Memory that clients hold."),
     ("replicas_connected", "connected_slaves", "Replicas that follow this node."),
     ("log_offset_bytes", "master_repl_offset", "The end of the log."),
     ("log_size_bytes", "aof_current_size", "The log on disk."),
@@ -33,6 +35,7 @@ const GAUGES: &[Figure] = &[
 const COUNTERS: &[Figure] = &[
     ("connections", "total_connections_received", "Connections accepted."),
     ("connections_rejected", "rejected_connections", "Connections refused."),
+    ("clients_evicted", "evicted_clients", "Clients closed to stay under maxmemory-clients."),
     ("network_input_bytes", "total_net_input_bytes", "Bytes read from clients."),
     ("network_output_bytes", "total_net_output_bytes", "Bytes written to clients."),
     ("keyspace_hits", "keyspace_hits", "Reads that found their key."),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use picket_engine::acl::Anonymous;
+use picket_engine::journal::Body;
 use picket_engine::keyspace::Layout;
 use picket_engine::{Batch, Engine, Garbage, Host, LogLevel};
 use picket_protocol::link::Guard;
@@ -15,7 +16,7 @@ use tokio::runtime::Handle;
 use crate::cluster::Cluster;
 use crate::conditions::{self, Conditions};
 use crate::config::Config;
-use crate::connection::Traffic;
+use crate::connection::{ClientMemory, Traffic};
 use crate::freeing::Freeing;
 use crate::gate::{Gate, Ticket};
 use crate::health::Health;
@@ -45,6 +46,7 @@ pub struct Node {
     pub health: Health,
     pub memory: Arc<Memory>,
     pub freeing: Arc<Freeing>,
+    pub client_memory: ClientMemory,
     pub traffic: Traffic,
     pub shutdown: Shutdown,
     pub slow_script: SlowScript,
@@ -74,8 +76,10 @@ impl Node {
         let layout = if settings.cluster_enabled { Layout::Slots } else { Layout::Databases(settings.databases) };
         Arc::new_cyclic(|node| {
             let host = Arc::new(EngineHost { node: node.clone(), memory: memory.clone(), freeing: freeing.clone() });
+            let engine = Engine::new(layout, settings.for_engine(), host, commands::FAMILIES);
             Self {
-                engine: Mutex::new(Engine::new(layout, settings.for_engine(), host, commands::FAMILIES)),
+                client_memory: ClientMemory::new(&engine),
+                engine: Mutex::new(engine),
                 gate: Gate::new(log.clone()),
                 store: Store::new(&settings.dir, log.clone()),
                 keeper: Keeper::default(),
@@ -192,8 +196,10 @@ impl Node {
         let result = work(engine);
         let end = engine.end_batch();
         self.memory.end_batch();
-        if !end.journal.is_empty() {
-            self.log.append(now, end.journal);
+        match end.journal {
+            Body::Small([]) => {}
+            Body::Small(bytes) => _ = self.log.append(now, bytes),
+            Body::Large(pieces) => self.log.append_large(now, pieces),
         }
         if let (Some(start), 1..) = (log_end, end.write_micros) {
             self.log.replay_cost.add(start, Duration::from_micros(end.write_micros));
@@ -206,9 +212,10 @@ impl Node {
         (result, ticket)
     }
 
-    /// The bytes on their way to the disk or to other nodes. They have bounds of their own, and evict no keys.
+    /// The bytes on their way to the disk or to other nodes, and what clients hold past their share. They have bounds
+    /// of their own, and evict no keys.
     pub fn uncounted_buffers(&self) -> usize {
-        self.log.memory() + self.snapshots.memory()
+        self.log.memory() + self.snapshots.memory() + self.client_memory.uncounted()
     }
 
     /// For how long the engine has been in one batch.
@@ -247,6 +254,10 @@ impl EngineHost {
 impl Host for EngineHost {
     fn used_memory(&self) -> usize {
         self.memory.counted(|| self.node().uncounted_buffers())
+    }
+
+    fn is_near_cgroup_limit(&self) -> bool {
+        self.memory.is_full(|| self.node().uncounted_buffers())
     }
 
     fn free_later(&self, garbage: Garbage) {

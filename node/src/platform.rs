@@ -4,16 +4,41 @@ pub use system::*;
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::{ffi::CStr, fs, fs::File, io};
+    use std::{ffi::CStr, fs, fs::File, io, ops::Range};
 
     use rustix::{fs::FallocateFlags, io::Errno, time::ClockId};
 
     pub const UPTIME_CLOCK: ClockId = ClockId::Boottime;
 
-    /// Freed pages go back to the system within half a second, also while the node is idle. Huge pages spare a large
-    /// keyspace most of its TLB misses. The record of a slab is never given back, so small sizes get few and large slabs.
+    /// Freed pages go back to the system within half a second, also while the node is idle. New memory may have huge
+    /// pages; `memory::huge_pages` takes that back where some is freed. The record of a slab is never given back,
+    /// so small sizes get few and large slabs.
     pub const ALLOCATOR_OPTIONS: &CStr =
         c"background_thread:true,dirty_decay_ms:500,narenas:1,thp:always,slab_sizes:1-512:15";
+
+    /// Whether the kernel grants memory without setting it aside. If not, jemalloc unmaps what it does not use.
+    pub fn overcommits() -> bool {
+        fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| matches!(mode[..], [b'0' | b'1', ..]))
+    }
+
+    /// For the whole process, whatever its memory is marked with.
+    #[allow(unsafe_code)]
+    pub fn disable_huge_pages() -> io::Result<()> {
+        const UNUSED: libc::c_ulong = 0;
+        // SAFETY: it takes no pointer, and changes no content.
+        match unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1 as libc::c_ulong, UNUSED, UNUSED, UNUSED) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// It is advice, which a kernel without huge pages refuses.
+    #[allow(unsafe_code)]
+    pub fn allow_huge_pages(addresses: Range<usize>, is_allowed: bool) {
+        let advice = if is_allowed { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+        // SAFETY: this advice changes no content, at any address.
+        unsafe { libc::madvise(addresses.start as *mut _, addresses.len(), advice) };
+    }
 
     pub fn resident_memory() -> Option<usize> {
         let pages: usize = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
@@ -56,13 +81,23 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use std::{ffi::CStr, fs::File, io};
+    use std::{ffi::CStr, fs::File, io, ops::Range};
 
     use rustix::time::ClockId;
 
     pub const UPTIME_CLOCK: ClockId = ClockId::Monotonic;
 
     pub const ALLOCATOR_OPTIONS: &CStr = c"dirty_decay_ms:500,narenas:1";
+
+    pub fn overcommits() -> bool {
+        false
+    }
+
+    pub fn disable_huge_pages() -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn allow_huge_pages(_addresses: Range<usize>, _is_allowed: bool) {}
 
     pub fn resident_memory() -> Option<usize> {
         None

@@ -17,7 +17,7 @@ use crate::log::folder::{Folder, LogError};
 use crate::log::{keeper, recovery};
 use crate::node::Node;
 use crate::snapshot::saves;
-use crate::{connection, daemon, durable, replication, salvage, shutdown, upkeep};
+use crate::{connection, daemon, durable, memory, replication, salvage, shutdown, upkeep};
 
 const MOST_DEFAULT_WORKERS: usize = 8;
 /// A poll for events also ends the wait of connections that share a write of the log, so ready ones should run first.
@@ -56,11 +56,13 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     let _folder = FolderLock::acquire(&settings.dir)?;
     let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
     config.log_surprises();
+    memory::tune_allocator(&settings);
     durable::remove_drafts(&settings.dir);
     durable::remove_drafts(Folder::within(&settings.dir).path());
 
     let node = Node::new(config, Cluster::open(&settings)?, control.handle().clone(), workers.handle().clone());
     crate::users::load(&node)?;
+    memory::system_limit::watch(&node)?;
     control.spawn(shutdown::on_signals(node.clone())?);
     control.spawn(follow_log_level(node.clone(), logging));
     control.spawn(crate::health::watch(node.clone()));

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use picket_engine::Engine;
 use picket_engine::keyspace::Millis;
 
-use crate::memory;
 use crate::node::Node;
+use crate::{connection, memory};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// How many keys one hold of the lock examines.
@@ -47,6 +47,7 @@ pub async fn run(node: Arc<Node>) {
         let timeout = node.config.get().timeout;
         let review = |engine: &mut Engine| {
             close_idle_clients(engine, timeout);
+            connection::review_memory(&node, engine);
             node.health.note_out_of_memory(!engine.make_room() && node.gate.has_lease());
             engine.review_excess();
             if rest.goes_on(engine) {

@@ -5,6 +5,7 @@ pub mod control;
 pub mod fsync;
 pub mod glob;
 pub mod link;
+pub mod lobby;
 pub mod logging;
 pub mod metrics;
 pub mod net;

@@ -82,11 +82,20 @@ pub fn make_room_for_clients(wanted: u64) -> u64 {
     let needed = wanted + RESERVED_FILES;
     let raised = Rlimit { current: limit.maximum.or(Some(needed)).max(limit.current), ..limit };
     let granted = if limit.current.is_some() && setrlimit(Resource::Nofile, raised).is_ok() { raised } else { limit };
-    let room = granted.current.map_or(wanted, |files| wanted.min(files - RESERVED_FILES.min(files / 2)));
+    let room = granted.current.map_or(wanted, |files| wanted.min(files - reserved_among(files)));
     if room < wanted {
         tracing::warn!("maxclients is lowered to {room}; raise the limit on open files (ulimit -n) to {needed}");
     }
     room
+}
+
+/// How many descriptors [`make_room_for_clients`] keeps from clients.
+pub(crate) fn reserved_files() -> u64 {
+    getrlimit(Resource::Nofile).maximum.map_or(RESERVED_FILES, reserved_among)
+}
+
+fn reserved_among(files: u64) -> u64 {
+    RESERVED_FILES.min(files / 2)
 }
 
 /// Sole use of a data folder, until this is dropped or the process ends in any way.

@@ -10,6 +10,7 @@ mod subscriptions;
 
 use std::sync::Arc;
 
+use picket_protocol::lobby::Lobby;
 use picket_protocol::startup::next_connection;
 use tokio::net::TcpListener;
 
@@ -17,8 +18,11 @@ use crate::Sentinel;
 
 /// Runs for as long as the sentinel does.
 pub async fn accept(sentinel: Arc<Sentinel>, listener: TcpListener) {
+    let lobby = Lobby::default();
     for id in 1.. {
         let (socket, peer) = next_connection(&listener).await;
-        tokio::spawn(connection::serve(Arc::clone(&sentinel), socket, peer, id));
+        let seat = connection::take_seat(&sentinel, peer);
+        let place = if seat.is_ok() { None } else { Some(lobby.enter().await) };
+        tokio::spawn(connection::serve(Arc::clone(&sentinel), socket, peer, id, seat, place));
     }
 }

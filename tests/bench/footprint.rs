@@ -1,4 +1,5 @@
-//! What connections cost a node, what ill-behaved ones do to others, and what a cluster costs at rest.
+//! What connections cost a node, what ill-behaved ones do to others, whether freed memory stays free, and what a cluster
+//! costs at rest.
 
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -12,14 +13,21 @@ use crate::rows::number;
 use crate::subject::{SETTLING, Subject, pinned_to};
 
 const IDLE_CONNECTIONS: usize = 10_000;
+const POOLED_CONNECTIONS: usize = 900;
 const RECONNECTING: usize = 5000;
 const STORMS: usize = 3;
 const REST: Duration = Duration::from_secs(30);
+/// By default `khugepaged` can refill 16 MB in ten seconds, so a few seconds would not show it.
+const LONG_SETTLING: Duration = Duration::from_secs(120);
+const MEGABYTE: f64 = 1e6;
 
 pub async fn run() -> io::Result<()> {
     println!("| Footprint | Picket |\n|---|---|");
     idle_connections().await?;
+    pool_after_large_values().await?;
     client_that_never_reads()?;
+    one_large_value().await?;
+    freed_memory().await?;
     // On the first core, like every other subject.
     let cluster = Plan::cluster(3, 1).hosts(vec![pinned_to("0"); 9]).start();
     cluster_at_rest(&cluster).await?;
@@ -33,6 +41,46 @@ async fn idle_connections() -> io::Result<()> {
     sleep(SETTLING).await;
     let each = (node.resident_bytes()? - before) / IDLE_CONNECTIONS as f64 / 1024.0;
     println!("| {IDLE_CONNECTIONS} idle connections | {each:.1} KB each |");
+    Ok(())
+}
+
+async fn pool_after_large_values() -> io::Result<()> {
+    let node = Subject::start(Program::Node, "");
+    let (before, value) = (node.resident_bytes()?, vec![b'x'; 100_000]);
+    let mut pool: Vec<_> = (0..POOLED_CONNECTIONS).map(|_| node.server().client()).collect();
+    for client in &mut pool {
+        client.call::<()>(("SET", "page", &value));
+        client.call::<()>(("GET", "page"));
+    }
+    sleep(2 * SETTLING).await;
+    let each = (node.resident_bytes()? - before) / POOLED_CONNECTIONS as f64 / 1024.0;
+    println!("| {POOLED_CONNECTIONS} idle connections that have written and read 100 KB | {each:.1} KB each |");
+    Ok(())
+}
+
+async fn one_large_value() -> io::Result<()> {
+    let node = Subject::start(Program::Node, "appendonly yes");
+    node.server().client().call::<()>(("SET", "big", vec![b'x'; 100_000_000]));
+    sleep(SETTLING).await;
+    let peak = node.server().status_bytes("VmHWM") as f64 / MEGABYTE;
+    let after = node.resident_bytes()? / MEGABYTE;
+    println!("| One logged `SET` of 100 MB | {peak:.0} MB at the peak, {after:.0} MB afterwards |");
+    Ok(())
+}
+
+async fn freed_memory() -> io::Result<()> {
+    const FILL: &str = "for i = 1, 40000 do redis.call('SETRANGE', i, 20000, 'x') \
+        for j = 1, 5 do redis.call('SETRANGE', i .. '-' .. j, 100, 'y') end end";
+    let node = Subject::start(Program::Node, "");
+    let mut client = node.server().client();
+    client.call::<()>(("EVAL", FILL, 0));
+    let full = node.resident_bytes()? / MEGABYTE;
+    client.call::<()>(("EVAL", "for i = 1, 40000 do redis.call('DEL', i) end", 0));
+    sleep(LONG_SETTLING).await;
+    let settled = node.resident_bytes()? / MEGABYTE;
+    let at_most = settled + node.server().refillable_bytes() as f64 / MEGABYTE;
+    let outcome = format!("From {full:.0} MB to {settled:.0} MB after two minutes, and at most {at_most:.0} MB ever");
+    println!("| Large values deleted from among small ones | {outcome} |");
     Ok(())
 }
 
@@ -52,7 +100,7 @@ fn client_that_never_reads() -> io::Result<()> {
     let megabytes = heard.take_while(|&subscribers| subscribers > 0).count() / 1024;
     let slowest = pings.stop();
     std::thread::sleep(SETTLING);
-    let left = (node.figure("used_memory") - before) / 1e6;
+    let left = (node.figure("used_memory") - before) / MEGABYTE;
     let outcome = format!("Cut off after {megabytes} MB, leaving {left:.1} MB; others waited at most {slowest:.1?}");
     println!("| A subscriber that never reads | {outcome} |");
     Ok(())

@@ -18,6 +18,7 @@
 mod cgroup;
 mod client;
 mod deployment;
+mod footprint;
 mod janitor;
 mod load;
 mod ports;

@@ -21,6 +21,8 @@ pub struct Conditions {
     pub write_refusal: Option<Error>,
     /// Whether commands that only delete keys are exempt from that.
     pub admits_deletions: bool,
+    /// With no `maxmemory`, writes are refused while the host [is near that limit](crate::Host::is_near_cgroup_limit).
+    pub has_cgroup_limit: bool,
 }
 
 impl Conditions {

@@ -16,7 +16,7 @@ use crate::keyspace::{Entry, Wait};
 pub(crate) struct Blocked {
     pub wait: Wait,
     resolved: Resolved,
-    request: OwnedArgs,
+    pub request: OwnedArgs,
     /// The client had asked for no reply to it.
     is_silent: bool,
 }

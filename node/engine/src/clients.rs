@@ -1,6 +1,9 @@
 //! The connected clients, and the mail that waits for each.
 
+mod memory;
+
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 use std::task::Waker;
 
 use picket_protocol::resp::{Protocol, Reply};
@@ -13,6 +16,7 @@ use crate::keyspace::Millis;
 use crate::pubsub::Subscriptions;
 use crate::tracking::Tracker;
 use crate::transaction::{Transaction, Watched};
+pub use memory::{MemoryAccount, MemoryTotal};
 
 /// A client's place among those connected now. It is used again once the client has left; its `id` is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +74,7 @@ pub struct Client {
     pub last_command: Option<CommandId>,
     /// Bytes of input and of output that its connection held after the last batch.
     pub buffered: [usize; 2],
+    pub memory: Arc<MemoryAccount>,
     /// The connection sends what it has, and closes.
     pub is_closing: bool,
     /// Its last batch ended in a hold or a deferred reply.
@@ -115,10 +120,17 @@ impl Client {
 
     /// Adds to the client's output, and has its connection come for that.
     pub(crate) fn send(&mut self, write: impl FnOnce(&mut Reply)) {
+        if self.memory.is_evicted() {
+            return;
+        }
         if self.mailbox.bytes.is_empty() {
             self.wake();
         }
+        let capacity = self.mailbox.bytes.capacity();
         write(&mut self.mailbox);
+        if self.mailbox.bytes.capacity() != capacity {
+            self.count_memory();
+        }
     }
 
     /// Takes back the reply that begins at `start`, if the client has asked not to get it.
@@ -148,18 +160,32 @@ impl Client {
 pub struct Clients {
     slab: Slab<Client>,
     last_id: u64,
+    memory: Arc<MemoryTotal>,
 }
 
 impl Clients {
     pub(crate) fn add(&mut self, origin: Origin, peer: Peer, waker: Option<Waker>, now: Millis) -> ClientKey {
         self.last_id += 1;
-        let client =
-            Client { id: self.last_id, origin, peer, waker, connected_at: now, active_at: now, ..Client::default() };
+        let memory = Arc::new(MemoryAccount::new(self.memory.clone()));
+        let client = Client {
+            id: self.last_id,
+            origin,
+            peer,
+            waker,
+            memory,
+            connected_at: now,
+            active_at: now,
+            ..Client::default()
+        };
         ClientKey(self.slab.insert(client))
     }
 
     pub(crate) fn remove(&mut self, key: ClientKey) {
         self.slab.remove(key.0);
+    }
+
+    pub fn memory_total(&self) -> Arc<MemoryTotal> {
+        self.memory.clone()
     }
 
     /// Those that are connections of users.

@@ -5,12 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::task::Waker;
 
+use bytes::Bytes;
+
 use crate::acl::{Acl, Anonymous};
 use crate::admission::{Conditions, Pause};
 use crate::blocking::Blocking;
 use crate::clients::{ClientKey, Clients, Origin, Peer};
 use crate::command::{CommandTable, Family};
 use crate::dispatch::Next;
+use crate::journal::Body;
 use crate::key_index::KeyIndex;
 use crate::keyspace::{Db, Expiry, Layout, Millis, Notices, Recording};
 use crate::observe::Observers;
@@ -27,6 +30,11 @@ use crate::tracking::Tracking;
 pub trait Host: Any + Send + Sync {
     /// The bytes that count against `maxmemory`. It is asked before each write, so it must be quick.
     fn used_memory(&self) -> usize;
+
+    /// Whether the process would be killed if it took much more memory. It is asked as often.
+    fn is_near_cgroup_limit(&self) -> bool {
+        false
+    }
 
     /// Takes what is too big to free under the engine's lock. It counts as used until it is freed.
     fn free_later(&self, _garbage: Garbage) {}
@@ -101,8 +109,8 @@ pub struct Batch {
 
 /// What a batch leaves for the node to do.
 pub struct BatchEnd<'a> {
-    /// The body of the record to log with the batch's time. Empty if there is nothing to log.
-    pub journal: &'a [u8],
+    /// The body of the record to log with the batch's time.
+    pub journal: Body<'a>,
     /// How long its writes took, but for the quick ones. A replay will take as long.
     pub write_micros: u64,
     /// Whether any reply depends on data, and so on the log and the lease.
@@ -219,11 +227,16 @@ impl Engine {
         // A command's changes are journaled as it ends, and the engine's own as they are made.
         assert!(!changes.command.wrote, "data was changed outside any command, so the log would not hold it");
         BatchEnd {
-            journal: changes.journal.finish(),
+            journal: changes.journal.take_body(),
             write_micros: std::mem::take(&mut self.observers.write_micros),
             touched_data: self.touched_data,
             claim: changes.claims.needed(),
         }
+    }
+
+    /// Lets this batch's journal keep shares of the buffer that its requests lie in, in place of copies.
+    pub fn share_with_journal(&mut self, input: Bytes) {
+        self.db.changes.journal.source = input;
     }
 
     /// `waker` is woken when the client should call [`execute`](Self::execute) though it has sent nothing new.

@@ -8,7 +8,12 @@
 
 use std::num::NonZeroU32;
 
+use bytes::Bytes;
+
 pub(crate) const HEADER_LEN: usize = 5;
+
+/// Commands and records of this many bytes are shared between those who need them, and not copied.
+pub const SHARED_FROM: usize = 1 << 20;
 
 /// Which meaning a journal's commands and its check have.
 ///
@@ -24,6 +29,34 @@ pub enum Version {
 
 impl Version {
     pub const CURRENT: Self = Self::V2;
+}
+
+/// A body as a batch leaves it.
+pub enum Body<'a> {
+    /// To be copied. Empty if there is nothing to log.
+    Small(&'a [u8]),
+    /// Its pieces in order, which may be parts of a client's input.
+    Large(Vec<Bytes>),
+}
+
+impl Body<'_> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Small([]))
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        match self {
+            Self::Small(bytes) => bytes.to_vec(),
+            Self::Large(pieces) => pieces.concat(),
+        }
+    }
+}
+
+/// `part` as a share of `buffer`, if it lies there and is worth sharing.
+#[inline]
+pub fn share(buffer: &Bytes, part: &[u8]) -> Option<Bytes> {
+    (part.len() >= SHARED_FROM && buffer.as_ptr_range().contains(&part.as_ptr())).then(|| buffer.slice_ref(part))
 }
 
 /// A body that this release cannot read.

@@ -34,7 +34,16 @@ impl Engine {
     /// Evicts as the policy allows. False if memory is over the limit and nothing more can go.
     #[inline]
     pub fn make_room(&mut self) -> bool {
+        if self.db.settings.maxmemory == 0 {
+            return !self.is_near_cgroup_limit();
+        }
         !self.is_over_memory() || self.evict()
+    }
+
+    /// Nothing is evicted for this, since nobody has said that the keys are a cache.
+    #[inline]
+    pub fn is_near_cgroup_limit(&self) -> bool {
+        self.conditions.has_cgroup_limit && self.role == Role::Primary && self.host.is_near_cgroup_limit()
     }
 
     #[inline]

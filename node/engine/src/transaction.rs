@@ -28,6 +28,8 @@ pub(crate) const FAMILY: Family = Family {
 #[derive(Default)]
 pub(crate) struct Transaction {
     pub queue: Vec<(Resolved, OwnedArgs)>,
+    /// The memory that the queue takes.
+    pub bytes: usize,
     /// Of all its commands together.
     pub flags: Flags,
     /// A command was refused while queueing.
@@ -37,6 +39,8 @@ pub(crate) struct Transaction {
 #[derive(Default)]
 pub(crate) struct Watched {
     pub keys: Vec<WatchedKey>,
+    /// The memory that they take, here and among the watchers.
+    pub bytes: usize,
     pub has_changed: bool,
 }
 
@@ -121,7 +125,9 @@ fn watch(Call { engine, caller, args, reply }: &mut Call) -> Outcome {
         engine.announce();
         if !engine.watchers.clients(db, key).any(|watcher| watcher == *caller) {
             engine.watchers.add(db, key, *caller);
-            engine.clients[*caller].watched.keys.push(WatchedKey { db, key: key.to_vec(), existed });
+            let watched = &mut engine.clients[*caller].watched;
+            watched.keys.push(WatchedKey { db, key: key.to_vec(), existed });
+            watched.bytes += 2 * (size_of::<WatchedKey>() + key.len());
             engine.note_observers();
         }
     }
@@ -150,7 +156,9 @@ impl Engine {
                 if names_no_key && resolved.command.flags.intersects(Flags::TOUCHES_DATA) {
                     transaction.flags |= Flags::ANY_SLOT;
                 }
-                transaction.queue.push((resolved, request.into()));
+                let request = OwnedArgs::from(request);
+                transaction.bytes += size_of::<(Resolved, OwnedArgs)>() + request.memory();
+                transaction.queue.push((resolved, request));
                 true
             }
             _ => false,

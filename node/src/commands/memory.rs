@@ -35,7 +35,7 @@ fn usage(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 fn stats(call: &mut Call) -> Outcome {
     let node = super::node(call);
     let (usage, keys, log) = (node.memory.usage(), call.engine.db.total_keys(), node.log.memory());
-    let clients: usize = call.engine.clients.iter().flat_map(|(_, client)| client.buffered).sum();
+    let clients = node.client_memory.bytes();
     let dataset = usage.allocated.saturating_sub(log + clients);
     let totals = [
         ("peak.allocated", usage.peak),

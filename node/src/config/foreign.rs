@@ -16,13 +16,13 @@ const WITHOUT_EFFECT: &str = "
     cluster-slave-validity-factor cluster-slot-migration-handoff-max-lag-bytes cluster-slot-migration-log-max-len
     cluster-slot-migration-write-pause-timeout cluster-slot-stats-enabled commandlog-large-reply-max-len
     commandlog-large-request-max-len commandlog-reply-larger-than commandlog-request-larger-than crash-log-enabled
-    crash-memcheck-enabled disable-thp dual-channel-replication-enabled dynamic-hz enable-module-command
+    crash-memcheck-enabled dual-channel-replication-enabled dynamic-hz enable-module-command
     enable-protected-configs events-per-io-thread extended-redis-compatibility hash-seed hide-user-data-from-log hz
     ignore-warnings io-threads-do-reads jemalloc-bg-thread key-memory-histograms latency-tracking
     latency-tracking-info-percentiles lazyfree-lazy-eviction lazyfree-lazy-expire lazyfree-lazy-server-del
     lazyfree-lazy-user-del lazyfree-lazy-user-flush list-compress-depth list-max-ziplist-entries
     list-max-ziplist-value locale-collate log-timestamp-format lookahead lua-replicate-commands
-    max-new-connections-per-cycle max-new-tls-connections-per-cycle maxmemory-clients maxmemory-eviction-tenacity
+    max-new-connections-per-cycle max-new-tls-connections-per-cycle maxmemory-eviction-tenacity
     mptcp no-appendfsync-on-rewrite oom-score-adj oom-score-adj-values prefetch-batch-max-size proc-title-template
     propagation-error-behavior rdb-del-sync-files rdb-save-incremental-fsync rdb-version-check rdbchecksum
     rdbcompression rdma-bind rdma-completion-vector rdma-rx-size repl-backlog-ttl repl-disable-tcp-nodelay

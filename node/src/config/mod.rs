@@ -26,7 +26,7 @@ use crate::durable::EditableFile;
 use declaration::Access;
 pub use lists::{BindAddress, OutputLimit, OutputLimits, SaveRule};
 use settings::DECLARATIONS;
-pub use settings::{AppendFsync, Audience, ConfirmWrites, Settings};
+pub use settings::{AppendFsync, Audience, ClientsLimit, ConfirmWrites, Settings};
 pub use sources::ConfigError;
 pub use startup::Invocation;
 pub use state::SetError;

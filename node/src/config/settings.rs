@@ -4,7 +4,9 @@
 //! default, the written [form](super::forms), and whether it is `Live`, `Fixed` at start or `Hidden`
 //! from `CONFIG` too. Its one line of documentation is also its help.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use picket_engine::keyspace::{EventFilter, EvictionPolicy};
@@ -149,6 +151,10 @@ declare_settings! {
         maxmemory: usize = "0", Bytes(0), Live;
         /// Which keys are evicted: `noeviction`, `allkeys-` or `volatile-` with `lru`, `lfu` or `random`, or `volatile-ttl`.
         maxmemory_policy: EvictionPolicy = "noeviction", Parsed("POLICY"), Live;
+        /// Close the clients that hold the most when all hold more than this: a size, a percentage of `maxmemory`, `auto`, or 0 for never.
+        maxmemory_clients: ClientsLimit = "auto", Parsed("BYTES|PERCENT%|auto"), Live;
+        /// Use no transparent huge pages. They make a large keyspace faster.
+        disable_thp: bool = "no", Flag, Fixed;
         /// Move keys closer together when an eighth of memory lies free between them.
         activedefrag: bool = "yes", Flag, Live;
         /// How many keys are compared for each eviction.
@@ -259,6 +265,39 @@ impl Settings {
                 stream_node_max_bytes: self.stream_node_max_bytes,
                 hll_sparse_max_bytes: self.hll_sparse_max_bytes,
             },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientsLimit {
+    Auto,
+    Bytes(usize),
+    /// Of `maxmemory`.
+    Percent(usize),
+}
+
+impl FromStr for ClientsLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const MALFORMED: &str = "argument must be a memory or percent value, or auto";
+        match text.strip_suffix('%').map(str::parse) {
+            Some(Ok(percent @ ..=100)) => Ok(Self::Percent(percent)),
+            Some(Ok(_)) => Err("percentage argument must be less or equal to 100"),
+            Some(Err(_)) => Err(MALFORMED),
+            None if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            None => Bytes(0).parse(text, None).map(Self::Bytes).map_err(|_| MALFORMED),
+        }
+    }
+}
+
+impl fmt::Display for ClientsLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Bytes(bytes) => write!(f, "{bytes}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
         }
     }
 }

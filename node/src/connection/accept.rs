@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
+use picket_protocol::lobby::Place;
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser, Reply};
 use picket_protocol::startup::{keep_alive, make_room_for_clients, next_connection};
@@ -42,6 +43,23 @@ impl Drop for Seat {
     }
 }
 
+/// What pays for a connection's file descriptor, until it is closed or has proved to be a link.
+enum Standing {
+    Seated(Seat),
+    Refused { reason: &'static str, place: Place },
+}
+
+impl Standing {
+    /// Runs `work` for at most `time`, and no longer than the connection may stay.
+    async fn within<T>(&self, time: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let work = timeout(time, work);
+        match self {
+            Self::Seated(_) => work.await?,
+            Self::Refused { place, .. } => place.while_free(work).await.ok_or(io::ErrorKind::TimedOut)??,
+        }
+    }
+}
+
 pub async fn accept(node: Arc<Node>, listener: TcpListener) {
     let (mut wanted, mut seats) = (0, 0);
     loop {
@@ -56,35 +74,41 @@ pub async fn accept(node: Arc<Node>, listener: TcpListener) {
         } else {
             Seat::take(&node, seats).ok_or("ERR max number of clients reached")
         };
-        tokio::spawn(greet(node.clone(), socket, address, seat));
+        let standing = match seat {
+            Ok(seat) => Standing::Seated(seat),
+            Err(reason) => Standing::Refused { reason, place: node.traffic.lobby.enter().await },
+        };
+        tokio::spawn(greet(node.clone(), socket, address, standing));
     }
 }
 
-async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, seat: Result<Seat, &str>) -> io::Result<()> {
+async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, standing: Standing) -> io::Result<()> {
     let settings = node.config.get();
     keep_alive(&socket, settings.tcp_keepalive)?;
-    let mut socket = Stream::accept(socket).await?;
+    let mut socket = standing.within(Duration::MAX, Stream::accept(socket)).await?;
 
     let (mut parser, mut bytes) = (Parser::default(), Vec::new());
-    let idle_time = Some(settings.timeout).filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
-    let time = if seat.is_ok() { idle_time } else { link::OPENING_TIME };
-    let opening = timeout(time, read_opening(&mut socket, &mut parser, &mut bytes)).await;
+    let time = match standing {
+        Standing::Seated(_) if settings.timeout.is_zero() => Duration::MAX,
+        Standing::Seated(_) => settings.timeout,
+        Standing::Refused { .. } => link::OPENING_TIME,
+    };
+    let opening = standing.within(time, read_opening(&mut socket, &mut parser, &mut bytes)).await;
 
     let request = parser.requests(&bytes).iter().next();
     if let Some(request) = request.filter(|request| request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes())) {
-        drop(seat);
         let own = socket.socket().local_addr()?;
         return match links::admit(&node, &request.from(1).collect::<Vec<_>>(), own, peer).await {
             Ok(admission) => {
                 let kind = admission.accept(&mut socket).await?;
                 hand_to(&node.control.clone(), socket, move |socket| links::serve(node, kind, socket))
             }
-            Err(refusal) => refuse(socket, &refusal.to_string()).await,
+            Err(refusal) => standing.within(Duration::MAX, refuse(socket, &refusal.to_string())).await,
         };
     }
-    match seat {
-        Ok(seat) => {
-            opening??;
+    match standing {
+        Standing::Seated(seat) => {
+            opening?;
             hand_to(&node.workers.clone(), socket, |socket| {
                 let registration = node.traffic.sockets.register(socket.socket());
                 async move {
@@ -93,9 +117,9 @@ async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, seat: Resul
                 }
             })
         }
-        Err(reason) => {
+        Standing::Refused { reason, .. } => {
             node.traffic.rejected.fetch_add(1, Relaxed);
-            refuse(socket, reason).await
+            standing.within(Duration::MAX, refuse(socket, reason)).await
         }
     }
 }

@@ -1,17 +1,20 @@
 //! A client's connection: read a pipeline, run it in batches, pass the gate, write the replies.
 
 mod accept;
+mod activity;
 mod buffers;
+mod eviction;
 mod sockets;
 mod traffic;
 
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use picket_engine::clients::{ClientKey, Peer};
+use picket_engine::clients::{ClientKey, MemoryAccount, Peer};
 use picket_engine::{Deferred, Engine, Next};
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply};
@@ -20,7 +23,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use accept::accept;
+use activity::Activity;
 use buffers::{Input, Output};
+pub use eviction::{ClientMemory, review as review_memory};
 use sockets::Registration;
 pub use traffic::Traffic;
 
@@ -91,7 +96,13 @@ struct Connection {
     input: Input,
     parser: Parser,
     output: Output,
+    memory: Arc<MemoryAccount>,
+    activity: Activity,
     wait: Wait,
+    /// Its requests wait until it has read the replies so far.
+    is_paused: bool,
+    /// It has sent all that it will.
+    has_hung_up: bool,
     needs_login: bool,
     is_subscriber: bool,
 }
@@ -108,9 +119,9 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
     let waker = Waker::from(bell.clone());
     let connect = move |engine: &mut Engine| {
         let client = engine.connect(peer, waker);
-        (client, engine.needs_login(client))
+        (client, engine.needs_login(client), engine.clients[client].memory.clone())
     };
-    let (client, needs_login) = loop {
+    let (client, needs_login, memory) = loop {
         if let Some((connected, _)) = node.try_batch(connect.clone()) {
             break connected;
         }
@@ -119,14 +130,27 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
         }
         tokio::time::sleep(PATIENCE).await;
     };
-    let (settings, input) = (node.config.subscribe(), Input::new(first_bytes));
-    let (parser, output, wait, is_subscriber) = Default::default();
-    let mut connection =
-        Connection { node, socket, client, bell, settings, input, parser, output, wait, needs_login, is_subscriber };
+    let mut connection = Connection {
+        settings: node.config.subscribe(),
+        input: Input::new(first_bytes),
+        parser: Parser::default(),
+        output: Output::default(),
+        activity: Activity::default(),
+        wait: Wait::Nothing,
+        is_paused: false,
+        has_hung_up: false,
+        is_subscriber: false,
+        node,
+        socket,
+        client,
+        bell,
+        memory,
+        needs_login,
+    };
 
     let Err(end) = connection.converse().await;
     drop(registration);
-    connection.wait = Wait::Nothing;
+    let end = connection.let_go(end);
     connection.node.batch(|engine| engine.disconnect(client)).await;
     match end {
         End::Abort => {}
@@ -143,14 +167,40 @@ impl Connection {
     async fn converse(&mut self) -> Result<std::convert::Infallible, End> {
         let mut was_rung = false;
         loop {
-            let has_more = self.run_requests(was_rung).await?;
-            self.output.send_some(&self.socket, &self.node.traffic)?;
+            let mut has_more = self.run_requests(was_rung).await?;
+            if self.output.send_some(&self.socket, &self.node.traffic)? > 0 {
+                self.activity.note_output();
+            }
+            has_more |= self.is_paused && !self.must_pause();
             self.check_limits()?;
-            if has_more || self.input.was_filled() {
+            // The engine may ring a held client at once, to have it evict some more.
+            if has_more || self.input.was_filled() || was_rung && matches!(self.wait, Wait::Engine(_)) {
                 tokio::task::yield_now().await;
             }
+            if !has_more {
+                self.prepare_to_wait().await?;
+            }
+            self.check_memory()?;
             was_rung = !has_more && self.next_event().await?;
         }
+    }
+
+    /// Frees what the last steps do not need, and returns how the connection really ends.
+    fn let_go(&mut self, mut end: End) -> End {
+        if self.memory.is_evicted() {
+            let (peer, bytes) = (self.socket.socket().peer_addr().ok(), self.memory.bytes());
+            tracing::warn!("closing the client at {peer:?}, which holds {bytes} bytes, because of maxmemory-clients");
+            self.node.traffic.evicted.fetch_add(1, Relaxed);
+            end = End::Abort;
+        }
+        if matches!(end, End::Abort) {
+            self.output = Output::default();
+        }
+        self.wait = Wait::Nothing;
+        self.input = Input::default();
+        self.parser = Parser::default();
+        self.count_buffers();
+        end
     }
 
     /// Runs what has arrived, and waits until the replies may be sent. Says whether more requests are ready to run.
@@ -158,12 +208,15 @@ impl Connection {
         let (mut ticket, start) = (Ticket::default(), self.output.unsent());
         let mut trails_primary = self.node.replication.arrivals.is_following();
         let outcome = loop {
+            self.is_paused = false;
             if matches!(self.wait, Wait::Nothing) {
                 if let Err(error) = self.parse() {
                     self.output.reply.error(format!("ERR {error}"));
                     break Err(End::Close);
                 }
-                must_visit |= self.parser.waiting() > 0;
+                // Replies that this very call has made say nothing of how the client reads.
+                self.is_paused = start >= SEND_AT && self.must_pause();
+                must_visit |= self.parser.waiting() > 0 && !self.is_paused;
             }
             if !std::mem::take(&mut must_visit) || matches!(self.wait, Wait::Deferred(_)) {
                 break Ok(false);
@@ -192,6 +245,15 @@ impl Connection {
         outcome
     }
 
+    /// Whether requests should wait for a client that is behind with reading. It costs less to keep them than their
+    /// replies, unless they are the larger. A client that has stopped reading may be waiting for what they do.
+    fn must_pause(&self) -> bool {
+        self.parser.waiting() > 0
+            && self.output.unsent() >= self.input.bytes().len().max(SEND_AT)
+            && self.node.client_memory.has_backpressure()
+            && !self.activity.has_stopped_reading()
+    }
+
     fn parse(&mut self) -> Result<(), picket_protocol::resp::ProtocolError> {
         self.input.release(self.parser.release());
         if self.input.bytes().is_empty() {
@@ -216,11 +278,23 @@ impl Connection {
     }
 
     fn try_batch(&mut self) -> Option<(Next, Ticket)> {
-        let Self { node, client, input, parser, output, needs_login, is_subscriber, .. } = self;
+        let Self { node, client, input, parser, output, is_paused, needs_login, is_subscriber, .. } = self;
         let (progress, ticket) = node.try_batch(|engine| {
-            let progress = engine.execute(*client, parser.requests(input.bytes()), &mut output.reply);
-            engine.clients[*client].buffered = [input.bytes().len(), output.unsent()];
-            (*needs_login, *is_subscriber) = (engine.needs_login(*client), engine.clients[*client].is_subscriber());
+            if let Some(buffer) = input.share() {
+                engine.share_with_journal(buffer);
+            }
+            // A request becomes a value. A queued one is also copied to the journal.
+            node.memory.expect(input.bytes().len() + 2 * engine.clients[*client].queued_bytes());
+            let requests = parser.requests(input.bytes());
+            let requests = if *is_paused { requests.within(0..0) } else { requests };
+            let progress = engine.execute(*client, requests, &mut output.reply);
+            *needs_login = engine.needs_login(*client);
+
+            let client = &mut engine.clients[*client];
+            *is_subscriber = client.is_subscriber();
+            client.buffered = [input.bytes().len(), output.unsent()];
+            client.memory.set_connection_bytes(input.memory() + parser.memory() + output.memory());
+            client.count_memory();
             progress
         })?;
         parser.consume(progress.consumed);
@@ -230,7 +304,7 @@ impl Connection {
 
     /// Has the next request answered by the slow script that holds the engine, if one does.
     async fn ask_slow_script(&mut self) -> Option<Next> {
-        let may_ask = matches!(self.wait, Wait::Nothing) && self.node.slow_script.is_running();
+        let may_ask = matches!(self.wait, Wait::Nothing) && !self.is_paused && self.node.slow_script.is_running();
         let request = OwnedArgs::from(self.parser.requests(self.input.bytes()).iter().next().filter(|_| may_ask)?);
         let (client, mut reply) = (self.client, Reply::new(self.output.reply.protocol));
         let answer = self.node.slow_script.ask(move |engine| {
@@ -244,10 +318,57 @@ impl Connection {
         Some(if is_closing { Next::Close } else { Next::Continue })
     }
 
+    async fn prepare_to_wait(&mut self) -> Result<(), End> {
+        let growth = self.input.next_growth();
+        if growth >= eviction::LARGE {
+            // Boxed, so that other connections are no larger for it.
+            Box::pin(self.node.batch(|engine| eviction::review_before(&self.node, engine, growth))).await;
+            if self.memory.is_evicted() {
+                return Err(End::Abort);
+            }
+        }
+        if self.node.client_memory.is_scarce() {
+            self.input.shrink_if_empty();
+            self.output.shrink_if_empty();
+        }
+        self.input.make_room(|input| self.parser.missing(input));
+        Ok(())
+    }
+
+    /// Gives back the memory that the last tick did not need.
+    fn trim(&mut self) {
+        self.input.trim();
+        self.parser.trim();
+        self.output.trim();
+        if self.activity.is_idle() {
+            self.node.try_batch(|engine| engine.clients[self.client].shrink_mailbox());
+        }
+    }
+
+    fn count_buffers(&self) {
+        let bytes = self.input.memory() + self.parser.memory() + self.output.memory();
+        if self.memory.set_connection_bytes(bytes).abs_diff(bytes) >= eviction::LARGE {
+            // The estimate sees only what batches allocate and free.
+            self.node.memory.invalidate();
+        }
+    }
+
+    fn check_memory(&self) -> Result<(), End> {
+        self.count_buffers();
+        self.memory.set_stalled(self.activity.is_stalled());
+        if self.node.client_memory.is_review_due() {
+            self.node.try_batch(|engine| eviction::review(&self.node, engine));
+        }
+        if self.memory.is_evicted() { Err(End::Abort) } else { Ok(()) }
+    }
+
     /// Waits for something to do, and says whether that calls for a visit to the engine.
     ///
     /// Input is read even while replies wait, since a client may send its whole pipeline before it reads any.
     async fn next_event(&mut self) -> Result<bool, End> {
+        if self.has_hung_up && !self.is_paused {
+            return Err(End::Close);
+        }
         let (deadline, deferred) = match &mut self.wait {
             Wait::Nothing => (None, None),
             Wait::Engine(deadline) => (*deadline, None),
@@ -256,20 +377,24 @@ impl Connection {
         let (mut reader, writer) = self.socket.split();
         tokio::select! {
             biased;
-            () = self.bell.0.notified(), if deferred.is_none() => Ok(true),
+            () = self.bell.0.notified() => Ok(true),
             Some(reply) = OptionFuture::from(deferred) => {
                 self.output.reply.raw(&reply.bytes);
                 self.wait = Wait::Nothing;
                 Ok(true)
             }
             Some(()) = OptionFuture::from(deadline.map(sleep_until)) => Ok(true),
-            read = reader.read_buf(self.input.room()) => match read? {
-                0 => Err(End::Close),
-                count => {
-                    self.node.traffic.count_input(count);
-                    Ok(false)
-                }
-            },
+            () = self.activity.tick(), if self.memory.bytes() > eviction::NEGLIGIBLE => {
+                self.trim();
+                Ok(false)
+            }
+            read = reader.read_buf(self.input.room()), if !self.has_hung_up => {
+                let count = read?;
+                self.has_hung_up = count == 0;
+                self.node.traffic.count_input(count);
+                self.activity.note_input();
+                Ok(false)
+            }
             ready = writer.writable(), if self.output.unsent() > 0 => Ok(ready.map(|()| false)?),
         }
     }
@@ -288,7 +413,7 @@ impl Connection {
         } else {
             return Ok(());
         };
-        counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        counter.fetch_add(1, Relaxed);
         tracing::warn!("closing the client at {:?}, which is over {setting}", self.socket.socket().peer_addr().ok());
         if self.output.unsent() > 0 {
             return Err(End::Abort);
@@ -299,6 +424,10 @@ impl Connection {
 
     async fn send_all(&mut self) -> std::io::Result<()> {
         while self.output.unsent() > 0 {
+            // The client has left the engine, so no review can evict it.
+            if self.node.client_memory.is_over_ceiling() {
+                return Err(std::io::ErrorKind::OutOfMemory.into());
+            }
             timeout(LINGER, self.socket.socket().writable()).await??;
             self.output.send_some(&self.socket, &self.node.traffic)?;
         }

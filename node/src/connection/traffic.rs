@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use picket_protocol::lobby::Lobby;
 
 use super::sockets::Sockets;
 
@@ -17,7 +18,9 @@ pub struct Traffic {
     /// Connections that are clients, or have not yet said what they are.
     pub connected: AtomicUsize,
     pub sockets: Sockets,
+    pub lobby: Lobby,
     pub rejected: AtomicU64,
+    pub evicted: AtomicU64,
     pub input_limit_closes: AtomicU64,
     pub output_limit_closes: AtomicU64,
     requests: AtomicU64,
@@ -48,7 +51,7 @@ impl Traffic {
     }
 
     pub fn reset(&self) {
-        let limits = [&self.rejected, &self.input_limit_closes, &self.output_limit_closes];
+        let limits = [&self.rejected, &self.evicted, &self.input_limit_closes, &self.output_limit_closes];
         limits
             .iter()
             .chain(&[&self.requests, &self.input_bytes, &self.output_bytes])

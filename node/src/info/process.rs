@@ -45,13 +45,24 @@ pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     }
     fields
         .add("maxmemory_policy", settings.maxmemory_policy)
+        .add("cgroup_memory_limit", node.memory.system_limit().of_cgroup().unwrap_or(0))
+        .add("cgroup_memory_status", cgroup_status(node, engine))
         .add("allocator_allocated", usage.allocated)
         .add("allocator_active", usage.active)
         .add("allocator_resident", usage.resident)
         .add("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / usage.allocated as f64))
+        .add("mem_clients_normal", node.client_memory.bytes())
         .add("mem_not_counted_for_evict", uncounted.min(usage.allocated))
         .add("lazyfree_pending_objects", node.freeing.pending())
         .add("mem_allocator", "jemalloc");
+}
+
+fn cgroup_status(node: &Node, engine: &Engine) -> &'static str {
+    match engine.db.settings.maxmemory {
+        0 if engine.is_near_cgroup_limit() => "refusing-writes",
+        maxmemory if node.memory.system_limit().leaves_no_room_above(maxmemory) => "maxmemory-too-high",
+        _ => "ok",
+    }
 }
 
 fn human(bytes: usize) -> String {
@@ -71,6 +82,7 @@ pub fn traffic(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("instantaneous_input_kbps", format_args!("{:.2}", input_rate / 1024.0))
         .add("instantaneous_output_kbps", format_args!("{:.2}", output_rate / 1024.0))
         .add("rejected_connections", traffic.rejected.load(Relaxed))
+        .add("evicted_clients", traffic.evicted.load(Relaxed))
         .add("client_query_buffer_limit_disconnections", traffic.input_limit_closes.load(Relaxed))
         .add(
             "client_output_buffer_limit_disconnections",

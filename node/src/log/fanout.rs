@@ -14,6 +14,7 @@ use picket_protocol::topology::Incarnation;
 use super::backlog::Backlog;
 use super::feed::{Feed, Replica};
 use super::marks::{Mark, Marks};
+use super::pending::{Pending, Piece};
 use crate::clock;
 use crate::replication::frame::{Ack, Frame, LONGEST_PAYLOAD};
 
@@ -71,14 +72,46 @@ impl Fanout {
 
     /// Takes the next bytes of the log. The caller announces the marks.
     pub(super) fn publish(&self, bytes: &[u8]) {
-        for step in bytes.chunks(PUBLISH_STEP) {
-            let mut state = self.state.lock();
-            state.backlog.push(step);
-            state.feeds.iter_mut().for_each(|feed| feed.allowance = feed.allowance.max(bytes.len() as u64));
-            state.pump(|_| true);
-            self.settle(&mut state);
-            MutexGuard::unlock_fair(state);
+        self.publish_copy(bytes.len() as u64, bytes);
+    }
+
+    /// The same for one flush, which may hold large records.
+    pub(super) fn publish_records(&self, records: &Pending) {
+        let shared_len = records.shared_len();
+        if shared_len == 0 {
+            return self.publish(&records.copied);
         }
+        let flush_len = (records.copied.len() + shared_len) as u64;
+        for piece in records.pieces() {
+            let mut shared = 0;
+            if let Piece::Shared(bytes) = piece {
+                self.publish_step(flush_len, |state| {
+                    // What is retained is copied, or it would keep all of the record after the replicas have it.
+                    let passing = bytes.len().saturating_sub(state.retained() as usize);
+                    shared = state.backlog.push_shared(&bytes.slice(..passing));
+                });
+            }
+            self.publish_copy(flush_len, &piece.bytes()[shared..]);
+        }
+    }
+
+    fn publish_copy(&self, flush_len: u64, bytes: &[u8]) {
+        for step in bytes.chunks(PUBLISH_STEP) {
+            self.publish_step(flush_len, |state| state.backlog.push(step));
+        }
+    }
+
+    fn publish_step(&self, flush_len: u64, push: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        push(&mut state);
+        state.feeds.iter_mut().for_each(|feed| feed.allowance = feed.allowance.max(flush_len));
+        state.pump(|_| true);
+        self.settle(&mut state);
+        MutexGuard::unlock_fair(state);
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.state.lock().backlog.memory()
     }
 
     /// Ends every reader and forgets the backlog, because the log now continues another history at `offset`.
@@ -282,8 +315,11 @@ impl State {
         });
         self.counted = counted;
         let readers = self.feeds.iter().map(|feed| feed.sent).chain(self.taps.iter().map(|tap| tap.offset));
-        let retained = if self.is_retaining { self.limits.retained } else { RETAINED_ALONE };
-        self.backlog.discard_before(readers.fold(end.saturating_sub(retained), u64::min));
+        self.backlog.discard_before(readers.fold(end.saturating_sub(self.retained()), u64::min));
+    }
+
+    fn retained(&self) -> u64 {
+        if self.is_retaining { self.limits.retained } else { RETAINED_ALONE }
     }
 
     fn drop_feeds(&mut self, reason: &str, is_doomed: impl Fn(&Feed) -> bool) {

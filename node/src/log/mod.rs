@@ -13,6 +13,7 @@ pub mod keeper;
 mod lineage;
 pub mod listing;
 pub mod marks;
+mod pending;
 pub mod reader;
 pub mod record;
 pub mod recovery;
@@ -24,31 +25,35 @@ pub mod tail;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
+use picket_engine::journal;
 use picket_protocol::topology::{Assignment, Epoch, Position};
 
 use crate::clock;
 use fanout::Fanout;
 pub use history::{Era, History};
 use marks::Marks;
-use record::{Kind, Record};
+use pending::Pending;
+use record::{Kind, Record, Run};
 use replay_cost::ReplayCost;
 use stopwatch::Stopwatch;
 pub use writer::Writer;
 
-/// A buffer that one burst made larger than this is given back.
-const LARGEST_IDLE_BUFFER: usize = 4 << 20;
-
 pub struct Log {
     /// Held while a record is copied, which can take long. Taken before `head`.
-    unflushed: Mutex<Vec<u8>>,
+    unflushed: Mutex<Pending>,
+    /// The bytes of large records that are not yet flushed.
+    shared_len: AtomicUsize,
+    /// See [`Log::borrow`].
+    borrowed: Mutex<Bytes>,
     /// Never held for long, so the control runtime may read it.
     head: Mutex<Head>,
     /// The bytes on their way out. Holding it makes a thread the one that flushes.
-    flushing: Mutex<Vec<u8>>,
+    flushing: Mutex<Pending>,
     /// Runs while `flushing` is held.
     flush_time: Stopwatch,
     is_recording: AtomicBool,
@@ -65,6 +70,16 @@ struct Head {
     is_shared: bool,
 }
 
+/// Ends a [`Log::borrow`] when dropped.
+#[must_use]
+pub struct Loan<'a>(&'a Log);
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        *self.0.borrowed.lock() = Bytes::new();
+    }
+}
+
 impl Log {
     /// An empty log that records nothing yet.
     pub fn new() -> Arc<Self> {
@@ -73,6 +88,8 @@ impl Log {
         let (fanout, writer) = (Arc::new(Fanout::new(marks.clone())), Writer::new(marks.clone()));
         Arc::new(Self {
             unflushed,
+            shared_len: AtomicUsize::new(0),
+            borrowed: Mutex::default(),
             head,
             flushing,
             flush_time: Stopwatch::default(),
@@ -126,14 +143,56 @@ impl Log {
         self.append_record(Record { kind: Kind::Journal, time_ms, body: journal })
     }
 
+    /// The same for a large journal, which is not copied.
+    pub fn append_large(&self, time_ms: u64, journal: Vec<Bytes>) {
+        if !self.is_recording() {
+            return;
+        }
+        let header = record::header_of_pieces(Kind::Journal, time_ms, &journal);
+        let body_len: usize = journal.iter().map(Bytes::len).sum();
+        let mut unflushed = self.unflushed.lock();
+        self.push_shared(&mut unflushed, &header, journal);
+        let history = &mut self.head.lock().history;
+        history.end += (header.len() + body_len) as u64;
+        self.marks.end.set(history.end);
+    }
+
+    /// For as long as the loan lasts, a large record of `run` is appended without a copy.
+    pub fn borrow(&self, run: Run<'_>) -> Option<Loan<'_>> {
+        *self.borrowed.lock() = run.buffer?.clone();
+        Some(Loan(self))
+    }
+
     /// Returns the log's end. Call it under the engine lock.
     pub fn append_record(&self, record: Record<'_>) -> u64 {
         let mut unflushed = self.unflushed.lock();
-        record.encode(&mut unflushed);
+        if record.body.len() >= journal::SHARED_FROM
+            && let Some(body) = journal::share(&self.borrowed.lock(), record.body)
+        {
+            self.push_shared(&mut unflushed, &record.header(), [body]);
+        } else {
+            record.encode(&mut unflushed.copied);
+        }
         let history = &mut self.head.lock().history;
         history.append(record);
         self.marks.end.set(history.end);
         history.end
+    }
+
+    fn push_shared(&self, unflushed: &mut Pending, header: &[u8], body: impl IntoIterator<Item = Bytes>) {
+        unflushed.copied.extend_from_slice(header);
+        for piece in body {
+            self.shared_len.fetch_add(piece.len(), SeqCst);
+            unflushed.push_shared(piece);
+        }
+    }
+
+    fn clear(&self, records: &mut Pending) {
+        let shared_len = records.shared_len();
+        records.clear();
+        if shared_len > 0 {
+            self.shared_len.fetch_sub(shared_len, SeqCst);
+        }
     }
 
     /// Logs that this node leads from here on. Call it under the engine lock.
@@ -150,7 +209,7 @@ impl Log {
     /// Continues the log of a snapshot that replaces all data. No file may be attached.
     pub fn restart(&self, history: History) {
         let _flushing = self.flushing.lock();
-        self.unflushed.lock().clear();
+        self.clear(&mut self.unflushed.lock());
         self.fanout.restart_at(history.end);
         self.replay_cost.clear();
         self.marks.synced.set(0);
@@ -179,8 +238,7 @@ impl Log {
 
     /// The bytes that its buffers hold. The two that take turns in a flush are about alike.
     pub fn memory(&self) -> usize {
-        let held = self.fanout.span();
-        (held.end - held.start) as usize + 2 * self.unflushed.lock().capacity()
+        self.fanout.memory() + self.shared_len.load(SeqCst) + 2 * self.unflushed.lock().copied.capacity()
     }
 
     pub fn history(&self) -> History {
@@ -225,7 +283,7 @@ impl Log {
         self.marks.announce();
     }
 
-    fn write_out(&self, buffer: &mut Vec<u8>) -> u64 {
+    fn write_out(&self, buffer: &mut Pending) -> u64 {
         let end = {
             let mut unflushed = self.unflushed.lock();
             std::mem::swap(&mut *unflushed, buffer);
@@ -233,11 +291,16 @@ impl Log {
         };
         if !buffer.is_empty() {
             // The file comes first, so that a primary that is killed here is not behind its replicas.
-            self.writer.write(buffer, end);
-            self.fanout.publish(buffer);
+            let mut pieces = buffer.pieces().peekable();
+            while let Some(piece) = pieces.next() {
+                // An fsync between two pieces must not vouch for a part of a record.
+                let whole_up_to = if pieces.peek().is_some() { self.marks.flushed.get() } else { end };
+                self.writer.write(piece.bytes(), whole_up_to);
+            }
+            drop(pieces);
+            self.fanout.publish_records(buffer);
             self.marks.flushed.set(end);
-            buffer.clear();
-            buffer.shrink_to(LARGEST_IDLE_BUFFER);
+            self.clear(buffer);
         }
         end
     }

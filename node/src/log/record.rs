@@ -5,7 +5,9 @@
 
 use std::io::{self, Read};
 
-use crc_fast::crc32_iscsi as checksum;
+use bytes::Bytes;
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi as checksum};
+use picket_engine::journal::SHARED_FROM;
 
 pub const HEADER_LEN: usize = 24;
 
@@ -46,16 +48,31 @@ impl Record<'_> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let mut header = [0; HEADER_LEN];
-        header[4..8].copy_from_slice(&checksum(self.body).to_le_bytes());
-        header[8..16].copy_from_slice(&((self.body.len() as u64) << 8 | self.kind as u64).to_le_bytes());
-        header[16..].copy_from_slice(&self.time_ms.to_le_bytes());
-        let own_checksum = checksum(&header[4..]);
-        header[..4].copy_from_slice(&own_checksum.to_le_bytes());
         out.reserve(self.encoded_len());
-        out.extend_from_slice(&header);
+        out.extend_from_slice(&self.header());
         out.extend_from_slice(self.body);
     }
+
+    pub(super) fn header(&self) -> [u8; HEADER_LEN] {
+        header(self.kind, self.time_ms, self.body.len(), checksum(self.body))
+    }
+}
+
+/// The header of a record whose body lies in pieces.
+pub(super) fn header_of_pieces(kind: Kind, time_ms: u64, body: &[Bytes]) -> [u8; HEADER_LEN] {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    body.iter().for_each(|piece| digest.update(piece));
+    header(kind, time_ms, body.iter().map(Bytes::len).sum(), digest.finalize() as u32)
+}
+
+fn header(kind: Kind, time_ms: u64, body_len: usize, body_checksum: u32) -> [u8; HEADER_LEN] {
+    let mut header = [0; HEADER_LEN];
+    header[4..8].copy_from_slice(&body_checksum.to_le_bytes());
+    header[8..16].copy_from_slice(&((body_len as u64) << 8 | kind as u64).to_le_bytes());
+    header[16..].copy_from_slice(&time_ms.to_le_bytes());
+    let own_checksum = checksum(&header[4..]);
+    header[..4].copy_from_slice(&own_checksum.to_le_bytes());
+    header
 }
 
 /// Bytes that are not a record.
@@ -111,11 +128,15 @@ fn verify(bytes: &[u8]) -> Result<Option<usize>, Corrupt> {
 
 /// Whole, verified records that lie back to back. Iterating consumes them from the front.
 #[derive(Clone, Copy)]
-pub struct Run<'a>(&'a [u8]);
+pub struct Run<'a> {
+    bytes: &'a [u8],
+    /// The buffer that they lie in, if they are one large record.
+    pub(super) buffer: Option<&'a Bytes>,
+}
 
 impl<'a> Run<'a> {
     pub fn bytes(&self) -> &'a [u8] {
-        self.0
+        self.bytes
     }
 }
 
@@ -123,10 +144,10 @@ impl<'a> Iterator for Run<'a> {
     type Item = Record<'a>;
 
     fn next(&mut self) -> Option<Record<'a>> {
-        let (header, rest) = self.0.split_first_chunk()?;
+        let (header, rest) = self.bytes.split_first_chunk()?;
         let header = Header(header);
         let (body, rest) = rest.split_at(header.body_len());
-        self.0 = rest;
+        self.bytes = rest;
         Some(Record { kind: header.kind()?, time_ms: u64::from_le_bytes(header.field(16)), body })
     }
 }
@@ -170,32 +191,38 @@ impl Boundary {
 pub struct Assembler {
     buffer: Vec<u8>,
     taken: usize,
+    /// The former buffer, while the large record in it is handed out.
+    large: Option<Bytes>,
 }
 
 impl Assembler {
     pub fn push(&mut self, bytes: &[u8]) {
-        self.compact();
+        self.make_room(bytes.len());
         self.buffer.extend_from_slice(bytes);
     }
 
     /// Reads some more, and returns whether there was any.
     pub fn fill_from(&mut self, source: impl Read) -> io::Result<bool> {
-        self.compact();
-        self.buffer.reserve(STRIDE);
+        self.make_room(STRIDE);
         Ok(source.take(STRIDE as u64).read_to_end(&mut self.buffer)? > 0)
     }
 
     /// The next whole records, or `None` until more bytes come. The records before a corrupt one are handed out first.
     pub fn next_run(&mut self) -> Result<Option<Run<'_>>, Corrupt> {
+        self.large = None;
         let start = self.taken;
         while self.taken - start < STRIDE {
             match verify(&self.buffer[self.taken..]) {
+                Ok(Some(length)) if length >= SHARED_FROM && self.taken == start => {
+                    return Ok(Some(self.detach(length)));
+                }
+                Ok(Some(length)) if length >= SHARED_FROM => break,
                 Ok(Some(length)) => self.taken += length,
                 Err(corrupt) if self.taken == start => return Err(corrupt),
                 Ok(None) | Err(_) => break,
             }
         }
-        Ok((self.taken > start).then(|| Run(&self.buffer[start..self.taken])))
+        Ok((self.taken > start).then(|| Run { bytes: &self.buffer[start..self.taken], buffer: None }))
     }
 
     /// Whether every byte has been handed out.
@@ -203,11 +230,25 @@ impl Assembler {
         self.taken == self.buffer.len()
     }
 
-    fn compact(&mut self) {
+    /// Hands out the next record with the whole buffer, which the log can then share. It is freed with its last use.
+    fn detach(&mut self, length: usize) -> Run<'_> {
+        let start = std::mem::take(&mut self.taken);
+        let rest = self.buffer.split_off(start + length);
+        let buffer = self.large.insert(std::mem::replace(&mut self.buffer, rest).into());
+        Run { bytes: &buffer[start..], buffer: Some(buffer) }
+    }
+
+    fn make_room(&mut self, more: usize) {
         if self.taken > 0 {
             self.buffer.drain(..self.taken);
             self.taken = 0;
             self.buffer.shrink_to(self.buffer.len().max(4 * STRIDE));
+        }
+        let len = self.buffer.len();
+        if len + more > self.buffer.capacity() {
+            // It doubles, but not far past the end of a large record.
+            let missing = declared_len(&self.buffer).and_then(|whole| whole.checked_sub(len));
+            self.buffer.reserve_exact(more + missing.map_or(len, |missing| missing.min(len)));
         }
     }
 }
@@ -238,6 +279,20 @@ mod tests {
             }
         }
         (bodies, false)
+    }
+
+    #[test]
+    fn large_records_keep_their_place_among_small_ones() {
+        let bodies = [vec![1; 9], vec![2; SHARED_FROM], vec![3; 2 * SHARED_FROM], vec![4; 9], vec![5; SHARED_FROM]];
+        for piece in [100_000, usize::MAX] {
+            assert!(assemble(&encode(&bodies), piece) == (bodies.to_vec(), false));
+        }
+    }
+
+    #[test]
+    fn a_body_in_pieces_has_the_same_header() {
+        let whole = Record { kind: Kind::Journal, time_ms: 7, body: b"abcde" };
+        assert_eq!(header_of_pieces(Kind::Journal, 7, &["ab".into(), "cde".into()]), whole.header());
     }
 
     fn bodies() -> impl Strategy<Value = Vec<Vec<u8>>> {

@@ -57,6 +57,7 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     let mut has_older_journals = false;
     let ending = reader::read(&store.folder, &manifest.tails, from, |_, run| {
         has_older_journals |= { run }.any(is_of_older_version);
+        let _loan = log.borrow(run);
         replay_with(node, run, |problem| {
             if !can_refill || problem.is_due_to_settings() {
                 return Err(io::Error::other(problem));

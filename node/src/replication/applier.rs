@@ -32,6 +32,7 @@ pub fn run(node: &Node, inbox: &Inbox, snapshot: Option<History>) -> io::Result<
 fn apply(node: &Node, assembler: &mut Assembler) -> io::Result<()> {
     let mut apply_all = || {
         while let Some(run) = assembler.next_run()? {
+            let _loan = node.log.borrow(run);
             recovery::replay(node, run)?;
             node.log.flush();
         }

@@ -72,7 +72,7 @@ impl Fault {
             Self::DiskFailing { .. } => "make room on its disk, or repair it; it then recovers by itself",
             Self::DiskHung | Self::FsyncStuck => "check its volume; it recovers by itself when the disk answers",
             Self::SaveFailed => "its log has the cause; mend that, and send it BGSAVE",
-            Self::OutOfMemory => "raise maxmemory, add a shard, or choose a maxmemory-policy that evicts",
+            Self::OutOfMemory => "raise the limit, add a shard, or set maxmemory and a maxmemory-policy that evicts",
             Self::TooFewReplicas => "bring a replica back, or lower min-replicas-to-write",
             Self::SlowScript => "wait for the script, or send SCRIPT KILL or FUNCTION KILL",
             Self::NoLease => "bring back its replicas, or a majority of the sentinels, which can then drop them",
@@ -94,7 +94,9 @@ impl fmt::Display for Fault {
             Self::DiskHung => "refuses commands, as its disk does not answer",
             Self::FsyncStuck => "cannot make its log durable, as an fsync does not return",
             Self::SaveFailed => "refuses writes, as its last save failed",
-            Self::OutOfMemory => "refuses writes, as it is at maxmemory with nothing to evict",
+            Self::OutOfMemory => {
+                "refuses writes, as it is at maxmemory with nothing to evict, or near its cgroup's memory limit"
+            }
             Self::TooFewReplicas => "refuses writes, as it has fewer replicas than min-replicas-to-write",
             Self::SlowScript => "refuses commands, as a script has run past busy-reply-threshold",
             Self::NoLease => "refuses commands, as its in-sync replicas do not renew its lease",

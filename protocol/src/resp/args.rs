@@ -129,6 +129,11 @@ impl OwnedArgs {
         self.words.push(Word { start: end - word.len(), end });
     }
 
+    /// How many bytes it has allocated.
+    pub fn memory(&self) -> usize {
+        self.encoded.capacity() + self.words.capacity() * size_of::<Word>()
+    }
+
     pub fn args(&self) -> Args<'_> {
         Args::new(&self.encoded, &self.words)
     }

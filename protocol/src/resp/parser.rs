@@ -79,10 +79,7 @@ impl Parser {
     /// Parses until `most` requests wait or the input runs out. An error comes only once those before it are consumed.
     pub fn parse(&mut self, input: &[u8], limits: Limits, most: usize) -> Result<(), ProtocolError> {
         if self.waiting() == 0 {
-            let kept = self.partial.as_ref().map_or(0, |partial| partial.found);
-            self.words.drain(..self.words.len() - kept);
-            self.requests.clear();
-            self.consumed = 0;
+            self.forget_consumed();
         }
         while self.waiting() < most && self.position < input.len() {
             let rest = &input[self.position..];
@@ -114,6 +111,36 @@ impl Parser {
     /// How many bytes the caller must now drop from the front of the input. None while requests wait.
     pub fn release(&mut self) -> usize {
         if self.waiting() == 0 { std::mem::take(&mut self.position) } else { 0 }
+    }
+
+    /// How many bytes the word that is arriving still lacks, if it has declared its length.
+    pub fn missing(&self, input: &[u8]) -> Option<usize> {
+        let word = input.get(self.position + self.partial.as_ref()?.offset..).filter(|word| !word.is_empty())?;
+        let (length, start) = number_line(word, 1, ProtocolError::LengthLineTooBig).ok()??;
+        (start + usize::try_from(length?).ok()? + 2).checked_sub(word.len())
+    }
+
+    /// How many bytes it has allocated.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.requests.capacity() * size_of::<Request>() + self.words.capacity() * size_of::<Word>()
+    }
+
+    /// Gives back the memory that earlier requests needed, unless some wait.
+    pub fn trim(&mut self) {
+        if self.waiting() == 0 {
+            self.forget_consumed();
+            self.requests.shrink_to_fit();
+            self.words.shrink_to_fit();
+        }
+    }
+
+    #[inline]
+    fn forget_consumed(&mut self) {
+        let kept = self.partial.as_ref().map_or(0, |partial| partial.found);
+        self.words.drain(..self.words.len() - kept);
+        self.requests.clear();
+        self.consumed = 0;
     }
 
     #[inline]
@@ -313,6 +340,18 @@ mod tests {
         let mut parser = Parser::default();
         parser.parse(b"*2000000000\r\n$1\r\na\r\n", LIMITS, 1).unwrap();
         assert!(parser.words.capacity() < 100);
+    }
+
+    #[test]
+    fn the_rest_of_a_word_is_known_once_its_length_is() {
+        let input = b"PING\r\n*2\r\n$4\r\nECHO\r\n$1000\r\nabc";
+        let missing = |input: &[u8]| {
+            let mut parser = Parser::default();
+            parser.parse(input, LIMITS, 9).unwrap();
+            parser.missing(input)
+        };
+        assert_eq!(missing(input), Some(999));
+        assert_eq!(missing(&input[..input.len() - 6]), None);
     }
 
     proptest! {

@@ -3,6 +3,7 @@
 use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
 use picket_protocol::link::{self, Admission, Destination, Kind, Opening, PROTECTED_MODE_ERROR};
+use picket_protocol::lobby::Place;
 use picket_protocol::net::Stream;
 use picket_protocol::resp::{Args, Limits, Parser};
 use picket_protocol::startup::keep_alive;
@@ -30,13 +31,30 @@ enum Ending {
 /// A place among `maxclients`, or the error for a client that cannot have one.
 type Seat = Result<OwnedSemaphorePermit, &'static str>;
 
-pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr, id: i64) -> io::Result<()> {
-    let (own, seat) = (socket.local_addr()?, take_seat(&sentinel, peer));
+/// A connection without a seat has a `place` in the lobby.
+pub async fn serve(
+    sentinel: Arc<Sentinel>,
+    socket: TcpStream,
+    peer: SocketAddr,
+    id: i64,
+    seat: Seat,
+    place: Option<Place>,
+) -> io::Result<()> {
+    let own = socket.local_addr()?;
     keep_alive(&socket, KEEPALIVE)?;
-    let mut socket = Stream::accept(socket).await?;
-    let ending = converse(&mut Session::new(Arc::clone(&sentinel), own, peer, id), &mut socket, seat).await?;
+    let conversation = async {
+        let mut socket = Stream::accept(socket).await?;
+        let ending = converse(&mut Session::new(Arc::clone(&sentinel), own, peer, id), &mut socket, &seat).await?;
+        io::Result::Ok((socket, ending))
+    };
+    let (mut socket, ending) = match &place {
+        Some(place) => place.while_free(conversation).await.ok_or(io::ErrorKind::TimedOut)??,
+        None => conversation.await?,
+    };
     if let Ending::Link(admission) = ending {
-        match admission.accept(&mut socket).await? {
+        let kind = admission.accept(&mut socket).await?;
+        drop((seat, place));
+        match kind {
             Kind::Peer => peers::serve(&sentinel, socket).await,
             _ => admin::serve(&sentinel, socket).await,
         }
@@ -44,14 +62,14 @@ pub async fn serve(sentinel: Arc<Sentinel>, socket: TcpStream, peer: SocketAddr,
     Ok(())
 }
 
-fn take_seat(sentinel: &Sentinel, peer: SocketAddr) -> Seat {
+pub fn take_seat(sentinel: &Sentinel, peer: SocketAddr) -> Seat {
     if sentinel.guard.denies_client(peer.ip()) {
         return Err(PROTECTED_MODE_ERROR);
     }
     Arc::clone(&sentinel.seats).try_acquire_owned().map_err(|_| "ERR max number of clients reached")
 }
 
-async fn converse(session: &mut Session, socket: &mut Stream, seat: Seat) -> io::Result<Ending> {
+async fn converse(session: &mut Session, socket: &mut Stream, seat: &Seat) -> io::Result<Ending> {
     let (mut input, mut parser, mut is_opening) = (Vec::new(), Parser::default(), true);
     let (refusal, opening_ends) = (seat.as_ref().err().copied(), Instant::now() + link::OPENING_TIME);
     loop {

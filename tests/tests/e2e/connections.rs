@@ -1,6 +1,6 @@
 //! What one node does with well and badly behaved connections.
 
-use picket_tests::{Program, Server, until};
+use picket_tests::{Host, Program, Server, until};
 
 #[test]
 fn a_pipeline_of_mixed_forms_is_answered_in_order() {
@@ -87,6 +87,27 @@ fn clients_past_maxclients_are_refused_until_one_leaves() {
     assert_eq!(node.wire().send("PING\r\n").until_closed(), "-ERR max number of clients reached\r\n");
     drop(only);
     until("a free place", || node.probe::<String>("PING").is_ok());
+}
+
+#[test]
+fn refused_connections_leave_descriptors_for_saves_and_links() {
+    picket_protocol::startup::make_room_for_clients(1000);
+    let wrapper = ["sh", "-c", r#"ulimit -n 256 && exec "$@""#, "sh"].map(String::from).into();
+    let node = Server::on(Host { wrapper, ..Host::default() }, Program::Node, &["--appendonly", "no"]);
+    node.start();
+    let mut client = node.client();
+    client.text("SET k v");
+    let mut storm: Vec<_> = (0..400).map(|_| node.wire()).collect();
+    storm.iter_mut().step_by(2).for_each(|wire| _ = wire.send("PING\r\n"));
+    let replica = Server::node(&["--replicaof", &format!("127.0.0.1 {}", node.port())]);
+    until("the storm to pass", || {
+        assert_eq!(client.text("SAVE"), "OK");
+        client.info("rejected_connections").parse::<usize>().unwrap() >= 400 - 128
+    });
+    assert_eq!(storm[398].line(), "-ERR max number of clients reached");
+    assert_eq!(storm[399].line(), "-ERR max number of clients reached");
+    until("the replica to get in", || replica.client().text("GET k") == "v");
+    assert!(!node.log().contains("Too many open files"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! End-to-end tests against real processes, one module a subject.
 
 mod cli;
+mod client_memory;
 mod cluster;
 mod connections;
 mod copies;
@@ -19,5 +20,7 @@ mod settings;
 #[cfg(target_os = "linux")]
 mod shim;
 mod snapshots;
+#[cfg(target_os = "linux")]
+mod system_memory;
 mod tls;
 mod users;

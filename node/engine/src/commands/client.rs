@@ -21,7 +21,7 @@ const CLIENT: &[Command] = &[
     own("info", 2, info, "Describes the connection."),
     own("reply", 3, reply_mode, "Turns replies on or off, or skips the next."),
     own("no-touch", 3, |call| switch(call, |client| &mut client.no_touch), "Keeps reads from counting as uses."),
-    own("no-evict", 3, |call| switch(call, |client| &mut client.no_evict), "Sets a flag that CLIENT LIST shows.")
+    own("no-evict", 3, |call| switch(call, |client| &mut client.no_evict), "Exempts it from maxmemory-clients.")
         .admin(),
     Command::server("list", -2, list, "Describes connections.").admin(),
     Command::server("kill", -3, kill, "Closes connections.").admin(),

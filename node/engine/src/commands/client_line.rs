@@ -32,7 +32,7 @@ pub fn describe(engine: &Engine, keys: impl IntoIterator<Item = ClientKey>) -> S
             ("watch", &client.watched.keys.len()),
             ("qbuf", &input),
             ("omem", &output),
-            ("tot-mem", &(size_of::<Client>() + input + output)),
+            ("tot-mem", &(size_of::<Client>() + client.memory.bytes())),
             ("cmd", &client.last_command.map_or("NULL", |id| engine.commands.full_name(id))),
             ("user", &String::from_utf8_lossy(client.user_name())),
             ("redir", &client.redirect_id()),

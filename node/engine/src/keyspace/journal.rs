@@ -1,9 +1,10 @@
 //! The commands that repeat a batch's changes. The node logs them, with the batch's time, as one record.
 
+use bytes::Bytes;
 use picket_protocol::resp::encode_command;
 
 use super::Checksum;
-use crate::journal::{self, HEADER_LEN, Version};
+use crate::journal::{self, Body, HEADER_LEN, SHARED_FROM, Version};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Recording {
@@ -19,6 +20,10 @@ pub(crate) enum Recording {
 pub(crate) struct JournalWriter {
     /// While commands are recorded, it starts with room for the header.
     bytes: Vec<u8>,
+    /// Large commands that were not copied. Each comes after that many of `bytes`.
+    shared: Vec<(usize, Bytes)>,
+    /// The buffer that such commands may lie in, until the batch ends.
+    pub source: Bytes,
     /// Each journal starts in database 0.
     db: usize,
     recording: Recording,
@@ -50,7 +55,10 @@ impl JournalWriter {
     pub fn append(&mut self, db: usize, command: &[u8]) {
         if self.recording == Recording::Commands {
             self.select(db);
-            self.bytes.extend_from_slice(command);
+            match journal::share(&self.source, command) {
+                Some(command) => self.shared.push((self.bytes.len(), command)),
+                None => self.bytes.extend_from_slice(command),
+            }
         }
     }
 
@@ -67,7 +75,7 @@ impl JournalWriter {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.bytes.len() <= HEADER_LEN
+        self.bytes.len() <= HEADER_LEN && self.shared.is_empty()
     }
 
     /// The body of the record, or no bytes if there is no command.
@@ -78,6 +86,27 @@ impl JournalWriter {
         }
         self.bytes[..HEADER_LEN].copy_from_slice(&journal::header(Version::CURRENT, Some(self.checksum.check())));
         &self.bytes
+    }
+
+    /// Like [`finish`](Self::finish), for a journal that may have had a `source`. A large body takes the buffer along.
+    #[inline]
+    pub fn take_body(&mut self) -> Body<'_> {
+        if !self.source.is_empty() {
+            self.source = Bytes::new();
+        }
+        if self.shared.is_empty() && self.bytes.len() < SHARED_FROM {
+            return Body::Small(self.finish());
+        }
+        self.finish();
+        let copied = Bytes::from(std::mem::take(&mut self.bytes));
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for (at, command) in self.shared.drain(..) {
+            pieces.extend([copied.slice(start..at), command]);
+            start = at;
+        }
+        pieces.push(copied.slice(start..));
+        Body::Large(pieces)
     }
 
     #[inline]

@@ -99,6 +99,22 @@ fn clients_past_the_limit_are_refused_and_links_are_not() {
 }
 
 #[test]
+fn refused_connections_do_not_use_up_the_descriptors() {
+    picket_protocol::startup::make_room_for_clients(1000);
+    let wrapper = ["sh", "-c", r#"ulimit -n 256 && exec "$@""#, "sh"].map(String::from).into();
+    let sentinel = picket_tests::Server::on(
+        picket_tests::Host { wrapper, ..Default::default() },
+        picket_tests::Program::Sentinel,
+        &[],
+    );
+    sentinel.add_flags(&["--peers", &sentinel.address().to_string()]);
+    sentinel.start();
+    let _storm: Vec<_> = (0..400).map(|_| sentinel.wire()).collect();
+    sentinel.wire().send("PICKET.LINK admin 2\r\n").expect("+OK\r\n");
+    assert!(!sentinel.log().contains("Too many open files"));
+}
+
+#[test]
 fn with_a_cluster_secret_an_application_can_look_but_not_touch() {
     let secret = ["--cluster-secret", "opal"];
     let group = Plan::group(1).node_flags(&secret).sentinel_flags(&secret).start_processes();

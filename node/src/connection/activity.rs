@@ -1,0 +1,50 @@
+//! For how long a connection has stood still.
+//!
+//! Time is counted in ticks, so that a request reads no clock and sets no timer. Only a connection that holds memory
+//! has them.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+const TICK: Duration = Duration::from_millis(500);
+const TICKS_TO_STALL: u8 = 10;
+
+#[derive(Default)]
+pub struct Activity {
+    timer: Option<Pin<Box<Sleep>>>,
+    ticks_since_input: u8,
+    ticks_since_output: u8,
+}
+
+impl Activity {
+    pub fn note_input(&mut self) {
+        self.ticks_since_input = 0;
+    }
+
+    pub fn note_output(&mut self) {
+        self.ticks_since_output = 0;
+    }
+
+    pub fn has_stopped_reading(&self) -> bool {
+        self.ticks_since_output >= TICKS_TO_STALL
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.has_stopped_reading() && self.ticks_since_input >= TICKS_TO_STALL
+    }
+
+    /// Whether nothing has moved for a whole tick.
+    pub fn is_idle(&self) -> bool {
+        self.ticks_since_input.min(self.ticks_since_output) > 1
+    }
+
+    /// If it is dropped early, the next call goes on with the same tick.
+    pub async fn tick(&mut self) {
+        self.timer.get_or_insert_with(|| Box::pin(sleep(TICK))).await;
+        self.timer = None;
+        self.ticks_since_input = self.ticks_since_input.saturating_add(1);
+        self.ticks_since_output = self.ticks_since_output.saturating_add(1);
+    }
+}

@@ -1,0 +1,192 @@
+//! `maxmemory-clients`: bounds the memory that clients hold together, by closing those that hold the most.
+//!
+//! A size or a percentage is one limit, as in Redis. But any one limit is either too low for a client that reads a large
+//! value, or too high to protect a cache from clients that do not read. So `auto` tells the two apart: see [`Bounds`].
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use picket_engine::Engine;
+use picket_engine::clients::MemoryTotal;
+
+use crate::config::{ClientsLimit, Settings};
+use crate::node::Node;
+
+/// A client that holds no more than this has nothing to give back, and is never evicted.
+pub(super) const NEGLIGIBLE: usize = 4 * 1024;
+/// Only a client that holds this much is evicted to keep the process from being killed.
+pub(super) const LARGE: usize = 1 << 20;
+/// As in Redis.
+const LOWEST_LIMIT: usize = 128 * 1024;
+/// What `auto` allows clients that keep up, however small `maxmemory` is.
+const LOWEST_AUTO_LIMIT: usize = 64 << 20;
+
+/// In bytes that all clients hold together.
+#[derive(Debug, PartialEq, Eq)]
+struct Bounds {
+    /// Past this, stalled clients are evicted.
+    stalled: usize,
+    /// Past this, any client is.
+    any: usize,
+    /// No more than this counts against `maxmemory`, and so evicts keys.
+    counted: usize,
+    /// Whether a pipeline waits while its client is behind with reading.
+    has_backpressure: bool,
+}
+
+impl Bounds {
+    const NONE: Self = Self { stalled: usize::MAX, any: usize::MAX, counted: usize::MAX, has_backpressure: false };
+
+    fn new(settings: &Settings, cgroup_limit: Option<usize>) -> Self {
+        let fixed = |limit: usize| match limit {
+            0 => Self::NONE,
+            _ => Self { any: limit.max(LOWEST_LIMIT), counted: limit.max(LOWEST_LIMIT), ..Self::NONE },
+        };
+        let automatic = |memory: usize| Self {
+            stalled: memory / 10,
+            any: memory.max(LOWEST_AUTO_LIMIT),
+            counted: memory / 5,
+            has_backpressure: true,
+        };
+        match settings.maxmemory_clients {
+            ClientsLimit::Bytes(bytes) => fixed(bytes),
+            ClientsLimit::Percent(percent) => fixed(settings.maxmemory.div_ceil(100) * percent),
+            ClientsLimit::Auto if settings.maxmemory == 0 => cgroup_limit.map_or(Self::NONE, automatic),
+            ClientsLimit::Auto => automatic(settings.maxmemory),
+        }
+    }
+
+    fn lowest(&self) -> usize {
+        self.stalled.min(self.any)
+    }
+}
+
+/// The total, and what the last [`review`] made of the bounds, for connections to read without a lock.
+pub struct ClientMemory {
+    total: Arc<MemoryTotal>,
+    review_at: AtomicUsize,
+    scarce_at: AtomicUsize,
+    counted: AtomicUsize,
+    has_backpressure: AtomicBool,
+}
+
+impl ClientMemory {
+    pub fn new(engine: &Engine) -> Self {
+        Self {
+            total: engine.clients.memory_total(),
+            review_at: AtomicUsize::new(0),
+            scarce_at: AtomicUsize::new(usize::MAX),
+            counted: AtomicUsize::new(usize::MAX),
+            has_backpressure: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.total.bytes()
+    }
+
+    /// The part that does not count against `maxmemory`.
+    pub fn uncounted(&self) -> usize {
+        self.bytes().saturating_sub(self.counted.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn is_review_due(&self) -> bool {
+        self.bytes() > self.review_at.load(Relaxed)
+    }
+
+    /// Whether empty buffers should be given back at once.
+    #[inline]
+    pub(super) fn is_scarce(&self) -> bool {
+        self.bytes() > self.scarce_at.load(Relaxed)
+    }
+
+    pub(super) fn is_over_ceiling(&self) -> bool {
+        !self.total.has_room_for(0)
+    }
+
+    pub(super) fn has_backpressure(&self) -> bool {
+        self.has_backpressure.load(Relaxed)
+    }
+}
+
+/// Evicts clients until the rest are within the bounds. The upkeep calls it, and so does a connection that finds the
+/// total grown.
+pub fn review(node: &Node, engine: &mut Engine) {
+    review_before(node, engine, 0);
+}
+
+/// The same before an allocation of `growth` bytes, which might get the process killed if it came first.
+pub(super) fn review_before(node: &Node, engine: &mut Engine, growth: usize) {
+    let (settings, memory) = (node.config.get(), &node.client_memory);
+    let system = node.memory.system_limit();
+    let bounds = Bounds::new(&settings, system.of_cgroup());
+    memory.counted.store(bounds.counted, Relaxed);
+    memory.scarce_at.store(bounds.lowest() / 2, Relaxed);
+    memory.has_backpressure.store(bounds.has_backpressure, Relaxed);
+
+    let total = memory.bytes();
+    let is_off = matches!(settings.maxmemory_clients, ClientsLimit::Bytes(0) | ClientsLimit::Percent(0));
+    // Asking the allocator is too slow for a node that is far from any limit.
+    let may_be_killed = !is_off && (system.is_cgroup || total >= LARGE);
+    let fitting = match may_be_killed {
+        true => total.saturating_add_signed(node.memory.spare(|| node.uncounted_buffers())).saturating_sub(growth),
+        false => usize::MAX,
+    };
+    if total > bounds.lowest().min(fitting) {
+        evict(engine, &bounds, fitting);
+    }
+
+    let ceiling = fitting.max(LARGE).saturating_add(system.last_margin() / 2);
+    memory.total.set_ceiling(ceiling.min(bounds.any.saturating_mul(4)));
+    memory.review_at.store(total + (bounds.lowest() / 32).clamp(NEGLIGIBLE, LARGE), Relaxed);
+}
+
+/// `fitting` is how much clients can hold before the kernel would kill the process.
+fn evict(engine: &mut Engine, bounds: &Bounds, fitting: usize) {
+    let mut held = 0;
+    let mut candidates = Vec::new();
+    for client in engine.clients.iter_mut().filter(|client| !client.memory.is_evicted()) {
+        let bytes = client.memory.bytes();
+        held += bytes;
+        if bytes > NEGLIGIBLE && !client.no_evict {
+            candidates.push((bytes, client));
+        }
+    }
+    candidates.sort_unstable_by_key(|&(bytes, _)| Reverse(bytes));
+    for (bytes, client) in candidates {
+        if held > bounds.any || held > bounds.stalled && client.memory.is_stalled() || held > fitting && bytes >= LARGE
+        {
+            client.evict();
+            held -= bytes;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MB: usize = 1 << 20;
+
+    fn bounds(maxmemory_clients: ClientsLimit, maxmemory: usize, cgroup_limit: Option<usize>) -> Bounds {
+        Bounds::new(&Settings { maxmemory_clients, maxmemory, ..Settings::default() }, cgroup_limit)
+    }
+
+    #[test]
+    fn a_percentage_is_of_maxmemory_alone() {
+        assert_eq!(bounds(ClientsLimit::Percent(10), 100 * MB, None).any, 10 * MB);
+        assert_eq!(bounds(ClientsLimit::Percent(10), 0, Some(100 * MB)), Bounds::NONE);
+        assert_eq!(bounds(ClientsLimit::Bytes(1), 0, None).any, LOWEST_LIMIT);
+    }
+
+    #[test]
+    fn auto_follows_maxmemory_or_else_the_cgroup() {
+        assert_eq!(bounds(ClientsLimit::Auto, 100 * MB, Some(500 * MB)).stalled, 10 * MB);
+        assert_eq!(bounds(ClientsLimit::Auto, 0, Some(500 * MB)).stalled, 50 * MB);
+        assert_eq!(bounds(ClientsLimit::Auto, 0, None), Bounds::NONE);
+    }
+}

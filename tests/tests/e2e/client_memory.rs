@@ -1,0 +1,160 @@
+//! `maxmemory-clients`, and the memory that connections hold.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use picket_tests::{Client, PATIENCE, Server, until};
+
+const MB: usize = 1 << 20;
+const KEYS: usize = 2800;
+
+fn figure(client: &mut Client, field: &str) -> usize {
+    client.info(field).parse().unwrap()
+}
+
+/// A cache of 40 MB that is seven tenths full. The keys are `1` and up.
+fn cache(flags: &[&str]) -> (Server, Client) {
+    let node = Server::node(&["--maxmemory", "40mb", "--maxmemory-policy", "allkeys-lru", "--appendonly", "no"]);
+    let mut client = node.client();
+    if !flags.is_empty() {
+        client.call::<()>(("CONFIG", "SET", flags));
+    }
+    client.call::<()>(("EVAL", "for i = 1, ARGV[1] do redis.call('SETRANGE', i, 9999, 'x') end", 0, KEYS));
+    assert_eq!(client.call::<usize>("DBSIZE"), KEYS);
+    (node, client)
+}
+
+#[track_caller]
+fn assert_is_mostly_kept(client: &mut Client) {
+    assert_eq!(client.text("SET after 1"), "OK");
+    let left = client.call::<usize>("DBSIZE");
+    assert!(left > KEYS * 8 / 10, "{left} keys are left");
+}
+
+/// Sends what the node takes before it closes the connection, and reads nothing.
+fn send_and_ignore(node: &Server, bytes: impl AsRef<[u8]>) -> TcpStream {
+    let mut socket = TcpStream::connect(node.address()).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    _ = socket.write_all(bytes.as_ref());
+    socket
+}
+
+fn bulk(len: usize) -> String {
+    format!("${len}\r\n{}\r\n", "x".repeat(len))
+}
+
+#[test]
+fn idle_connections_give_their_buffers_back() {
+    let node = Server::node(&["--appendonly", "no"]);
+    let (mut observer, value) = (node.client(), vec![b'x'; 100_000]);
+    let before = figure(&mut observer, "used_memory");
+    let mut pool: Vec<_> = (0..100).map(|_| node.client()).collect();
+    for client in &mut pool {
+        client.call::<()>(("SET", "page", &value));
+        client.call::<()>(("EXISTS", vec!["a"; 5000]));
+        assert_eq!(client.call::<Vec<u8>>(("GET", "page")), value);
+    }
+    until("the buffers to be freed", || figure(&mut observer, "mem_clients_normal") < MB / 2);
+    until("their memory to be free", || figure(&mut observer, "used_memory") < before + 4 * MB);
+    drop(pool);
+    node.wait_for("connected_clients", "2");
+    until("nothing to be left of them", || figure(&mut observer, "mem_clients_normal") < MB / 16);
+}
+
+#[test]
+fn the_limit_is_a_size_or_a_percentage() {
+    let node = Server::node(&[]);
+    let mut client = node.client();
+    assert_eq!(client.text("CONFIG GET maxmemory-clients"), "[maxmemory-clients, auto]");
+    for (given, shown) in [("10%", "10%"), ("1MB", "1048576"), ("0", "0"), ("AUTO", "auto")] {
+        assert_eq!(client.text(&format!("CONFIG SET maxmemory-clients {given}")), "OK");
+        assert_eq!(client.text("CONFIG GET maxmemory-clients"), format!("[maxmemory-clients, {shown}]"));
+    }
+    for bad in ["101%", "-1", "%", "1.5%", "many"] {
+        assert!(client.text(&format!("CONFIG SET maxmemory-clients {bad}")).contains("argument must be"), "{bad}");
+    }
+}
+
+#[test]
+fn every_kind_of_memory_gets_a_client_evicted() {
+    let (node, mut client) = cache(&["maxmemory-clients", "10%"]);
+    let mut evicted = 0;
+    let mut expect_eviction = |client: &mut Client, kind: &str, provoke: &dyn Fn(&mut Client)| {
+        evicted += 1;
+        until(kind, || {
+            provoke(client);
+            figure(client, "evicted_clients") == evicted
+        });
+    };
+    let message = vec![b'x'; 100_000];
+    let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n{}", bulk(100_000));
+    let watches: String = (0..400).map(|key| format!("WATCH {key:020000}\r\n")).collect();
+    for (kind, requests) in [
+        ("replies", "GET 1\r\n".repeat(10_000)),
+        ("a partial request", format!("*2\r\n$4\r\nECHO\r\n$99000000\r\n{}", "x".repeat(8 * MB))),
+        ("requests behind a wait", format!("BLPOP q 0\r\n{}", set.repeat(80))),
+        ("requests behind a deferred reply", format!("WAIT 1 0\r\n{}", set.repeat(80))),
+        ("a transaction", format!("MULTI\r\n{}", set.repeat(80))),
+        ("watched keys", watches),
+    ] {
+        let _socket = send_and_ignore(&node, requests);
+        expect_eviction(&mut client, kind, &|_| ());
+    }
+    for listener in ["SUBSCRIBE news\r\n", "MONITOR\r\n"] {
+        let _socket = send_and_ignore(&node, listener);
+        expect_eviction(&mut client, listener, &|client| client.call(("PUBLISH", "news", &message)));
+    }
+    assert_is_mostly_kept(&mut client);
+}
+
+#[test]
+fn the_largest_client_goes_first_unless_it_is_exempt() {
+    let node = Server::node(&["--maxmemory-clients", "10mb"]);
+    let queue = |name: &str, opening: &str, megabytes: usize| {
+        let mut client = node.client();
+        client.text(opening);
+        client.call::<()>(("CLIENT", "SETNAME", name));
+        client.call::<()>("MULTI");
+        (0..10 * megabytes).for_each(|_| client.call(("ECHO", vec![b'x'; MB / 10])));
+        client
+    };
+    let _clients = [queue("exempt", "CLIENT NO-EVICT on", 5), queue("large", "PING", 3), queue("small", "PING", 2)];
+    node.wait_for("evicted_clients", "1");
+    let names = || ["exempt", "large", "small"].map(|name| node.client().text("CLIENT LIST").contains(name));
+    until("only the large one to be gone", || names() == [true, false, true]);
+}
+
+#[test]
+fn by_default_readers_that_stop_are_evicted_and_the_cache_stays() {
+    let (node, mut client) = cache(&[]);
+    client.text("SETRANGE big 2000000 x");
+    let mut sockets = vec![send_and_ignore(&node, "GET 1\r\n".repeat(30_000))];
+    let keeps_big = "SETRANGE big 2000000 x\r\nGET big\r\n".repeat(50);
+    sockets.extend((0..12).map(|_| send_and_ignore(&node, &keeps_big)));
+    until("all of them to be evicted", || figure(&mut client, "evicted_clients") == sockets.len());
+    assert_is_mostly_kept(&mut client);
+}
+
+#[test]
+fn by_default_a_client_that_reads_late_gets_every_reply() {
+    let (node, mut client) = cache(&[]);
+    let mut socket = send_and_ignore(&node, "GET 1\r\n".repeat(20_000));
+    socket.shutdown(Shutdown::Write).unwrap();
+    until("the pipeline to start", || figure(&mut client, "keyspace_hits") > 0);
+    let replies = std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
+    assert_eq!(replies as usize, 20_000 * bulk(10_000).len());
+    assert_eq!((figure(&mut client, "evicted_clients"), figure(&mut client, "evicted_keys")), (0, 0));
+}
+
+#[test]
+fn by_default_a_value_of_most_of_the_memory_can_be_read() {
+    let node = Server::node(&["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"]);
+    let mut client = node.client();
+    client.call::<()>(("SET", "big", vec![b'x'; 40 * MB]));
+    let mut reader = send_and_ignore(&node, "GET big\r\n");
+    until("the reply to wait", || figure(&mut client, "mem_clients_normal") > 30 * MB);
+    assert_eq!(client.text("SET other 1"), "OK");
+    reader.read_exact(&mut vec![0; bulk(40 * MB).len()]).unwrap();
+    assert_eq!(client.text("SET another 1"), "OK");
+    assert_eq!(client.text("DBSIZE"), "3");
+}

@@ -1,0 +1,150 @@
+//! A node's memory as the kernel sees it: its peak, what stays given back, and a cgroup's limit.
+
+use picket_tests::{Client, MemoryCgroup, Server, until};
+
+const MB: usize = 1 << 20;
+
+fn run_script(client: &mut Client, script: &str) {
+    client.call::<()>(("EVAL", script, 0));
+}
+
+/// Writes values of `len` bytes until one is refused, and returns how many were not.
+fn fill(client: &mut Client, len: usize) -> usize {
+    let value = vec![b'x'; len];
+    let mut outcomes = (0..).map(|key| (key, client.try_call::<()>(("SET", key, &value))));
+    let (count, refusal) = outcomes.find_map(|(key, outcome)| Some((key, outcome.err()?))).unwrap();
+    assert_eq!(refusal.code(), Some("OOM"), "{refusal}");
+    count
+}
+
+#[test]
+fn a_large_value_is_held_only_twice_on_its_way_and_then_once() {
+    const LEN: usize = 80 * MB;
+    let flags = ["--repl-backlog-size", "1mb", "--auto-aof-rewrite-percentage", "0", "--save", ""];
+    let primary = Server::node(&flags);
+    let replica = Server::node(&[&flags[..], &["--replicaof", &format!("127.0.0.1 {}", primary.port())]].concat());
+    replica.wait_for("master_link_status", "up");
+    let empty = primary.status_bytes("VmHWM");
+    let value: Vec<u8> = (0..=250).collect::<Vec<_>>().repeat(LEN / 251);
+    let mut pipeline = redis::pipe();
+    pipeline.incr("count", 1).set("big", &value).incr("count", 1).exec(primary.client().connection()).unwrap();
+
+    let check = |node: &Server, name: &str| {
+        until("the write to arrive", || node.client().text("GET count") == "2");
+        let peak = node.status_bytes("VmHWM") - empty;
+        assert!(peak < LEN * 28 / 10, "{name} took {} MB", peak / MB);
+        until("the copies to be given back", || node.status_bytes("VmRSS") < empty + LEN * 13 / 10);
+        assert!(node.client().call::<Vec<u8>>(("GET", "big")) == value);
+    };
+    check(&replica, "the replica");
+    check(&primary, "the primary");
+    primary.restart();
+    check(&primary, "the replay");
+}
+
+#[test]
+fn freed_memory_cannot_be_refilled_and_full_pages_may_be_huge_again() {
+    let node = Server::node(&["--appendonly", "no", "--activedefrag", "no"]);
+    let mut client = node.client();
+    let denied_at_first = node.bytes_denied_huge_pages();
+    let fill = "for i = 1, 5000 do redis.call('SETRANGE', i, 20000, 'x') redis.call('SETRANGE', -i, 200, 'y') end";
+    run_script(&mut client, fill);
+    let full = node.status_bytes("RssAnon");
+    run_script(&mut client, "for i = 1, 5000 do redis.call('DEL', i) end");
+    until("the memory to be given back for good", || {
+        node.status_bytes("RssAnon") + node.refillable_bytes() < full - 70 * MB
+    });
+    assert!(node.bytes_denied_huge_pages() > denied_at_first + 40 * MB);
+
+    run_script(&mut client, fill);
+    assert!(node.bytes_denied_huge_pages() < denied_at_first + 30 * MB, "full ranges may have huge pages again");
+    assert_eq!(client.text("GETRANGE 5000 19999 20000"), "\0x");
+}
+
+#[test]
+fn huge_pages_can_be_disabled() {
+    for (setting, status) in [("yes", "THP_enabled:\t0"), ("no", "THP_enabled:\t1")] {
+        let node = Server::node(&["--disable-thp", setting]);
+        assert!(std::fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap().contains(status));
+    }
+}
+
+#[test]
+fn with_no_maxmemory_writes_are_refused_near_the_limit_of_a_parent_cgroup() {
+    let parent = MemoryCgroup::new(128 << 20);
+    let cgroup = parent.child();
+    let node = cgroup.node(&[]);
+    let mut client = node.client();
+    assert_eq!(client.info("cgroup_memory_limit"), (128 * MB).to_string());
+
+    let count = fill(&mut client, 100_000);
+    assert!(count > 600, "only {count} values fit");
+    until("the node to say that it is full", || {
+        // Buffers that are given back make room for a little more.
+        _ = client.try_call::<()>(("SETRANGE", format!("more{}", fastrand::u32(..)), 100_000, "x"));
+        client.info("cgroup_memory_status") == "refusing-writes"
+            && node.log().contains("near its cgroup's memory limit")
+    });
+    assert_eq!(client.call::<Vec<u8>>(("GET", 0)).len(), 100_000);
+    client.call::<()>(("DEL", (0..300).collect::<Vec<_>>()));
+    until("writes to be taken again", || client.text("SET k v") == "OK");
+
+    parent.set_limit(256 << 20);
+    node.wait_for("cgroup_memory_limit", &(256 * MB).to_string());
+    assert!(fill(&mut client, 100_000) > count + 600);
+}
+
+#[test]
+fn no_request_or_reply_takes_a_node_past_its_cgroup() {
+    let cgroup = MemoryCgroup::new(128 << 20);
+    let node = cgroup.node(&[]);
+    let refusal = node.client().try_call::<()>(("SET", "big", vec![b'x'; 70 * MB])).unwrap_err();
+    assert!(refusal.code() == Some("OOM") || refusal.is_io_error(), "{refusal}");
+    assert!(node.client().try_call::<()>(("SET", "big", vec![b'x'; 200 * MB])).is_err());
+
+    let mut client = node.client();
+    let mut subscribers: Vec<_> = (0..40).map(|_| node.wire()).collect();
+    subscribers.iter_mut().for_each(|wire| _ = wire.send("SUBSCRIBE news\r\n").reply());
+    client.call::<()>(("PUBLISH", "news", vec![b'x'; 8 * MB]));
+    drop(subscribers);
+    until("a write to be taken", || client.text("SETRANGE big 8000000 x") == "8000001");
+
+    let mut readers: Vec<_> = (0..40).map(|_| node.wire()).collect();
+    let evicted = |client: &mut Client| client.info("evicted_clients").parse::<usize>().unwrap();
+    let before = evicted(&mut client);
+    readers.iter_mut().for_each(|wire| _ = wire.send("GET big\r\nGET big\r\n"));
+    until("most readers to be evicted", || evicted(&mut client) > before + 10);
+    assert_eq!(cgroup.oom_kills(), 0);
+}
+
+#[test]
+fn a_maxmemory_that_leaves_no_room_is_warned_of() {
+    let cgroup = MemoryCgroup::new(256 << 20);
+    let node = cgroup.node(&["--maxmemory", "192mb"]);
+    assert_eq!(node.client().info("cgroup_memory_status"), "ok");
+    assert!(!node.log().contains("leaves no room"));
+    node.client().text("CONFIG SET maxmemory 250mb");
+    assert_eq!(node.client().info("cgroup_memory_status"), "maxmemory-too-high");
+    until("a warning", || node.log().contains("maxmemory of 250 MB leaves no room under the cgroup's limit of 256 MB"));
+}
+
+#[test]
+fn a_cache_of_large_values_lives_in_a_third_more_than_its_maxmemory() {
+    let cgroup = MemoryCgroup::new((256 << 20) * 13 / 10);
+    let node = cgroup.node(&["--maxmemory", "256mb", "--maxmemory-policy", "allkeys-lru"]);
+    std::thread::scope(|scope| {
+        for writer in 0..4 {
+            let mut client = node.client();
+            scope.spawn(move || {
+                let value = vec![writer; 10_000_000];
+                for round in 0..15 {
+                    let key = format!("{writer}:{round}");
+                    client.call::<()>(("SET", &key, &value));
+                    assert!(client.call::<Option<Vec<u8>>>(("GET", &key)).is_none_or(|read| read == value));
+                }
+            });
+        }
+    });
+    assert_eq!(cgroup.oom_kills(), 0);
+    assert!(node.client().call::<usize>("DBSIZE") >= 15);
+}
