@@ -101,7 +101,7 @@ fn numbered(words: &[Vec<u8>], round: usize) -> Vec<Vec<u8>> {
 
 fn evict(bench: &mut Bench, policy: EvictionPolicy) {
     bench.configure(|settings| (settings.maxmemory, settings.maxmemory_policy) = (1, policy));
-    bench.host.used_memory.store(2, Relaxed);
+    bench.host.used_memory.store(1 << 30, Relaxed);
     bench.send("evictor", &["SET", "last", "straw"]);
     bench.host.used_memory.store(0, Relaxed);
 }

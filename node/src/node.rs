@@ -122,11 +122,11 @@ impl Node {
     }
 
     /// Runs one batch that adds data and cannot be held like a client's, such as a replay. It first waits while a
-    /// snapshot keeps too much deleted data in memory.
+    /// snapshot keeps too much deleted data in memory, or eviction is far behind.
     pub fn with_room<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
         let mut work = Some(work);
         loop {
-            let try_work = |engine: &mut Engine| Some(work.take_if(|_| !engine.wants_memory_from_snapshot())?(engine));
+            let try_work = |engine: &mut Engine| Some(work.take_if(|_| engine.prepare_for_replay())?(engine));
             match self.with_engine(try_work) {
                 Some(result) => return result,
                 None => std::thread::sleep(GIVE_WAY_FOR),

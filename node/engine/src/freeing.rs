@@ -56,12 +56,26 @@ impl Engine {
     /// Whether a command that takes memory must be held, though room has been made for it as far as is quick.
     #[inline]
     pub(crate) fn must_wait_for_memory(&mut self, client: ClientKey) -> bool {
-        if self.eviction_is_behind && !self.is_full && self.review_excess() > self.allowed_overshoot() {
+        if self.eviction_is_behind && self.is_far_over_memory() {
             // Each try evicts some more, and other clients get their turns in between.
             self.clients[client].wake();
             return true;
         }
         self.db.is_snapshot_running() && self.wants_memory_from_snapshot()
+    }
+
+    /// The same for a replay, which no admission sees. Says whether it may go on in this batch; if not, it should try
+    /// again in another.
+    pub fn prepare_for_replay(&mut self) -> bool {
+        if self.eviction_is_behind && self.is_far_over_memory() {
+            self.evict();
+            return false;
+        }
+        !self.wants_memory_from_snapshot()
+    }
+
+    fn is_far_over_memory(&mut self) -> bool {
+        self.review_excess() > self.allowed_overshoot()
     }
 
     /// Whether new data must wait until a snapshot has let go of old. If so, the snapshot is told.

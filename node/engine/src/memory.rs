@@ -58,18 +58,22 @@ impl Engine {
         if limit == 0 || self.role != Role::Primary {
             return 0;
         }
-        self.host.used_memory().saturating_sub(limit).saturating_sub(self.uncounted_memory())
+        match self.host.used_memory().saturating_sub(limit) {
+            0 => 0,
+            excess => excess.saturating_sub(self.uncounted_memory()),
+        }
     }
 
     /// The part of the host's used memory that does not count against `maxmemory`. It may be overstated.
     #[inline]
     pub fn uncounted_memory(&self) -> usize {
-        self.db.snapshot_memory()
+        self.db.snapshot_memory().saturating_add(self.lua_memory())
     }
 
-    fn evict(&mut self) -> bool {
+    pub(crate) fn evict(&mut self) -> bool {
         for _ in 0..EVICTIONS_AT_ONCE {
             if !self.may_write_unasked() || !(self.free_some_garbage() || self.db.evict_one()) {
+                self.eviction_is_behind = false;
                 return false;
             }
             self.eviction_is_behind = self.is_over_memory();

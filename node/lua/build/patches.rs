@@ -61,6 +61,10 @@ pub const PATCHES: &[Patch] = &[
         /* A step does work in proportion to what was allocated, so that it keeps up with large strings too. */
         lim += 2 * (g->totalbytes - g->GCthreshold);")),
     patch("lapi.c", "savestack(L, c.func), func);", After("if (status == LUA_ERRMEM) luaC_checkGC(L);")),
+    patch("lapi.c", "setsvalue2s(L, L->top, luaS_newlstr(L, s, len));", Before("collect_before(L, len);")),
+    patch("lapi.c", "u = luaS_newudata(L, size,", Before("collect_before(L, size);")),
+    // The result is built in a buffer and then copied.
+    patch("lvm.c", "buffer = luaZ_openspace(", Before("collect_before(L, 2 * tl); top = L->base + last + 1;")),
     // One script must not stop or tune the collector for all the others.
     patch("lbaselib.c", "lua_gc(L, optsnum[o], ex)", Replace("collect_for_script(L, optsnum[o], ex)")),
     patch("lstrlib.c", "int n = luaL_checkint(L, 2);", After("return push_repeated(L, s, l, n);")),

@@ -48,21 +48,7 @@ void picket_freeze(lua_State *L, int table) {
     hvalue(index2adr(L, table))->is_frozen = 1;
 }
 
-/* The C library's allocator, whose memory does not count against maxmemory. */
-static void *allocate(void *host, void *block, size_t old_size, size_t size) {
-    if (size == 0) {
-        free(block);
-        return NULL;
-    }
-    block = block == NULL ? malloc(size) : realloc(block, size);
-    if (block == NULL) {
-        fprintf(stderr, "memory allocation of %zu bytes failed\n", size);
-        abort();
-    }
-    return block;
-}
-
-lua_State *picket_open(void *host, picket_Call call, picket_Tick tick) {
+lua_State *picket_open(void *host, lua_Alloc allocate, picket_Call call, picket_Tick tick) {
     lua_State *L = lua_newstate(allocate, host);
     G(L)->picket.call = call;
     G(L)->picket.tick = tick;

@@ -3,7 +3,8 @@
  *
  * Lua 5.1 cannot collect at the moment when an allocation is refused, since its caller may hold objects that the
  * collector cannot see. So garbage is collected early: all at once, as soon as it takes half of the room that live data
- * leaves. The other half is always there for the next allocation.
+ * leaves. The other half is always there for the next allocation. But what was live may have died since, so a long
+ * string that does not fit gets a collection of its own, at a point just before where that is safe.
  */
 
 /* A cycle marks the standard libraries however little garbage there is, so it waits for at least this much. */
@@ -27,6 +28,11 @@ static void require_room_to_resize(lua_State *L, int more_items, int fields) {
     size_t bytes = more_items > 0 ? (size_t)more_items * sizeof(TValue) : 0;
     if (fields > 0) bytes += sizeof(Node) << ceillog2(fields);
     require_room(L, bytes);
+}
+
+/* For a caller whose values are all on the stack, which may move. Short strings would have it collect at every step. */
+static void collect_before(lua_State *L, size_t bytes) {
+    if (bytes > G(L)->picket.memory_limit / 64 && !fits(G(L), bytes)) luaC_fullgc(L);
 }
 
 /* It allocates in order to free, so it is not refused. */
@@ -82,4 +88,14 @@ int picket_make_room(lua_State *L, size_t bytes) {
     if (fits(G(L), bytes)) return 1;
     luaC_fullgc(L);
     return fits(G(L), bytes);
+}
+
+/* Between scripts. A cycle only halves the string table and the buffer for concatenation, however empty they are. */
+void picket_release_memory(lua_State *L) {
+    global_State *g = G(L);
+    luaC_fullgc(L);
+    luaZ_resizebuffer(L, &g->buff, LUA_MINBUFFER);
+    while (g->strt.size > 2 * MINSTRTABSIZE && g->strt.nuse < (lu_int32)g->strt.size / 4) shrink_string_table(L);
+    g->estimate = g->totalbytes;
+    schedule_collection(g, g->estimate);
 }

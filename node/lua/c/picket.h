@@ -37,6 +37,7 @@ static void tick(lua_State *L);
 /* memory.c */
 static void require_room(lua_State *L, size_t bytes);
 static void require_room_to_resize(lua_State *L, int more_items, int fields);
+static void collect_before(lua_State *L, size_t bytes);
 static void shrink_string_table(lua_State *L);
 static void schedule_collection(struct global_State *g, size_t live);
 static int collect_for_script(lua_State *L, int option, int argument);

@@ -19,7 +19,7 @@ pub const RAISE_WITH_POSITION: c_int = -2;
 pub const RAISE_ABOUT_ARGUMENT: c_int = -3;
 
 unsafe extern "C-unwind" {
-    pub fn picket_open(host: *mut c_void, call: Call, tick: Tick) -> *mut lua_State;
+    pub fn picket_open(host: *mut c_void, allocate: lua_Alloc, call: Call, tick: Tick) -> *mut lua_State;
     pub fn picket_host(state: *mut lua_State) -> *mut c_void;
     pub fn picket_bind(state: *mut lua_State) -> c_int;
     pub fn picket_call(state: *mut lua_State, arguments: c_int, handler: c_int) -> c_int;
@@ -27,5 +27,6 @@ unsafe extern "C-unwind" {
     pub fn picket_freeze(state: *mut lua_State, table: c_int);
     pub fn picket_used_memory(state: *mut lua_State) -> usize;
     pub fn picket_set_memory_limit(state: *mut lua_State, bytes: usize);
+    pub fn picket_release_memory(state: *mut lua_State);
     pub fn picket_make_room(state: *mut lua_State, bytes: usize) -> c_int;
 }

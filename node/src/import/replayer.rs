@@ -79,7 +79,7 @@ impl<'a> Replayer<'a> {
         }
         self.reply.bytes.clear();
         let progress =
-            self.node.with_engine(|engine| engine.execute(self.client, requests.within(0..runnable), &mut self.reply));
+            self.node.with_room(|engine| engine.execute(self.client, requests.within(0..runnable), &mut self.reply));
 
         let mut replies = &self.reply.bytes[..];
         for request in requests.iter().take(progress.consumed) {

@@ -164,7 +164,7 @@ fn apply<'a>(
         // Entries can be huge, so they are decoded before the lock is taken.
         let decode = |record: Record<'a>| Entries::decode(node, record.body).map(|entries| (record, entries));
         let entries = records.next_if(holds_entries).map(decode).transpose()?;
-        node.with_engine(|engine| -> io::Result<()> {
+        node.with_room(|engine| -> io::Result<()> {
             may_apply(engine)?;
             if let Some((record, mut entries)) = entries {
                 node.log.append_record(record);

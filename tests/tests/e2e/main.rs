@@ -7,6 +7,7 @@ mod connections;
 mod copies;
 mod failover;
 mod files;
+mod garbage;
 mod log;
 mod memory;
 mod messages;

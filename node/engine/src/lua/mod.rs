@@ -10,6 +10,7 @@ mod fault;
 mod number;
 mod stack;
 
+use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
@@ -80,7 +81,7 @@ impl<C: Context> Lua<C> {
         })));
         // SAFETY: `Shared` lives until the state is closed. Opening a library could fail only for lack of memory.
         unsafe {
-            let state = ffi::picket_open(shared.as_ptr().cast(), call_native::<C>, tick::<C>);
+            let state = ffi::picket_open(shared.as_ptr().cast(), allocate, call_native::<C>, tick::<C>);
             for open in [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math] {
                 ffi::lua_pushcfunction(state, open);
                 ffi::lua_call(state, 0, 0);
@@ -140,20 +141,18 @@ impl<C: Context> Lua<C> {
         Err(Failure { cause, place })
     }
 
-    /// Empties the stack. A script that leaves much behind is cleaned up after, since the next may be long in coming.
+    /// Whether a script has left so much behind that it should be collected now, since the next may be long in coming.
     #[inline]
-    pub fn tidy(&mut self, used_before: usize) {
-        const MUCH: usize = 32 << 20;
-        self.stack.clear();
+    pub fn has_grown_much(&self, used_before: usize) -> bool {
+        const MUCH: usize = 4 << 20;
         let used = self.used_memory();
-        if used > self.stack.memory_limit() / 2 || used > 2 * used_before + MUCH {
-            self.collect_garbage();
-        }
+        used > self.stack.memory_limit() / 2 || used > 2 * used_before + MUCH
     }
 
+    /// Also shrinks the interpreter's own tables and buffers.
     pub fn collect_garbage(&mut self) {
         // SAFETY: nothing has a finalizer, so nothing runs or raises.
-        unsafe { ffi::lua_gc(self.stack.state, ffi::LUA_GCCOLLECT, 0) };
+        unsafe { ffi::picket_release_memory(self.stack.state) };
     }
 }
 
@@ -165,6 +164,29 @@ impl<C> Drop for Lua<C> {
             drop(Box::from_raw(self.stack.shared.as_ptr()));
         }
     }
+}
+
+/// The program's own allocator, which unlike the C library's gives free pages back to the system.
+///
+/// # Safety
+/// `block` is null, or came from here with `old_size`.
+unsafe extern "C" fn allocate(_host: *mut c_void, block: *mut c_void, old_size: usize, size: usize) -> *mut c_void {
+    // Lua's objects hold nothing wider than a double or a pointer.
+    let layout = |size| Layout::from_size_align(size, align_of::<f64>()).expect("the memory limit bounds a size");
+    // SAFETY: by the caller's promise, and no size of zero is asked for.
+    let new = unsafe {
+        match (block.is_null(), size) {
+            (true, 0) => return ptr::null_mut(),
+            (true, _) => alloc::alloc(layout(size)),
+            (false, 0) => {
+                alloc::dealloc(block.cast(), layout(old_size));
+                return ptr::null_mut();
+            }
+            (false, _) => alloc::realloc(block.cast(), layout(old_size), size),
+        }
+    };
+    // Lua would raise an error, perhaps under Rust.
+    if new.is_null() { alloc::handle_alloc_error(layout(size)) } else { new.cast() }
 }
 
 fn stack_position() -> usize {

@@ -50,14 +50,19 @@ pub struct ScriptCounts {
 
 impl Engine {
     pub fn script_counts(&self) -> ScriptCounts {
-        let Scripts { cache, libraries, sandbox, .. } = &self.scripts;
+        let Scripts { cache, libraries, .. } = &self.scripts;
         ScriptCounts {
             scripts: cache.len(),
             script_bytes: cache.bytes(),
             libraries: libraries.iter().count(),
             functions: libraries.function_count(),
-            lua_bytes: sandbox.as_ref().map_or(0, |sandbox| sandbox.lua.used_memory()),
+            lua_bytes: self.lua_memory(),
         }
+    }
+
+    /// Zero while a script runs.
+    pub(crate) fn lua_memory(&self) -> usize {
+        self.scripts.sandbox.as_ref().map_or(0, |sandbox| sandbox.lua.used_memory())
     }
 
     /// What is replayed has worked where it first ran, and must work here.
@@ -72,7 +77,7 @@ impl Engine {
         sandbox.lua.set_memory_limit(self.lua_memory_limit());
         let used_before = sandbox.lua.used_memory();
         let result = work(&mut sandbox, self);
-        sandbox.lua.tidy(used_before);
+        sandbox.tidy(used_before);
         self.scripts.sandbox = Some(sandbox);
         result
     }

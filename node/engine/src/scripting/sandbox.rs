@@ -96,6 +96,27 @@ impl Sandbox {
         Ok(Self { lua, globals, loading_globals, library_environment, library_lookup })
     }
 
+    /// After each use. `used_before` is the interpreter's memory before it.
+    #[inline]
+    pub fn tidy(&mut self, used_before: usize) {
+        self.lua.stack().clear();
+        if self.lua.has_grown_much(used_before) {
+            self.forget_arguments();
+            self.lua.collect_garbage();
+        }
+    }
+
+    /// They would otherwise stay until the next script.
+    fn forget_arguments(&mut self) {
+        let stack = self.lua.stack();
+        let globals = stack.push_kept(self.globals);
+        for name in ["KEYS", "ARGV"] {
+            stack.push_nil();
+            stack.set_field(globals, name);
+        }
+        stack.pop();
+    }
+
     /// Makes `chunk` a library's code, and hides the usual globals from it until [`end_loading`](Self::end_loading).
     pub fn begin_loading(&mut self, chunk: Slot) {
         self.lua.stack().push_kept(self.library_environment);

@@ -91,7 +91,7 @@ fn scripts_are_kept_by_their_sha_and_only_evaluated_ones_are_evicted() {
 fn flags_decide_what_may_run_when_memory_is_full() {
     let mut bench = Bench::new();
     bench.configure(|settings| settings.maxmemory = 1);
-    bench.host.used_memory.store(2, Ordering::Relaxed);
+    bench.host.used_memory.store(1 << 30, Ordering::Relaxed);
     bench.check(
         r##"EVAL "return redis.call('get', 'k')" 0 => nil
         EVAL "return redis.call('set', 'k', 1)" 0 => -OOM command not allowed...
@@ -311,6 +311,31 @@ fn garbage_does_not_fail_a_script_whose_live_data_is_a_tenth_of_the_limit() {
         for i = 1, 50 do local t = {} for j = 1, 16000 do t[j] = j end cjson.decode(cjson.encode(t)) end return 1 => 1
         pcall(function() local t = {} while true do t[#t + 1] = {} end end) local t = {} return #('x'):rep(4e5) => 400000"#,
     );
+}
+
+#[test]
+fn what_has_died_since_the_last_collection_makes_way_for_a_long_string() {
+    let mut bench = Bench::new();
+    bench.configure(|settings| settings.lua_memory_limit = 4 << 20);
+    let drop_most =
+        "local s, t = ('x'):rep(3e5), {} for i = 1, 28 do t[i] = ('x'):rep(1e5) .. i end collectgarbage() t = nil";
+    for long in ["('y'):rep(15e5)", "s .. s .. s .. s .. s", "table.concat({s, s, s, s, s})"] {
+        assert_eq!(bench.call(&["EVAL", &format!("{drop_most} return #({long})"), "0"]).to_string(), "1500000");
+    }
+}
+
+#[test]
+fn the_interpreter_shrinks_back_after_a_big_script() {
+    let mut bench = Bench::new();
+    let argument = "x".repeat(8 << 20);
+    for (code, argument) in [
+        ("local t = {} for i = 1, 3e5 do t[i] = 'v' .. i end return 1", ""),
+        ("local s = ('x'):rep(4e6) return #(s .. s)", ""),
+        ("return #ARGV[1]", &argument),
+    ] {
+        assert!(matches!(bench.call(&["EVAL", code, "0", argument]), Value::Integer(_)));
+        assert!(bench.engine.lua_memory() < 256 << 10, "{} bytes after {code}", bench.engine.lua_memory());
+    }
 }
 
 #[test]

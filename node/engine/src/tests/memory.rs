@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use picket_protocol::resp::{Value, encode_command};
 
 use super::allocator::allocated;
-use crate::Next;
 use crate::journal::Journal;
 use crate::testing::Bench;
+use crate::{Engine, Next};
 
 const MB: usize = 1 << 20;
 
@@ -170,6 +170,30 @@ fn big_writes_do_not_outrun_the_eviction_of_small_keys() {
         write(&mut bench, &format!("big{key}"), MB, |_| ());
         assert!(used(&bench) < bench.engine.db.settings.maxmemory + 3 * MB);
     }
+}
+
+#[test]
+fn nor_do_the_keys_of_a_slot_move() {
+    let mut bench = full_cache(1000, 10_000);
+    for key in 0..8 {
+        bench.now += 1000;
+        assert!(bench.batch(Engine::make_room));
+        while !bench.batch(Engine::prepare_for_replay) {}
+        let mut commands = Vec::new();
+        encode_command(&mut commands, ["SETRANGE", &format!("big{key}"), "1000000", "x"]);
+        bench.adopt(bench.now, &Journal::new(&commands).encode()).unwrap();
+        assert!(used(&bench) < bench.engine.db.settings.maxmemory + 3 * MB);
+    }
+}
+
+#[test]
+fn what_functions_keep_in_lua_evicts_nothing() {
+    const HOARD: &str =
+        "#!lua name=hoard\nlocal kept redis.register_function('keep', function() kept = ('x'):rep(6e6) end)";
+    let mut bench = full_cache(100_000, 100);
+    bench.call(&["FUNCTION", "LOAD", HOARD]);
+    bench.check("FCALL keep 0 \n SET a 1");
+    assert!(bench.engine.lua_memory() > 5 * MB && bench.engine.db.stats.evicted_keys < 5);
 }
 
 #[test]

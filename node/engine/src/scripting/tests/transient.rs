@@ -65,6 +65,6 @@ fn a_transaction_with_a_script_is_refused_whole_when_memory_has_filled() {
     let mut bench = Bench::new();
     bench.check("SET from 1 \n MULTI \n DEL from \n EVAL \"return redis.call('set', 'to', 1)\" 0 => QUEUED");
     bench.configure(|settings| settings.maxmemory = 1);
-    bench.host.used_memory.store(2, Ordering::Relaxed);
+    bench.host.used_memory.store(1 << 30, Ordering::Relaxed);
     bench.check("EXEC => -EXECABORT Transaction discarded because of: OOM... \n EXISTS from => 1");
 }
