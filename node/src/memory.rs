@@ -59,6 +59,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// What a cgroup is or soon will be charged. Huge pages round large buffers up, which the allocator cannot see.
+    fn charged(self) -> usize {
+        self.resident.max(platform::anonymous_memory().unwrap_or(0))
+    }
+
     /// What lies free between allocations.
     pub fn waste(self) -> usize {
         self.active.saturating_sub(self.allocated)
@@ -150,7 +155,8 @@ impl Memory {
 
     /// Turns the system's limit into terms of the estimate, by taking off all that the estimate leaves out.
     fn place_thresholds(&self, system: SystemLimit, usage: Usage, counted: usize) {
-        let left_out = (usage.resident - usage.dirty + system.taken_by_others).saturating_sub(counted) as isize;
+        let held = if system.is_cgroup { usage.charged() } else { usage.resident };
+        let left_out = (held - usage.dirty + system.taken_by_others).saturating_sub(counted) as isize;
         // Deletions leave room between the survivors, which new keys can use.
         let reusable = usage.waste() as isize;
         self.full_at.store((system.for_data() as isize - left_out).saturating_add(reusable), Relaxed);

@@ -45,6 +45,14 @@ mod system {
         Some(pages * rustix::param::page_size())
     }
 
+    /// The part of the resident memory that no file backs.
+    pub fn anonymous_memory() -> Option<usize> {
+        let statm = fs::read_to_string("/proc/self/statm").ok()?;
+        let mut pages = statm.split(' ').skip(1).map(|pages| pages.parse::<usize>().ok());
+        let (resident, of_files) = (pages.next()??, pages.next()??);
+        Some(resident.saturating_sub(of_files) * rustix::param::page_size())
+    }
+
     /// In user mode and in the kernel.
     pub fn cpu_seconds() -> Option<[f64; 2]> {
         let stat = fs::read_to_string("/proc/self/stat").ok()?;
@@ -100,6 +108,10 @@ mod system {
     pub fn allow_huge_pages(_addresses: Range<usize>, _is_allowed: bool) {}
 
     pub fn resident_memory() -> Option<usize> {
+        None
+    }
+
+    pub fn anonymous_memory() -> Option<usize> {
         None
     }
 

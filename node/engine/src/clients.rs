@@ -130,6 +130,7 @@ impl Client {
         write(&mut self.mailbox);
         if self.mailbox.bytes.capacity() != capacity {
             self.count_memory();
+            self.enforce_ceiling();
         }
     }
 

@@ -98,6 +98,10 @@ impl ClientMemory {
         self.bytes() > self.review_at.load(Relaxed)
     }
 
+    pub(super) fn ask_for_review(&self) {
+        self.review_at.store(0, Relaxed);
+    }
+
     /// Whether empty buffers should be given back at once.
     #[inline]
     pub(super) fn is_scarce(&self) -> bool {

@@ -188,8 +188,8 @@ impl Connection {
     /// Frees what the last steps do not need, and returns how the connection really ends.
     fn let_go(&mut self, mut end: End) -> End {
         if self.memory.is_evicted() {
-            let (peer, bytes) = (self.socket.socket().peer_addr().ok(), self.memory.bytes());
-            tracing::warn!("closing the client at {peer:?}, which holds {bytes} bytes, because of maxmemory-clients");
+            let peer = self.socket.socket().peer_addr().ok();
+            tracing::warn!("closing the client at {peer:?} because of maxmemory-clients");
             self.node.traffic.evicted.fetch_add(1, Relaxed);
             end = End::Abort;
         }
@@ -217,6 +217,9 @@ impl Connection {
                 // Replies that this very call has made say nothing of how the client reads.
                 self.is_paused = start >= SEND_AT && self.must_pause();
                 must_visit |= self.parser.waiting() > 0 && !self.is_paused;
+            }
+            if self.memory.is_evicted() {
+                break Err(End::Abort);
             }
             if !std::mem::take(&mut must_visit) || matches!(self.wait, Wait::Deferred(_)) {
                 break Ok(false);
@@ -295,6 +298,14 @@ impl Connection {
             client.buffered = [input.bytes().len(), output.unsent()];
             client.memory.set_connection_bytes(input.memory() + parser.memory() + output.memory());
             client.count_memory();
+            if output.unsent() >= eviction::LARGE {
+                client.enforce_ceiling();
+            }
+            if client.memory.is_evicted() {
+                // Other connections run while this one waits at the gate.
+                *output = Output::default();
+                client.memory.set_connection_bytes(input.memory() + parser.memory());
+            }
             progress
         })?;
         parser.consume(progress.consumed);
@@ -350,6 +361,8 @@ impl Connection {
         if self.memory.set_connection_bytes(bytes).abs_diff(bytes) >= eviction::LARGE {
             // The estimate sees only what batches allocate and free.
             self.node.memory.invalidate();
+            // Also after a fall, since freed pages stay with the process until a review finds it short of memory.
+            self.node.client_memory.ask_for_review();
         }
     }
 

@@ -93,7 +93,7 @@ impl Watcher {
     }
 
     fn read(&self) -> SystemLimit {
-        let heap_before = self.node.memory.usage().resident;
+        let heap_before = self.node.memory.usage().charged();
         let Some(cgroup) = self.system.process(self.process).and_then(|process| process.cgroup_limits()) else {
             return match (self.system.total_memory() + self.system.total_swap()) as usize {
                 0 => SystemLimit::UNKNOWN,
@@ -101,7 +101,7 @@ impl Watcher {
             };
         };
         // A large value that comes or goes meanwhile must not pass for another process.
-        let heap = heap_before.max(self.node.memory.usage().resident);
+        let heap = heap_before.max(self.node.memory.usage().charged());
         let taken_by_others = (cgroup.rss as usize).saturating_sub(heap);
         SystemLimit { bytes: cgroup.total_memory as usize, is_cgroup: true, taken_by_others }
     }

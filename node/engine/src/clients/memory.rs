@@ -116,17 +116,29 @@ impl Client {
         self.transaction.as_ref().map_or(0, |transaction| transaction.bytes)
     }
 
-    /// Brings the account up to date after the client may have grown, and enforces the total's ceiling.
+    /// Brings the account up to date after the client may have grown.
     #[inline]
     pub fn count_memory(&mut self) {
         let blocked = self.blocked.as_ref().map_or(0, |blocked| blocked.request.memory());
         let bytes = self.mailbox.bytes.capacity() + self.queued_bytes() + self.watched.bytes + blocked;
         self.memory.set(&self.memory.in_engine, bytes);
-        // A large message is also held by its sender, and is copied to the next mailbox before that is counted.
-        let reserve = 3 * self.mailbox.bytes.capacity();
-        if self.memory.bytes() >= NOTABLE && !self.memory.total.has_room_for(reserve) && !self.no_evict {
+    }
+
+    /// To be called after a reply or a message has made it grow. No review could see those coming.
+    pub fn enforce_ceiling(&mut self) {
+        if self.memory.bytes() >= NOTABLE && !self.no_evict && !self.memory.total.has_room_for(self.reserve()) {
             self.evict();
         }
+    }
+
+    /// What must still fit under the ceiling for this client to stay, since memory is counted only once it is taken.
+    fn reserve(&self) -> usize {
+        let own = self.memory.bytes();
+        let others = self.memory.total.bytes().saturating_sub(own);
+        // Where others are as large, the next is likely to be. Huge pages round each up, by as much as a quarter.
+        let for_others = own.min(others) + others / 4;
+        // A message is also held by its sender, and in its encoded form.
+        for_others + 2 * self.mailbox.bytes.capacity()
     }
 
     pub fn shrink_mailbox(&mut self) {
