@@ -55,7 +55,7 @@ fn reload(subject: &Subject) -> Duration {
     time
 }
 
-/// Resident bytes once they have stopped falling, and when that was.
+/// Resident bytes once they have stopped falling, with all that `khugepaged` could ever add, and when that was.
 async fn settle(subject: &Subject) -> io::Result<(f64, Duration)> {
     let (start, mut lowest, mut fell_at) = (Instant::now(), subject.resident_bytes()?, Duration::ZERO);
     while start.elapsed() < fell_at + CALM {
@@ -65,5 +65,5 @@ async fn settle(subject: &Subject) -> io::Result<(f64, Duration)> {
             (lowest, fell_at) = (resident, start.elapsed());
         }
     }
-    Ok((subject.resident_bytes()?, fell_at))
+    Ok((subject.resident_bytes()? + subject.server().refillable_bytes() as f64, fell_at))
 }

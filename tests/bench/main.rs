@@ -6,6 +6,7 @@ mod connection;
 mod footprint;
 mod growth;
 mod hit_rate;
+mod large;
 mod load;
 mod memory;
 mod rows;
@@ -17,8 +18,7 @@ mod threads;
 
 use std::{env, io};
 
-const USAGE: &str =
-    "usage: scripts/bench.sh speed|claims|memory|tails|growth|hit-rate|threads|footprint [start of a row's name]...";
+const USAGE: &str = "usage: scripts/bench.sh speed|claims|memory|tails|large|growth|hit-rate|threads|footprint [start of a row's name]...";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
@@ -31,6 +31,7 @@ async fn main() -> io::Result<()> {
         "claims" => claims::run(rows(include_str!("rows/claims.txt"))).await,
         "memory" => memory::run(rows(include_str!("rows/memory.txt"))).await,
         "tails" => tails::run(rows(include_str!("rows/tails.txt"))).await,
+        "large" => large::run(rows(include_str!("rows/large.txt"))).await,
         "growth" => {
             growth::sizes(rows(include_str!("rows/sizes.txt"))).await?;
             growth::shrinking(rows(include_str!("rows/shrinking.txt"))).await

@@ -1,5 +1,6 @@
 //! A server under measurement: Picket or a peer, started alike.
 
+use std::net::SocketAddr;
 use std::sync::Once;
 use std::time::Duration;
 use std::{fs, io};
@@ -78,10 +79,19 @@ impl Subject {
     }
 
     /// The primary of a deployment of one shard.
-    pub fn primary_of(mut deployment: Deployment) -> Self {
+    pub fn primary_of(deployment: Deployment) -> Self {
         let primary = deployment.primary().address();
-        deployment.nodes.sort_by_key(|node| node.address() != primary);
+        Self::member_of(deployment, primary)
+    }
+
+    pub fn member_of(mut deployment: Deployment, member: SocketAddr) -> Self {
+        deployment.nodes.sort_by_key(|node| node.address() != member);
         Self { processes: Processes::Watched(deployment.into()), has_tls: false }
+    }
+
+    pub fn deployment(&self) -> &Deployment {
+        let Processes::Watched(deployment) = &self.processes else { panic!("the subject has no sentinels") };
+        deployment
     }
 
     pub fn server(&self) -> &Server {

@@ -205,6 +205,7 @@ impl Options {
                 Record::FunctionLibrary(code) => libraries.add(code),
                 Record::Skipped(what) => say!("Leaving out {what}."),
                 Record::Aux { name, value } => is_aof_base |= name == b"aof-base" && value == b"1",
+                Record::Piece(_) => unreachable!("this reader gives whole values"),
             }
         }
         ensure!(input.listed_keys.is_none_or(|listed| listed == all), "it is not the file that the manifest lists");

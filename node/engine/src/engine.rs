@@ -204,7 +204,6 @@ impl Engine {
         self.db.set_time(batch.now);
         self.note_clock(batch.micros);
         let changes = &mut self.db.changes;
-        changes.release_pinned();
         changes.journal.begin(if batch.log_end.is_some() { Recording::Commands } else { Recording::Nothing });
         match batch.log_end {
             Some(log_end) => changes.claims.begin_batch(log_end, batch.confirmed),

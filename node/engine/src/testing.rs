@@ -10,9 +10,9 @@ use picket_rdb::{Checksum, Reader, Record, Version, write};
 
 use crate::clients::{ClientKey, Peer};
 use crate::journal::Journal;
-use crate::keyspace::{Layout, Millis, Piece};
+use crate::keyspace::{Layout, Millis, Slice};
 use crate::settings::Settings;
-use crate::types::{self, Output};
+use crate::types;
 use crate::{Batch, Engine, Garbage, Host, Next, ReplayError};
 
 #[derive(Default)]
@@ -248,19 +248,12 @@ impl Bench {
         Engine::new(self.layout, Settings::default(), self.host.clone(), &[])
     }
 
-    /// A new engine that holds what the pieces of a snapshot do.
-    pub fn restore(&self, pieces: Vec<Piece>) -> Engine {
+    /// A new engine that holds what the slices of a snapshot do.
+    pub fn restore(&self, mut slices: Vec<Slice>) -> Engine {
         let mut file = Vec::new();
         write::header(&mut file, Version::REDIS_7_4);
-        for piece in pieces {
-            match piece {
-                Piece::Records { bytes: records, .. } => file.extend(records),
-                Piece::Heavy { db, entry } => {
-                    write::select_db(&mut file, db);
-                    entry.save(&mut Output::new(&mut file));
-                }
-            }
-        }
+        slices.sort_by_key(|slice| slice.sequence);
+        slices.into_iter().for_each(|slice| file.extend(slice.bytes));
         write::end(&mut file, Checksum::default());
         let (mut engine, mut reader) = (self.fresh_engine(), Reader::new(&file[..]).unwrap());
         while let Some(record) = reader.next_record().unwrap() {

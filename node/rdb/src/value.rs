@@ -240,7 +240,7 @@ pub struct Bloom<'a> {
     pub layers: Vec<BloomLayer<'a>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct BloomLayer<'a> {
     pub capacity: u64,
     pub items: u64,

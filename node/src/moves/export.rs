@@ -16,10 +16,10 @@ use tokio::sync::watch;
 use super::tail::{Filter, Tail};
 use super::wire::{Answer, Message, Request};
 use super::{code, into_blocking, pieces};
-use crate::log::record::Record;
+use crate::log::record::{self, Record};
 use crate::replication::Spill;
 use crate::replication::frame::{self, FrameReader};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Run, Snapshot};
 use crate::{Node, clock};
 
 /// How long the target may take to hear of the move.
@@ -152,17 +152,7 @@ fn send(
     let mut sender = Sender { node, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
     sender.ask(Request::CheckLibraries(node.with_engine(|engine| code::libraries(engine))))?;
 
-    let mut encoded = Vec::new();
-    snapshot.entries(|entries, keys| {
-        pieces::split(entries, keys, |kind, body| {
-            encoded.clear();
-            Record { kind, time_ms: clock::unix_ms(), body }.encode(&mut encoded);
-            encoded.chunks(PIECE_LEN).try_for_each(|piece| sender.write(Message::Records(piece), |_| u64::MAX))
-        })?;
-        sender.report.send_modify(|status| status.progress.keys += keys);
-        Ok(())
-    })?;
-    drop(encoded);
+    snapshot.runs(|run| sender.send_run(run))?;
     sender.catch_up()?;
     sender.finish()
 }
@@ -179,6 +169,21 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
+    fn send_run(&mut self, run: Run) -> io::Result<()> {
+        let keys = match run {
+            Run::Whole { records, keys } => self.send_record(record::Kind::Entries, records).and(Ok(keys))?,
+            Run::Long(key) => pieces::split(key, |body| self.send_record(record::Kind::Journal, body)).and(Ok(1))?,
+        };
+        self.report.send_modify(|status| status.progress.keys += keys);
+        Ok(())
+    }
+
+    fn send_record(&mut self, kind: record::Kind, body: &[u8]) -> io::Result<()> {
+        let mut encoded = Vec::new();
+        Record { kind, time_ms: clock::unix_ms(), body }.encode(&mut encoded);
+        encoded.chunks(PIECE_LEN).try_for_each(|piece| self.write(Message::Records(piece), |_| u64::MAX))
+    }
+
     /// Sends the tail in rounds. Each lets the writers add half as much as it sends, so they get shorter.
     fn catch_up(&mut self) -> io::Result<()> {
         self.ask(Request::CacheScripts(self.node.with_engine(|engine| code::scripts(engine))))?;

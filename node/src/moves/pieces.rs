@@ -3,148 +3,92 @@
 //! The target's clients wait for each record to be applied, written and handed to its replicas, so none may be long.
 //! Nobody sees the value half built, since the target hides the slot until it is its own.
 
-use std::io;
+use std::io::{self, BufRead};
 
 use picket_engine::journal::Journal;
-use picket_protocol::resp::{Double, encode_command};
-use picket_rdb::write::{self, Dialect};
-use picket_rdb::{Bloom, Field, Key, Record, Stream, StreamId, StreamSummary, Value};
-
-use crate::log::record::Kind;
+use picket_protocol::resp::encode_command;
+use picket_rdb::{Consumer, Extent, Group, Key, PendingEntry, Piece, Record, Stream, StreamId, StreamSummary};
+use picket_rdb::{Value, write};
 
 const PIECE_LEN: usize = 128 << 10;
+/// About as much work for the target.
+const PENDING_IN_A_PIECE: usize = 2000;
 
-/// A lone key that is encoded in more bytes than this is split.
-const LONGEST_WHOLE: usize = 1 << 20;
-
-/// Emits the bodies of the records that create the `keys` in `entries`.
-pub fn split(entries: &[u8], keys: u64, mut emit: impl FnMut(Kind, &[u8]) -> io::Result<()>) -> io::Result<()> {
-    if keys > 1 || entries.len() <= LONGEST_WHOLE {
-        return emit(Kind::Entries, entries);
-    }
-    let mut reader = picket_rdb::read_fragment(entries)?;
-    let Some(Record::Key(Key { name, deadline, value, .. })) = reader.next_record()? else {
-        return emit(Kind::Entries, entries);
-    };
-    let mut pieces = Pieces { key: name, commands: Vec::new(), emit };
-    match value {
-        Value::String(bytes) => pieces.add_string(bytes)?,
-        Value::List(elements) => pieces.add_items("RPUSH", elements.map(|element| [element]))?,
-        Value::Set(members) => pieces.add_items("SADD", members.map(|member| [member]))?,
-        Value::SortedSet(members) => {
-            let pairs = members.map(|(member, score)| [Double::new(score).as_bytes().to_vec(), member.to_vec()]);
-            pieces.add_items("ZADD", pairs)?;
+/// Reads the record of one key, and emits the bodies of the journal records that create it.
+pub fn split(record: impl BufRead, emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    let mut reader = picket_rdb::read_fragment(record)?.in_pieces(PIECE_LEN);
+    let mut pieces = Pieces { commands: Vec::new(), emit };
+    let mut expiry = None;
+    while let Some(record) = reader.next_record()? {
+        let (Key { name, deadline, value, .. }, extent) = match record {
+            Record::Piece(Piece { key, extent, .. }) => (key, extent),
+            Record::Key(key) => (key, Extent::default()),
+            _ => continue,
+        };
+        expiry = deadline.map(|deadline| (name.to_vec(), deadline.to_string()));
+        match value {
+            Value::Stream(stream) => pieces.add_stream(name, stream)?,
+            value => pieces.add(name, &value, extent)?,
         }
-        Value::Hash(fields) => {
-            pieces.add_items("HSET", fields.clone().map(|field| [field.name, field.value]))?;
-            pieces.expire_fields(fields)?;
-        }
-        Value::Stream(stream) if can_be_rebuilt(&stream) => pieces.add_stream(stream)?,
-        Value::Stream(_) => return (pieces.emit)(Kind::Entries, entries),
-        Value::Bloom(filter) => pieces.add_filter(&filter)?,
     }
-    if let Some(deadline) = deadline {
-        pieces.add("PEXPIREAT", [deadline.to_string()])?;
+    if let Some((key, deadline)) = expiry {
+        encode_command(&mut pieces.commands, [b"PEXPIREAT", &key[..], deadline.as_bytes()]);
     }
     pieces.flush()
 }
 
-/// RESTORE accepts ids that XADD and XSETID refuse.
-fn can_be_rebuilt(Stream { summary, .. }: &Stream) -> bool {
-    summary.first_id != StreamId::MIN && summary.max_deleted_id <= summary.last_id
-}
-
-struct Pieces<'a, E> {
-    key: &'a [u8],
+struct Pieces<E> {
     /// Those of the next record.
     commands: Vec<u8>,
     emit: E,
 }
 
-impl<E: FnMut(Kind, &[u8]) -> io::Result<()>> Pieces<'_, E> {
-    /// Runs `command` on the key.
-    fn add<W: AsRef<[u8]>>(&mut self, command: &str, arguments: impl AsRef<[W]>) -> io::Result<()> {
-        let words = [command.as_bytes(), self.key].into_iter().chain(arguments.as_ref().iter().map(W::as_ref));
-        encode_command(&mut self.commands, words.collect::<Vec<_>>());
-        if self.commands.len() >= PIECE_LEN { self.flush() } else { Ok(()) }
+impl<E: FnMut(&[u8]) -> io::Result<()>> Pieces<E> {
+    fn add(&mut self, key: &[u8], value: &Value, extent: Extent) -> io::Result<()> {
+        let mut payload = Vec::new();
+        write::payload(&mut payload, value);
+        let [offset, whole_len] = [extent.offset, extent.whole_len].map(|number| number.to_string());
+        encode_command(&mut self.commands, [b"PICKET.PIECE", key, offset.as_bytes(), whole_len.as_bytes(), &payload]);
+        // Short elements take less room here than the reader counted for them.
+        if self.commands.len() >= PIECE_LEN / 4 { self.flush() } else { Ok(()) }
+    }
+
+    /// The reader gives all groups at once, so they are cut here.
+    fn add_stream(&mut self, key: &[u8], stream: Stream) -> io::Result<()> {
+        let Stream { mut entries, summary, groups } = stream;
+        self.add(key, &Value::Stream(Stream { entries: entries.clone(), summary, groups: &[] }), Extent::default())?;
+        entries.by_ref().for_each(drop);
+        let summary = StreamSummary { length: 0, first_id: StreamId::MIN, ..summary };
+        for piece in groups.iter().flat_map(cut_group) {
+            let stream = Stream { entries: entries.clone(), summary, groups: &[piece] };
+            self.add(key, &Value::Stream(stream), Extent::default())?;
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         if !self.commands.is_empty() {
-            (self.emit)(Kind::Journal, &Journal::new(&self.commands).encode())?;
+            (self.emit)(&Journal::new(&self.commands).encode())?;
             self.commands.clear();
         }
         Ok(())
     }
+}
 
-    /// Runs `command` with all of `items` as arguments, some at a time.
-    fn add_items<W: AsRef<[u8]>, const N: usize>(
-        &mut self,
-        command: &str,
-        items: impl Iterator<Item = [W; N]>,
-    ) -> io::Result<()> {
-        let (mut items, mut words, mut length) = (items.peekable(), Vec::new(), 0);
-        while let Some(item) = items.next() {
-            length += item.iter().map(|word| word.as_ref().len() + "$9\r\n\r\n".len()).sum::<usize>();
-            words.extend(item);
-            if length >= PIECE_LEN || items.peek().is_none() {
-                self.add(command, &words)?;
-                words.clear();
-                length = 0;
-            }
-        }
-        Ok(())
-    }
-
-    fn expire_fields<'f>(&mut self, fields: impl Iterator<Item = Field<'f>>) -> io::Result<()> {
-        for field in fields {
-            if let Some(deadline) = field.deadline {
-                self.add("HPEXPIREAT", [deadline.to_string().as_bytes(), b"FIELDS", b"1", field.name])?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The end goes first, so that the string is allocated once.
-    fn add_string(&mut self, bytes: &[u8]) -> io::Result<()> {
-        for (index, piece) in bytes.chunks(PIECE_LEN).enumerate().rev() {
-            self.add("SETRANGE", [(index * PIECE_LEN).to_string().as_bytes(), piece])?;
-        }
-        Ok(())
-    }
-
-    /// No command sets all that a group remembers, so the groups go first, in a stream that has had no entry yet.
-    fn add_stream(&mut self, stream: Stream) -> io::Result<()> {
-        let mut no_entries = stream.entries.clone();
-        no_entries.by_ref().for_each(drop);
-        let empty = Stream { entries: no_entries, summary: StreamSummary::default(), groups: stream.groups };
-        let mut record = Vec::new();
-        let key = Key { db: 0, name: self.key, deadline: None, value: Value::Stream(empty) };
-        write::record(&mut record, &key, Dialect::Redis);
-        (self.emit)(Kind::Entries, &record)?;
-
-        let text = |id: StreamId| format!("{}-{}", id.ms, id.seq);
-        for (id, fields) in stream.entries {
-            let id = text(id);
-            let mut words = vec![id.as_bytes()];
-            words.extend(fields.flat_map(|(name, value)| [name, value]));
-            self.add("XADD", words)?;
-        }
-        let StreamSummary { last_id, max_deleted_id, entries_added, .. } = stream.summary;
-        let added = entries_added.to_string();
-        self.add("XSETID", [text(last_id).as_str(), "ENTRIESADDED", &added, "MAXDELETEDID", &text(max_deleted_id)])
-    }
-
-    fn add_filter(&mut self, filter: &Bloom) -> io::Result<()> {
-        for layer in &filter.layers {
-            let size = layer.bits.len() as u64;
-            let numbers =
-                [filter.expansion, size, layer.capacity, layer.items, layer.hashes, layer.error_rate.to_bits()];
-            self.add("PICKET.BLOOMLAYER", numbers.map(|number| number.to_string()))?;
-            for (index, piece) in layer.bits.chunks(PIECE_LEN).enumerate() {
-                self.add("PICKET.BLOOMBITS", [(index * PIECE_LEN).to_string().as_bytes(), piece])?;
-            }
-        }
-        Ok(())
-    }
+/// The group with no consumer, and then with each consumer and some of its pending entries.
+fn cut_group(group: &Group) -> impl Iterator<Item = Group> {
+    let with = |consumers: Vec<Consumer>, pending: Vec<PendingEntry>| {
+        let &Group { ref name, last_delivered, entries_read, .. } = group;
+        Group { name: name.clone(), last_delivered, entries_read, pending, consumers }
+    };
+    let entry_of = |id: &StreamId| group.pending[group.pending.partition_point(|entry| entry.id < *id)];
+    let shares = group.consumers.iter().flat_map(move |consumer| {
+        let &Consumer { ref name, seen_at, active_at, ref pending } = consumer;
+        let nothing = pending.is_empty().then_some(&[][..]);
+        pending.chunks(PENDING_IN_A_PIECE).chain(nothing).map(move |ids| {
+            let consumer = Consumer { name: name.clone(), seen_at, active_at, pending: ids.to_vec() };
+            with(vec![consumer], ids.iter().map(entry_of).collect())
+        })
+    });
+    [with(Vec::new(), Vec::new())].into_iter().chain(shares)
 }

@@ -1,23 +1,32 @@
 //! Takes a snapshot out of the engine, a slice under the lock and the writing of it outside.
 //!
-//! The consumer may block for as long as it likes. No client waits for it, since the [`Encoders`] never do.
+//! The consumer may block for as long as it likes. No client waits for it, since the [`Relief`] never does.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use picket_engine::Engine;
-use picket_engine::keyspace::Piece;
+use picket_engine::keyspace::Slice;
 use picket_protocol::slot::SlotSet;
 use picket_rdb::{Checksum, Version, write};
 
-use super::encoders::{Encoders, Job, whole_records};
-use super::queue::Chunk;
+use super::queue::{Limits, Queue};
+use super::relief::Relief;
 use crate::node::Node;
 
 /// How much is encoded in one hold of the engine's lock: a fraction of a millisecond's work.
 pub(super) const SLICE: usize = 64 << 10;
-/// Heavy values up to this size are encoded by the walker, which is quicker than handing them to another thread.
-const ENCODED_IN_PASSING: usize = 1 << 20;
+/// A heavy value that is encoded in more bytes than this is a [long](Run::Long) run.
+const LONGEST_WHOLE: usize = 1 << 20;
+
+/// What writers pin, and the queue, come on top of `maxmemory`. Each gets this share of it, within the bounds.
+const MEMORY_DIVISOR: usize = 32;
+const LEAST_MEMORY: usize = 8 << 20;
+const MOST_MEMORY: usize = 64 << 20;
+const SPILL_ABOVE: usize = 4 << 20;
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// In which a snapshot of all data states the log's offset at its instant, for a salvage that has no manifest.
 pub const LOG_OFFSET_FIELD: &str = "picket-log-offset";
@@ -27,9 +36,22 @@ pub struct Snapshot<'a> {
     node: &'a Node,
     /// The function libraries, as RDB records.
     libraries: Vec<u8>,
+    queue: Arc<Queue>,
     /// Gone once the engine has ended the snapshot.
-    encoders: Option<Encoders>,
+    relief: Option<Relief>,
+    /// Whether the engine has slices that are not in the queue yet.
+    has_more: bool,
     _turn: MutexGuard<'a, ()>,
+}
+
+/// RDB records that begin by selecting their database.
+pub enum Run<'a> {
+    Whole {
+        records: &'a [u8],
+        keys: u64,
+    },
+    /// One huge key, which is encoded as it is read.
+    Long(&'a mut dyn BufRead),
 }
 
 /// Writes all data as an RDB file. `at_cut` runs under the engine's lock, at the instant that the file shows.
@@ -87,97 +109,110 @@ impl<'a> Snapshot<'a> {
     }
 
     fn take_up(node: &'a Node, turn: MutexGuard<'a, ()>, begin: impl FnOnce(&mut Engine)) -> Self {
-        let encoders = Encoders::start(&node.snapshots.node.upgrade().expect("a node outlives its snapshots"));
+        let settings = node.config.get();
+        let memory = match settings.maxmemory {
+            0 => MOST_MEMORY,
+            limit => (limit / MEMORY_DIVISOR).clamp(LEAST_MEMORY, MOST_MEMORY),
+        };
+        let spared_disk_space = node.store.space_to_spare();
+        let limits = Limits { spill_above: SPILL_ABOVE, memory, timeout: QUEUE_TIMEOUT, spared_disk_space };
+        let queue = Queue::new(&settings.dir, limits);
+        *node.snapshots.queue.lock() = Arc::downgrade(&queue);
+        let relief =
+            Relief::start(node.snapshots.node.upgrade().expect("a node outlives its snapshots"), queue.clone());
         node.with_engine(|engine| {
             begin(engine);
-            engine.db.watch_snapshot(encoders.waker());
+            engine.db.watch_snapshot(relief.waker(), memory);
         });
-        Self { node, libraries: Vec::new(), encoders: Some(encoders), _turn: turn }
+        Self { node, libraries: Vec::new(), queue, relief: Some(relief), has_more: true, _turn: turn }
     }
 
-    /// Hands out every record, cut into pieces of bounded size. Returns the oldest version that holds them.
+    /// Hands out every record, cut into slices of bounded size. Returns the oldest version that holds them.
     pub(super) fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
         emit(&self.libraries)?;
-        let version = self.walk(|chunk| emit(&chunk.bytes))?;
+        while let Some(slice) = self.next_slice()? {
+            emit(&slice.bytes)?;
+        }
+        let version = self.end();
         Ok(if self.libraries.is_empty() { version } else { version.max(Version::REDIS_7_0) })
     }
 
-    /// Hands out the keys in runs of whole records, each with its number of keys, for [`Entries`](super::Entries).
-    pub fn entries(mut self, mut emit: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<()> {
-        let mut run = Vec::new();
-        let walked = self.walk(|Chunk { bytes, keys }| {
-            if run.is_empty() {
-                run = bytes;
-            } else {
-                run.extend_from_slice(&bytes);
+    /// Hands out the keys in runs. Each must be read to its end.
+    pub fn runs(mut self, mut emit: impl FnMut(Run) -> io::Result<()>) -> io::Result<()> {
+        while let Some(mut start) = self.next_slice()? {
+            while start.keys.is_none() && start.bytes.len() <= LONGEST_WHOLE {
+                let next = self.next_of_run()?;
+                start.bytes.extend_from_slice(&next.bytes);
+                start.keys = next.keys;
             }
-            match keys {
-                Some(keys) => emit(&std::mem::take(&mut run), keys),
-                None => Ok(()),
+            match start.keys {
+                Some(keys) => emit(Run::Whole { records: &start.bytes, keys })?,
+                None => emit(Run::Long(&mut LongRun { snapshot: &mut self, slice: start, consumed: 0 }))?,
             }
-        });
-        walked.map(drop)
+        }
+        self.end();
+        Ok(())
     }
 
     /// The walk goes on only when all before it has been taken, so a slow consumer costs no memory by itself.
-    fn walk(&mut self, mut take: impl FnMut(Chunk) -> io::Result<()>) -> io::Result<Version> {
-        let encoders = self.encoders.as_ref().expect("a snapshot is walked once");
-        let mut has_more = true;
-        while has_more {
-            has_more = self.advance(encoders);
-            while let Some(chunk) = encoders.queue().pop()? {
-                take(chunk)?;
+    fn next_slice(&mut self) -> io::Result<Option<Slice>> {
+        loop {
+            let slice = self.queue.pop()?;
+            if slice.is_some() || !self.has_more {
+                return Ok(slice);
             }
+            self.has_more = self.queue.fill_from(self.node, |db, slices| db.advance_snapshot(SLICE, slices));
         }
-        self.encoders = None;
-        Ok(self.node.with_engine(|engine| engine.db.end_snapshot()))
     }
 
-    /// Has one more slice queued, and says whether there is more to come. It never waits for the queue.
-    fn advance(&self, encoders: &Encoders) -> bool {
-        let queue = encoders.queue();
-        let mut own_jobs = Vec::new();
-        let has_more = self.node.with_engine(|engine| {
-            let mut pieces = Vec::new();
-            let has_more = engine.db.advance_snapshot(SLICE, &mut pieces);
+    fn next_of_run(&mut self) -> io::Result<Slice> {
+        Ok(self.next_slice()?.expect("a run has a last slice"))
+    }
+
+    fn end(&mut self) -> Version {
+        self.relief = None;
+        self.node.with_engine(|engine| {
             engine.wake_held();
-            let mut allowance = ENCODED_IN_PASSING;
-            for piece in pieces {
-                let work = match &piece {
-                    Piece::Records { .. } => 0,
-                    Piece::Heavy { entry, .. } => entry.memory(),
-                };
-                if work <= allowance {
-                    allowance -= work;
-                    own_jobs.push(Job { piece, place: queue.begin_run() });
-                } else {
-                    encoders.assign(piece);
-                }
-            }
-            has_more
-        });
-        for Job { piece, mut place } in own_jobs {
-            let may_have_writers_waiting = matches!(piece, Piece::Heavy { .. });
-            let (bytes, keys) = whole_records(piece);
-            queue.push(&mut place, Chunk { bytes, keys: Some(keys) });
-            if may_have_writers_waiting {
-                self.node.with_engine(Engine::wake_held);
-            }
-        }
-        self.node.give_way();
-        has_more
+            engine.db.end_snapshot()
+        })
     }
 }
 
 impl Drop for Snapshot<'_> {
     fn drop(&mut self) {
-        let Some(encoders) = self.encoders.take() else { return };
-        self.node.with_engine(|engine| engine.db.abandon_snapshot());
-        drop(encoders);
-        self.node.with_engine(Engine::wake_held);
-        while self.node.with_engine(|engine| engine.db.advance_snapshot(SLICE, &mut Vec::new())) {
-            self.node.give_way();
+        if self.relief.is_some() {
+            self.queue.close("it was dropped");
+            self.node.with_engine(|engine| engine.db.abandon_snapshot());
+            while self.queue.fill_from(self.node, |db, slices| db.advance_snapshot(SLICE, slices)) {}
+            self.end();
         }
-        self.node.with_engine(|engine| engine.db.end_snapshot());
+    }
+}
+
+struct LongRun<'s, 'a> {
+    snapshot: &'s mut Snapshot<'a>,
+    slice: Slice,
+    consumed: usize,
+}
+
+impl BufRead for LongRun<'_, '_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.consumed == self.slice.bytes.len() && self.slice.keys.is_none() {
+            self.slice = self.snapshot.next_of_run()?;
+            self.consumed = 0;
+        }
+        Ok(&self.slice.bytes[self.consumed..])
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.consumed += amount;
+    }
+}
+
+impl Read for LongRun<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
     }
 }

@@ -5,16 +5,17 @@
 //! lock. `ARM` and `RESULT` answer nil until they are ready.
 
 use std::collections::BTreeMap;
+use std::io::{self, BufRead};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use parking_lot::{Condvar, Mutex};
 use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome};
-use picket_engine::keyspace::record_digest;
+use picket_engine::keyspace::KeyDigest;
 use picket_protocol::slot::{Slot, key_slot};
-use picket_rdb::Record;
+use picket_rdb::{Piece, Record};
 
-use super::Snapshot;
+use super::{Run, Snapshot};
 use crate::commands;
 use crate::node::Node;
 
@@ -32,6 +33,8 @@ const STEPS: &[Command] = &[
 
 /// No other snapshot can start while a node is armed.
 const LONGEST_WAIT_FOR_MARK: Duration = Duration::from_secs(10);
+/// The digest of a string depends on where it is cut, so this is the same on every node.
+const PIECE_LEN: usize = 1 << 20;
 
 /// The number of keys and the sum of their digests.
 type Digests = BTreeMap<Slot, (usize, u64)>;
@@ -117,15 +120,29 @@ fn take_part(node: &Node) {
 
 fn digest(snapshot: Snapshot) -> io::Result<Digests> {
     let mut digests = Digests::new();
-    snapshot.entries(|records, _| {
-        let mut reader = picket_rdb::read_fragment(records)?;
-        while let Some(record) = reader.next_record()? {
-            if let Record::Key(key) = record {
-                let (keys, sum) = digests.entry(key_slot(key.name)).or_default();
-                (*keys, *sum) = (*keys + 1, sum.wrapping_add(record_digest(key)));
-            }
-        }
-        Ok(())
+    snapshot.runs(|run| match run {
+        Run::Whole { records, .. } => add_keys(&mut digests, records),
+        Run::Long(records) => add_keys(&mut digests, records),
     })?;
     Ok(digests)
+}
+
+fn add_keys(digests: &mut Digests, records: impl BufRead) -> io::Result<()> {
+    let mut reader = picket_rdb::read_fragment(records)?.in_pieces(PIECE_LEN);
+    let mut keys: Vec<(Slot, KeyDigest)> = Vec::new();
+    while let Some(record) = reader.next_record()? {
+        match record {
+            Record::Key(key) | Record::Piece(Piece { key, is_first: true, .. }) => {
+                keys.push((key_slot(key.name), KeyDigest::new(key)));
+            }
+            Record::Piece(piece) => keys.last_mut().expect("a first piece came").1.add_piece(piece.key.value),
+            _ => {}
+        }
+    }
+    for (slot, digest) in keys {
+        let (count, sum) = digests.entry(slot).or_default();
+        *count += 1;
+        *sum = sum.wrapping_add(digest.finish());
+    }
+    Ok(())
 }

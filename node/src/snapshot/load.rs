@@ -5,16 +5,17 @@ use std::io::{self, BufRead};
 use picket_engine::Engine;
 use picket_engine::keyspace::Entry;
 use picket_engine::settings::Packing;
-use picket_engine::types;
+use picket_engine::types::{self, InvalidValue};
 use picket_protocol::resp::encode_command;
-use picket_rdb::{Key, Reader, Record};
+use picket_rdb::{Key, Piece, Reader, Record};
 
 use super::capture::SLICE;
-use super::encoders::whole_records;
 use crate::node::Node;
 
 /// Few enough for their memory to be in the processor's cache still when they are inserted.
 const KEYS_PER_HOLD: usize = 1024;
+/// A value is read in pieces of this many bytes, so that a huge one is never in memory twice.
+const PIECE_LEN: usize = 2 << 20;
 
 /// Adds a file's keys and function libraries, unlogged, and returns the number of keys.
 ///
@@ -25,10 +26,11 @@ pub fn load(node: &Node, source: impl BufRead) -> io::Result<u64> {
 
 /// The same, and shows `note` the name and value of each fact that the file states about itself.
 pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut(&[u8], &[u8])) -> io::Result<u64> {
-    let (mut reader, mut entries, mut keys) = (Reader::new(source)?, Entries::new(node), 0);
+    let (mut reader, mut entries, mut keys) = (Reader::new(source)?.in_pieces(PIECE_LEN), Entries::new(node), 0);
     while let Some(record) = reader.next_record()? {
         match &record {
             Record::Key(_) => keys += 1,
+            Record::Piece(piece) => keys += u64::from(piece.is_first),
             Record::Aux { name, value } => note(name, value),
             Record::FunctionLibrary(_) | Record::Skipped(_) => {}
         }
@@ -40,14 +42,14 @@ pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut
 
 /// Replaces each key by what a snapshot would bring back, in one hold of the lock.
 pub(super) fn reload(node: &Node) -> io::Result<()> {
-    let (_turn, mut pieces) = (node.snapshots.turn.lock(), Vec::new());
+    let _turn = node.snapshots.turn.lock();
     node.with_engine(|engine| {
+        let mut slices = Vec::new();
         engine.db.begin_snapshot(None).expect("snapshots take turns");
-        while engine.db.advance_snapshot(SLICE, &mut pieces) {}
+        while engine.db.advance_snapshot(SLICE, &mut slices) {}
         engine.db.end_snapshot();
-        pieces.into_iter().try_for_each(|piece| {
-            Entries::decode(node, &whole_records(piece).0).map(|mut entries| entries.insert(engine))
-        })
+        let records: Vec<u8> = slices.into_iter().flat_map(|slice| slice.bytes).collect();
+        Entries::decode(node, &records).map(|mut entries| entries.insert(engine))
     })
 }
 
@@ -72,7 +74,7 @@ impl Entries {
         Self { list: Vec::new(), databases, packing: settings.for_engine().packing }
     }
 
-    /// Reads what [`Snapshot::entries`](super::Snapshot::entries) handed out. It needs no lock.
+    /// Reads what [`Snapshot::runs`](super::Snapshot::runs) handed out whole. It needs no lock.
     pub fn decode(node: &Node, records: &[u8]) -> io::Result<Self> {
         let (mut reader, mut entries) = (picket_rdb::read_fragment(records)?, Self::new(node));
         while let Some(record) = reader.next_record()? {
@@ -89,10 +91,11 @@ impl Entries {
         match record {
             Record::Key(key) => {
                 self.push(key)?;
-                if self.list.len() == KEYS_PER_HOLD {
+                if self.list.len() >= KEYS_PER_HOLD {
                     node.with_engine(|engine| self.insert(engine));
                 }
             }
+            Record::Piece(piece) => self.add_piece(piece)?,
             Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
             Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
             Record::Aux { .. } => {}
@@ -110,14 +113,36 @@ impl Entries {
 
     #[inline]
     fn push(&mut self, Key { db, name, deadline, value }: Key<'_>) -> io::Result<()> {
-        let refusal = |reason: String| invalid(format!("the key \"{}\" {reason}", name.escape_ascii()));
-        if db >= self.databases as u64 {
-            return Err(refusal(format!("is in database {db}, and this node has only {}", self.databases)));
-        }
         let entry = types::load(name, value, deadline, &self.packing);
-        self.list.push((db as usize, entry.map_err(|error| refusal(format!("is damaged: {error}")))?));
+        self.list.push((self.database(db, name)?, entry.map_err(|error| damaged(name, error))?));
         Ok(())
     }
+
+    /// Its entry stays the last of the list until another key comes.
+    fn add_piece(&mut self, Piece { key, is_first, extent }: Piece<'_>) -> io::Result<()> {
+        let name = key.name;
+        let added = if is_first {
+            let db = self.database(key.db, name)?;
+            types::load_first_piece(key, extent, &self.packing).map(|entry| self.list.push((db, entry)))
+        } else {
+            let (_, entry) = self.list.last_mut().expect("the first piece was taken in");
+            entry.add_piece(key.value, extent, &self.packing)
+        };
+        added.map_err(|error| damaged(name, error))
+    }
+
+    #[inline]
+    fn database(&self, db: u64, key: &[u8]) -> io::Result<usize> {
+        if db >= self.databases as u64 {
+            let (key, databases) = (key.escape_ascii(), self.databases);
+            return Err(invalid(format!("the key \"{key}\" is in database {db}, and this node has only {databases}")));
+        }
+        Ok(db as usize)
+    }
+}
+
+fn damaged(key: &[u8], error: InvalidValue) -> io::Error {
+    invalid(format!("the key \"{}\" is damaged: {error}", key.escape_ascii()))
 }
 
 fn invalid(reason: String) -> io::Error {

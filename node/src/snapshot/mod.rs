@@ -6,17 +6,17 @@ mod capture;
 pub mod commands;
 pub mod digest;
 pub mod dump_file;
-mod encoders;
 pub mod forecast;
 mod load;
 mod queue;
+mod relief;
 pub mod saves;
 
 use std::sync::Weak;
 
 use parking_lot::Mutex;
 
-pub use capture::{LOG_OFFSET_FIELD, Snapshot, write, write_slots};
+pub use capture::{LOG_OFFSET_FIELD, Run, Snapshot, write, write_slots};
 pub use load::{Entries, load, load_noting_facts};
 
 use crate::node::Node;

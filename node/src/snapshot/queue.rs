@@ -1,9 +1,8 @@
 //! The encoded part of a snapshot that its consumer has not read yet.
 //!
-//! Several threads write *runs* of RDB records at once, in chunks, and the consumer reads each run whole, in the order
-//! in which they began. Normally a run is written no faster than it is read. But a value must be encoded before a
-//! client may change it, so when a client waits, writing goes on at full speed and the surplus overflows into nameless
-//! files. A thread of its own does that, which leaves nobody else waiting for the disk.
+//! The engine's slices come out of order, and the consumer reads them in order. Normally one is made only when the
+//! consumer needs it. But what writers leave behind is [taken at once](super::relief), and the surplus overflows into
+//! nameless files. A thread of its own does that, which leaves nobody else waiting for the disk.
 //!
 //! Memory is bounded all the same. If it fills because neither the consumer nor the disk takes anything, the snapshot
 //! fails: it can be taken again, and the clients cannot wait.
@@ -17,35 +16,24 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use picket_engine::keyspace::{Db, Sequence, Slice};
 
-/// How many chunks a run may be ahead of the consumer that is reading it, whatever else is queued.
-const READ_AHEAD: u64 = 4;
+use crate::node::Node;
+use crate::space;
+
 /// Each file is freed once it has been read, so the disk gets its space back while the snapshot goes on.
 const SPILL_FILE_LEN: u64 = 256 << 20;
-/// Disk space that is left to the log.
-const SPARED_DISK_SPACE: u64 = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Bytes in memory above which chunks go to the disk.
+    /// Bytes in memory above which slices go to the disk.
     pub spill_above: usize,
     /// Bytes in memory at which writing waits.
     pub memory: usize,
     /// How long it waits without any memory being freed.
-    pub patience: Duration,
-}
-
-/// The place of a chunk in the snapshot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    run: u64,
-    index: u64,
-}
-
-pub struct Chunk {
-    pub bytes: Vec<u8>,
-    /// In the last chunk of a run, how many keys the run holds.
-    pub keys: Option<u64>,
+    pub timeout: Duration,
+    /// Disk space that is left to the log.
+    pub spared_disk_space: u64,
 }
 
 #[derive(Clone)]
@@ -67,14 +55,12 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     /// Shared with the spilling thread while it writes one, so that the consumer need not wait for that.
-    in_memory: BTreeMap<Place, Arc<Chunk>>,
-    on_disk: BTreeMap<Place, Spilled>,
+    in_memory: BTreeMap<Sequence, Arc<Slice>>,
+    on_disk: BTreeMap<Sequence, Spilled>,
     memory: usize,
-    /// How many chunks have left memory so far.
+    /// How many slices have been read or spilled so far.
     departures: u64,
-    runs_begun: u64,
-    next_to_read: Place,
-    is_urgent: bool,
+    next_to_read: Sequence,
     has_spiller: bool,
     /// Why it was closed.
     closed: Option<String>,
@@ -87,109 +73,88 @@ impl Queue {
         Arc::new(Self { state, changed, overflowing, limits, folder: folder.to_owned() })
     }
 
-    /// Returns the place of the run's first chunk.
-    pub fn begin_run(&self) -> Place {
-        let mut state = self.state.lock();
-        state.runs_begun += 1;
-        Place { run: state.runs_begun - 1, index: 0 }
+    /// Queues the slices that `take` gets from the engine, and returns what it says. It never waits for the queue.
+    ///
+    /// They are queued under the engine's lock, so a slice that the consumer does not find has not been made yet.
+    pub fn fill_from(&self, node: &Node, take: impl FnOnce(&mut Db, &mut Vec<Slice>) -> bool) -> bool {
+        let answer = node.with_engine(|engine| {
+            let mut slices = Vec::new();
+            let answer = take(&mut engine.db, &mut slices);
+            slices.into_iter().for_each(|slice| self.push(slice));
+            engine.wake_held();
+            answer
+        });
+        node.give_way();
+        answer
     }
 
-    /// Clients wait, so writing no longer keeps to the consumer's pace. That lasts until the queue has run empty.
-    pub fn hurry(&self) {
-        if !mem::replace(&mut self.state.lock().is_urgent, true) {
-            self.changed.notify_all();
+    fn push(&self, slice: Slice) {
+        let mut state = self.state.lock();
+        if state.closed.is_none() {
+            state.memory += slice.bytes.capacity();
+            state.in_memory.insert(slice.sequence, Arc::new(slice));
         }
     }
 
-    /// Waits until a chunk may be pushed at `place`.
-    pub fn wait_for_room(self: &Arc<Self>, place: Place) -> io::Result<()> {
+    /// Waits until there is memory for more.
+    pub fn wait_for_room(self: &Arc<Self>) -> io::Result<()> {
+        self.spill_surplus();
         let mut state = self.state.lock();
         loop {
             state.check_open()?;
-            let next = state.next_to_read;
-            let is_read_soon = place.run == next.run && place.index < next.index + READ_AHEAD;
-            if is_read_soon || state.is_urgent && state.memory < self.limits.memory {
+            if state.memory < self.limits.memory {
                 return Ok(());
             }
-            if !state.is_urgent {
-                self.changed.wait(&mut state);
-                continue;
-            }
-            self.call_spiller(&mut state);
-            let before = (state.departures, next);
-            let stands_still =
-                |state: &mut State| state.closed.is_none() && (state.departures, state.next_to_read) == before;
-            self.changed.wait_while_for(&mut state, stands_still, self.limits.patience);
+            let before = state.departures;
+            let stands_still = |state: &mut State| state.closed.is_none() && state.departures == before;
+            self.changed.wait_while_for(&mut state, stands_still, self.limits.timeout);
             if stands_still(&mut state) {
-                return Err(io::Error::other(
-                    "neither its reader nor the disk took any of it, and writers were waiting",
-                ));
+                return Err(io::Error::other("neither its reader nor the disk took any of it, and writes went on"));
             }
         }
     }
 
-    /// Never waits. Moves `place` on to the run's next chunk.
-    pub fn push(self: &Arc<Self>, place: &mut Place, chunk: Chunk) {
+    /// The next slice in order, if it is there.
+    pub fn pop(&self) -> io::Result<Option<Slice>> {
         let mut state = self.state.lock();
-        state.memory += chunk.bytes.capacity();
-        state.in_memory.insert(*place, Arc::new(chunk));
-        place.index += 1;
-        self.changed.notify_all();
-        if state.is_urgent && state.memory > self.limits.spill_above {
-            self.call_spiller(&mut state);
-        }
-    }
-
-    /// Waits for the next chunk. `None` once every run that has begun is read.
-    pub fn pop(&self) -> io::Result<Option<Chunk>> {
-        let mut state = self.state.lock();
-        let chunk = loop {
-            state.check_open()?;
-            let next = state.next_to_read;
-            if next.run == state.runs_begun {
-                state.is_urgent = false;
-                return Ok(None);
-            }
-            if let Some(shared) = state.remove_from_memory(next) {
-                let copy = |shared: Arc<Chunk>| Chunk { bytes: shared.bytes.clone(), keys: shared.keys };
-                break Arc::try_unwrap(shared).unwrap_or_else(copy);
-            }
-            if let Some(spilled) = state.on_disk.remove(&next) {
-                break MutexGuard::unlocked(&mut state, || spilled.read())?;
-            }
-            self.changed.wait(&mut state);
+        state.check_open()?;
+        let next = state.next_to_read;
+        let slice = if let Some(shared) = state.remove_from_memory(next) {
+            Arc::unwrap_or_clone(shared)
+        } else if let Some(spilled) = state.on_disk.remove(&next) {
+            MutexGuard::unlocked(&mut state, || spilled.read(next))?
+        } else {
+            return Ok(None);
         };
-        let Place { run, index } = state.next_to_read;
-        state.next_to_read = match chunk.keys {
-            Some(_) => Place { run: run + 1, index: 0 },
-            None => Place { run, index: index + 1 },
-        };
+        state.next_to_read = if slice.keys.is_some() { next.next_run() } else { next.next_in_run() };
+        state.departures += 1;
         self.changed.notify_all();
-        Ok(Some(chunk))
+        Ok(Some(slice))
     }
 
     /// Frees what is queued, and makes every wait fail with `reason`. The first reason stays.
     pub fn close(&self, reason: &str) {
         let mut state = self.state.lock();
         state.closed.get_or_insert_with(|| reason.to_owned());
-        let chunks = (mem::take(&mut state.in_memory), mem::take(&mut state.on_disk));
+        let slices = (mem::take(&mut state.in_memory), mem::take(&mut state.on_disk));
         state.memory = 0;
         self.changed.notify_all();
         self.overflowing.notify_all();
         drop(state);
-        drop(chunks);
+        drop(slices);
     }
 
     pub fn memory(&self) -> usize {
         self.state.lock().memory
     }
 
-    pub fn check_open(&self) -> io::Result<()> {
-        self.state.lock().check_open()
-    }
-
-    /// The first call starts the thread. Nobody joins it, since it may hang with its disk.
-    fn call_spiller(self: &Arc<Self>, state: &mut State) {
+    /// Has slices go to the disk if there are too many. The first time starts the thread. Nobody joins it, since it may
+    /// hang with its disk.
+    pub fn spill_surplus(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.memory <= self.limits.spill_above {
+            return;
+        }
         if mem::replace(&mut state.has_spiller, true) {
             self.overflowing.notify_one();
             return;
@@ -204,7 +169,7 @@ impl Queue {
 
     fn spill(&self) -> io::Result<()> {
         let (mut newest_file, mut offset) = (Weak::new(), 0);
-        while let Some((place, chunk)) = self.wait_for_surplus() {
+        while let Some((sequence, slice)) = self.wait_for_surplus() {
             let file = match newest_file.upgrade() {
                 Some(file) if offset < SPILL_FILE_LEN => file,
                 _ => {
@@ -213,30 +178,28 @@ impl Queue {
                 }
             };
             newest_file = Arc::downgrade(&file);
-            let length = chunk.bytes.len();
-            let space = rustix::fs::fstatvfs(&file)?;
-            if space.f_bavail.saturating_mul(space.f_frsize) < length as u64 + SPARED_DISK_SPACE {
-                return Err(io::ErrorKind::StorageFull.into());
-            }
-            file.write_all_at(&chunk.bytes, offset)?;
+            let length = slice.bytes.len();
+            space::check(length as u64 + self.limits.spared_disk_space, space::available(&file))?;
+            file.write_all_at(&slice.bytes, offset)?;
             let mut state = self.state.lock();
             // The consumer may have got to it meanwhile.
-            if state.remove_from_memory(place).is_some() {
-                state.on_disk.insert(place, Spilled { file: file.clone(), offset, length, keys: chunk.keys });
+            if state.remove_from_memory(sequence).is_some() {
+                state.on_disk.insert(sequence, Spilled { file: file.clone(), offset, length, keys: slice.keys });
                 offset += length as u64;
+                state.departures += 1;
                 self.changed.notify_all();
             }
         }
         Ok(())
     }
 
-    /// The chunk in memory that will be read last, once there are too many. `None` when the queue is closed.
-    fn wait_for_surplus(&self) -> Option<(Place, Arc<Chunk>)> {
+    /// The slice in memory that will be read last, once there are too many. `None` when the queue is closed.
+    fn wait_for_surplus(&self) -> Option<(Sequence, Arc<Slice>)> {
         let mut state = self.state.lock();
         let is_idle = |state: &mut State| state.closed.is_none() && state.memory <= self.limits.spill_above;
         self.overflowing.wait_while(&mut state, is_idle);
         state.check_open().ok()?;
-        state.in_memory.last_key_value().map(|(&place, chunk)| (place, chunk.clone()))
+        state.in_memory.last_key_value().map(|(&sequence, slice)| (sequence, slice.clone()))
     }
 }
 
@@ -248,19 +211,18 @@ impl State {
         }
     }
 
-    fn remove_from_memory(&mut self, place: Place) -> Option<Arc<Chunk>> {
-        let chunk = self.in_memory.remove(&place)?;
-        self.memory -= chunk.bytes.capacity();
-        self.departures += 1;
-        Some(chunk)
+    fn remove_from_memory(&mut self, sequence: Sequence) -> Option<Arc<Slice>> {
+        let slice = self.in_memory.remove(&sequence)?;
+        self.memory -= slice.bytes.capacity();
+        Some(slice)
     }
 }
 
 impl Spilled {
-    fn read(self) -> io::Result<Chunk> {
+    fn read(self, sequence: Sequence) -> io::Result<Slice> {
         let mut bytes = vec![0; self.length];
         self.file.read_exact_at(&mut bytes, self.offset)?;
-        Ok(Chunk { bytes, keys: self.keys })
+        Ok(Slice { sequence, bytes, keys: self.keys })
     }
 }
 
@@ -268,24 +230,23 @@ impl Spilled {
 mod tests {
     use super::*;
 
-    const CHUNK_LEN: usize = 1000;
-    const CHUNKS_IN_A_RUN: u8 = 100;
+    const SLICE_LEN: usize = 1000;
+    const SLICES_IN_A_RUN: u8 = 100;
 
-    fn urgent_queue(folder: &Path, patience: Duration) -> Arc<Queue> {
-        let queue = Queue::new(folder, Limits { spill_above: 2 * CHUNK_LEN, memory: 8 * CHUNK_LEN, patience });
-        queue.hurry();
-        queue
+    fn queue(folder: &Path, timeout: Duration) -> Arc<Queue> {
+        Queue::new(folder, Limits { spill_above: 2 * SLICE_LEN, memory: 8 * SLICE_LEN, timeout, spared_disk_space: 0 })
     }
 
-    /// Writes two runs in turns, while nothing is read. Each chunk is filled with its number in the order of reading.
+    /// Writes two runs in turns, while nothing is read. Each slice is filled with its number in the order of reading.
     fn write_two_runs(queue: &Arc<Queue>) -> io::Result<()> {
-        let mut runs = [(queue.begin_run(), 0), (queue.begin_run(), CHUNKS_IN_A_RUN)];
-        for index in 0..CHUNKS_IN_A_RUN {
-            for (place, first) in &mut runs {
-                queue.wait_for_room(*place)?;
-                let keys = (index + 1 == CHUNKS_IN_A_RUN).then_some(1);
-                queue.push(place, Chunk { bytes: vec![*first + index; CHUNK_LEN], keys });
-                assert!(queue.state.lock().memory <= queue.limits.memory + READ_AHEAD as usize * CHUNK_LEN);
+        let mut runs = [(Sequence::default(), 0), (Sequence::default().next_run(), SLICES_IN_A_RUN)];
+        for index in 0..SLICES_IN_A_RUN {
+            for (sequence, first) in &mut runs {
+                queue.wait_for_room()?;
+                let keys = (index + 1 == SLICES_IN_A_RUN).then_some(1);
+                queue.push(Slice { sequence: *sequence, bytes: vec![*first + index; SLICE_LEN], keys });
+                *sequence = sequence.next_in_run();
+                assert!(queue.memory() <= queue.limits.memory);
             }
         }
         Ok(())
@@ -294,10 +255,10 @@ mod tests {
     #[test]
     fn runs_that_nobody_reads_overflow_to_the_disk_and_come_out_whole() {
         let folder = tempfile::tempdir().unwrap();
-        let queue = urgent_queue(folder.path(), Duration::from_secs(60));
+        let queue = queue(folder.path(), Duration::from_secs(60));
         write_two_runs(&queue).unwrap();
-        for number in 0..2 * CHUNKS_IN_A_RUN {
-            assert_eq!(queue.pop().unwrap().unwrap().bytes, [number; CHUNK_LEN]);
+        for number in 0..2 * SLICES_IN_A_RUN {
+            assert_eq!(queue.pop().unwrap().unwrap().bytes, [number; SLICE_LEN]);
         }
         assert!(queue.pop().unwrap().is_none());
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
@@ -307,7 +268,7 @@ mod tests {
     #[test]
     fn with_no_reader_and_no_disk_the_wait_ends_in_an_error() {
         let folder = tempfile::tempdir().unwrap();
-        let queue = urgent_queue(&folder.path().join("missing"), Duration::from_millis(20));
-        assert!(write_two_runs(&queue).unwrap_err().to_string().contains("writers were waiting"));
+        let queue = queue(&folder.path().join("missing"), Duration::from_millis(20));
+        assert!(write_two_runs(&queue).unwrap_err().to_string().contains("writes went on"));
     }
 }

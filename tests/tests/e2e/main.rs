@@ -10,6 +10,7 @@ mod files;
 mod garbage;
 mod log;
 mod memory;
+mod memory_limit;
 mod messages;
 mod metrics;
 mod recipes;

@@ -2,7 +2,7 @@
 
 use picket_protocol::resp::{Args, Reply, parse_integer};
 
-use super::bitmap::{parse_offset, read};
+use super::bitmap::{parse_offset, read, set_bits};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::Db;
@@ -130,7 +130,7 @@ fn bitfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     };
     let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
     if len > text.bytes().len() {
-        text.bytes_mut(len);
+        text.range_mut(len..len);
     }
     reply.array(operations.len());
     for operation in operations {
@@ -140,7 +140,7 @@ fn bitfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
             continue;
         };
         if new != old {
-            bits::set(text.bytes_mut(len), operation.offset, operation.width, new.cast_unsigned());
+            set_bits(&mut text, operation.offset, operation.width, new.cast_unsigned());
         }
         reply.integer(if let Action::Set(_) = operation.action { old } else { new });
     }

@@ -6,7 +6,7 @@ use picket_protocol::resp::{Args, Reply, parse_integer};
 
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome};
-use crate::keyspace::{Db, Deadline};
+use crate::keyspace::{Db, Deadline, Edit};
 use crate::structures::bits;
 use crate::structures::vectors::with_wide_vectors;
 use crate::types::Value;
@@ -52,10 +52,15 @@ fn setbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
     let (old, new) = (bits::get(text.bytes(), offset, 1), u64::from(digit - b'0'));
     if old != new || offset / 8 >= text.bytes().len() {
-        bits::set(text.bytes_mut(offset / 8 + 1), offset, 1, new);
+        set_bits(&mut text, offset, 1, new);
     }
     reply.flag(old == 1);
     Ok(())
+}
+
+#[inline]
+pub(super) fn set_bits(text: &mut Edit<Text>, offset: usize, width: usize, number: u64) {
+    bits::set(text.range_mut(offset / 8..(offset + width).div_ceil(8)), offset % 8, width, number);
 }
 
 /// How many bits the indexes of a range count at a time.

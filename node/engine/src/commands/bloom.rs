@@ -1,10 +1,9 @@
 //! Bloom filters, with the replies of the RedisBloom module.
 
 use picket_protocol::resp::{Args, Reply, parse_integer};
-use picket_rdb::BloomLayer;
 
 use crate::command::parse::{self, keyword};
-use crate::command::{Command, Error, Family, Flags, Group, Outcome};
+use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::{Db, Edit};
 use crate::types::bloom::{Bloom, NoRoom};
 use crate::types::{DataType, NewValue, Value};
@@ -20,8 +19,6 @@ pub const FAMILY: Family = Family {
         Command::write("bf.add", 3, add, "Adds an item, and says whether it is new.").member_at(2),
         Command::write("bf.madd", -3, madd, "Adds several items.").member_at(2),
         Command::write("bf.insert", -4, insert, "Adds several items, to a filter made as asked if there is none."),
-        Command::write("picket.bloomlayer", 8, add_layer, "Adds a blank layer to a filter.").with(Flags::INTERNAL),
-        Command::write("picket.bloombits", 4, fill_layer, "Fills in part of the top layer.").with(Flags::INTERNAL),
     ],
 };
 
@@ -68,34 +65,6 @@ impl Shape {
         }
         Ok(edit)
     }
-}
-
-/// `key expansion size capacity items hashes error-rate`, the last as the bits of the float. With [`fill_layer`] it
-/// brings a huge filter to the target of a slot move.
-fn add_layer(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let number = |index| parse::integer_in(args.at(index), 0, i64::MAX).map(i64::cast_unsigned);
-    let error_rate = f64::from_bits(number(6)?);
-    let saved = BloomLayer { capacity: number(3)?, items: number(4)?, hashes: number(5)?, error_rate, bits: &[] };
-    let layer = Bloom::blank(&saved, number(2)? as usize, number(1)?).map_err(|invalid| format!("ERR {invalid}"))?;
-    let mut edit = db.edit_or_create::<Bloom>(args.at(0), "restore")?;
-    if edit.is_new() {
-        edit.set(NewValue::Large(layer));
-    } else {
-        edit.large_mut().stack(layer);
-    }
-    reply.ok();
-    Ok(())
-}
-
-/// `key offset bits`
-fn fill_layer(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let offset = parse::integer_in(&args[1], 0, i64::MAX)? as usize;
-    let mut edit = db.edit::<Bloom>(args.at(0), "restore")?.ok_or(NOT_FOUND)?;
-    if !edit.try_large(|filter| filter.fill(offset, &args[2])) {
-        return Err(Error::new("ERR offset is out of range"));
-    }
-    reply.ok();
-    Ok(())
 }
 
 fn refusal(reason: NoRoom) -> &'static str {
@@ -247,7 +216,7 @@ mod tests {
             BF.INSERT g NOCREATE ITEMS a => -ERR not found
             BF.INSERT g CAPACITY 1 NONSCALING ITEMS a b c => [1, -ERR non scaling filter is full]
             BF.ADD g b => -ERR non scaling filter is full
-            BF.INFO g => [Capacity, 1, Size, 88, Number of filters, 1, Number of items inserted, 1, Expansion rate, nil]"#,
+            BF.INFO g => [Capacity, 1, Size, 96, Number of filters, 1, Number of items inserted, 1, Expansion rate, nil]"#,
         );
     }
 

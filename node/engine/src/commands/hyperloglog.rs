@@ -42,7 +42,7 @@ fn open<'a>(db: &'a mut Db, key: &'a [u8]) -> Outcome<Edit<'a, Text>> {
     let mut text = db.edit_or_create::<Text>(key, "pfadd")?;
     if text.is_new() {
         text.set(Text::new(hyperloglog::EMPTY));
-        hyperloglog::forget_count(text.bytes_mut(0));
+        hyperloglog::forget_count(text.bytes_mut());
     }
     Ok(text)
 }
@@ -74,7 +74,7 @@ fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
         if dense::get(old.body(), index) >= value {
             return Ok(false);
         }
-        dense::set(&mut text.bytes_mut(0)[HEADER_SIZE..], index, value);
+        dense::set(&mut text.bytes_mut()[HEADER_SIZE..], index, value);
     } else {
         // The encoding is part of the string, so the primary's setting decides it for every copy.
         let room = match text.db().replayed_version() {
@@ -95,7 +95,7 @@ fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
             }
         }
     }
-    hyperloglog::forget_count(text.bytes_mut(0));
+    hyperloglog::forget_count(text.bytes_mut());
     Ok(true)
 }
 
@@ -114,7 +114,7 @@ fn pfcount(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
     if db.may_tidy()
         && let Some(mut text) = db.edit::<Text>(keys.at(0), "pfcount")?
     {
-        hyperloglog::cache_count(text.bytes_mut(0), count);
+        hyperloglog::cache_count(text.bytes_mut(), count);
         text.keep_unpublished();
     }
     reply.integer(count);
@@ -145,7 +145,7 @@ fn pfmerge(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
             raise(&mut text, index, registers[index])?;
         }
     }
-    hyperloglog::forget_count(text.bytes_mut(0));
+    hyperloglog::forget_count(text.bytes_mut());
     reply.ok();
     Ok(())
 }

@@ -93,7 +93,7 @@ fn renamenx(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn rekey(db: &mut Db, from: &[u8], to: &[u8]) {
     if let Some(entry) = db.take(from, Event::generic("rename_from")) {
-        db.put_entry(entry.with_key(to), Event::generic("rename_to"));
+        db.put_entry(entry.renamed(to), Event::generic("rename_to"));
     }
 }
 
@@ -117,10 +117,9 @@ fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         return Err(SAME_OBJECT);
     }
     let is_free = db.in_database(target, |db| db.existing(destination).is_none());
-    let copy = db.entry(source).filter(|_| is_free || may_replace).map(|entry| entry.with_key(destination));
+    let copy = db.entry(source).filter(|_| is_free || may_replace).map(|entry| entry.copied(destination));
     reply.flag(copy.is_some());
-    if let Some(mut copy) = copy {
-        copy.unshare();
+    if let Some(copy) = copy {
         db.in_database(target, |db| db.put_entry(copy, Event::generic("copy_to")));
     }
     Ok(())

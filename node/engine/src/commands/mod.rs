@@ -19,6 +19,7 @@ mod introspection;
 mod keys;
 mod lcs;
 mod list;
+mod piece;
 mod popping;
 mod random;
 mod scan;
@@ -46,6 +47,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     absent::FAMILY,
     crate::acl::FAMILY,
     dump::FAMILY,
+    piece::FAMILY,
     assemble::FAMILY,
     survey::FAMILY,
     crate::hot_keys::FAMILY,

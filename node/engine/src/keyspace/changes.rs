@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::claims::Claims;
-use super::discard::Pinned;
 use super::journal::JournalWriter;
 use super::snapshot::Snapshot;
 use super::{Event, EventFilter, Expiry, Millis};
@@ -31,7 +30,6 @@ pub(crate) struct Changes {
     pub(super) snapshot: Option<Snapshot>,
     /// What is too big to free under the lock.
     pub garbage: Vec<Garbage>,
-    pub(super) pinned: Pinned,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -12,13 +12,15 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
 
-use picket_rdb::{ValueType, write};
+use picket_rdb::{self as rdb, Extent, ValueType, write};
 
 use super::Millis;
+use crate::settings::Packing;
 use crate::structures::block::Block;
 use crate::structures::garbage::Garbage;
 use crate::structures::table::block_item;
-use crate::types::{DataType, Kind, NewValue, Output, Value, for_kind};
+use crate::structures::undo::UndoMeter;
+use crate::types::{DataType, InPieces, InvalidValue, Kind, NewValue, Value, for_kind};
 
 const KIND: u8 = 0b111;
 const LARGE: u8 = 1 << 3;
@@ -30,10 +32,13 @@ const KEY_LEN_AT: usize = 4;
 const LONG_KEY: u8 = u8::MAX;
 const WORD: usize = size_of::<u64>();
 
-/// A value of more bytes than this is neither freed nor encoded under the engine's lock.
+/// A value of more bytes than this is freed and saved in pieces.
 const HEAVY: usize = 64 * 1024;
+/// What a step of saving costs however little it writes, in the bytes that could be copied in that time.
+const STEP_COST: usize = 32;
 
 /// With `LARGE` set, the value is the address of an `Arc` of the kind's type, and the entry owns one of its counts.
+/// Only an [alias](Self::alias) ever owns another.
 pub struct Entry(Block);
 
 impl Entry {
@@ -56,14 +61,46 @@ impl Entry {
         Self(Block::concat(&[&head, long_len, key, if deadline.is_some() { &time } else { &[] }, value]))
     }
 
-    /// The same value and deadline under another key. A large value is shared until one of the two changes.
-    pub fn with_key(&self, key: &[u8]) -> Self {
-        if self.has(LARGE) {
-            for_kind!(self.kind(), T => std::mem::forget(Arc::clone(&self.handle::<T>())));
+    /// The same value and deadline under another key.
+    pub fn renamed(mut self, key: &[u8]) -> Self {
+        let entry = self.with_same_bytes(key);
+        // The count of a large value has gone to the new entry.
+        self.set_flag(LARGE, false);
+        entry
+    }
+
+    /// A copy of the value, with its deadline, under another key.
+    pub fn copied(&self, key: &[u8]) -> Self {
+        if !self.has(LARGE) {
+            return self.with_same_bytes(key);
         }
+        let mut entry =
+            for_kind!(self.kind(), T => Self::new(key, NewValue::Large(T::clone(&self.handle())), self.deadline()));
+        entry.set_access(self.access());
+        entry
+    }
+
+    /// A second entry for the very same large value, which lives until both are dropped. Changes show through both.
+    ///
+    /// # Safety
+    /// While a reference to the value from one of the two is alive, the other is not used, except to be dropped or
+    /// [turned into garbage](Self::into_garbage).
+    pub(super) unsafe fn alias(&self) -> Self {
+        for_kind!(self.kind(), T => std::mem::forget(Arc::clone(&self.handle::<T>())));
+        self.with_same_bytes(self.key())
+    }
+
+    /// The caller sees to the count of a large value.
+    fn with_same_bytes(&self, key: &[u8]) -> Self {
         let mut entry = Self::assemble(self.0[0], key, self.deadline(), self.value_bytes());
         entry.set_access(self.access());
         entry
+    }
+
+    /// What tells a large value from all others, for as long as it has an alias.
+    pub(super) fn large_address(&self) -> usize {
+        assert!(self.has(LARGE), "the value is large");
+        self.word_at(self.value_start()) as usize
     }
 
     /// Says whether there was more to fetch than came with the key.
@@ -93,13 +130,6 @@ impl Entry {
 
     pub(super) fn is_large(&self) -> bool {
         self.has(LARGE)
-    }
-
-    /// Copies a large value now, if it is shared.
-    pub fn unshare(&mut self) {
-        if self.has(LARGE) {
-            for_kind!(self.kind(), T => _ = self.large_mut::<T>());
-        }
     }
 
     #[inline(always)]
@@ -185,7 +215,7 @@ impl Entry {
 
     /// Writes the value's body alone.
     #[inline]
-    pub fn save_value(&self, out: &mut Output) {
+    pub fn save_value(&self, out: &mut Vec<u8>) {
         for_kind!(self.kind(), T => T::save(self.own_value(), out));
     }
 
@@ -193,16 +223,51 @@ impl Entry {
     pub fn dump(&self) -> Vec<u8> {
         let value_type = self.rdb_type();
         let mut payload = vec![value_type as u8];
-        self.save_value(&mut Output::new(&mut payload));
+        self.save_value(&mut payload);
         write::seal_payload(&mut payload, 0, value_type.oldest_version());
         payload
     }
 
     /// Writes the key's whole record.
     #[inline]
-    pub fn save(&self, out: &mut Output) {
-        write::key(out.bytes, self.key(), self.deadline(), self.rdb_type());
+    pub fn save(&self, out: &mut Vec<u8>) {
+        write::key(out, self.key(), self.deadline(), self.rdb_type());
         self.save_value(out);
+    }
+
+    /// Writes the start of a large value's record. [`save_piece`](Self::save_piece) writes the rest, as it is now.
+    pub(super) fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
+        write::key(out, self.key(), self.deadline(), self.rdb_type());
+        for_kind!(self.kind(), T => self.large_mut::<T>().begin_save(out, meter));
+    }
+
+    /// Works for about as long as it takes to copy `budget` bytes. Says whether there is more.
+    pub(super) fn save_piece(&mut self, out: &mut Vec<u8>, budget: usize) -> bool {
+        out.reserve(budget + budget / 4);
+        let mut enough = out.len() + budget;
+        for_kind!(self.kind(), T => {
+            let large = self.large_mut::<T>();
+            while large.save_step(out) {
+                enough = enough.saturating_sub(STEP_COST);
+                if out.len() >= enough {
+                    return true;
+                }
+            }
+        });
+        false
+    }
+
+    pub(super) fn end_save(&mut self) -> Garbage {
+        for_kind!(self.kind(), T => self.large_mut::<T>().end_save())
+    }
+
+    /// For an entry that was [made of a first piece](crate::types::load_first_piece), and is in no keyspace yet.
+    pub fn add_piece(&mut self, piece: rdb::Value, extent: Extent, packing: &Packing) -> Result<(), InvalidValue> {
+        for_kind!(self.kind(), T => {
+            self.large_mut::<T>().add_piece(piece, extent, packing)?;
+            self.note_parts::<T>();
+        });
+        Ok(())
     }
 
     /// When or how often the key was used, in 24 bits.
@@ -272,15 +337,10 @@ impl Entry {
         &mut self.0[start..]
     }
 
-    /// Copies the value first if it is shared.
     #[inline]
     pub(super) fn large_mut<T: DataType>(&mut self) -> &mut T {
-        let mut handle = self.handle::<T>();
-        let large: *mut T = Arc::make_mut(&mut handle);
-        let start = self.value_start();
-        self.0[start..].copy_from_slice(&Arc::as_ptr(&handle).expose_provenance().to_ne_bytes());
-        // SAFETY: the entry now holds the only count of the value, and stays borrowed for as long as the reference.
-        unsafe { &mut *large }
+        // SAFETY: the entry stays borrowed for as long as the reference, and an alias is not used meanwhile.
+        unsafe { &mut *Arc::as_ptr(&self.handle::<T>()).cast_mut() }
     }
 
     /// The entry's own count of its large value, which the caller must not give up.
@@ -393,7 +453,7 @@ mod tests {
                 let value = vec![len as u8; len];
                 entry.set_deadline(deadline);
                 entry.set_value(Text::new(&value));
-                entry = entry.with_key(&key);
+                entry = entry.copied(b"other").renamed(&key);
                 prop_assert_eq!(entry.own_value::<Text>().bytes(), value);
                 prop_assert_eq!((entry.key(), entry.deadline(), entry.access()), (&key[..], deadline, access));
             }
@@ -401,13 +461,14 @@ mod tests {
     }
 
     #[test]
-    fn a_large_value_is_shared_until_it_changes() {
-        let mut entry = Entry::new(b"a", Text::new(vec![1; 100_000]), None);
-        let copy = entry.with_key(b"b");
-        assert!(entry.is_heavy() && entry.is_shared());
-        entry.unshare();
-        assert!(!entry.is_shared() && !copy.is_shared());
-        drop(entry);
-        assert_eq!(copy.own_value::<Text>().bytes(), [1; 100_000]);
+    fn a_large_value_lives_as_long_as_its_alias_and_a_copy_has_none() {
+        let entry = Entry::new(b"a", Text::new(vec![1; 100_000]), None);
+        // SAFETY: the two are used in turn.
+        let alias = unsafe { entry.alias() };
+        assert!(entry.is_shared() && !entry.copied(b"b").is_shared());
+        let entry = entry.renamed(b"c");
+        assert_eq!(entry.large_address(), alias.large_address());
+        assert!(entry.into_garbage().is_none() && !alias.is_shared());
+        assert_eq!(alias.own_value::<Text>().bytes(), [1; 100_000]);
     }
 }

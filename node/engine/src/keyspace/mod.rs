@@ -31,7 +31,7 @@ pub use access::Access;
 pub(crate) use changes::{Changes, Notices};
 use checksum::Checksum;
 pub use compaction::Compaction;
-pub use digest::record_digest;
+pub use digest::KeyDigest;
 pub use edit::{Edit, Effect};
 pub use entry::Entry;
 pub use event::{Event, EventClass, EventFilter};
@@ -41,7 +41,7 @@ pub(crate) use journal::{JournalWriter, Recording};
 pub use listing::KeyCount;
 pub(crate) use lookup::Place;
 use partition::{Partition, SegmentCursor};
-pub use snapshot::{Piece, SnapshotRunning};
+pub use snapshot::{Sequence, Slice, SnapshotRunning};
 pub use write::Deadline;
 
 use crate::journal::Version;

@@ -12,6 +12,7 @@ pub mod ranking;
 pub mod short_integer;
 pub mod subsequence;
 pub mod table;
+pub mod undo;
 pub mod vectors;
 
 /// An allocation of this many bytes shares no page with others, so compaction leaves it where it is.

@@ -123,7 +123,7 @@ fn write(bench: &mut Bench, key: &str, size: usize, mut on_hold: impl FnMut(&mut
 }
 
 fn encode_what_writers_saved(bench: &mut Bench) {
-    bench.engine.db.take_saved(&mut Vec::new());
+    bench.engine.db.relieve_snapshot(MB / 2, &mut Vec::new());
 }
 
 fn end_snapshot(bench: &mut Bench) {

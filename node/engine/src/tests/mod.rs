@@ -9,6 +9,7 @@ mod eviction;
 mod expiry;
 mod hostile;
 mod memory;
+mod pieces;
 mod replay;
 mod routes;
 mod snapshot;

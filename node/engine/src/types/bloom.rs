@@ -3,13 +3,18 @@
 //! The bits are stored and replicated, so the way from an item to its bits must never change.
 
 use std::f64::consts::LN_2;
+use std::ops::Range;
 
-use picket_rdb::{self as rdb, BloomLayer, ValueType, write};
+use picket_rdb::{self as rdb, BloomLayer, Extent, ValueType, write};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{DataType, InvalidValue, Kind, NewValue, Output, Value};
+use super::pieces::{OTHER_TYPE, OUT_OF_PLACE};
+use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value};
+use crate::settings::Packing;
 use crate::structures::block::prefetch;
+use crate::structures::garbage::Garbage;
 use crate::structures::table::Fetch;
+use crate::structures::undo::{ByteUndo, InSnapshot, UndoMeter};
 
 /// In bytes. It is no setting, since a replay must refuse what the primary refused.
 const LARGEST_LAYER: usize = 512 << 20;
@@ -22,6 +27,15 @@ pub struct Bloom {
     layers: Vec<Layer>,
     /// How many times larger each layer is than the one before; zero if there is only ever one.
     pub expansion: u64,
+    saving: InSnapshot<Saving>,
+}
+
+/// A save in steps.
+struct Saving {
+    /// For each layer that there was: its header, until that is written, and the undo of its bits.
+    layers: Vec<(Vec<u8>, ByteUndo)>,
+    /// The layer that is being written.
+    current: usize,
 }
 
 #[derive(Clone)]
@@ -61,6 +75,20 @@ impl Layer {
         Ok(Self { capacity, items: 0, hashes: hashes.ceil() as u64, error_rate, bits: vec![0; size as usize].into() })
     }
 
+    /// With the numbers of `saved`, and `size` bytes of bits that are still to be filled in.
+    fn blank(saved: &BloomLayer, size: usize) -> Result<Self, InvalidValue> {
+        let &BloomLayer { capacity, items, hashes, error_rate, .. } = saved;
+        if !is_sound(saved, size) {
+            return Err(OUT_OF_RANGE);
+        }
+        Ok(Self { capacity, items, hashes, error_rate, bits: vec![0; size].into() })
+    }
+
+    fn write_header(&self, out: &mut Vec<u8>) {
+        let &Self { capacity, items, hashes, error_rate, ref bits } = self;
+        write::bloom_layer(out, &BloomLayer { capacity, items, hashes, error_rate, bits });
+    }
+
     /// The byte and the mask of each of an item's bits.
     #[inline]
     fn places(&self, hash: u128) -> impl Iterator<Item = (usize, u8)> + use<> {
@@ -82,44 +110,13 @@ impl Bloom {
     pub fn new(capacity: u64, error_rate: f64, expansion: u64) -> Result<Self, NoRoom> {
         // The rates of all the layers that may follow add up to that of the first.
         let first_rate = error_rate.min(0.25) / if expansion == 0 { 1.0 } else { 2.0 };
-        Ok(Self { layers: vec![Layer::new(capacity, first_rate)?], expansion })
+        Ok(Self { layers: vec![Layer::new(capacity, first_rate)?], expansion, saving: InSnapshot::NONE })
     }
 
-    pub(super) fn load(saved: rdb::Bloom) -> Result<NewValue<'static, Self>, InvalidValue> {
-        let are_sound = saved.layers.iter().all(|layer| is_sound(layer, layer.bits.len()));
-        if saved.expansion > Self::LARGEST_EXPANSION || !are_sound {
-            return Err(OUT_OF_RANGE);
-        }
-        let layers = saved.layers.iter().map(|&BloomLayer { capacity, items, hashes, error_rate, bits }| Layer {
-            capacity,
-            items,
-            hashes,
-            error_rate,
-            bits: bits.into(),
-        });
-        Ok(NewValue::Large(Self { layers: layers.collect(), expansion: saved.expansion }))
-    }
-
-    /// A filter of one layer with the numbers of `saved`, and `size` bytes of bits that are still to be filled in.
-    pub fn blank(saved: &BloomLayer, size: usize, expansion: u64) -> Result<Self, InvalidValue> {
-        if expansion > Self::LARGEST_EXPANSION || !is_sound(saved, size) {
-            return Err(OUT_OF_RANGE);
-        }
-        let &BloomLayer { capacity, items, hashes, error_rate, .. } = saved;
-        Ok(Self { layers: vec![Layer { capacity, items, hashes, error_rate, bits: vec![0; size].into() }], expansion })
-    }
-
-    /// Puts the layers of `other` on top.
-    pub fn stack(&mut self, other: Self) {
-        self.layers.extend(other.layers);
-    }
-
-    /// Overwrites bits of the top layer, and says whether they lie within it.
-    pub fn fill(&mut self, offset: usize, bits: &[u8]) -> bool {
-        let top = self.layers.last_mut().expect("a filter has a layer");
-        let Some(place) = top.bits.get_mut(offset..offset.saturating_add(bits.len())) else { return false };
-        place.copy_from_slice(bits);
-        true
+    pub(super) fn load(saved: rdb::Value, packing: &Packing) -> Result<NewValue<'static, Self>, InvalidValue> {
+        let mut filter = Self::empty(packing);
+        filter.add_piece(saved, Extent::default(), packing)?;
+        Ok(NewValue::Large(filter))
     }
 
     pub fn capacity(&self) -> u64 {
@@ -153,10 +150,22 @@ impl Bloom {
             }
             self.layers.push(Layer::new(capacity * self.expansion, error_rate / 2.0)?);
         }
-        let top = self.layers.last_mut().expect("a filter has a layer");
-        top.places(hash).for_each(|(byte, mask)| top.bits[byte] |= mask);
-        top.items += 1;
+        for (byte, mask) in self.top().places(hash) {
+            self.top_bits_mut(byte..byte + 1)[0] |= mask;
+        }
+        self.layers.last_mut().expect("a filter has a layer").items += 1;
         Ok(true)
+    }
+
+    /// Only the top layer ever changes.
+    #[inline]
+    fn top_bits_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        let top = self.layers.len() - 1;
+        let bits = &mut self.layers[top].bits;
+        if let Some((_, undo)) = self.saving.running().and_then(|saving| saving.layers.get_mut(top)) {
+            undo.before_change(bits, range.clone());
+        }
+        &mut bits[range]
     }
 
     #[inline]
@@ -203,14 +212,14 @@ impl DataType for Bloom {
         ValueType::Bloom
     }
 
-    fn save(value: Value<Self>, out: &mut Output) {
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
         let filter = value.filter();
-        write::bloom_header(out.bytes, filter.expansion, filter.layers.len());
-        for &Layer { capacity, items, hashes, error_rate, ref bits } in &filter.layers {
-            write::bloom_layer(out.bytes, &BloomLayer { capacity, items, hashes, error_rate, bits });
-            out.extend(bits);
+        write::bloom_header(out, filter.expansion, filter.layers.len());
+        for layer in &filter.layers {
+            layer.write_header(out);
+            out.extend_from_slice(&layer.bits);
         }
-        write::bloom_end(out.bytes);
+        write::bloom_end(out);
     }
 
     #[inline]
@@ -218,6 +227,58 @@ impl DataType for Bloom {
         if fetch == Fetch::Item {
             self.top().places(xxh3_128(item)).take(8).for_each(|(byte, _)| prefetch(&self.top().bits[byte]));
         }
+    }
+}
+
+impl InPieces for Bloom {
+    fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
+        write::bloom_header(out, self.expansion, self.layers.len());
+        let layers = self.layers.iter().map(|layer| {
+            let mut header = Vec::new();
+            layer.write_header(&mut header);
+            (header, ByteUndo::new(layer.bits.len(), meter))
+        });
+        self.saving.begin(Saving { layers: layers.collect(), current: 0 });
+    }
+
+    fn save_step(&mut self, out: &mut Vec<u8>) -> bool {
+        let Saving { layers, current } = self.saving.state();
+        let Some((header, undo)) = layers.get_mut(*current) else {
+            write::bloom_end(out);
+            return false;
+        };
+        out.append(header);
+        if !undo.read(&self.layers[*current].bits, out) {
+            *current += 1;
+        }
+        true
+    }
+
+    fn end_save(&mut self) -> Garbage {
+        self.saving.end()
+    }
+
+    fn empty(_: &Packing) -> Self {
+        Self { layers: Vec::new(), expansion: 0, saving: InSnapshot::NONE }
+    }
+
+    fn add_piece(&mut self, piece: rdb::Value, extent: Extent, _: &Packing) -> Result<(), InvalidValue> {
+        let rdb::Value::Bloom(saved) = piece else { return Err(OTHER_TYPE) };
+        if saved.expansion > Self::LARGEST_EXPANSION {
+            return Err(OUT_OF_RANGE);
+        }
+        self.expansion = saved.expansion;
+        for layer in &saved.layers {
+            if extent.offset == 0 {
+                self.layers.push(Layer::blank(layer, layer.bits.len().max(extent.whole_len as usize))?);
+            }
+            let range = extent.offset as usize..(extent.offset as usize).saturating_add(layer.bits.len());
+            if self.layers.last().is_none_or(|top| range.end > top.bits.len()) {
+                return Err(OUT_OF_PLACE);
+            }
+            self.top_bits_mut(range).copy_from_slice(layer.bits);
+        }
+        Ok(())
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use picket_rdb::{ValueType, write};
+use picket_rdb::{self as rdb, Extent, ValueType, write};
 
-use super::{DataType, Kind, NewValue, Output, Value};
+use super::pieces::OTHER_TYPE;
+use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::deque::{ChunkLimit, Deque, End, Framed, Run, Runs};
 use crate::structures::garbage::Garbage;
+use crate::structures::undo::UndoMeter;
 
 /// A push to the left of a packed list moves all of it.
 const MAX_PACKED: usize = 2048;
@@ -25,9 +27,13 @@ impl List {
         if stays_packed(elements.len(), size, packing) {
             return pack(elements.len(), elements);
         }
-        let mut list = Self::new(Run::default(), chunk_limit(packing));
-        elements.for_each(|element| list.push(End::Right, &Framed::new(element)));
+        let mut list = Self::empty(packing);
+        list.push_all(elements);
         NewValue::Large(list)
+    }
+
+    fn push_all<'a>(&mut self, elements: impl Iterator<Item = &'a [u8]>) {
+        elements.for_each(|element| self.push(End::Right, &Framed::new(element)));
     }
 }
 
@@ -181,12 +187,36 @@ impl DataType for List {
         ValueType::List
     }
 
-    fn save(value: Value<Self>, out: &mut Output) {
-        write::length(out.bytes, value.count());
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
+        write::length(out, value.count());
         for element in value.elements_from(0) {
-            write::string(out.bytes, element);
-            out.element_done();
+            write::string(out, element);
         }
+    }
+}
+
+impl InPieces for List {
+    fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
+        write::length(out, self.len());
+        self.begin_snapshot(meter);
+    }
+
+    fn save_step(&mut self, out: &mut Vec<u8>) -> bool {
+        self.read_snapshot(|run| run.for_each(|element| write::string(out, element)))
+    }
+
+    fn end_save(&mut self) -> Garbage {
+        self.end_snapshot()
+    }
+
+    fn empty(packing: &Packing) -> Self {
+        Self::new(Run::default(), chunk_limit(packing))
+    }
+
+    fn add_piece(&mut self, piece: rdb::Value, _: Extent, _: &Packing) -> Result<(), InvalidValue> {
+        let rdb::Value::List(elements) = piece else { return Err(OTHER_TYPE) };
+        self.push_all(elements);
+        Ok(())
     }
 }
 

@@ -1,12 +1,13 @@
 //! The data types, and what the keyspace needs to know of each.
 //!
 //! A value is either **packed** into its key's own allocation, in a layout that its type chooses, or **large**: a
-//! structure of its own, which a snapshot can share.
+//! structure of its own, which can be saved and loaded [in pieces](InPieces).
 
 pub(crate) mod algebra;
 pub(crate) mod bloom;
 pub(crate) mod hash;
 pub(crate) mod list;
+mod pieces;
 pub(crate) mod set;
 pub(crate) mod sorted_set;
 pub(crate) mod stream;
@@ -14,6 +15,7 @@ pub(crate) mod string;
 pub(crate) mod urn;
 
 use picket_rdb::{self as rdb, ValueType};
+pub use pieces::{InPieces, load_first_piece};
 
 use crate::keyspace::{Entry, EventClass, Millis};
 use crate::settings::Packing;
@@ -72,6 +74,18 @@ pub(crate) use for_kind;
 impl Kind {
     pub const ALL: [Self; 7] =
         [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash, Self::Stream, Self::Bloom];
+
+    pub fn of(saved: &rdb::Value) -> Self {
+        match saved {
+            rdb::Value::String(_) => Self::String,
+            rdb::Value::List(_) => Self::List,
+            rdb::Value::Set(_) => Self::Set,
+            rdb::Value::SortedSet(_) => Self::SortedSet,
+            rdb::Value::Hash(_) => Self::Hash,
+            rdb::Value::Stream(_) => Self::Stream,
+            rdb::Value::Bloom(_) => Self::Bloom,
+        }
+    }
 
     /// As TYPE gives it.
     pub fn name(self) -> &'static str {
@@ -134,7 +148,7 @@ impl<T> NewValue<'_, T> {
 }
 
 /// Implemented by a type's large form. No bytes at all are a valid packed value: the one that a new key starts with.
-pub trait DataType: Clone + Send + Sync + 'static {
+pub trait DataType: InPieces + Clone + Send + Sync + 'static {
     const KIND: Kind;
 
     /// Whether a key that holds this value ceases to exist.
@@ -156,7 +170,7 @@ pub trait DataType: Clone + Send + Sync + 'static {
     fn rdb_type(value: Value<Self>) -> ValueType;
 
     /// Writes the body that [`rdb_type`](Self::rdb_type) announced.
-    fn save(value: Value<Self>, out: &mut Output);
+    fn save(value: Value<Self>, out: &mut Vec<u8>);
 
     /// The earliest deadline of any part of the value. It is asked after each change, so it must be quick.
     fn next_deadline(_value: Value<Self>) -> Option<Millis> {
@@ -187,47 +201,6 @@ pub trait DataType: Clone + Send + Sync + 'static {
     }
 }
 
-/// Where a value is saved to.
-pub struct Output<'a> {
-    pub bytes: &'a mut Vec<u8>,
-    drain: Option<Drain<'a>>,
-}
-
-type Drain<'a> = &'a mut dyn FnMut(&[u8]);
-
-impl<'a> Output<'a> {
-    const DRAIN_AT: usize = 256 * 1024;
-
-    pub fn new(bytes: &'a mut Vec<u8>) -> Self {
-        Self { bytes, drain: None }
-    }
-
-    /// An output that hands its bytes on as they pile up. The last of them stay in `bytes`.
-    pub fn draining(bytes: &'a mut Vec<u8>, drain: Drain<'a>) -> Self {
-        Self { bytes, drain: Some(drain) }
-    }
-
-    /// To be called between the elements of a large value, so that it is never in memory twice.
-    #[inline]
-    pub fn element_done(&mut self) {
-        if self.bytes.len() >= Self::DRAIN_AT
-            && let Some(drain) = &mut self.drain
-        {
-            drain(self.bytes);
-            self.bytes.clear();
-        }
-    }
-
-    /// Appends bytes that may be very many.
-    #[inline]
-    pub fn extend(&mut self, bytes: &[u8]) {
-        for piece in bytes.chunks(Self::DRAIN_AT) {
-            self.bytes.extend_from_slice(piece);
-            self.element_done();
-        }
-    }
-}
-
 /// A value that was read well but makes no sense, such as a set that repeats a member.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -251,6 +224,6 @@ pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &P
         rdb::Value::SortedSet(members) => Entry::new(key, sorted_set::SortedSet::load(members, packing)?, deadline),
         rdb::Value::Hash(fields) => Entry::new(key, hash::Hash::load(fields, packing)?, deadline),
         rdb::Value::Stream(saved) => Entry::new(key, stream::Stream::load(saved, packing), deadline),
-        rdb::Value::Bloom(saved) => Entry::new(key, bloom::Bloom::load(saved)?, deadline),
+        rdb::Value::Bloom(_) => Entry::new(key, bloom::Bloom::load(value, packing)?, deadline),
     })
 }

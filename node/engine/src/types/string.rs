@@ -4,24 +4,39 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use picket_protocol::resp::parse_integer;
-use picket_rdb::{ValueType, write};
+use picket_rdb::{self as rdb, Extent, ValueType, write};
 
-use super::{DataType, Kind, NewValue, Output, Value};
+use super::pieces::{OTHER_TYPE, OUT_OF_PLACE};
+use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value};
 use crate::command::{Error, Outcome};
 use crate::keyspace::Edit;
 use crate::keyspace::checksum::sample;
+use crate::settings::Packing;
+use crate::structures::garbage::Garbage;
+use crate::structures::undo::{ByteUndo, InSnapshot, UndoMeter};
 
-/// Past this a snapshot shares the string rather than copy it, and appends leave room to grow.
+/// Past this a snapshot saves the string in pieces, and appends leave room to grow.
 const MAX_PACKED: usize = 64 * 1024;
 
 #[derive(Clone)]
-pub struct Text(Vec<u8>);
+pub struct Text {
+    bytes: Vec<u8>,
+    undo: InSnapshot<ByteUndo>,
+}
 
 impl Text {
+    fn large(bytes: Vec<u8>) -> Self {
+        Self { bytes, undo: InSnapshot::NONE }
+    }
+
     #[inline]
     pub fn new<'a>(bytes: impl Into<Cow<'a, [u8]>>) -> NewValue<'a, Self> {
         let bytes = bytes.into();
-        if bytes.len() <= MAX_PACKED { NewValue::Packed(bytes) } else { NewValue::Large(Self(bytes.into_owned())) }
+        if bytes.len() <= MAX_PACKED {
+            NewValue::Packed(bytes)
+        } else {
+            NewValue::Large(Self::large(bytes.into_owned()))
+        }
     }
 }
 
@@ -30,7 +45,7 @@ impl<'a> Value<'a, Text> {
     pub fn bytes(self) -> &'a [u8] {
         match self {
             Self::Packed(bytes) => bytes,
-            Self::Large(text) => &text.0,
+            Self::Large(text) => &text.bytes,
         }
     }
 }
@@ -44,23 +59,31 @@ impl Edit<'_, Text> {
     /// Overwrites or extends the string, and returns its length.
     pub fn write_at(&mut self, offset: usize, bytes: &[u8]) -> Outcome<usize> {
         let end = offset.checked_add(bytes.len()).filter(|&end| end <= self.db().longest_string());
-        let text = self.bytes_mut(end.ok_or(Error::STRING_TOO_LONG)?);
-        text[offset..][..bytes.len()].copy_from_slice(bytes);
-        Ok(text.len())
+        self.range_mut(offset..end.ok_or(Error::STRING_TOO_LONG)?).copy_from_slice(bytes);
+        Ok(self.bytes().len())
     }
 
-    /// For changes of a few bytes.
+    /// For changes of a few bytes, in a string that is hardly ever long.
     #[inline]
     pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
         match self.value() {
             Value::Packed(_) => self.splice(range, &[bytes]),
-            Value::Large(_) => _ = self.large_mut().0.splice(range, bytes.iter().copied()),
+            Value::Large(Text { bytes: old, .. }) => {
+                self.set(Text::new([&old[..range.start], bytes, &old[range.end..]].concat()));
+            }
         }
     }
 
-    /// The bytes, to be changed, after zeros were added to make them at least `len`.
+    /// All the bytes, to be changed.
     #[inline]
-    pub fn bytes_mut(&mut self, len: usize) -> &mut [u8] {
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.range_mut(0..self.bytes().len())
+    }
+
+    /// Some of the bytes, to be changed, after zeros were added to reach the end of `range`.
+    #[inline]
+    pub fn range_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        let len = range.end;
         if let Value::Packed(bytes) = self.value() {
             let old_len = bytes.len();
             if len <= MAX_PACKED {
@@ -68,16 +91,19 @@ impl Edit<'_, Text> {
                     static ZEROS: [u8; MAX_PACKED] = [0; MAX_PACKED];
                     self.splice(old_len..old_len, &[&ZEROS[..len - old_len]]);
                 }
-                return self.packed_mut();
+                return &mut self.packed_mut()[range];
             }
-            self.set(NewValue::Large(Text(bytes.to_vec())));
+            self.set(NewValue::Large(Text::large(bytes.to_vec())));
         }
-        let Text(bytes) = self.large_mut();
+        let Text { bytes, undo } = self.large_mut();
+        if let Some(undo) = undo.running() {
+            undo.before_change(bytes, range.clone());
+        }
         if len > bytes.capacity() {
             bytes.reserve_exact(len - bytes.len() + bytes.len() / 8);
         }
         bytes.resize(len.max(bytes.len()), 0);
-        bytes
+        &mut bytes[range]
     }
 }
 
@@ -103,7 +129,7 @@ impl DataType for Text {
     }
 
     fn memory(&self) -> usize {
-        self.0.capacity()
+        self.bytes.capacity()
     }
 
     fn rdb_type(_: Value<Self>) -> ValueType {
@@ -111,8 +137,38 @@ impl DataType for Text {
     }
 
     #[inline]
-    fn save(value: Value<Self>, out: &mut Output) {
-        write::length(out.bytes, value.bytes().len());
-        out.extend(value.bytes());
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
+        write::string(out, value.bytes());
+    }
+}
+
+impl InPieces for Text {
+    fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
+        write::length(out, self.bytes.len());
+        self.undo.begin(ByteUndo::new(self.bytes.len(), meter));
+    }
+
+    fn save_step(&mut self, out: &mut Vec<u8>) -> bool {
+        self.undo.state().read(&self.bytes, out)
+    }
+
+    fn end_save(&mut self) -> Garbage {
+        self.undo.end()
+    }
+
+    fn empty(_: &Packing) -> Self {
+        Self::large(Vec::new())
+    }
+
+    fn add_piece(&mut self, piece: rdb::Value, extent: Extent, _: &Packing) -> Result<(), InvalidValue> {
+        let rdb::Value::String(bytes) = piece else { return Err(OTHER_TYPE) };
+        if extent.offset != self.bytes.len() as u64 {
+            return Err(OUT_OF_PLACE);
+        }
+        // It is allocated once, and its pages are touched only as the pieces come.
+        let rest = extent.whole_len.saturating_sub(extent.offset) as usize;
+        self.bytes.try_reserve_exact(rest).map_err(|_| InvalidValue("a string is longer than any memory"))?;
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
     }
 }

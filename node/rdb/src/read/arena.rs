@@ -37,6 +37,12 @@ impl Arena {
         self.bytes.len()
     }
 
+    /// With what it takes to tell the elements apart.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.ends[..])
+    }
+
     pub fn elements(&self) -> Elements<'_> {
         Elements { bytes: &self.bytes, start: 0, ends: &self.ends }
     }

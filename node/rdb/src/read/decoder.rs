@@ -3,30 +3,62 @@
 use std::io::BufRead;
 
 use super::arena::{Arena, recycle};
-use super::input::Input;
+use super::input::{Input, LongString};
+use super::module::{self, BloomDecoder};
 use super::packed::Packing::{Intset, Listpack, Ziplist, Zipmap};
 use super::packed::{Item, Packed, Packing};
 use super::stream::StreamDecoder;
-use super::{module, open_payload};
+use super::{Extent, open_payload};
 use crate::error::ensure;
 use crate::format::encoding::*;
 use crate::{Fault, Field, Fields, Pairs, Value, ValueType, Version};
 
+#[derive(Clone, Copy)]
 enum Kind {
+    String,
     List,
     Set,
     SortedSet,
     Hash,
+    Stream,
+    Bloom,
 }
 
 /// The buffers that values borrow from. Reusing one makes decoding free of allocation.
-#[derive(Default)]
 pub struct Decoder {
+    /// Of what was read last.
+    kind: Kind,
     arena: Arena,
     blob: Vec<u8>,
     scores: Vec<f64>,
     deadlines: Vec<Option<u64>>,
     stream: StreamDecoder,
+    bloom: BloomDecoder,
+    /// Reading stops once about this many bytes are held.
+    piece_len: usize,
+    /// What is still to be read of the value: its elements, nodes or layers, and the rest of a string.
+    items_left: u64,
+    string: LongString,
+    /// What the deadlines of a hash's fields count from.
+    earliest_deadline: u64,
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self {
+            kind: Kind::String,
+            arena: Arena::default(),
+            blob: Vec::new(),
+            scores: Vec::new(),
+            deadlines: Vec::new(),
+            stream: StreamDecoder::default(),
+            bloom: BloomDecoder::default(),
+            piece_len: usize::MAX,
+            items_left: 0,
+            string: LongString::default(),
+            earliest_deadline: 0,
+        }
+    }
 }
 
 impl Decoder {
@@ -44,39 +76,75 @@ impl Decoder {
 
     fn whole(&mut self, body: &[u8], encoding: u8, version: Version) -> Result<Value<'_>, Fault> {
         let mut input = Input::new(body);
-        let value = self.decode(&mut input, encoding, version)?;
+        self.read(&mut input, encoding, version)?;
         ensure(input.offset() == body.len() as u64, "bytes follow the value")?;
-        value.ok_or(Fault::Damaged("the collection is empty"))
+        self.last_read().ok_or(Fault::Damaged("the collection is empty"))
+    }
+
+    pub(super) fn cut_at(&mut self, piece_len: usize) {
+        self.piece_len = piece_len.max(1);
+    }
+
+    /// Whether the next read goes on with the same value.
+    #[inline]
+    pub(super) fn has_more(&self) -> bool {
+        self.items_left > 0 || self.string.has_more()
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        self.string.extent
+    }
+
+    /// Reads a value, or the next piece of one.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        input: &mut Input<impl BufRead>,
+        encoding: u8,
+        version: Version,
+    ) -> Result<(), Fault> {
+        recycle(&mut self.blob);
+        let outcome = if encoding == STRING {
+            self.kind = Kind::String;
+            self.string_piece(input)
+        } else {
+            self.read_collection(input, encoding, version)
+        };
+        outcome.inspect_err(|_| (self.items_left, self.string) = (0, LongString::default()))
     }
 
     /// Gives `None` for an empty collection, which some releases of Redis wrote by mistake.
     #[inline]
-    pub(super) fn decode(
-        &mut self,
-        input: &mut Input<impl BufRead>,
-        encoding: u8,
-        version: Version,
-    ) -> Result<Option<Value<'_>>, Fault> {
-        recycle(&mut self.blob);
-        if encoding == STRING {
-            return Ok(Some(Value::String(input.string_into(&mut self.blob)?)));
-        }
-        self.decode_collection(input, encoding, version)
+    pub(super) fn last_read(&self) -> Option<Value<'_>> {
+        let elements = self.arena.elements();
+        Some(match self.kind {
+            Kind::String => Value::String(&self.blob),
+            Kind::Stream => Value::Stream(self.stream.last_read(elements)),
+            Kind::Bloom => Value::Bloom(self.bloom.last_read(&self.blob)),
+            _ if elements.len() == 0 => return None,
+            Kind::List => Value::List(elements),
+            Kind::Set => Value::Set(elements),
+            Kind::SortedSet => Value::SortedSet(elements.zip(self.scores.iter().copied())),
+            Kind::Hash => Value::Hash(Fields { pairs: Pairs(elements), deadlines: self.deadlines.iter() }),
+        })
     }
 
-    fn decode_collection(
+    fn read_collection(
         &mut self,
         input: &mut Input<impl BufRead>,
         encoding: u8,
         version: Version,
-    ) -> Result<Option<Value<'_>>, Fault> {
+    ) -> Result<(), Fault> {
         self.arena.clear();
         recycle(&mut self.scores);
         recycle(&mut self.deadlines);
+        if !self.has_more() {
+            self.string = LongString::default();
+        }
         let from_valkey = version == Version::VALKEY_9;
         let unknown = || Fault::Unsupported(format!("a value of the unknown RDB type {encoding}"));
 
-        let kind = match encoding {
+        self.kind = match encoding {
             LIST => self.strings(input, 1).and(Ok(Kind::List))?,
             LIST_ZIPLIST => self.unpack(input, Ziplist).and(Ok(Kind::List))?,
             LIST_OF_ZIPLISTS | LIST_OF_LISTPACKS => self.list_nodes(input, encoding).and(Ok(Kind::List))?,
@@ -99,36 +167,78 @@ impl Decoder {
             | STREAM_WITH_HISTORY
             | STREAM_WITH_ACTIVE_TIMES
             | STREAM_WITH_PRODUCERS
-            | STREAM_WITH_RELEASED_ENTRIES => {
-                return Ok(Some(Value::Stream(self.stream.decode(input, encoding, &mut self.arena)?)));
-            }
-            MODULE => return Ok(Some(Value::Bloom(module::read_bloom(input, &mut self.arena)?))),
+            | STREAM_WITH_RELEASED_ENTRIES => self.stream_nodes(input, encoding).and(Ok(Kind::Stream))?,
+            MODULE => self.bloom_layers(input).and(Ok(Kind::Bloom))?,
             ARRAY => return Err(Fault::Unsupported("an array".into())),
             _ => return Err(unknown()),
         };
-        if self.arena.elements().len() == 0 { Ok(None) } else { self.collection(kind).map(Some) }
+        ensure(!self.scores.iter().any(|score| score.is_nan()), "a score is not a number")?;
+        let is_paired = !matches!(self.kind, Kind::Hash) || self.arena.elements().len().is_multiple_of(2);
+        ensure(is_paired, "a field has no value")?;
+        let in_range = self.deadlines.iter().flatten().all(|&deadline| i64::try_from(deadline).is_ok());
+        ensure(in_range, "a field's deadline is out of range")
     }
 
-    fn collection(&self, kind: Kind) -> Result<Value<'_>, Fault> {
-        let elements = self.arena.elements();
-        Ok(match kind {
-            Kind::List => Value::List(elements),
-            Kind::Set => Value::Set(elements),
-            Kind::SortedSet => {
-                ensure(!self.scores.iter().any(|score| score.is_nan()), "a score is not a number")?;
-                Value::SortedSet(elements.zip(self.scores.iter().copied()))
+    /// Reads a count, unless a value is under way, and then items until the piece is full.
+    #[inline]
+    fn items<R: BufRead>(
+        &mut self,
+        input: &mut Input<R>,
+        mut read: impl FnMut(&mut Self, &mut Input<R>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if self.items_left == 0 {
+            self.items_left = input.number()?;
+        }
+        while self.items_left > 0 && self.arena.memory() < self.piece_len {
+            read(self, input)?;
+            self.items_left -= 1;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn string_piece(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
+        let most = self.piece_len as u64;
+        if self.string.has_more() {
+            return input.continue_string(&mut self.string, &mut self.blob, most);
+        }
+        self.string = input.begin_string(&mut self.blob, most)?;
+        Ok(())
+    }
+
+    fn stream_nodes(&mut self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<(), Fault> {
+        if !self.has_more() {
+            self.stream.begin(input.offset());
+        }
+        self.stream.begin_piece();
+        self.items(input, |decoder, input| decoder.stream.read_node(input, &mut decoder.arena))?;
+        if self.has_more() { Ok(()) } else { self.stream.read_end(input, encoding) }
+    }
+
+    /// In pieces, each has one layer or a part of one.
+    fn bloom_layers(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
+        if !self.has_more() {
+            self.items_left = self.bloom.read_header(input)?;
+        }
+        self.bloom.begin_piece();
+        loop {
+            if !self.string.has_more() {
+                self.bloom.read_layer_header(input)?;
+                self.items_left -= 1;
             }
-            Kind::Hash => {
-                ensure(elements.len().is_multiple_of(2), "a field has no value")?;
-                let in_range = self.deadlines.iter().flatten().all(|&deadline| i64::try_from(deadline).is_ok());
-                ensure(in_range, "a field's deadline is out of range")?;
-                Value::Hash(Fields { pairs: Pairs(elements), deadlines: self.deadlines.iter() })
+            self.string_piece(input)?;
+            self.bloom.add_layer(self.blob.len());
+            if !self.has_more() {
+                return module::read_end(input);
             }
-        })
+            if self.piece_len != usize::MAX {
+                return Ok(());
+            }
+        }
     }
 
     fn strings(&mut self, input: &mut Input<impl BufRead>, per_item: u64) -> Result<(), Fault> {
-        (0..input.number()?.saturating_mul(per_item)).try_for_each(|_| self.arena.read(input))
+        self.items(input, |decoder, input| (0..per_item).try_for_each(|_| decoder.arena.read(input)))
     }
 
     fn unpack(&mut self, input: &mut Input<impl BufRead>, packing: Packing) -> Result<(), Fault> {
@@ -142,23 +252,23 @@ impl Decoder {
     fn list_nodes(&mut self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<(), Fault> {
         const ONE_ELEMENT: u64 = 1;
         const PACKED: u64 = 2;
-        (0..input.number()?).try_for_each(|_| match encoding {
-            LIST_OF_ZIPLISTS => self.unpack(input, Ziplist),
+        self.items(input, |decoder, input| match encoding {
+            LIST_OF_ZIPLISTS => decoder.unpack(input, Ziplist),
             _ => match input.number()? {
-                ONE_ELEMENT => self.arena.read(input),
-                PACKED => self.unpack(input, Listpack),
+                ONE_ELEMENT => decoder.arena.read(input),
+                PACKED => decoder.unpack(input, Listpack),
                 _ => Err(Fault::Damaged("a list's node has an unknown form")),
             },
         })
     }
 
     fn members(&mut self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<(), Fault> {
-        for _ in 0..input.number()? {
-            self.arena.read(input)?;
+        self.items(input, |decoder, input| {
+            decoder.arena.read(input)?;
             let score = if encoding == SORTED_SET { f64::from_le_bytes(input.array()?) } else { text_score(input)? };
-            self.scores.push(score);
-        }
-        Ok(())
+            decoder.scores.push(score);
+            Ok(())
+        })
     }
 
     fn unpack_members(&mut self, input: &mut Input<impl BufRead>, packing: Packing) -> Result<(), Fault> {
@@ -174,13 +284,15 @@ impl Decoder {
     }
 
     fn expiring_fields(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
-        let earliest = u64::from_le_bytes(input.array()?);
-        for _ in 0..input.number()? {
-            self.deadlines.push(input.number()?.checked_sub(1).map(|later| earliest.saturating_add(later)));
-            self.arena.read(input)?;
-            self.arena.read(input)?;
+        if !self.has_more() {
+            self.earliest_deadline = u64::from_le_bytes(input.array()?);
         }
-        Ok(())
+        let earliest = self.earliest_deadline;
+        self.items(input, |decoder, input| {
+            decoder.deadlines.push(input.number()?.checked_sub(1).map(|later| earliest.saturating_add(later)));
+            decoder.arena.read(input)?;
+            decoder.arena.read(input)
+        })
     }
 
     fn unpack_expiring_fields(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
@@ -195,12 +307,12 @@ impl Decoder {
     }
 
     fn valkey_fields(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
-        for _ in 0..input.number()? {
-            self.arena.read(input)?;
-            self.arena.read(input)?;
-            self.deadlines.push(input.time()?.map(|deadline| deadline.min(Field::LAST_DEADLINE)));
-        }
-        Ok(())
+        self.items(input, |decoder, input| {
+            decoder.arena.read(input)?;
+            decoder.arena.read(input)?;
+            decoder.deadlines.push(input.time()?.map(|deadline| deadline.min(Field::LAST_DEADLINE)));
+            Ok(())
+        })
     }
 }
 

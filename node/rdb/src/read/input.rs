@@ -4,7 +4,7 @@
 
 use std::io::{BufRead, ErrorKind};
 
-use super::lzf;
+use super::{Extent, lzf};
 use crate::format::prefix;
 use crate::{Checksum, Fault};
 
@@ -14,6 +14,21 @@ pub(super) struct Input<R> {
     used: usize,
     consumed: u64,
     checksum: Checksum,
+}
+
+/// How far a string has been read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LongString {
+    /// Of the bytes that were read last.
+    pub extent: Extent,
+    end: u64,
+}
+
+impl LongString {
+    #[inline]
+    pub fn has_more(&self) -> bool {
+        self.end < self.extent.whole_len
+    }
 }
 
 impl<R: BufRead> Input<R> {
@@ -118,6 +133,12 @@ impl<R: BufRead> Input<R> {
 
     #[inline]
     pub fn append_string(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.begin_string(out, u64::MAX).map(drop)
+    }
+
+    /// Appends a string, or only its first `most` bytes if it is stored as it is. Says what is left of it.
+    #[inline]
+    pub fn begin_string(&mut self, out: &mut Vec<u8>, most: u64) -> Result<LongString, Fault> {
         match self.byte()? {
             prefix::INT_8 => append_decimal(i8::from_le_bytes(self.array()?).into(), out),
             prefix::INT_16 => append_decimal(i16::from_le_bytes(self.array()?).into(), out),
@@ -125,10 +146,19 @@ impl<R: BufRead> Input<R> {
             prefix::LZF => self.append_compressed(out)?,
             first => {
                 let len = self.number_after(first)?;
-                self.append_raw(len, out)?;
+                self.append_raw(len.min(most), out)?;
+                return Ok(LongString { extent: Extent { offset: 0, whole_len: len }, end: len.min(most) });
             }
         }
-        Ok(())
+        Ok(LongString::default())
+    }
+
+    /// Appends up to `most` more bytes of it.
+    pub fn continue_string(&mut self, string: &mut LongString, out: &mut Vec<u8>, most: u64) -> Result<(), Fault> {
+        let len = (string.extent.whole_len - string.end).min(most);
+        string.extent.offset = string.end;
+        string.end += len;
+        self.append_raw(len, out)
     }
 
     fn append_compressed(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {

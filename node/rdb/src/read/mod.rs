@@ -1,7 +1,8 @@
 //! Reads an RDB file record by record.
 //!
 //! Nothing that is read is trusted: any input gives records or an error, in memory proportional to
-//! the bytes that have arrived.
+//! the bytes that have arrived. A reader can hand out a huge value [in pieces](Reader::in_pieces), and then never
+//! holds all of it.
 
 mod arena;
 mod decoder;
@@ -24,6 +25,8 @@ use crate::{Checksum, Error, Fault, Value, Version};
 #[derive(Debug)]
 pub enum Record<'a> {
     Key(Key<'a>),
+    /// Only from a reader that works [in pieces](Reader::in_pieces).
+    Piece(Piece<'a>),
     /// The source of a library, for `FUNCTION LOAD`.
     FunctionLibrary(Vec<u8>),
     Aux {
@@ -43,6 +46,25 @@ pub struct Key<'a> {
     pub value: Value<'a>,
 }
 
+/// A key with some of its value, which is a valid value by itself. The pieces of a key follow each other.
+///
+/// A piece of a stream counts only its own entries, and the last has the groups and the stream's history. A piece of a
+/// Bloom filter has one layer.
+#[derive(Debug)]
+pub struct Piece<'a> {
+    pub key: Key<'a>,
+    pub is_first: bool,
+    pub extent: Extent,
+}
+
+/// Where the bytes of a piece lie in their string, or in their layer of a Bloom filter. Zeros for other types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    pub offset: u64,
+    /// As the file declares it, which may be a lie.
+    pub whole_len: u64,
+}
+
 /// What a file holds next, short of a key's value.
 enum Step {
     Key { encoding: u8, deadline: Option<u64> },
@@ -56,11 +78,14 @@ pub struct Reader<R> {
     version: Version,
     db: u64,
     key: Vec<u8>,
+    /// Those of `key`.
+    encoding: u8,
+    deadline: Option<u64>,
     decoder: Decoder,
 }
 
 /// Reads records that have no header before them and no end after them.
-pub fn read_fragment(records: &[u8]) -> Result<Reader<impl BufRead>, Error> {
+pub fn read_fragment(records: impl BufRead) -> Result<Reader<impl BufRead>, Error> {
     const UNCHECKED_END: &[u8] = &[opcode::END, 0, 0, 0, 0, 0, 0, 0, 0];
     let mut header = Vec::new();
     write::header(&mut header, Version::REDIS_7_4);
@@ -71,7 +96,14 @@ impl<R: BufRead> Reader<R> {
     pub fn new(source: R) -> Result<Self, Error> {
         let mut input = Input::new(source);
         let version = read_header(&mut input).map_err(|fault| Error { fault, offset: 0, key: None })?;
-        Ok(Self { input, version, db: 0, key: Vec::new(), decoder: Decoder::default() })
+        Ok(Self { input, version, db: 0, key: Vec::new(), encoding: 0, deadline: None, decoder: Decoder::default() })
+    }
+
+    /// Has a value come as [`Piece`]s once about `piece_len` bytes of it are read. An element is never cut, and neither
+    /// is a compressed string or the consumer groups of a stream.
+    pub fn in_pieces(mut self, piece_len: usize) -> Self {
+        self.decoder.cut_at(piece_len);
+        self
     }
 
     pub fn version(&self) -> Version {
@@ -86,17 +118,28 @@ impl<R: BufRead> Reader<R> {
     /// Gives `None` once, at the end of a file whose checksum is right.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, Error> {
-        let (encoding, deadline) = match self.step() {
-            Ok(Step::Key { encoding, deadline }) => (encoding, deadline),
-            Ok(Step::Other(record)) => return Ok(Some(record)),
-            Ok(Step::End) => return Ok(None),
-            Err(fault) => return Err(Error { fault, offset: self.offset(), key: None }),
-        };
-        match self.decoder.decode(&mut self.input, encoding, self.version) {
-            Ok(Some(value)) => Ok(Some(Record::Key(Key { db: self.db, name: &self.key, deadline, value }))),
-            Ok(None) => Ok(Some(Record::Skipped(format!("the empty key \"{}\"", self.key.escape_ascii())))),
-            Err(fault) => Err(Error { fault, offset: self.input.offset(), key: Some(self.key.clone()) }),
+        let is_first = !self.decoder.has_more();
+        if is_first {
+            match self.step() {
+                Ok(Step::Key { encoding, deadline }) => (self.encoding, self.deadline) = (encoding, deadline),
+                Ok(Step::Other(record)) => return Ok(Some(record)),
+                Ok(Step::End) => return Ok(None),
+                Err(fault) => return Err(Error { fault, offset: self.offset(), key: None }),
+            }
         }
+        if let Err(fault) = self.decoder.read(&mut self.input, self.encoding, self.version) {
+            return Err(Error { fault, offset: self.offset(), key: Some(self.key.clone()) });
+        }
+        let Some(value) = self.decoder.last_read() else {
+            let what = if is_first { "the empty key" } else { "an empty node of the key" };
+            return Ok(Some(Record::Skipped(format!("{what} \"{}\"", self.key.escape_ascii()))));
+        };
+        let key = Key { db: self.db, name: &self.key, deadline: self.deadline, value };
+        Ok(Some(if is_first && !self.decoder.has_more() {
+            Record::Key(key)
+        } else {
+            Record::Piece(Piece { key, is_first, extent: self.decoder.extent() })
+        }))
     }
 
     #[inline]

@@ -2,32 +2,60 @@
 
 use std::io::BufRead;
 
-use super::arena::Arena;
 use super::input::Input;
 use crate::error::ensure;
 use crate::format::module;
 use crate::{Bloom, BloomLayer, Fault};
 
-/// Reads a module's value, which can only be Picket's own Bloom filter.
-pub(super) fn read_bloom<'a>(input: &mut Input<impl BufRead>, arena: &'a mut Arena) -> Result<Bloom<'a>, Fault> {
-    let id = input.number()?;
-    if id != module::BLOOM_ID {
-        return Err(Fault::Unsupported(format!("a value of the module type {}", module::name(id))));
+/// Reads a module's value, which can only be Picket's own Bloom filter. The caller reads the bits.
+#[derive(Default)]
+pub(super) struct BloomDecoder {
+    expansion: u64,
+    /// The numbers of the layer that is being read.
+    current: BloomLayer<'static>,
+    /// Those of this piece, each with the end of its bits in the caller's buffer.
+    layers: Vec<(BloomLayer<'static>, usize)>,
+}
+
+impl BloomDecoder {
+    /// Returns the number of layers.
+    pub fn read_header(&mut self, input: &mut Input<impl BufRead>) -> Result<u64, Fault> {
+        let id = input.number()?;
+        if id != module::BLOOM_ID {
+            return Err(Fault::Unsupported(format!("a value of the module type {}", module::name(id))));
+        }
+        self.expansion = unsigned(input)?;
+        let layers = unsigned(input)?;
+        ensure(layers > 0, "a Bloom filter has no layer")?;
+        Ok(layers)
     }
-    let expansion = unsigned(input)?;
-    let mut layers = Vec::new();
-    for _ in 0..unsigned(input)? {
+
+    pub fn begin_piece(&mut self) {
+        self.layers.clear();
+    }
+
+    /// The bits follow it, as a string.
+    pub fn read_layer_header(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
         let (capacity, items, hashes) = (unsigned(input)?, unsigned(input)?, unsigned(input)?);
         expect(input, module::DOUBLE)?;
         let error_rate = f64::from_le_bytes(input.array()?);
-        expect(input, module::STRING)?;
-        arena.read(input)?;
-        layers.push(BloomLayer { capacity, items, hashes, error_rate, bits: &[] });
+        self.current = BloomLayer { capacity, items, hashes, error_rate, bits: &[] };
+        expect(input, module::STRING)
     }
-    expect(input, module::END)?;
-    ensure(!layers.is_empty(), "a Bloom filter has no layer")?;
-    layers.iter_mut().zip(arena.elements()).for_each(|(layer, bits)| layer.bits = bits);
-    Ok(Bloom { expansion, layers })
+
+    pub fn add_layer(&mut self, end_of_bits: usize) {
+        self.layers.push((self.current, end_of_bits));
+    }
+
+    pub fn last_read<'a>(&self, bits: &'a [u8]) -> Bloom<'a> {
+        let mut start = 0;
+        let with_bits = |&(layer, end)| BloomLayer { bits: &bits[std::mem::replace(&mut start, end)..end], ..layer };
+        Bloom { expansion: self.expansion, layers: self.layers.iter().map(with_bits).collect() }
+    }
+}
+
+pub(super) fn read_end(input: &mut Input<impl BufRead>) -> Result<(), Fault> {
+    expect(input, module::END)
 }
 
 /// Passes over what a module saved apart from any key, and returns the name that it saved it under.

@@ -11,7 +11,7 @@ use crate::format::encoding::{
     STREAM_WITH_ACTIVE_TIMES, STREAM_WITH_HISTORY, STREAM_WITH_PRODUCERS, STREAM_WITH_RELEASED_ENTRIES,
 };
 use crate::format::stream_flag;
-use crate::{Consumer, Fault, Group, PendingEntry, Stream, StreamEntries, StreamId, StreamSummary};
+use crate::{Consumer, Elements, Fault, Group, PendingEntry, Stream, StreamEntries, StreamId, StreamSummary};
 
 /// Entries share their field names, so a crafted node could unfold to the square of its size.
 /// Real streams stay far below this many bytes for each byte read, plus the allowance.
@@ -20,39 +20,59 @@ const UNFOLDING_ALLOWANCE: u64 = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct StreamDecoder {
+    /// The entries of this piece.
     heads: Vec<(StreamId, usize)>,
+    /// Of the stream as far as it has been read.
+    summary: StreamSummary,
     groups: Vec<Group>,
+    /// Where in the input the stream begins.
+    start: u64,
+    /// The bytes of its names and values so far.
+    unfolded: u64,
 }
 
 impl StreamDecoder {
-    pub fn decode<'a>(
-        &'a mut self,
-        input: &mut Input<impl BufRead>,
-        encoding: u8,
-        arena: &'a mut Arena,
-    ) -> Result<Stream<'a>, Fault> {
-        recycle(&mut self.heads);
+    pub fn begin(&mut self, offset: u64) {
+        self.summary = StreamSummary::default();
         self.groups.clear();
-        let start = input.offset();
+        self.start = offset;
+        self.unfolded = 0;
+    }
+
+    pub fn begin_piece(&mut self) {
+        recycle(&mut self.heads);
+    }
+
+    /// Reads what follows the nodes.
+    pub fn read_end(&mut self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<(), Fault> {
+        self.summary = self.read_summary(input, encoding)?;
         for _ in 0..input.number()? {
-            let base = input.string()?.try_into().map_err(|_| Fault::Damaged("a stream node's id is malformed"))?;
-            let listpack = input.string()?;
-            let budget = (input.offset() - start) * MAX_UNFOLDING + UNFOLDING_ALLOWANCE;
-            self.read_node(raw_id(base), &listpack, arena, budget as usize)?;
-        }
-        let summary = self.read_summary(input, encoding)?;
-        for _ in 0..input.number()? {
-            self.groups.push(read_group(input, encoding, &summary)?);
+            self.groups.push(read_group(input, encoding, &self.summary)?);
         }
         ensure(all_differ(self.groups.iter().map(|group| &group.name)), "two groups have one name")?;
         if encoding >= STREAM_WITH_PRODUCERS {
             skip_producers(input)?;
         }
-        let entries = StreamEntries { heads: self.heads.iter(), elements: arena.elements() };
-        Ok(Stream { entries, summary, groups: &self.groups })
+        Ok(())
     }
 
-    fn read_node(&mut self, base: StreamId, listpack: &[u8], arena: &mut Arena, budget: usize) -> Result<(), Fault> {
+    pub fn last_read<'a>(&'a self, elements: Elements<'a>) -> Stream<'a> {
+        let first_id = self.heads.first().map_or(StreamId::MIN, |&(id, _)| id);
+        let summary = StreamSummary { length: self.heads.len() as u64, first_id, ..self.summary };
+        Stream { entries: StreamEntries { heads: self.heads.iter(), elements }, summary, groups: &self.groups }
+    }
+
+    pub fn read_node(&mut self, input: &mut Input<impl BufRead>, arena: &mut Arena) -> Result<(), Fault> {
+        let base = input.string()?.try_into().map_err(|_| Fault::Damaged("a stream node's id is malformed"))?;
+        let listpack = input.string()?;
+        let allowed = (input.offset() - self.start) * MAX_UNFOLDING + UNFOLDING_ALLOWANCE - self.unfolded;
+        let len_before = arena.byte_len();
+        self.unfold(raw_id(base), &listpack, arena, len_before + allowed as usize)?;
+        self.unfolded += (arena.byte_len() - len_before) as u64;
+        Ok(())
+    }
+
+    fn unfold(&mut self, base: StreamId, listpack: &[u8], arena: &mut Arena, budget: usize) -> Result<(), Fault> {
         let mut items = Packed::open(Packing::Listpack, listpack)?;
         let (live, deleted) = (items.integer()?, items.integer()?);
         let shared_names = (0..items.integer()?).map(|_| items.item()).collect::<Result<Vec<_>, _>>()?;
@@ -78,7 +98,7 @@ impl StreamDecoder {
                 }
             }
             if is_live {
-                self.heads.push((StreamId { ms, seq }, fields));
+                self.add_entry(StreamId { ms, seq }, fields)?;
             }
             let _items_in_entry = items.integer()?;
             ensure(arena.byte_len() <= budget, "a stream unfolds to an unreasonable size")?;
@@ -87,20 +107,30 @@ impl StreamDecoder {
         ensure(is_counted_right, "a stream node miscounts its entries")
     }
 
+    fn add_entry(&mut self, id: StreamId, fields: usize) -> Result<(), Fault> {
+        let summary = &mut self.summary;
+        ensure(summary.length == 0 || summary.last_id < id, "a stream's ids are out of order")?;
+        if summary.length == 0 {
+            summary.first_id = id;
+        }
+        summary.last_id = id;
+        summary.length += 1;
+        summary.entries_added += 1;
+        self.heads.push((id, fields));
+        Ok(())
+    }
+
     fn read_summary(&self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<StreamSummary, Fault> {
-        let ids = self.heads.iter().map(|&(id, _)| id);
-        let (length, last_id) = (input.number()?, id(input)?);
-        let first_id = ids.clone().next().unwrap_or_default();
-        let mut summary = StreamSummary { length, first_id, last_id, entries_added: length, ..Default::default() };
+        let length = input.number()?;
+        let mut summary = StreamSummary { last_id: id(input)?, ..self.summary };
         if encoding >= STREAM_WITH_HISTORY {
             let _recorded_first_id = id(input)?;
             summary.max_deleted_id = id(input)?;
             summary.entries_added = input.number()?;
         }
-        ensure(length == ids.len() as u64, "a stream miscounts its entries")?;
+        ensure(length == summary.length, "a stream miscounts its entries")?;
         ensure((length..=i64::MAX as u64).contains(&summary.entries_added), "a stream miscounts its history")?;
-        let in_order = ids.clone().is_sorted_by(|a, b| a < b) && ids.clone().all(|id| id <= last_id);
-        ensure(in_order, "a stream's ids are out of order")?;
+        ensure(self.summary.last_id <= summary.last_id, "a stream's ids are out of order")?;
         Ok(summary)
     }
 }

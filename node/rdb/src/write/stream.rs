@@ -8,7 +8,8 @@ use crate::{PendingEntry, StreamId, StreamSummary, ValueType};
 ///
 /// 1. [`begin`](Self::begin), then each [`node`](Self::node), then [`summary`](Self::summary);
 /// 2. for each group: [`group`](Self::group), each [`pending_entry`](Self::pending_entry),
-///    [`length`] with the number of consumers, and each [`consumer`](Self::consumer).
+///    [`length`] with the number of consumers, and each [`consumer`](Self::consumer) followed by its
+///    [`pending_id`](Self::pending_id)s.
 pub struct StreamWriter {
     value_type: ValueType,
 }
@@ -100,21 +101,17 @@ impl StreamWriter {
         number(out, entry.deliveries);
     }
 
-    pub fn consumer(
-        &self,
-        out: &mut Vec<u8>,
-        name: &[u8],
-        seen_at: u64,
-        active_at: Option<u64>,
-        pending: impl ExactSizeIterator<Item = StreamId>,
-    ) {
+    pub fn consumer(&self, out: &mut Vec<u8>, name: &[u8], seen_at: u64, active_at: Option<u64>, pending_ids: usize) {
         string(out, name);
         time(out, seen_at);
         if self.value_type == ValueType::StreamWithActiveTimes {
             time(out, active_at.unwrap_or(u64::MAX));
         }
-        length(out, pending.len());
-        pending.for_each(|id| raw_id(out, id));
+        length(out, pending_ids);
+    }
+
+    pub fn pending_id(&self, out: &mut Vec<u8>, id: StreamId) {
+        raw_id(out, id);
     }
 }
 

@@ -112,8 +112,8 @@ fn stream_body(out: &mut Vec<u8>, value_type: ValueType, Stream { mut entries, s
         group.pending.iter().for_each(|&entry| writer.pending_entry(out, entry));
         length(out, group.consumers.len());
         for consumer in &group.consumers {
-            let pending = consumer.pending.iter().copied();
-            writer.consumer(out, &consumer.name, consumer.seen_at, consumer.active_at, pending);
+            writer.consumer(out, &consumer.name, consumer.seen_at, consumer.active_at, consumer.pending.len());
+            consumer.pending.iter().for_each(|&id| writer.pending_id(out, id));
         }
     }
 }

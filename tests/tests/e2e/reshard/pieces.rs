@@ -35,8 +35,8 @@ fn each_arrives_in_short_records_with_all_that_it_remembers() {
     let [string, stream, filter] = ["string", "stream", "filter"].map(|name| format!("{TRAVELLER}{name}"));
     let (mut client, mut pipeline) = (source.client(), redis::pipe());
     pipeline.cmd("BF.RESERVE").arg(&filter).arg(0.001).arg(100).arg("EXPANSION").arg(8000);
-    for index in 1..=1500 {
-        let item = format!("{index:01000}");
+    for index in 1..=15_000 {
+        let item = format!("{index:0100}");
         pipeline.append(&string, &item).cmd("BF.ADD").arg(&filter).arg(index);
         pipeline.cmd("XADD").arg(&stream).arg(index).arg("item").arg(&item);
     }
@@ -44,8 +44,10 @@ fn each_arrives_in_short_records_with_all_that_it_remembers() {
     client.call::<()>(("XGROUP", "CREATE", &stream, "workers", 0));
     for line in [
         format!("XREADGROUP GROUP workers first COUNT 3 STREAMS {stream} >"),
+        format!("XREADGROUP GROUP workers busy COUNT 14000 STREAMS {stream} >"),
+        format!("XGROUP CREATE {stream} unused $"),
         format!("XGROUP CREATECONSUMER {stream} workers idle"),
-        format!("XDEL {stream} 2 1500"),
+        format!("XDEL {stream} 2 15000"),
         format!("EXPIRE {stream} 9999"),
         format!("EXPIRE {filter} 9999"),
     ] {

@@ -9,7 +9,7 @@ use super::{TRAVELLER, assert_no_move_was_repeated};
 fn large_values_are_written_to_long_before_a_slow_target_gets_to_them() {
     let cluster = Plan::cluster(2, 0).relayed().sentinel_flags(&["--down-after-milliseconds", "60000"]).start();
     let (source, target) = (cluster.primary_of(TRAVELLER), cluster.primary_of("{b}"));
-    // Far more than the sockets hold, in values that the walker encodes itself and in values that it hands on.
+    // Far more than the sockets hold, in values that travel whole and in values that travel in pieces.
     let lengths = [100 << 10, 8 << 20].into_iter().cycle().take(12);
     let values: Vec<(String, usize)> = lengths.enumerate().map(|(at, len)| (format!("{TRAVELLER}{at}"), len)).collect();
     let mut client = source.client();

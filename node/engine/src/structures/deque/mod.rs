@@ -4,13 +4,15 @@
 
 mod run;
 
+use std::borrow::Cow;
 use std::collections::{VecDeque, vec_deque};
-use std::ops::Range;
+use std::ops::{Bound, Range, RangeBounds};
 
 pub use run::{End, Framed, Run, append};
 
 use super::OWN_PAGES;
 use super::garbage::Garbage;
+use super::undo::{InSnapshot, OrderedUndo, Part, UndoMeter};
 
 const SMALLEST_CHUNK: usize = 512;
 
@@ -36,6 +38,7 @@ pub struct Deque {
     /// The bytes of all runs.
     size: usize,
     limit: ChunkLimit,
+    undo: InSnapshot<OrderedUndo<u32, Chunk>>,
 }
 
 #[derive(Clone)]
@@ -43,11 +46,23 @@ struct Chunk {
     bytes: Box<[u8]>,
     used: Range<usize>,
     len: usize,
+    /// What a snapshot knows it by, since its index shifts. They rise from left to right, and two halves share theirs.
+    number: u32,
+}
+
+impl Part for Chunk {
+    fn memory(&self) -> usize {
+        self.bytes.len()
+    }
 }
 
 impl Chunk {
-    fn full(len: usize, bytes: Vec<u8>) -> Self {
-        Self { used: 0..bytes.len(), bytes: bytes.into(), len }
+    /// The numbers of chunks that were added at an end, which no running snapshot has.
+    const LEFTMOST: u32 = 0;
+    const RIGHTMOST: u32 = u32::MAX;
+
+    fn full(len: usize, bytes: Vec<u8>, number: u32) -> Self {
+        Self { used: 0..bytes.len(), bytes: bytes.into(), len, number }
     }
 
     #[inline]
@@ -78,16 +93,17 @@ impl Chunk {
     /// Gives back its room if that is more than an eighth of it.
     fn tighten(&mut self) {
         if self.used.len() < self.bytes.len() / 8 * 7 {
-            *self = Self::full(self.len, self.run().bytes.to_vec());
+            *self = Self::full(self.len, self.run().bytes.to_vec(), self.number);
         }
     }
 }
 
 impl Deque {
     pub fn new(run: Run, limit: ChunkLimit) -> Self {
-        let mut deque = Self { chunks: VecDeque::new(), len: run.len, size: run.bytes.len(), limit };
+        let mut deque =
+            Self { chunks: VecDeque::new(), len: run.len, size: run.bytes.len(), limit, undo: InSnapshot::NONE };
         if run.len > 0 {
-            deque.chunks.push_back(Chunk::full(run.len, run.bytes.to_vec()));
+            deque.chunks.push_back(Chunk::full(run.len, run.bytes.to_vec(), Chunk::LEFTMOST));
             deque.split_if_over(0);
         }
         deque
@@ -147,6 +163,9 @@ impl Deque {
 
     #[inline]
     pub fn push(&mut self, end: End, element: &Framed) {
+        if !self.is_empty() {
+            self.before_change(self.index_at(end));
+        }
         let most = self.limit.len;
         match self.chunk_at(end) {
             Some(chunk) if chunk.room_at(end) >= element.size() && chunk.len < most => chunk.push(end, element),
@@ -161,16 +180,20 @@ impl Deque {
     pub fn pop(&mut self, end: End, mut count: usize) {
         self.len -= count;
         while count > 0 {
-            let chunk = self.chunk_at(end).expect("there are that many");
+            let index = self.index_at(end);
+            let chunk = &self.chunks[index];
             let taken = count.min(chunk.len);
             let size = chunk.run().span(&end.range(taken, chunk.len)).len();
-            match end {
-                End::Left => chunk.used.start += size,
-                End::Right => chunk.used.end -= size,
-            }
-            chunk.len -= taken;
-            if chunk.len == 0 {
-                self.drop_chunk(if end == End::Left { 0 } else { self.chunks.len() - 1 });
+            if taken == chunk.len {
+                self.drop_chunk(index);
+            } else {
+                self.before_change(index);
+                let chunk = &mut self.chunks[index];
+                match end {
+                    End::Left => chunk.used.start += size,
+                    End::Right => chunk.used.end -= size,
+                }
+                chunk.len -= taken;
             }
             self.size -= size;
             count -= taken;
@@ -180,6 +203,7 @@ impl Deque {
     /// Puts `element` in place of `indexes`: of one element, or of none. There is an element at its start.
     pub fn splice(&mut self, indexes: Range<usize>, element: &Framed) {
         let (index, within) = self.locate(indexes.start);
+        self.before_change(index);
         let chunk = &mut self.chunks[index];
         let (run, added) = (chunk.run(), 1 - indexes.len());
         let span = run.span(&(within..within + indexes.len()));
@@ -190,7 +214,7 @@ impl Deque {
         }
         let [head, body, tail] = element.parts();
         let bytes = [&run.bytes[..span.start], head, body, tail, &run.bytes[span.end..]].concat();
-        *chunk = Chunk::full(chunk.len + added, bytes);
+        *chunk = Chunk::full(chunk.len + added, bytes, chunk.number);
         self.split_if_over(index);
     }
 
@@ -201,9 +225,10 @@ impl Deque {
         while removed < most
             && let Some(index) = if end == End::Left { indexes.next() } else { indexes.next_back() }
         {
-            let chunk = &mut self.chunks[index];
-            if let Some((copies, kept)) = chunk.run().without(element, end, most - removed) {
-                *chunk = Chunk::full(chunk.len - copies, kept);
+            if let Some((copies, kept)) = self.chunks[index].run().without(element, end, most - removed) {
+                self.before_change(index);
+                let chunk = &mut self.chunks[index];
+                *chunk = Chunk::full(chunk.len - copies, kept, chunk.number);
                 removed += copies;
                 emptied.extend((chunk.len == 0).then_some(index));
             }
@@ -216,6 +241,44 @@ impl Deque {
         self.len -= removed;
         self.size -= removed * Framed::new(element).size();
         removed
+    }
+
+    pub fn begin_snapshot(&mut self, meter: &UndoMeter) {
+        let mut last = Chunk::LEFTMOST;
+        for chunk in &mut self.chunks {
+            last += 1;
+            chunk.number = last;
+        }
+        self.undo.begin(OrderedUndo::new(Chunk::LEFTMOST + 1..=last, meter));
+    }
+
+    /// Visits the next run as it was when the snapshot began, and says whether there was one.
+    pub fn read_snapshot(&mut self, visit: impl FnOnce(Run)) -> bool {
+        let next = self.undo.state().read(|from| {
+            let index = self.chunks.partition_point(|chunk| !(from, Bound::Unbounded).contains(&chunk.number));
+            self.chunks.get(index).map(|chunk| (chunk.number, chunk))
+        });
+        let Some((_, chunk)) = next else { return false };
+        visit(chunk.run());
+        true
+    }
+
+    pub fn end_snapshot(&mut self) -> Garbage {
+        self.undo.end()
+    }
+
+    #[inline]
+    fn before_change(&mut self, index: usize) {
+        if let Some(undo) = self.undo.running() {
+            let chunk = &self.chunks[index];
+            undo.before_change(chunk.number, Some(Cow::Borrowed(chunk)));
+        }
+    }
+
+    /// It is not empty.
+    #[inline]
+    fn index_at(&self, end: End) -> usize {
+        if end == End::Left { 0 } else { self.chunks.len() - 1 }
     }
 
     /// The chunk of the element at `index`, and its index there.
@@ -247,13 +310,19 @@ impl Deque {
         self.chunk_at(end).into_iter().for_each(Chunk::tighten);
         let room = (self.size / 8).max(SMALLEST_CHUNK).next_power_of_two().min(self.limit.size);
         let room = if needed > room / 4 { needed * (room / needed).max(1) } else { room };
-        let (index, start) = if end == End::Left { (0, room) } else { (self.chunks.len(), 0) };
-        self.chunks.insert(index, Chunk { bytes: vec![0; room].into(), used: start..start, len: 0 });
+        let (index, start, number) = match end {
+            End::Left => (0, room, Chunk::LEFTMOST),
+            End::Right => (self.chunks.len(), 0, Chunk::RIGHTMOST),
+        };
+        self.chunks.insert(index, Chunk { bytes: vec![0; room].into(), used: start..start, len: 0, number });
         &mut self.chunks[index]
     }
 
     fn drop_chunk(&mut self, index: usize) {
-        self.chunks.remove(index);
+        let chunk = self.chunks.remove(index).expect("there is such a chunk");
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(chunk.number, Some(Cow::Owned(chunk)));
+        }
         if self.chunks.len() < self.chunks.capacity() / 8 {
             self.chunks.shrink_to(2 * self.chunks.len());
         }
@@ -263,8 +332,9 @@ impl Deque {
         let run = self.chunks[index].run();
         if run.len > 1 && !self.limit.allows(run.len, run.bytes.len()) {
             let (left, right) = run.bytes.split_at(run.offset(run.len / 2));
-            let right = Chunk::full(run.len.div_ceil(2), right.to_vec());
-            self.chunks[index] = Chunk::full(run.len / 2, left.to_vec());
+            let number = self.chunks[index].number;
+            let right = Chunk::full(run.len.div_ceil(2), right.to_vec(), number);
+            self.chunks[index] = Chunk::full(run.len / 2, left.to_vec(), number);
             self.chunks.insert(index + 1, right);
             self.split_if_over(index + 1);
             self.split_if_over(index);

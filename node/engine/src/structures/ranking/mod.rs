@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod cut;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -15,11 +16,13 @@ use std::ops::Range;
 
 pub use cut::Cut;
 use cut::{Key, Name, prefetch_keys};
+use snapshot::Undo;
 use tree::Node;
 
 use super::block::Block;
 use super::garbage::Garbage;
 use super::table::{Fetch, Position, Table, block_item};
+use super::undo::InSnapshot;
 
 /// A name and its score.
 pub type Scored<'a> = (&'a [u8], f64);
@@ -55,6 +58,7 @@ pub struct Ranking {
     tree: Node<Alias>,
     /// Of the records.
     bytes: usize,
+    undo: InSnapshot<Undo>,
 }
 
 struct Record(Block);
@@ -124,7 +128,7 @@ impl Ranking {
                 keys.push(Key { score, name: unsafe { Alias::of(index.at(position)) } });
             }
         }
-        Self { index, tree: Node::from_sorted(keys), bytes }
+        Self { index, tree: Node::from_sorted(keys), bytes, undo: InSnapshot::NONE }
     }
 
     #[inline]
@@ -160,6 +164,9 @@ impl Ranking {
         let found = self.index.find(hash, name);
         let old = found.map(|position| self.index.at(position).score());
         let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return false };
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(name, old);
+        }
         let position = match found {
             Some(position) => {
                 self.unlink(position);
@@ -180,6 +187,9 @@ impl Ranking {
     /// Says whether it was there.
     pub fn remove(&mut self, name: &[u8]) -> bool {
         let Some(position) = self.index.find(self.index.hash(name), name) else { return false };
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(name, Some(self.index.at(position).score()));
+        }
         self.unlink(position);
         self.bytes -= self.index.remove(position).0.memory();
         true
@@ -192,7 +202,10 @@ impl Ranking {
             for key in leaving.as_slice() {
                 self.index.prefetch(self.index.hash(key.name.bytes()), Fetch::Slots);
             }
-            for Key { name, .. } in leaving {
+            for Key { name, score } in leaving {
+                if let Some(undo) = self.undo.running() {
+                    undo.before_change(name.bytes(), Some(score));
+                }
                 let position = self.index.find(self.index.hash(name.bytes()), name.bytes());
                 self.bytes -= self.index.remove(position.expect("the table holds what the tree does")).0.memory();
             }

@@ -194,7 +194,7 @@ impl World {
             53..56 => self.shard().assert_same(),
             56..62 if self.is_cluster() => self.go_on_with_move(),
             62..69 => self.send_lines(&rng.choice(EXTRAS).unwrap().replace("LIBRARY", LIBRARY)),
-            69 => self.receive_a_filter_in_pieces(),
+            69 => self.receive_a_value_in_pieces(),
             70..75 => {
                 self.send_lines("DEL h1; SET s1 1");
                 self.doom(b"h1");
@@ -284,13 +284,17 @@ impl World {
         *self.writes.entry("picket.dropslots".to_owned()).or_default() += 1;
     }
 
-    fn receive_a_filter_in_pieces(&mut self) {
-        let layer = format!("PICKET.BLOOMLAYER bloom1 2 64 10 1 3 {}", 0.1_f64.to_bits());
-        for line in ["DEL bloom1", &layer, "PICKET.BLOOMBITS bloom1 5 bits"] {
-            let command = OwnedArgs::new(self.tagged(words(line)));
+    fn receive_a_value_in_pieces(&mut self) {
+        let piece = |offset: &str, bytes: &[u8]| {
+            let mut payload = Vec::new();
+            picket_rdb::write::payload(&mut payload, &picket_rdb::Value::String(bytes));
+            [words(&format!("PICKET.PIECE s1 {offset} 8")), vec![payload]].concat()
+        };
+        for request in [words("DEL s1"), piece("0", b"half"), piece("4", b"rest")] {
+            *self.writes.entry(String::from_utf8_lossy(&request[0]).to_lowercase()).or_default() += 1;
+            let command = OwnedArgs::new(self.tagged(request));
             let shard = self.shard();
             shard.adopt(shard.primary.now, command.args().encoded());
-            *self.writes.entry(line.split(' ').next().unwrap().to_lowercase()).or_default() += 1;
         }
     }
 

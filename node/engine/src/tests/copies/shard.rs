@@ -5,7 +5,7 @@ use picket_protocol::resp::{Args, Limits, Parser, encode_command};
 use picket_protocol::slot::{SlotSet, key_slot};
 
 use crate::journal::Journal;
-use crate::keyspace::{Entry, EvictionPolicy, Layout, Millis, Piece};
+use crate::keyspace::{Entry, EvictionPolicy, Layout, Millis, Slice};
 use crate::routes::{Route, Routes};
 use crate::settings::Packing;
 use crate::testing::Bench;
@@ -30,8 +30,8 @@ const TIGHT: Packing = Packing {
 pub struct Shard {
     pub primary: Bench,
     pub replica: Bench,
-    /// A snapshot that the primary is taking: how many records came before it, and its pieces so far.
-    snapshot: Option<(usize, Vec<Piece>)>,
+    /// A snapshot that the primary is taking: how many records came before it, and its slices so far.
+    snapshot: Option<(usize, Vec<Slice>)>,
 }
 
 impl Shard {
@@ -95,15 +95,15 @@ impl Shard {
     /// Starts a snapshot, or ends it and restarts a node from it and the records since.
     pub fn go_on_with_snapshot(&mut self) {
         let db = &mut self.primary.engine.db;
-        let Some((records_before, mut pieces)) = self.snapshot.take() else {
-            let mut pieces = Vec::new();
+        let Some((records_before, mut slices)) = self.snapshot.take() else {
+            let mut slices = Vec::new();
             db.begin_snapshot(None).unwrap();
-            db.advance_snapshot(64, &mut pieces);
-            self.snapshot = Some((self.primary.log.len(), pieces));
+            db.advance_snapshot(64, &mut slices);
+            self.snapshot = Some((self.primary.log.len(), slices));
             return;
         };
-        while db.advance_snapshot(1 << 16, &mut pieces) {}
-        let mut restarted = self.primary.restore(pieces);
+        while db.advance_snapshot(1 << 16, &mut slices) {}
+        let mut restarted = self.primary.restore(slices);
         self.primary.engine.db.end_snapshot();
         // A node's snapshot holds the libraries too.
         restarted.replay(0, &self.libraries_after(records_before)).unwrap();

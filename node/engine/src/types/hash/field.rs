@@ -10,6 +10,7 @@ use crate::keyspace::Millis;
 use crate::structures::block::Block;
 use crate::structures::packed::{self, Varint};
 use crate::structures::table::block_item;
+use crate::structures::undo::Part;
 
 /// Calls `write` with the parts of the field's layout, and `trailer` after them.
 #[inline(always)]
@@ -83,14 +84,16 @@ impl Record {
     }
 
     #[inline]
-    pub fn memory(&self) -> usize {
-        self.0.memory()
-    }
-
-    #[inline]
     fn key(&self) -> &[u8] {
         self.field().name
     }
 }
 
 block_item!(Record);
+
+impl Part for Record {
+    #[inline]
+    fn memory(&self) -> usize {
+        self.0.memory()
+    }
+}

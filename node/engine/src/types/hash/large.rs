@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use picket_rdb::Field;
 
 use super::field::Record;
+use super::saving::Saving;
 use crate::keyspace::Millis;
 use crate::structures::table::Table;
+use crate::structures::undo::{InSnapshot, Part};
 
 #[derive(Clone, Default)]
 pub struct Hash {
@@ -15,12 +17,14 @@ pub struct Hash {
     pub(super) deadlines: BTreeSet<(Millis, u64)>,
     /// Of the records.
     pub(super) bytes: usize,
+    pub(super) saving: InSnapshot<Saving>,
 }
 
 impl Hash {
     /// Says whether the field is new.
     #[inline]
     pub(super) fn put(&mut self, field: Field) -> bool {
+        self.before_change(field.name);
         let hash = self.table.hash(field.name);
         let Some(position) = self.table.find(hash, field.name) else {
             let record = Record::new(field);
@@ -40,6 +44,7 @@ impl Hash {
 
     /// The field exists.
     pub(super) fn set_deadline(&mut self, name: &[u8], deadline: Option<Millis>) {
+        self.before_change(name);
         let hash = self.table.hash(name);
         let position = self.table.find(hash, name).expect("the field exists");
         let record = self.table.at_mut(position);
@@ -50,6 +55,7 @@ impl Hash {
     }
 
     pub(super) fn remove(&mut self, name: &[u8]) -> bool {
+        self.before_change(name);
         let hash = self.table.hash(name);
         let Some(position) = self.table.find(hash, name) else { return false };
         let record = self.table.remove(position);
@@ -61,6 +67,13 @@ impl Hash {
     /// The fields whose deadline comes before `horizon`.
     pub(super) fn due(&self, horizon: Millis) -> impl Iterator<Item = Field<'_>> {
         self.deadlines.range(..(horizon, 0)).filter_map(|&(_, hash)| self.table.with_hash(hash)).map(Record::field)
+    }
+
+    #[inline]
+    fn before_change(&mut self, name: &[u8]) {
+        if let Some(saving) = self.saving.running() {
+            saving.undo.before_change(&self.table, name);
+        }
     }
 
     #[inline]

@@ -5,17 +5,18 @@
 
 mod field;
 mod large;
+mod saving;
 mod small;
 
 use fastrand::Rng;
 pub use large::Hash;
 pub use picket_rdb::Field;
-use picket_rdb::write::{self, ExpiringHashWriter};
 use picket_rdb::{self as rdb, ValueType};
+use saving::FieldWriter;
 use small::Small;
 
 use super::urn::Urn;
-use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
+use super::{DataType, InvalidValue, Kind, NewValue, Value, repeats};
 use crate::command::Outcome;
 use crate::keyspace::{Db, Edit, Millis, PARTS_AT_ONCE};
 use crate::settings::Packing;
@@ -23,19 +24,19 @@ use crate::structures::garbage::Garbage;
 use crate::structures::table::{Fetch, Position};
 use crate::structures::{btree_memory, packed};
 
+const REPEATED_FIELD: InvalidValue = InvalidValue("a hash repeats a field");
+
 impl Hash {
     /// The latest deadline that a field can have, as in Redis.
     pub const LAST_DEADLINE: Millis = rdb::Field::LAST_DEADLINE;
 
     pub(super) fn load(fields: rdb::Fields, packing: &Packing) -> Result<NewValue<'static, Self>, InvalidValue> {
-        if fields.clone().any(|field| field.deadline > Some(Self::LAST_DEADLINE)) {
-            return Err(InvalidValue("a field's deadline is out of range"));
-        }
+        check_deadlines(&fields)?;
         let large = || {
             let mut hash = Self::default();
             fields.clone().all(|field| hash.put(field)).then_some(NewValue::Large(hash))
         };
-        Self::pack(fields.clone(), packing).or_else(large).ok_or(InvalidValue("a hash repeats a field"))
+        Self::pack(fields.clone(), packing).or_else(large).ok_or(REPEATED_FIELD)
     }
 
     /// `None` if the fields are too many or too long, or if a name comes twice.
@@ -271,18 +272,9 @@ impl DataType for Hash {
         if Self::next_deadline(value).is_some() { ValueType::HashWithDeadlines } else { ValueType::Hash }
     }
 
-    fn save(value: Value<Self>, out: &mut Output) {
-        let writer = Self::next_deadline(value).map(|first| ExpiringHashWriter::begin(out.bytes, value.count(), first));
-        if writer.is_none() {
-            write::length(out.bytes, value.count());
-        }
-        value.fields().for_each(|field| {
-            match &writer {
-                Some(writer) => writer.field(out.bytes, field.name, field.value, field.deadline),
-                None => [field.name, field.value].iter().for_each(|bytes| write::string(out.bytes, bytes)),
-            }
-            out.element_done();
-        });
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
+        let writer = FieldWriter::begin(out, value);
+        value.fields().for_each(|field| writer.write(out, field));
     }
 
     #[inline]
@@ -322,6 +314,13 @@ impl DataType for Hash {
         hash.remove_as_past(&names);
         names.len()
     }
+}
+
+fn check_deadlines(fields: &rdb::Fields) -> Result<(), InvalidValue> {
+    if fields.clone().any(|field| field.deadline > Some(Hash::LAST_DEADLINE)) {
+        return Err(InvalidValue("a field's deadline is out of range"));
+    }
+    Ok(())
 }
 
 #[inline]

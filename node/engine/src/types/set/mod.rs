@@ -7,26 +7,31 @@ mod small;
 use std::borrow::Cow;
 
 use fastrand::Rng;
-use picket_rdb::{ValueType, write};
+use picket_rdb::{self as rdb, Extent, ValueType, write};
 
 pub use integers::combine_integers;
 pub use member::Member;
 use small::Small;
 
+use super::pieces::OTHER_TYPE;
 use super::urn::Urn;
-use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
+use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value, repeats};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::block::Block;
 use crate::structures::garbage::Garbage;
 use crate::structures::packed;
 use crate::structures::table::{Fetch, Position, Table, block_item};
+use crate::structures::undo::{InSnapshot, Part, TableUndo, UndoMeter};
+
+const REPEATED_MEMBER: InvalidValue = InvalidValue("a set repeats a member");
 
 #[derive(Clone)]
 pub struct Set {
     table: Table<Stored>,
     /// Of the members.
     bytes: usize,
+    undo: InSnapshot<TableUndo<Stored>>,
 }
 
 #[derive(Clone)]
@@ -41,6 +46,12 @@ impl Stored {
 
 block_item!(Stored);
 
+impl Part for Stored {
+    fn memory(&self) -> usize {
+        self.0.memory()
+    }
+}
+
 impl Set {
     /// What a missing key reads as.
     pub const EMPTY: Value<'static, Self> = Value::Packed(&[]);
@@ -48,7 +59,7 @@ impl Set {
     /// A set of `members`, which all differ, in the smallest form that suits them.
     pub fn collect(members: &[Member], packing: &Packing) -> NewValue<'static, Self> {
         small::pack(members, packing).map(|bytes| NewValue::Packed(Cow::Owned(bytes))).unwrap_or_else(|| {
-            let mut set = Self { table: Table::with_capacity(members.len()), bytes: 0 };
+            let mut set = Self { table: Table::with_capacity(members.len()), ..Self::empty(packing) };
             for group in members.chunks(16) {
                 group.iter().for_each(|member| set.prefetch(member, Fetch::Slots));
                 group.iter().for_each(|member| _ = set.insert(member));
@@ -75,7 +86,7 @@ impl Set {
             NewValue::Packed(_) => repeats(members.iter().map(|member| &member[..])),
             NewValue::Large(set) => set.table.len() < members.len(),
         };
-        if has_repeats { Err(InvalidValue("a set repeats a member")) } else { Ok(set) }
+        if has_repeats { Err(REPEATED_MEMBER) } else { Ok(set) }
     }
 
     #[inline]
@@ -83,6 +94,7 @@ impl Set {
         let hash = self.table.hash(member);
         let is_new = self.table.find(hash, member).is_none();
         if is_new {
+            self.before_change(member);
             let block = Block::concat(&[member]);
             self.bytes += block.memory();
             self.table.insert(hash, Stored(block));
@@ -92,9 +104,17 @@ impl Set {
 
     #[inline]
     fn remove(&mut self, member: &[u8]) -> bool {
+        self.before_change(member);
         let Some(Stored(block)) = self.table.remove_key(member) else { return false };
         self.bytes -= block.memory();
         true
+    }
+
+    #[inline]
+    fn before_change(&mut self, member: &[u8]) {
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(&self.table, member);
+        }
     }
 }
 
@@ -237,16 +257,38 @@ impl DataType for Set {
         ValueType::Set
     }
 
-    fn save(value: Value<Self>, out: &mut Output) {
-        write::length(out.bytes, value.count());
-        value.members().for_each(|member| {
-            write::string(out.bytes, &member);
-            out.element_done();
-        });
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
+        write::length(out, value.count());
+        value.members().for_each(|member| write::string(out, &member));
     }
 
     #[inline]
     fn prefetch(&self, member: &[u8], fetch: Fetch) {
         self.table.prefetch(self.table.hash(member), fetch);
+    }
+}
+
+impl InPieces for Set {
+    fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
+        write::length(out, self.table.len());
+        self.undo.begin(TableUndo::new(meter));
+    }
+
+    #[inline]
+    fn save_step(&mut self, out: &mut Vec<u8>) -> bool {
+        self.undo.state().read(&self.table, |member| write::string(out, member.key()))
+    }
+
+    fn end_save(&mut self) -> Garbage {
+        self.undo.end()
+    }
+
+    fn empty(_: &Packing) -> Self {
+        Self { table: Table::default(), bytes: 0, undo: InSnapshot::NONE }
+    }
+
+    fn add_piece(&mut self, piece: rdb::Value, _: Extent, _: &Packing) -> Result<(), InvalidValue> {
+        let rdb::Value::Set(mut members) = piece else { return Err(OTHER_TYPE) };
+        if members.all(|member| self.insert(member)) { Ok(()) } else { Err(REPEATED_MEMBER) }
     }
 }

@@ -8,17 +8,21 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use fastrand::Rng;
-use picket_rdb::{ValueType, write};
+use picket_rdb::{self as rdb, Extent, ValueType, write};
 
 use small::{Records, Small};
 
+use super::pieces::OTHER_TYPE;
 use super::urn::Urn;
-use super::{DataType, InvalidValue, Kind, NewValue, Output, Value, repeats};
+use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value, repeats};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::garbage::Garbage;
 use crate::structures::ranking::{Cut, Order, Ranking, Scored, Walk};
 use crate::structures::table::{Fetch, Position};
+use crate::structures::undo::UndoMeter;
+
+const REPEATED_MEMBER: InvalidValue = InvalidValue("a sorted set repeats a member");
 
 #[derive(Clone)]
 pub struct SortedSet(Ranking);
@@ -55,7 +59,7 @@ impl SortedSet {
             NewValue::Packed(_) => repeats(members.iter().map(|(name, _)| *name)),
             NewValue::Large(set) => set.0.len() < members.len(),
         };
-        if has_repeats { Err(InvalidValue("a sorted set repeats a member")) } else { Ok(set) }
+        if has_repeats { Err(REPEATED_MEMBER) } else { Ok(set) }
     }
 }
 
@@ -238,17 +242,44 @@ impl DataType for SortedSet {
     }
 
     /// The highest come first, which is how Redis loads them fastest.
-    fn save(value: Value<Self>, out: &mut Output) {
-        write::length(out.bytes, value.count());
-        for (name, score) in value.range(0..value.count(), Order::Falling) {
-            write::string(out.bytes, name);
-            write::score(out.bytes, score);
-            out.element_done();
-        }
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
+        write::length(out, value.count());
+        value.range(0..value.count(), Order::Falling).for_each(|member| write_member(out, member));
     }
 
     #[inline]
     fn prefetch(&self, name: &[u8], fetch: Fetch) {
         self.0.prefetch(name, fetch);
     }
+}
+
+impl InPieces for SortedSet {
+    fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
+        write::length(out, self.0.len());
+        self.0.begin_snapshot(meter);
+    }
+
+    fn save_step(&mut self, out: &mut Vec<u8>) -> bool {
+        self.0.read_snapshot(|member| write_member(out, member))
+    }
+
+    fn end_save(&mut self) -> Garbage {
+        self.0.end_snapshot()
+    }
+
+    fn empty(_: &Packing) -> Self {
+        Self(Ranking::default())
+    }
+
+    fn add_piece(&mut self, piece: rdb::Value, _: Extent, _: &Packing) -> Result<(), InvalidValue> {
+        let rdb::Value::SortedSet(mut members) = piece else { return Err(OTHER_TYPE) };
+        let are_new = members.all(|(name, score)| self.0.update(name, |old| old.is_none().then_some(score)));
+        if are_new { Ok(()) } else { Err(REPEATED_MEMBER) }
+    }
+}
+
+#[inline]
+fn write_member(out: &mut Vec<u8>, (name, score): Scored) {
+    write::string(out, name);
+    write::score(out, score);
 }

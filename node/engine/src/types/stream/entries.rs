@@ -5,6 +5,7 @@
 //! milliseconds after the node's base | sequence number | n | n names, each followed by its value
 //! ```
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -15,9 +16,12 @@ use crate::structures::btree_memory;
 use crate::structures::deque::{self, Run};
 use crate::structures::garbage::Garbage;
 use crate::structures::packed::{self, same};
+use crate::structures::undo::{InSnapshot, OrderedUndo, Part, UndoMeter};
 
 /// The most bytes of an entry's fields, and of a node, as in Redis.
 pub const MAX_ENTRY_SIZE: usize = 1 << 30;
+/// Entries in a node of a saved stream. Readers distrust one whose names are shared by many more.
+pub(super) const SAVED_NODE_LEN: usize = 100;
 
 #[derive(Clone)]
 pub struct Entries {
@@ -28,6 +32,9 @@ pub struct Entries {
     len: usize,
     /// The bytes of the full nodes.
     full_size: usize,
+    /// How many saved nodes the full ones make.
+    full_saved_nodes: usize,
+    undo: InSnapshot<OrderedUndo<StreamId, Node>>,
 }
 
 #[derive(Clone)]
@@ -71,6 +78,12 @@ pub enum Threshold {
     MinId(StreamId),
 }
 
+impl Part for Node {
+    fn memory(&self) -> usize {
+        self.bytes.capacity()
+    }
+}
+
 impl Node {
     const EMPTY: Self = Self {
         bytes: Vec::new(),
@@ -84,6 +97,10 @@ impl Node {
 
     pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry<'_>> + Clone {
         self.run().map(|bytes| self.decode(bytes))
+    }
+
+    fn saved_nodes(&self) -> usize {
+        self.len.div_ceil(SAVED_NODE_LEN)
     }
 
     #[inline]
@@ -138,7 +155,14 @@ impl Node {
 
 impl Entries {
     pub(super) const fn new() -> Self {
-        Self { full: BTreeMap::new(), tail: Node::EMPTY, len: 0, full_size: 0 }
+        Self {
+            full: BTreeMap::new(),
+            tail: Node::EMPTY,
+            len: 0,
+            full_size: 0,
+            full_saved_nodes: 0,
+            undo: InSnapshot::NONE,
+        }
     }
 
     #[inline]
@@ -166,6 +190,29 @@ impl Entries {
 
     pub fn node_count(&self) -> usize {
         self.full.len() + usize::from(self.tail.len > 0)
+    }
+
+    pub(super) fn saved_node_count(&self) -> usize {
+        self.full_saved_nodes + self.tail.saved_nodes()
+    }
+
+    /// The tail goes to the undo at once, since its last id is no lasting key.
+    pub(super) fn begin_snapshot(&mut self, meter: &UndoMeter) {
+        let last = self.nodes().next_back().map_or(StreamId::MIN, |node| node.last);
+        let mut undo = OrderedUndo::new(..=last, meter);
+        if self.tail.len > 0 {
+            undo.before_change(last, Some(Cow::Borrowed(&self.tail)));
+        }
+        self.undo.begin(undo);
+    }
+
+    /// The next node as it was when the snapshot began.
+    pub(super) fn read_snapshot(&mut self) -> Option<Cow<'_, Node>> {
+        self.undo.state().read_map(&self.full).map(|(_, node)| node)
+    }
+
+    pub(super) fn end_snapshot(&mut self) -> Garbage {
+        self.undo.end()
     }
 
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = &Node> {
@@ -267,9 +314,17 @@ impl Entries {
         let is_full = full.is_some();
         let node = full.unwrap_or(&mut self.tail);
         let (last, old_size) = (node.last, node.bytes.capacity());
+        let old_saved_nodes = node.saved_nodes();
+        let undo = self.undo.running().filter(|_| is_full);
         if count == node.len {
-            *node = Node::EMPTY;
+            let gone = std::mem::replace(node, Node::EMPTY);
+            if let Some(undo) = undo {
+                undo.before_change(last, Some(Cow::Owned(gone)));
+            }
         } else {
+            if let Some(undo) = undo {
+                undo.before_change(last, Some(Cow::Borrowed(node)));
+            }
             node.bytes.drain(node.run_start + start..node.run_start + start + size);
             node.len -= count;
             if node.bytes.len() < old_size / 4 {
@@ -279,6 +334,7 @@ impl Entries {
         self.len -= count;
         if is_full {
             self.full_size -= old_size - node.bytes.capacity();
+            self.full_saved_nodes -= old_saved_nodes - node.saved_nodes();
             if node.len == 0 {
                 self.full.remove(&last);
             }
@@ -290,8 +346,11 @@ impl Entries {
     fn make_way_for(&mut self, id: StreamId) {
         if let Some(entry) = self.full.last_entry().filter(|entry| *entry.key() >= id) {
             let mut node = entry.remove();
+            if let Some(undo) = self.undo.running() {
+                undo.before_change(node.last, Some(Cow::Borrowed(&node)));
+            }
             node.last = node.entries().last().expect("no node is empty").id;
-            self.full.insert(node.last, node);
+            self.insert_full(node);
         }
     }
 
@@ -302,6 +361,14 @@ impl Entries {
         let mut node = std::mem::replace(&mut self.tail, Node { bytes, ..Node::EMPTY });
         node.bytes.shrink_to_fit();
         self.full_size += node.bytes.capacity();
+        self.full_saved_nodes += node.saved_nodes();
+        self.insert_full(node);
+    }
+
+    fn insert_full(&mut self, node: Node) {
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(node.last, None);
+        }
         self.full.insert(node.last, node);
     }
 }

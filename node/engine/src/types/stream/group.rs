@@ -1,5 +1,6 @@
 //! A consumer group: how far it has read, and which consumer still owes it which entry.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use picket_rdb::{self as rdb, StreamId};
 use crate::keyspace::Millis;
 use crate::structures::btree_memory;
 use crate::structures::garbage::Garbage;
+use crate::structures::undo::{InSnapshot, OrderedUndo, Part, UndoMeter};
 
 #[derive(Clone, Default)]
 pub struct Group {
@@ -19,6 +21,8 @@ pub struct Group {
     consumers: BTreeMap<Arc<[u8]>, Consumer>,
     /// Of the consumers' names.
     name_bytes: usize,
+    /// Of `pending`.
+    undo: InSnapshot<OrderedUndo<StreamId, Delivery>>,
 }
 
 /// An entry that was handed out and not yet acknowledged.
@@ -40,21 +44,18 @@ pub struct Consumer {
 }
 
 impl Group {
-    pub(super) fn load(saved: &rdb::Group) -> Self {
-        let mut group =
-            Self { last_delivered: saved.last_delivered, entries_read: saved.entries_read, ..Self::default() };
+    /// Adds what was saved of the group: all of it, or some of its consumers and pending entries.
+    pub(super) fn load(&mut self, saved: &rdb::Group) {
+        self.last_delivered = saved.last_delivered;
+        self.entries_read = saved.entries_read;
         for rdb::Consumer { name, seen_at, active_at, pending } in &saved.consumers {
-            let name = Arc::from(&name[..]);
-            for id in pending {
-                let index = saved.pending.binary_search_by_key(id, |entry| entry.id).expect("the reader has checked");
-                let (at, count) = (saved.pending[index].delivered_at, saved.pending[index].deliveries);
-                group.pending.insert(*id, Delivery { owner: Arc::clone(&name), at, count });
+            self.meet(name, *seen_at);
+            for &id in pending {
+                let index = saved.pending.binary_search_by_key(&id, |entry| entry.id).expect("the reader has checked");
+                self.assign(id, name, saved.pending[index].delivered_at, saved.pending[index].deliveries);
             }
-            let (seen_at, active_at, pending) = (*seen_at, *active_at, pending.iter().copied().collect());
-            group.name_bytes += name.len();
-            group.consumers.insert(Arc::clone(&name), Consumer { name, seen_at, active_at, pending });
+            self.consumer_mut(name).active_at = *active_at;
         }
-        group
     }
 
     pub fn pending(&self) -> &BTreeMap<StreamId, Delivery> {
@@ -82,12 +83,16 @@ impl Group {
     pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let consumer = self.consumers.remove(name)?;
         self.name_bytes -= name.len();
-        consumer.pending.iter().for_each(|id| _ = self.pending.remove(id));
+        for &id in &consumer.pending {
+            self.before_change(id);
+            self.pending.remove(&id);
+        }
         Some(consumer.pending.len())
     }
 
     /// Makes an entry pending for a consumer that the group has just met, whoever had it.
     pub fn assign(&mut self, id: StreamId, name: &[u8], at: Millis, count: u64) {
+        self.before_change(id);
         let consumer = self.consumer_mut(name);
         consumer.active_at = Some(consumer.seen_at);
         let (is_moved, owner) = (consumer.pending.insert(id), Arc::clone(&consumer.name));
@@ -98,11 +103,13 @@ impl Group {
 
     /// Notes that a pending entry was handed to its owner once more.
     pub fn repeat(&mut self, id: StreamId, now: Millis) {
+        self.before_change(id);
         self.pending.entry(id).and_modify(|delivery| (delivery.at, delivery.count) = (now, delivery.next_count()));
     }
 
     /// Says whether the entry was pending.
     pub fn acknowledge(&mut self, id: StreamId) -> bool {
+        self.before_change(id);
         self.pending.remove(&id).is_some_and(|delivery| self.consumer_mut(&delivery.owner).pending.remove(&id))
     }
 
@@ -122,8 +129,39 @@ impl Group {
         Garbage::in_parts(self.pending).followed_by(Garbage::in_parts(owed))
     }
 
+    pub(super) fn begin_snapshot(&mut self, meter: &UndoMeter) {
+        let last = self.pending.last_key_value().map_or(StreamId::MIN, |(&id, _)| id);
+        self.undo.begin(OrderedUndo::new(..=last, meter));
+    }
+
+    pub(super) fn is_in_snapshot(&self) -> bool {
+        self.undo.is_running()
+    }
+
+    /// The next pending entry as it was when the snapshot began.
+    pub(super) fn read_snapshot(&mut self) -> Option<(StreamId, Cow<'_, Delivery>)> {
+        self.undo.state().read_map(&self.pending)
+    }
+
+    pub(super) fn end_snapshot(&mut self) -> Garbage {
+        self.undo.end()
+    }
+
+    #[inline]
+    fn before_change(&mut self, id: StreamId) {
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(id, self.pending.get(&id).map(Cow::Borrowed));
+        }
+    }
+
     fn consumer_mut(&mut self, name: &[u8]) -> &mut Consumer {
         self.consumers.get_mut(name).expect("the group knows this consumer")
+    }
+}
+
+impl Part for Delivery {
+    fn memory(&self) -> usize {
+        size_of::<Self>()
     }
 }
 

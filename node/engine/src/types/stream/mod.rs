@@ -3,22 +3,21 @@
 mod entries;
 mod group;
 mod groups;
+mod saving;
 
 pub use entries::{Entries, Entry, MAX_ENTRY_SIZE, Threshold};
 pub use group::{Consumer, Delivery, Group};
 use groups::Groups;
 pub use picket_rdb::StreamId;
-use picket_rdb::write::{self, StreamWriter};
-use picket_rdb::{self as rdb, PendingEntry, StreamSummary, ValueType};
+use picket_rdb::{self as rdb, StreamSummary, ValueType};
+use saving::Saving;
 
-use super::{DataType, Kind, NewValue, Output, Value};
+use super::{DataType, Kind, NewValue, Value};
 use crate::keyspace::Edit;
 use crate::keyspace::checksum::mix;
 use crate::settings::Packing;
 use crate::structures::garbage::Garbage;
-
-/// Entries in a node of a saved stream. Readers distrust one whose names are shared by many more.
-const SAVED_NODE_LEN: usize = 100;
+use crate::structures::undo::InSnapshot;
 
 #[derive(Clone)]
 pub struct Stream {
@@ -29,6 +28,7 @@ pub struct Stream {
     pub max_deleted_id: StreamId,
     pub entries_added: u64,
     pub groups: Groups,
+    saving: InSnapshot<Saving>,
 }
 
 impl Stream {
@@ -39,16 +39,28 @@ impl Stream {
             max_deleted_id: StreamId::MIN,
             entries_added: 0,
             groups: Groups::new(),
+            saving: InSnapshot::NONE,
         }
     }
 
     pub(super) fn load(saved: rdb::Stream, packing: &Packing) -> NewValue<'static, Self> {
-        let mut entries = Entries::new();
-        saved.entries.for_each(|(id, fields)| entries.push(id, fields, packing));
-        let mut groups = Groups::new();
-        saved.groups.iter().for_each(|group| groups.insert(&group.name, Group::load(group)));
-        let StreamSummary { last_id, max_deleted_id, entries_added, .. } = saved.summary;
-        NewValue::Large(Self { entries, last_id, max_deleted_id, entries_added, groups })
+        let mut stream = Self::new();
+        stream.add_saved(saved, packing);
+        NewValue::Large(stream)
+    }
+
+    /// Its entries come after all that there are.
+    fn add_saved(&mut self, saved: rdb::Stream, packing: &Packing) {
+        saved.entries.for_each(|(id, fields)| self.entries.push(id, fields, packing));
+        self.last_id = saved.summary.last_id;
+        self.max_deleted_id = saved.summary.max_deleted_id;
+        self.entries_added = saved.summary.entries_added.max(self.entries.len() as u64);
+        for group in saved.groups {
+            if !self.groups.contains_key(&group.name[..]) {
+                self.groups.insert(&group.name, Group::default());
+            }
+            self.groups.change(&group.name, |own| own.load(group));
+        }
     }
 
     /// `id` is past `last_id`, and there is at least one field.
@@ -164,38 +176,10 @@ impl DataType for Stream {
     }
 
     fn rdb_type(value: Value<Self>) -> ValueType {
-        let stream = value.stream();
-        let mut consumers = stream.groups.values().flat_map(|group| group.consumers().values());
-        let has_active_times = consumers.any(|consumer| consumer.active_at != Some(consumer.seen_at));
-        StreamWriter::value_type(&stream.summary(), stream.groups.len(), has_active_times)
+        value.stream().value_type()
     }
 
-    fn save(value: Value<Self>, out: &mut Output) {
-        let stream = value.stream();
-        let node_count = stream.entries.nodes().map(|node| node.entries().len().div_ceil(SAVED_NODE_LEN)).sum();
-        let writer = StreamWriter::begin(out.bytes, Self::rdb_type(value), node_count);
-        for mut entries in stream.entries.nodes().map(entries::Node::entries) {
-            while entries.len() > 0 {
-                writer.node(out.bytes, entries.clone().take(SAVED_NODE_LEN).map(|entry| (entry.id, entry.fields())));
-                entries.nth(SAVED_NODE_LEN - 1);
-                out.element_done();
-            }
-        }
-        writer.summary(out.bytes, &stream.summary(), stream.groups.len());
-        for (name, group) in stream.groups.iter() {
-            writer.group(out.bytes, name, group.last_delivered, group.entries_read, group.pending().len());
-            for (&id, delivery) in group.pending() {
-                writer.pending_entry(
-                    out.bytes,
-                    PendingEntry { id, delivered_at: delivery.at, deliveries: delivery.count },
-                );
-                out.element_done();
-            }
-            write::length(out.bytes, group.consumers().len());
-            for Consumer { name, seen_at, active_at, pending } in group.consumers().values() {
-                writer.consumer(out.bytes, name, *seen_at, *active_at, pending.iter().copied());
-                out.element_done();
-            }
-        }
+    fn save(value: Value<Self>, out: &mut Vec<u8>) {
+        value.stream().save_at_once(out);
     }
 }

@@ -5,30 +5,28 @@
 //! A flushed partition is handed to the walker, which frees it as it goes. So each entry comes out once, as it was at
 //! the start.
 //!
-//! A heavy value is not encoded here. It is shared, and only its own writers wait until it has been encoded. The walker
-//! shares one at a time, and what writers save is taken away as soon as they [call](Db::watch_snapshot) for that.
+//! Saving a [heavy](heavy) value only begins it. The rest follows in slices, and no writer waits for those.
+//!
+//! The walker goes at its consumer's pace. What writers leave behind meanwhile takes memory, so once that is much they
+//! [call](Db::watch_snapshot) for it to be [taken away](Db::relieve_snapshot).
+
+mod heavy;
+mod slice;
 
 use std::task::Waker;
 
+use heavy::HeavyValues;
 use picket_protocol::slot::SlotSet;
 use picket_rdb::{Version, write};
+pub use slice::{Sequence, Slice};
 
 use super::{Changes, Db, Entry, Partition};
-use crate::structures::garbage::Garbage;
 use crate::structures::table::{Item, Position};
-use crate::types::Output;
 
-/// Writers are held while more than this many bytes wait to be taken.
+/// Writers are held while more than this many bytes of records wait to be taken.
 const MAX_BACKLOG: usize = 4 << 20;
 /// They call for them to be taken well before that.
 const CALL_AT: usize = MAX_BACKLOG / 4;
-
-pub enum Piece {
-    /// RDB records of whole entries. They begin by selecting their database.
-    Records { bytes: Vec<u8>, keys: u64 },
-    /// To be saved with [`Entry::save`] outside the engine's lock, and dropped as soon as that is done.
-    Heavy { db: usize, entry: Entry },
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("another snapshot is running")]
@@ -58,14 +56,19 @@ pub(super) struct Snapshot {
     record_count: u64,
     /// The database that `records` ends in.
     records_db: Option<usize>,
-    heavy: Vec<Piece>,
+    heavy: HeavyValues,
+    next_run: Sequence,
     version: Version,
     /// Nobody wants the rest. The walk goes on all the same, to put the marks right.
     is_abandoned: bool,
     /// Whom writers call.
     watcher: Option<Waker>,
-    /// Whether they have called since the pieces were last taken.
+    /// They do once heavy values pin this many bytes.
+    pinned_allowance: usize,
+    /// Whether they have called since the last relief.
     has_called: bool,
+    /// Whether a writer waits for memory, however little is pinned.
+    is_hurried: bool,
 }
 
 impl Snapshot {
@@ -78,6 +81,24 @@ impl Snapshot {
         self.next_partition = 0;
     }
 
+    /// For a heavy entry that is about to be dropped, and whose value this snapshot may still need.
+    pub(super) fn note_deleted(&mut self, entry: &Entry) {
+        self.heavy.note_deleted(entry);
+        self.call_if_burdened();
+    }
+
+    #[inline]
+    fn call_if_burdened(&mut self) {
+        if !self.has_called && (self.records.len() > CALL_AT || self.pins_too_much()) {
+            self.call_watcher();
+        }
+    }
+
+    #[inline]
+    fn pins_too_much(&self) -> bool {
+        self.heavy.pinned_bytes() > self.pinned_allowance && !self.heavy.is_empty()
+    }
+
     #[cold]
     fn call_watcher(&mut self) {
         self.has_called = true;
@@ -88,32 +109,54 @@ impl Snapshot {
 
     fn save(&mut self, partition: &mut Partition, position: Position) {
         let (Some(Walk { db, .. }), entry) = (partition.walk, partition.table.at_mut(position)) else { return };
-        if entry.mark() == partition.mark {
-            return;
+        if entry.mark() != partition.mark {
+            entry.set_mark(partition.mark);
+            self.save_entry(db, entry);
         }
-        entry.set_mark(partition.mark);
-        self.save_entry(db, entry);
     }
 
-    fn save_entry(&mut self, db: usize, entry: &Entry) {
+    fn save_entry(&mut self, db: usize, entry: &mut Entry) {
         if self.is_abandoned {
             return;
         }
         self.version = self.version.max(entry.rdb_type().oldest_version());
         if entry.is_heavy() {
-            self.heavy.push(Piece::Heavy { db, entry: entry.with_key(entry.key()) });
+            self.heavy.begin(db, entry);
         } else {
             if self.records_db.replace(db) != Some(db) {
                 write::select_db(&mut self.records, db);
             }
-            entry.save(&mut Output::new(&mut self.records));
+            entry.save(&mut self.records);
             self.record_count += 1;
         }
     }
 
-    /// Walks a few entries further, and says how many. It stops at a heavy one.
-    fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Position>) -> usize {
+    fn take_records(&mut self) -> Option<Slice> {
+        self.records_db.take()?;
+        let sequence = self.next_run;
+        self.next_run = sequence.next_run();
+        let keys = Some(std::mem::take(&mut self.record_count));
+        Some(Slice { sequence, bytes: std::mem::take(&mut self.records), keys })
+    }
+
+    /// Saves about `budget` bytes of entries, or stops at heavy ones. Says whether any partition is left.
+    fn walk(&mut self, partitions: &mut [Partition], budget: usize) -> bool {
+        let enough = self.records.len() + budget;
+        let mut positions = Vec::new();
+        let mut walked = 0;
+        // Entries that were saved already cost time too.
+        while self.heavy.is_empty() && self.records.len() < enough && walked < budget / 32 + 1 {
+            let Some(partition) = partitions.get_mut(self.next_partition) else { return false };
+            walked += self.step(partition, &mut positions, enough);
+            self.next_partition += usize::from(partition.walk.is_none());
+        }
+        true
+    }
+
+    /// Walks a few entries further, and says how many. It stops early once `records` has `enough` bytes.
+    fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Position>, enough: usize) -> usize {
         let Some(walk) = partition.walk else { return 0 };
+        self.records.reserve((enough + enough / 4).saturating_sub(self.records.len()));
         positions.clear();
         let cursor = partition.table.scan(walk.cursor, 32, |position, entry| {
             entry.prefetch();
@@ -121,11 +164,11 @@ impl Snapshot {
         });
         positions.iter().for_each(|&position| _ = partition.table.at(position).prefetch_value());
         for &position in positions.iter() {
-            self.save(partition, position);
-            if !self.heavy.is_empty() {
+            if self.records.len() >= enough {
                 // The next step starts at the same cursor, and passes over what is saved.
                 return positions.len();
             }
+            self.save(partition, position);
         }
         partition.walk = (cursor != 0).then_some(Walk { cursor, ..walk });
         positions.len()
@@ -138,25 +181,23 @@ impl Changes {
     pub(super) fn save_first(&mut self, partition: &mut Partition, position: Position) {
         if let Some(snapshot) = &mut self.snapshot {
             snapshot.save(partition, position);
-            if !snapshot.has_called && (!snapshot.heavy.is_empty() || snapshot.records.len() > CALL_AT) {
-                snapshot.call_watcher();
-            }
+            snapshot.call_if_burdened();
         }
     }
 
-    /// Saves and discards about `budget` bytes of what was flushed. It stops at a heavy entry.
+    /// Saves and discards about `budget` bytes of what was flushed.
     fn save_flushed(&mut self, budget: usize) {
         let mut spent = 0;
         while spent <= budget
-            && let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.heavy.is_empty())
+            && let Some(snapshot) = &mut self.snapshot
             && let Some(Flushed { db, mark, entries }) = snapshot.flushed.last_mut()
         {
-            let (db, mark, Some(entry)) = (*db, *mark, entries.next()) else {
+            let (db, mark, Some(mut entry)) = (*db, *mark, entries.next()) else {
                 snapshot.flushed.pop();
                 continue;
             };
             if entry.mark() != mark {
-                snapshot.save_entry(db, &entry);
+                snapshot.save_entry(db, &mut entry);
             }
             spent += entry.memory();
             self.discard(entry);
@@ -184,76 +225,71 @@ impl Db {
             records: Vec::new(),
             record_count: 0,
             records_db: None,
-            heavy: Vec::new(),
+            heavy: HeavyValues::default(),
+            next_run: Sequence::default(),
             version: Version::REDIS_5,
             is_abandoned: false,
             watcher: None,
+            pinned_allowance: usize::MAX,
             has_called: false,
+            is_hurried: false,
         });
         Ok(())
     }
 
-    /// Has `watcher` woken when writers have saved pieces that should be [taken](Self::take_saved) and encoded now,
-    /// and whenever one is held for the snapshot.
-    pub fn watch_snapshot(&mut self, watcher: Waker) {
+    /// Has `watcher` woken when the snapshot wants [relief](Self::relieve_snapshot): when writers have saved many
+    /// records, have left heavy values with more than `pinned_allowance` bytes, or wait for memory.
+    pub fn watch_snapshot(&mut self, watcher: Waker, pinned_allowance: usize) {
         if let Some(snapshot) = &mut self.changes.snapshot {
             snapshot.watcher = Some(watcher);
+            snapshot.pinned_allowance = pinned_allowance;
             snapshot.has_called = false;
         }
     }
 
-    /// Saves about `budget` more bytes, and adds all that is ready to `pieces`. Says whether there is more to come.
-    pub fn advance_snapshot(&mut self, budget: usize, pieces: &mut Vec<Piece>) -> bool {
-        let Some(snapshot) = &mut self.changes.snapshot else { return false };
-        if !snapshot.flushed.is_empty() {
+    /// Saves about `budget` more bytes, of what the consumer lacks first, and adds them to `slices`. Says whether there
+    /// is more to come.
+    pub fn advance_snapshot(&mut self, budget: usize, slices: &mut Vec<Slice>) -> bool {
+        if self.changes.snapshot.as_ref().is_some_and(|snapshot| snapshot.heavy.is_empty()) {
             self.changes.save_flushed(budget);
-            self.take_saved(pieces);
-            return true;
         }
-        let (mut walked, mut positions, enough) = (0, Vec::new(), snapshot.records.len() + budget);
-        snapshot.records.reserve(budget + budget / 4);
-        let mut has_more = true;
-        // Entries that were saved already cost time too.
-        while has_more && snapshot.heavy.is_empty() && snapshot.records.len() < enough && walked < budget / 32 + 1 {
-            if let Some(partition) = self.partitions.get_mut(snapshot.next_partition) {
-                walked += snapshot.step(partition, &mut positions);
-                snapshot.next_partition += usize::from(partition.walk.is_none());
-            } else {
-                has_more = false;
-            }
+        let Some(snapshot) = &mut self.changes.snapshot else { return false };
+        let has_partitions = !snapshot.flushed.is_empty() || snapshot.walk(&mut self.partitions, budget);
+        // Behind an open run they would only wait in the consumer's queue.
+        if !snapshot.heavy.has_open_run() {
+            slices.extend(snapshot.take_records());
         }
-        self.take_saved(pieces);
-        has_more
+        slices.extend(snapshot.heavy.next_in_order(budget, &mut snapshot.next_run, &mut self.changes.garbage));
+        has_partitions
     }
 
-    /// Adds all that is ready to `pieces`, and walks no further.
-    pub fn take_saved(&mut self, pieces: &mut Vec<Piece>) {
-        let Some(snapshot) = &mut self.changes.snapshot else { return };
-        if snapshot.records_db.take().is_some() {
-            let keys = std::mem::take(&mut snapshot.record_count);
-            pieces.push(Piece::Records { bytes: std::mem::take(&mut snapshot.records), keys });
+    /// Adds to `slices` what writers have saved, and about `budget` bytes of the heavy values that pin memory. It walks
+    /// no further. Says whether it should be called again.
+    pub fn relieve_snapshot(&mut self, budget: usize, slices: &mut Vec<Slice>) -> bool {
+        let Some(snapshot) = &mut self.changes.snapshot else { return false };
+        slices.extend(snapshot.take_records());
+        if std::mem::take(&mut snapshot.is_hurried) || snapshot.pins_too_much() {
+            slices.extend(snapshot.heavy.next_to_free(budget, &mut snapshot.next_run, &mut self.changes.garbage));
         }
-        pieces.append(&mut snapshot.heavy);
-        snapshot.has_called = false;
+        snapshot.has_called = snapshot.pins_too_much();
+        snapshot.has_called
     }
 
     /// Makes the rest of the snapshot come out empty, and fast. It must still be advanced to its end.
     pub fn abandon_snapshot(&mut self) {
         if let Some(snapshot) = &mut self.changes.snapshot {
             snapshot.is_abandoned = true;
-            let mut pieces = Vec::new();
-            self.take_saved(&mut pieces);
-            self.changes.garbage.push(Garbage::in_parts(pieces));
+            snapshot.take_records();
+            snapshot.heavy.abandon(&mut self.changes.garbage);
         }
     }
 
-    /// To be called once nothing more is to come and the last piece is dropped. Returns the oldest RDB version that
-    /// holds what was saved.
+    /// To be called once nothing more is to come. Returns the oldest RDB version that holds what was saved.
     pub fn end_snapshot(&mut self) -> Version {
         assert!(self.partitions.iter().all(|partition| partition.walk.is_none()), "a snapshot is walked to its end");
-        let version = self.changes.snapshot.take().map_or(Version::REDIS_5, |snapshot| snapshot.version);
-        self.changes.release_pinned();
-        version
+        let Some(snapshot) = self.changes.snapshot.take() else { return Version::REDIS_5 };
+        assert!(snapshot.heavy.is_empty() && snapshot.records.is_empty(), "all that was saved has been taken");
+        snapshot.version
     }
 
     #[inline]
@@ -268,7 +304,7 @@ impl Db {
             None => 0,
             // Only a walk could tell how much was flushed.
             Some(snapshot) if !snapshot.flushed.is_empty() => usize::MAX,
-            Some(snapshot) => self.changes.pinned.bytes() + snapshot.records.capacity(),
+            Some(snapshot) => snapshot.heavy.pinned_bytes() + snapshot.records.capacity(),
         }
     }
 
@@ -278,24 +314,21 @@ impl Db {
             self.changes.save_flushed(CALL_AT / 4);
         }
         if let Some(snapshot) = &mut self.changes.snapshot {
+            snapshot.is_hurried = true;
             snapshot.call_watcher();
         }
     }
 
-    /// Whether a write to `keys` must wait for the snapshot. If it did not, it would have to copy a heavy value.
+    /// Whether a write to `keys` must wait, because it may add to records that nobody is taking.
     pub(crate) fn snapshot_holds<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
-        let is_full = self.changes.snapshot.as_ref().is_some_and(|snapshot| snapshot.records.len() > MAX_BACKLOG);
+        if self.changes.snapshot.as_ref().is_none_or(|snapshot| snapshot.records.len() <= MAX_BACKLOG) {
+            return false;
+        }
         let mut keys = keys.peekable();
         // Work that names no key may touch any, and in a cluster the rest keeps to its slot.
-        let mut holds = is_full && (keys.peek().is_none() || !self.is_cluster());
-        for key in keys {
-            let spot = self.locate(key);
-            holds |= is_full && self.partitions[spot.partition].walk.is_some();
-            if let Some(position) = spot.position.filter(|_| self.entry_at(spot).is_some_and(Entry::is_heavy)) {
-                self.changes.save_first(&mut self.partitions[spot.partition], position);
-                holds |= self.entry_at(spot).is_some_and(Entry::is_shared);
-            }
-        }
+        let holds = keys.peek().is_none()
+            || !self.is_cluster()
+            || keys.any(|key| self.partitions[self.locate(key).partition].walk.is_some());
         if holds && let Some(snapshot) = &mut self.changes.snapshot {
             snapshot.call_watcher();
         }
