@@ -4,7 +4,8 @@
 
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use picket_engine::Engine;
@@ -20,6 +21,11 @@ use crate::node::Node;
 pub(super) const SLICE: usize = 64 << 10;
 /// A heavy value that is encoded in more bytes than this is a [long](Run::Long) run.
 const LONGEST_WHOLE: usize = 1 << 20;
+const MANY_KEYS: usize = 10_000;
+
+/// On a core that it shares with a worker, the kernel would let the walker run on for ten milliseconds or more.
+const REST_AFTER: Duration = Duration::from_millis(2);
+const REST: Duration = Duration::from_micros(20);
 
 /// What writers pin, and the queue, come on top of `maxmemory`. Each gets this share of it, within the bounds.
 const MEMORY_DIVISOR: usize = 32;
@@ -36,6 +42,10 @@ pub struct Snapshot<'a> {
     node: &'a Node,
     /// The function libraries, as RDB records.
     libraries: Vec<u8>,
+    /// The record that tells a loader the size of the largest database, if that is worth knowing.
+    size_hint: Vec<u8>,
+    /// When this thread last gave up the processor.
+    rested_at: Instant,
     queue: Arc<Queue>,
     /// Gone once the engine has ended the snapshot.
     relief: Option<Relief>,
@@ -94,12 +104,18 @@ impl<'a> Snapshot<'a> {
 
     pub(super) fn begin_with(node: &'a Node, slots: Option<&SlotSet>, at_cut: impl FnOnce(&mut Engine)) -> Self {
         let mut libraries = Vec::new();
+        let mut size_hint = Vec::new();
         let mut snapshot = Self::take_up(node, node.snapshots.turn.lock(), |engine| {
             engine.db.begin_snapshot(slots).expect("snapshots take turns");
             engine.library_sources().for_each(|source| write::function_library(&mut libraries, source));
+            if let Some((db, count)) = engine.db.largest_database().filter(|(_, count)| count.keys >= MANY_KEYS) {
+                write::select_db(&mut size_hint, db);
+                write::database_size(&mut size_hint, count.keys, count.with_deadline);
+            }
             at_cut(engine);
         });
         snapshot.libraries = libraries;
+        snapshot.size_hint = size_hint;
         snapshot
     }
 
@@ -124,12 +140,22 @@ impl<'a> Snapshot<'a> {
             begin(engine);
             engine.db.watch_snapshot(relief.waker(), memory);
         });
-        Self { node, libraries: Vec::new(), queue, relief: Some(relief), has_more: true, _turn: turn }
+        Self {
+            node,
+            libraries: Vec::new(),
+            size_hint: Vec::new(),
+            rested_at: Instant::now(),
+            queue,
+            relief: Some(relief),
+            has_more: true,
+            _turn: turn,
+        }
     }
 
     /// Hands out every record, cut into slices of bounded size. Returns the oldest version that holds them.
     pub(super) fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
         emit(&self.libraries)?;
+        emit(&self.size_hint)?;
         while let Some(slice) = self.next_slice()? {
             emit(&slice.bytes)?;
         }
@@ -160,6 +186,10 @@ impl<'a> Snapshot<'a> {
             let slice = self.queue.pop()?;
             if slice.is_some() || !self.has_more {
                 return Ok(slice);
+            }
+            if self.rested_at.elapsed() > REST_AFTER {
+                thread::sleep(REST);
+                self.rested_at = Instant::now();
             }
             self.has_more = self.queue.fill_from(self.node, |db, slices| db.advance_snapshot(SLICE, slices));
         }

@@ -7,13 +7,15 @@ use picket_engine::keyspace::Entry;
 use picket_engine::settings::Packing;
 use picket_engine::types::{self, InvalidValue};
 use picket_protocol::resp::encode_command;
-use picket_rdb::{Key, Piece, Reader, Record};
+use picket_rdb::{DatabaseSize, Key, Piece, Reader, Record};
 
 use super::capture::SLICE;
 use crate::node::Node;
 
 /// Few enough for their memory to be in the processor's cache still when they are inserted.
 const KEYS_PER_HOLD: usize = 1024;
+/// A declared number of keys is believed once this share of them has come. So a wrong one wastes little memory.
+const PROOF_DIVISOR: u64 = 64;
 /// A value is read in pieces of this many bytes, so that a huge one is never in memory twice.
 const PIECE_LEN: usize = 2 << 20;
 
@@ -35,6 +37,9 @@ pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut
             Record::FunctionLibrary(_) | Record::Skipped(_) => {}
         }
         entries.take_in(node, record)?;
+        if let Some(size) = reader.take_declared_size() {
+            entries.expected = Some(size);
+        }
     }
     node.with_engine(|engine| entries.insert(engine));
     Ok(keys)
@@ -63,6 +68,8 @@ fn load_library(engine: &mut Engine, code: &[u8]) -> io::Result<()> {
 /// Keys that are ready to go into the engine, each with its database.
 pub struct Entries {
     list: Vec<(usize, Entry)>,
+    /// The keys wait until there are enough of them to reserve room for this.
+    expected: Option<DatabaseSize>,
     databases: usize,
     packing: Packing,
 }
@@ -71,7 +78,7 @@ impl Entries {
     pub fn new(node: &Node) -> Self {
         let settings = node.config.get();
         let databases = if settings.cluster_enabled { 1 } else { settings.databases };
-        Self { list: Vec::new(), databases, packing: settings.for_engine().packing }
+        Self { list: Vec::new(), expected: None, databases, packing: settings.for_engine().packing }
     }
 
     /// Reads what [`Snapshot::runs`](super::Snapshot::runs) handed out whole. It needs no lock.
@@ -91,8 +98,14 @@ impl Entries {
         match record {
             Record::Key(key) => {
                 self.push(key)?;
-                if self.list.len() >= KEYS_PER_HOLD {
-                    node.with_engine(|engine| self.insert(engine));
+                let proof = self.expected.map_or(0, |size| size.keys / PROOF_DIVISOR);
+                if self.list.len() >= KEYS_PER_HOLD.max(proof as usize) {
+                    node.with_engine(|engine| {
+                        if let Some(DatabaseSize { db, keys }) = self.expected.take() {
+                            engine.db.reserve(db as usize, keys as usize);
+                        }
+                        self.insert(engine);
+                    });
                 }
             }
             Record::Piece(piece) => self.add_piece(piece)?,

@@ -32,6 +32,13 @@ impl Db {
         self.partitions.iter().map(|partition| partition.table.len()).sum()
     }
 
+    /// The database that has the most keys. A cluster node has none to speak of, since each slot has its own table.
+    pub fn largest_database(&self) -> Option<(usize, KeyCount)> {
+        let databases = self.partitions.iter().enumerate().filter(|_| !self.is_cluster());
+        let (db, partition) = databases.max_by_key(|(_, partition)| partition.table.len())?;
+        Some((db, KeyCount { keys: partition.table.len(), with_deadline: partition.volatile }))
+    }
+
     /// In milliseconds, among the first keys of the selected database that have a deadline.
     pub fn average_ttl(&self) -> u64 {
         let volatile = self.selected_partitions().filter(|(_, partition)| partition.volatile > 0);

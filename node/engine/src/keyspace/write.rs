@@ -6,7 +6,7 @@ use super::checksum::mix;
 use super::lookup::Spot;
 use super::{Db, Edit, Entry, Event, Millis, Partition};
 use crate::command::{Error, Outcome};
-use crate::structures::table::Position;
+use crate::structures::table::{Position, Table};
 use crate::types::{DataType, NewValue};
 
 /// What becomes of a key's deadline when its value is replaced.
@@ -154,6 +154,18 @@ impl Db {
                 }
             }
         });
+    }
+
+    /// Lays an empty database out for the `keys` that are about to be loaded, which spares it all growing. The tables
+    /// of a cluster node are small, and are loaded one by one.
+    pub fn reserve(&mut self, db: usize, keys: usize) {
+        if !self.is_cluster()
+            && let Some(partition) = self.partitions.get_mut(db)
+            && partition.table.is_empty()
+            && partition.walk.is_none()
+        {
+            partition.table = Table::with_capacity(keys);
+        }
     }
 
     /// Empties one database, or all. Hidden slots stay, since they are another shard's until their move ends.

@@ -65,6 +65,13 @@ pub struct Extent {
     pub whole_len: u64,
 }
 
+/// As a file declares it, which may be a lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DatabaseSize {
+    pub db: u64,
+    pub keys: u64,
+}
+
 /// What a file holds next, short of a key's value.
 enum Step {
     Key { encoding: u8, deadline: Option<u64> },
@@ -81,6 +88,7 @@ pub struct Reader<R> {
     /// Those of `key`.
     encoding: u8,
     deadline: Option<u64>,
+    declared_size: Option<DatabaseSize>,
     decoder: Decoder,
 }
 
@@ -96,7 +104,16 @@ impl<R: BufRead> Reader<R> {
     pub fn new(source: R) -> Result<Self, Error> {
         let mut input = Input::new(source);
         let version = read_header(&mut input).map_err(|fault| Error { fault, offset: 0, key: None })?;
-        Ok(Self { input, version, db: 0, key: Vec::new(), encoding: 0, deadline: None, decoder: Decoder::default() })
+        Ok(Self {
+            input,
+            version,
+            db: 0,
+            key: Vec::new(),
+            encoding: 0,
+            deadline: None,
+            declared_size: None,
+            decoder: Decoder::default(),
+        })
     }
 
     /// Has a value come as [`Piece`]s once about `piece_len` bytes of it are read. An element is never cut, and neither
@@ -108,6 +125,12 @@ impl<R: BufRead> Reader<R> {
 
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// The last size that the file has declared, once.
+    #[inline]
+    pub fn take_declared_size(&mut self) -> Option<DatabaseSize> {
+        self.declared_size.take()
     }
 
     /// How many bytes have been read.
@@ -158,7 +181,10 @@ impl<R: BufRead> Reader<R> {
                 opcode::FREQUENCY => _ = input.byte()?,
                 opcode::SLOT_INFO => input.skip_numbers(3)?,
                 opcode::SELECT_DB => self.db = input.number()?,
-                opcode::RESIZE_DB => input.skip_numbers(2)?,
+                opcode::RESIZE_DB => {
+                    self.declared_size = Some(DatabaseSize { db: self.db, keys: input.number()? });
+                    input.skip_numbers(1)?;
+                }
                 opcode::AUX => break Record::Aux { name: input.string()?, value: input.string()? },
                 opcode::FUNCTION => break Record::FunctionLibrary(input.string()?),
                 opcode::MODULE_AUX => {

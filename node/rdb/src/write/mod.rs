@@ -43,6 +43,13 @@ pub fn select_db(out: &mut Vec<u8>, db: usize) {
     length(out, db);
 }
 
+/// Says how many keys the selected database has, so that a reader can make room for them at once.
+pub fn database_size(out: &mut Vec<u8>, keys: usize, with_deadline: usize) {
+    out.push(opcode::RESIZE_DB);
+    length(out, keys);
+    length(out, with_deadline);
+}
+
 /// Ends a file. `checksum` has seen every byte of it that is no longer in `out`.
 pub fn end(out: &mut Vec<u8>, mut checksum: Checksum) {
     out.push(opcode::END);
