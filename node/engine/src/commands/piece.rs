@@ -5,7 +5,7 @@ use picket_rdb::{Decoder, Extent, Key, Value};
 
 use super::dump::payload_error;
 use crate::command::{Command, Error, Family, Flags, Group, Outcome, parse};
-use crate::keyspace::{Db, Edit, Event};
+use crate::keyspace::{Db, Edit, Event, EventClass};
 use crate::types::{self, DataType, InvalidValue, Kind, NewValue, for_kind};
 
 pub const FAMILY: Family = Family {
@@ -13,7 +13,8 @@ pub const FAMILY: Family = Family {
     commands: &[Command::write("picket.piece", 5, piece, "Adds a piece to a value.").with(Flags::INTERNAL)],
 };
 
-const EVENT: &str = "restore";
+/// Subscribers hear no more of a key that arrives in pieces than of one that arrives whole.
+const EVENT: Event = Event { class: EventClass::Unpublished, name: "restore" };
 
 /// `key offset whole-length payload`: a [`picket_rdb::Piece`], whose value is as DUMP would give it.
 fn piece(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
@@ -27,7 +28,7 @@ fn piece(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     } else {
         let first = Key { db: 0, name: key, deadline: None, value };
         let entry = types::load_first_piece(first, extent, &db.settings.packing).map_err(refusal)?;
-        db.put_entry(entry, Event::generic(EVENT));
+        db.put_entry(entry, EVENT);
     }
     reply.ok();
     Ok(())
@@ -35,9 +36,11 @@ fn piece(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn add_to<T: DataType>(db: &mut Db, key: &[u8], piece: Value, extent: Extent) -> Outcome {
     let packing = db.settings.packing;
-    let mut edit = db.edit::<T>(key, EVENT)?.ok_or(Error::NO_SUCH_KEY)?;
+    let mut edit = db.edit::<T>(key, EVENT.name)?.ok_or(Error::NO_SUCH_KEY)?;
     make_large(&mut edit).map_err(refusal)?;
-    edit.large_mut().add_piece(piece, extent, &packing).map_err(refusal)
+    let added = edit.large_mut().add_piece(piece, extent, &packing);
+    edit.keep_unpublished();
+    added.map_err(refusal)
 }
 
 /// The earlier pieces may have been packed by now, if they came back from a snapshot.

@@ -62,9 +62,15 @@ fn each_arrives_in_short_records_with_all_that_it_remembers() {
     let before = contents(source);
     assert!(before.0.iter().all(|dump| dump.len() > 1 << 20));
 
+    target.client().call::<()>(("CONFIG", "SET", "notify-keyspace-events", "EA"));
+    let mut listener = target.client();
+    listener.text("PSUBSCRIBE *:restore");
+
     let slot = key_slot(TRAVELLER.as_bytes());
     cluster.cli(&format!("reshard --slots {slot} --to {} --yes", target.address())).success();
     assert!(contents(target) == before);
     let longest = longest_record(target);
     assert!((100_000..300_000).contains(&longest), "{longest}");
+    target.client().call::<()>(("PUBLISH", "end:restore", "end"));
+    assert_eq!(listener.receive(), "[pmessage, *:restore, end:restore, end]", "a piece is no event");
 }
