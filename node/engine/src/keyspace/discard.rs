@@ -23,10 +23,10 @@ impl Changes {
         }
     }
 
-    /// A snapshot that has not finished with the partition takes it over.
+    /// A snapshot that may not have finished with the partition takes it over.
     pub(super) fn discard_partition(&mut self, partition: Partition) {
         match &mut self.snapshot {
-            Some(snapshot) if partition.walk.is_some() => snapshot.adopt(partition),
+            Some(snapshot) if snapshot.may_need(&partition) => snapshot.adopt(partition),
             _ => self.garbage.push(partition.into_garbage()),
         }
     }

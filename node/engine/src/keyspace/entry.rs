@@ -83,8 +83,8 @@ impl Entry {
     /// A second entry for the very same large value, which lives until both are dropped. Changes show through both.
     ///
     /// # Safety
-    /// While a reference to the value from one of the two is alive, the other is not used, except to be dropped or
-    /// [turned into garbage](Self::into_garbage).
+    /// While a reference to the value from one of the two is alive, the other is not used. So neither goes to another
+    /// thread by itself.
     pub(super) unsafe fn alias(&self) -> Self {
         for_kind!(self.kind(), T => std::mem::forget(Arc::clone(&self.handle::<T>())));
         self.with_same_bytes(self.key())

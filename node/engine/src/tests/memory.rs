@@ -163,6 +163,26 @@ fn what_is_flushed_under_a_stalled_snapshot_makes_way_for_new_keys() {
 }
 
 #[test]
+fn so_does_what_is_deleted_of_a_value_that_the_snapshot_is_reading() {
+    let list = "r('rpush', 'a', ('x'):rep(500))";
+    let groups = "r('xadd', 'a', i, 'f', 1) if i == 1 then r('xgroup', 'create', 'a', 'g', 0) end \
+        r('xreadgroup', 'group', 'g', ('c'):rep(500) .. i, 'streams', 'a', '>')";
+    for (fill, deletion) in [(list, "DEL a"), (list, "LTRIM a 0 0"), (list, "FLUSHALL"), (groups, "XGROUP DESTROY a g")]
+    {
+        let mut bench = metered();
+        repeat(&mut bench, 10_000, fill);
+        bench.engine.db.begin_snapshot(None).unwrap();
+        bench.engine.db.advance_snapshot(1000, &mut Vec::new());
+        let limit = used(&bench);
+        bench.configure(|settings| settings.maxmemory = limit);
+        bench.run(deletion);
+        (0..30).for_each(|key| write(&mut bench, &format!("new{key}"), 100_000, encode_what_writers_saved));
+        end_snapshot(&mut bench);
+        assert!(bench.engine.db.entry(b"new29").is_some(), "writes are refused after {deletion}");
+    }
+}
+
+#[test]
 fn big_writes_do_not_outrun_the_eviction_of_small_keys() {
     let mut bench = full_cache(1000, 10_000);
     bench.now += 10_000;

@@ -40,7 +40,7 @@ pub(super) struct Walk {
     cursor: u64,
 }
 
-/// What is left of a partition that was flushed before its walk had ended.
+/// What is left of a partition that was flushed while the snapshot [might need](Snapshot::may_need) it.
 struct Flushed {
     db: usize,
     /// That of the entries that need no saving.
@@ -72,8 +72,15 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
+    /// A heavy value can be in any partition, walked or not. Its entry must be [noted](Self::note_deleted) as it goes,
+    /// and no other thread may touch it while it is being saved.
+    pub(super) fn may_need(&self, partition: &Partition) -> bool {
+        partition.walk.is_some() || !self.heavy.is_empty()
+    }
+
     pub(super) fn adopt(&mut self, partition: Partition) {
-        let Some(Walk { db, .. }) = partition.walk else { return };
+        // Without a walk nothing is left to save, so any database will do.
+        let db = partition.walk.map_or(0, |walk| walk.db);
         self.flushed.push(Flushed { db, mark: partition.mark, entries: Box::new(partition.table.into_items()) });
     }
 

@@ -27,10 +27,6 @@ impl<S: Send + 'static> InSnapshot<S> {
         assert!(self.0.replace(Box::new(state)).is_none(), "a value is in one snapshot at a time");
     }
 
-    pub fn is_running(&self) -> bool {
-        self.0.is_some()
-    }
-
     /// For writers.
     #[inline]
     pub fn running(&mut self) -> Option<&mut S> {

@@ -31,6 +31,11 @@ impl<K: Copy + Ord, P: Part + Clone> OrderedUndo<K, P> {
         }
     }
 
+    /// For a structure that is deleted, and lives on only to be read. Its `memory` counts until the undo is dropped.
+    pub fn pin(&mut self, memory: usize) {
+        self.charge.add_part(memory);
+    }
+
     /// The next part as it was. `first_from` finds the first part from a bound on, in the structure as it is now.
     pub fn read<'a>(&mut self, first_from: impl Fn(Bound<K>) -> Option<(K, &'a P)>) -> Option<(K, Cow<'a, P>)> {
         loop {

@@ -134,8 +134,10 @@ impl Group {
         self.undo.begin(OrderedUndo::new(..=last, meter));
     }
 
-    pub(super) fn is_in_snapshot(&self) -> bool {
-        self.undo.is_running()
+    /// For a group that has been removed. Says whether a snapshot needs it, which then answers for its memory.
+    pub(super) fn leave_to_snapshot(&mut self) -> bool {
+        let memory = self.memory();
+        self.undo.running().map(|undo| undo.pin(memory)).is_some()
     }
 
     /// The next pending entry as it was when the snapshot began.

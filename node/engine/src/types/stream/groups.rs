@@ -32,9 +32,9 @@ impl Groups {
 
     /// Says whether there was such a group.
     pub fn remove(&mut self, name: &[u8]) -> bool {
-        let Some(group) = self.by_name.remove(name) else { return false };
+        let Some(mut group) = self.by_name.remove(name) else { return false };
         self.bytes -= name.len() + group.memory();
-        if group.is_in_snapshot() {
+        if group.leave_to_snapshot() {
             self.removed.state().insert(name.into(), group);
         }
         true
