@@ -48,6 +48,19 @@ pub enum ValueType {
 }
 
 impl ValueType {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::String,
+        Self::List,
+        Self::Set,
+        Self::Hash,
+        Self::SortedSet,
+        Self::Bloom,
+        Self::Stream,
+        Self::StreamWithHistory,
+        Self::StreamWithActiveTimes,
+        Self::HashWithDeadlines,
+    ];
+
     /// The oldest version whose files can hold this encoding.
     pub fn oldest_version(self) -> Version {
         match self {

@@ -8,17 +8,19 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use picket_rdb::{Fault, Reader, Record, Value, Version, write};
+use picket_rdb::{Fault, Piece, Reader, Record, Value, Version, write};
 
 use super::report::Report;
 use crate::Node;
 use crate::log::reader::scan::read_at;
-use crate::snapshot::{Entries, LOG_OFFSET_FIELD};
+use crate::snapshot::{Entries, LOG_OFFSET_FIELD, PIECE_LEN};
 
 const HEADER_LEN: u64 = write::HEADER_LEN as u64;
 /// The code that ends a file, and its checksum.
 const END_LEN: u64 = 9;
 const WINDOW: u64 = 1 << 20;
+/// Enough for [`picket_rdb::selected_database`] at a window's last byte.
+const WINDOW_OVERLAP: u64 = 32;
 
 /// How many keys must follow one another before their start is taken for that of a slice.
 const CONVINCING_KEYS: usize = 8;
@@ -33,7 +35,8 @@ pub fn load(node: &Node, path: &Path, report: &mut Report) -> io::Result<()> {
     if Reader::new(BufReader::new(&file)).is_err() {
         report.add(format_args!("{path:?} has a damaged header."))?;
     }
-    let snapshot = Snapshot { node, path, len: file.metadata()?.len(), file };
+    let databases = node.config.get().databases as u64;
+    let snapshot = Snapshot { node, path, len: file.metadata()?.len(), file, databases };
     let mut start = Some(HEADER_LEN);
     while let Some(byte) = start
         && let Some((damage, fault)) = snapshot.load_from(byte, report)?
@@ -63,6 +66,7 @@ struct Snapshot<'a> {
     path: &'a Path,
     file: File,
     len: u64,
+    databases: u64,
 }
 
 impl Snapshot<'_> {
@@ -71,9 +75,14 @@ impl Snapshot<'_> {
         let (node, path) = (self.node, self.path);
         let mut reader = self.reader_at(start)?;
         let mut entries = Entries::new(node);
+        // These are of the key that is being read, which is loaded whole or not at all.
+        let (mut byte, mut keys_before, mut is_skipped) = (start, 0, false);
         let stop = loop {
-            let byte = start + reader.offset() - HEADER_LEN;
+            if !reader.is_within_value() {
+                (byte, keys_before, is_skipped) = (start + reader.offset() - HEADER_LEN, entries.waiting(), false);
+            }
             let loaded = match reader.next_record() {
+                Ok(Some(_)) if is_skipped => continue,
                 // Zeros read as one empty key after another.
                 Ok(Some(Record::Key(key)))
                     if key.name.is_empty() && matches!(key.value, Value::String([])) && self.has_zeros_at(byte) =>
@@ -100,8 +109,11 @@ impl Snapshot<'_> {
             };
             if let Err(error) = loaded {
                 report.add(format_args!("Skipped what {path:?} has at offset {byte}: {error}"))?;
+                entries.truncate(keys_before);
+                is_skipped = true;
             }
         };
+        entries.truncate(keys_before);
         node.with_engine(|engine| entries.insert(engine));
         Ok(stop)
     }
@@ -112,11 +124,12 @@ impl Snapshot<'_> {
     }
 
     fn slice_after(&self, damage: u64) -> io::Result<Option<u64>> {
-        let mut marker = Vec::new();
-        write::select_db(&mut marker, 0);
         for start in (damage + 1..self.len).step_by(WINDOW as usize) {
-            for (byte, value) in (start..).zip(read_at(&self.file, start, WINDOW)?) {
-                if value == marker[0] && self.starts_slice(byte)? {
+            let window = read_at(&self.file, start, WINDOW + WINDOW_OVERLAP)?;
+            for (byte, index) in (start..start + WINDOW).zip(0..window.len()) {
+                // The damage may be in a huge value, very many of whose bytes look like the code that selects.
+                let db = picket_rdb::selected_database(&window[index..]);
+                if db.is_some_and(|db| db < self.databases) && self.starts_slice(byte)? {
                     return Ok(Some(byte));
                 }
             }
@@ -125,11 +138,16 @@ impl Snapshot<'_> {
     }
 
     fn starts_slice(&self, byte: u64) -> io::Result<bool> {
-        let databases = self.node.config.get().databases as u64;
         let mut reader = self.reader_at(byte)?;
-        for count in 0..CONVINCING_KEYS {
+        let mut count = 0;
+        while count < CONVINCING_KEYS {
             match reader.next_record() {
-                Ok(Some(Record::Key(key))) if key.db < databases && (count > 0 || !key.name.is_empty()) => {}
+                Ok(Some(Record::Piece(Piece { is_first: false, .. }))) => {}
+                Ok(Some(Record::Key(key) | Record::Piece(Piece { key, .. })))
+                    if key.db < self.databases && (count > 0 || !key.name.is_empty()) =>
+                {
+                    count += 1;
+                }
                 Err(error) if matches!(error.fault, Fault::Checksum) => {
                     return Ok(count > 0 && byte + error.offset - HEADER_LEN == self.len);
                 }
@@ -144,6 +162,7 @@ impl Snapshot<'_> {
         let mut header = Vec::new();
         write::header(&mut header, Version::REDIS_7_4);
         (&self.file).seek(SeekFrom::Start(byte))?;
-        Ok(Reader::new(Cursor::new(header).chain(BufReader::new(&self.file)))?)
+        let reader = Reader::new(Cursor::new(header).chain(BufReader::new(&self.file)))?;
+        Ok(reader.in_pieces(PIECE_LEN).with_file_len(HEADER_LEN + self.len.saturating_sub(byte)))
     }
 }

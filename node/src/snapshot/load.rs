@@ -17,7 +17,7 @@ const KEYS_PER_HOLD: usize = 1024;
 /// A declared number of keys is believed once this share of them has come. So a wrong one wastes little memory.
 const PROOF_DIVISOR: u64 = 64;
 /// A value is read in pieces of this many bytes, so that a huge one is never in memory twice.
-const PIECE_LEN: usize = 2 << 20;
+pub const PIECE_LEN: usize = 2 << 20;
 
 /// Adds a file's keys and function libraries, unlogged, and returns the number of keys.
 ///
@@ -114,6 +114,16 @@ impl Entries {
             Record::Aux { .. } => {}
         }
         Ok(())
+    }
+
+    /// How many have not gone into the engine yet.
+    pub fn waiting(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Forgets the keys that came after so many were [waiting](Self::waiting), such as one that lacks pieces.
+    pub fn truncate(&mut self, waiting: usize) {
+        self.list.truncate(waiting);
     }
 
     /// Moves them into the engine, unlogged.

@@ -17,7 +17,7 @@ use std::sync::Weak;
 use parking_lot::Mutex;
 
 pub use capture::{LOG_OFFSET_FIELD, Run, Snapshot, write, write_slots};
-pub use load::{Entries, load, load_noting_facts};
+pub use load::{Entries, PIECE_LEN, load, load_noting_facts};
 
 use crate::node::Node;
 

@@ -14,6 +14,8 @@ pub(super) struct Input<R> {
     used: usize,
     consumed: u64,
     checksum: Checksum,
+    /// How many bytes the source has, at most.
+    pub longest: u64,
 }
 
 /// How far a string has been read.
@@ -33,7 +35,7 @@ impl LongString {
 
 impl<R: BufRead> Input<R> {
     pub fn new(source: R) -> Self {
-        Self { source, used: 0, consumed: 0, checksum: Checksum::default() }
+        Self { source, used: 0, consumed: 0, checksum: Checksum::default(), longest: u64::MAX }
     }
 
     pub fn offset(&self) -> u64 {
@@ -66,6 +68,7 @@ impl<R: BufRead> Input<R> {
 
     #[cold]
     fn pieces_across_buffers(&mut self, mut len: u64, take: &mut dyn FnMut(&[u8])) -> Result<(), Fault> {
+        self.check_fits(len)?;
         while len > 0 {
             let unread = match self.source.fill_buf() {
                 Ok([]) => return Err(Fault::Truncated),
@@ -82,6 +85,11 @@ impl<R: BufRead> Input<R> {
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn check_fits(&self, len: u64) -> Result<(), Fault> {
+        if len > self.longest.saturating_sub(self.offset()) { Err(Fault::Truncated) } else { Ok(()) }
     }
 
     #[inline]
@@ -146,6 +154,9 @@ impl<R: BufRead> Input<R> {
             prefix::LZF => self.append_compressed(out)?,
             first => {
                 let len = self.number_after(first)?;
+                if len > most {
+                    self.check_fits(len)?;
+                }
                 self.append_raw(len.min(most), out)?;
                 return Ok(LongString { extent: Extent { offset: 0, whole_len: len }, end: len.min(most) });
             }

@@ -20,7 +20,7 @@ use input::Input;
 use crate::error::ensure;
 use crate::format::opcode;
 use crate::write::{self, HEADER_LEN};
-use crate::{Checksum, Error, Fault, Value, Version};
+use crate::{Checksum, Error, Fault, Value, ValueType, Version};
 
 #[derive(Debug)]
 pub enum Record<'a> {
@@ -123,6 +123,17 @@ impl<R: BufRead> Reader<R> {
         self
     }
 
+    /// Tells it how long the file is, so that it refuses a damaged length without reading on to the end.
+    pub fn with_file_len(mut self, len: u64) -> Self {
+        self.input.longest = len;
+        self
+    }
+
+    /// Whether the next record is another [`Piece`] of the same key.
+    pub fn is_within_value(&self) -> bool {
+        self.decoder.has_more()
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }
@@ -217,6 +228,18 @@ impl<R: BufRead> Reader<R> {
 /// Whether a file that starts with `start` is in RDB format.
 pub fn has_header(start: &[u8]) -> bool {
     version_digits(start).is_some()
+}
+
+/// The database, if `bytes` start by selecting one and go on with a key as Picket writes it. It reads under 32 bytes.
+pub fn selected_database(bytes: &[u8]) -> Option<u64> {
+    let mut input = Input::new(bytes.strip_prefix(&[opcode::SELECT_DB])?);
+    let db = input.number().ok()?;
+    let mut code = input.byte().ok()?;
+    if code == opcode::DEADLINE_MS {
+        input.time().ok()?;
+        code = input.byte().ok()?;
+    }
+    ValueType::ALL.iter().any(|&value_type| value_type as u8 == code).then_some(db)
 }
 
 fn version_digits(header: &[u8]) -> Option<&[u8]> {

@@ -107,6 +107,41 @@ fn a_hole_in_the_snapshot_costs_only_the_keys_near_it() {
 }
 
 #[test]
+fn damage_in_a_huge_value_costs_that_key_alone() {
+    // Each of these looks like the start of a slice, with a key whose name is longer than the file.
+    let decoys = [&b"\xfe\x00\x00\x80\x7f\xff\xff\xff"[..], &[b'.'; 120]].concat().repeat(40_000);
+    let spoilers: [fn(&mut Vec<u8>); 2] = [
+        |bytes| {
+            let length = position_of("second", bytes) - 1;
+            bytes[length] = 0xbf;
+        },
+        |bytes| {
+            let name = position_of("second", bytes);
+            bytes[name..name + 6].copy_from_slice(b"first!");
+        },
+    ];
+    for spoil in spoilers {
+        let node = Server::node(&[]);
+        let mut client = node.client();
+        client.call::<()>(("ZADD", "huge", 3, "first!", 2, &decoys, 1, "second", 0, [&decoys[..], b"!"].concat()));
+        check(&node, "ZADD huge -1 last => 1 \n SET before 1 => OK \n MOVE huge 1 => 1");
+        client.call::<()>(("SELECT", 2));
+        client.call::<()>(("SET", "after", &decoys));
+        rewrite(&node);
+        node.kill();
+        edit(&log_file(&node, "base"), spoil);
+
+        follow_the_advice(&node);
+        let mut client = node.client();
+        assert_eq!(client.call::<usize>(("EXISTS", "before")), 1);
+        client.call::<()>(("SELECT", 1));
+        assert_eq!(client.call::<usize>(("EXISTS", "huge")), 0);
+        client.call::<()>(("SELECT", 2));
+        assert!(client.call::<Vec<u8>>(("GET", "after")) == decoys);
+    }
+}
+
+#[test]
 fn a_lost_file_costs_only_what_was_in_it() {
     for (prefix, left) in [("manifest", "[1, 2]"), ("base", "[nil, 2]"), ("tail", "[1, nil]")] {
         let node = Server::node(&[]);
