@@ -16,6 +16,8 @@ const SMALLEST_READ: usize = 1024;
 const KEPT: usize = 128 * 1024;
 /// The same while clients are short of memory.
 const KEPT_WHEN_SCARCE: usize = 16 * 1024;
+/// A larger buffer is not kept for its next use.
+const HUGE: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Input {
@@ -135,6 +137,16 @@ impl Output {
         self.reply.bytes.capacity()
     }
 
+    /// After a batch that found `unsent_before` bytes. A buffer grows by doubling, and the room behind a large reply
+    /// would count against its client. Many small replies keep that room, or adding them would be quadratic.
+    #[inline]
+    pub fn fit_large_reply(&mut self, unsent_before: usize) {
+        let added = self.unsent().saturating_sub(unsent_before);
+        if added > HUGE && added >= self.reply.bytes.len() / 2 {
+            self.reply.bytes.shrink_to(self.reply.bytes.len() + KEPT);
+        }
+    }
+
     /// Writes what the socket takes without waiting, and returns how much that was.
     pub fn send_some(&mut self, socket: &Stream, traffic: &Traffic) -> io::Result<usize> {
         if self.unsent() == 0 {
@@ -178,7 +190,6 @@ impl Output {
 
 /// A buffer that was far larger than its last use needed is cut down, and a huge one in any case.
 fn shrink_if_oversized(buffer: &mut Vec<u8>, used: usize) {
-    const HUGE: usize = 4 << 20;
     if buffer.capacity() > HUGE || buffer.capacity() > KEPT.max(8 * used) {
         buffer.shrink_to(KEPT);
     }

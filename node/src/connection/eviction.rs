@@ -20,15 +20,17 @@ pub(super) const NEGLIGIBLE: usize = 4 * 1024;
 pub(super) const LARGE: usize = 1 << 20;
 /// As in Redis.
 const LOWEST_LIMIT: usize = 128 * 1024;
-/// What `auto` allows clients that keep up, however small `maxmemory` is.
+/// What `auto` allows a client that keeps up, however small `maxmemory` is.
 const LOWEST_AUTO_LIMIT: usize = 64 << 20;
 
-/// In bytes that all clients hold together.
+/// In bytes.
 #[derive(Debug, PartialEq, Eq)]
 struct Bounds {
-    /// Past this, stalled clients are evicted.
+    /// What stalled clients may hold together. Others do not count, since no stalled one is to blame for them.
     stalled: usize,
-    /// Past this, any client is.
+    /// What one client may hold.
+    one: usize,
+    /// What all may hold together.
     any: usize,
     /// No more than this counts against `maxmemory`, and so evicts keys.
     counted: usize,
@@ -37,16 +39,21 @@ struct Bounds {
 }
 
 impl Bounds {
-    const NONE: Self = Self { stalled: usize::MAX, any: usize::MAX, counted: usize::MAX, has_backpressure: false };
+    const NONE: Self =
+        Self { stalled: usize::MAX, one: usize::MAX, any: usize::MAX, counted: usize::MAX, has_backpressure: false };
 
     fn new(settings: &Settings, cgroup_limit: Option<usize>) -> Self {
         let fixed = |limit: usize| match limit {
             0 => Self::NONE,
-            _ => Self { any: limit.max(LOWEST_LIMIT), counted: limit.max(LOWEST_LIMIT), ..Self::NONE },
+            _ => {
+                let limit = limit.max(LOWEST_LIMIT);
+                Self { one: limit, any: limit, counted: limit, ..Self::NONE }
+            }
         };
         let automatic = |memory: usize| Self {
             stalled: memory / 10,
-            any: memory.max(LOWEST_AUTO_LIMIT),
+            one: memory.max(LOWEST_AUTO_LIMIT),
+            any: memory.max(LOWEST_AUTO_LIMIT).saturating_mul(3),
             counted: memory / 5,
             has_backpressure: true,
         };
@@ -59,7 +66,7 @@ impl Bounds {
     }
 
     fn lowest(&self) -> usize {
-        self.stalled.min(self.any)
+        self.stalled.min(self.one)
     }
 }
 
@@ -145,27 +152,34 @@ pub(super) fn review_before(node: &Node, engine: &mut Engine, growth: usize) {
     }
 
     let ceiling = fitting.max(LARGE).saturating_add(system.last_margin() / 2);
-    memory.total.set_ceiling(ceiling.min(bounds.any.saturating_mul(4)));
+    memory.total.set_ceiling(ceiling.min(bounds.one.saturating_mul(4)));
     memory.review_at.store(total + (bounds.lowest() / 32).clamp(NEGLIGIBLE, LARGE), Relaxed);
 }
 
 /// `fitting` is how much clients can hold before the kernel would kill the process.
 fn evict(engine: &mut Engine, bounds: &Bounds, fitting: usize) {
     let mut held = 0;
+    let mut held_by_stalled = 0;
     let mut candidates = Vec::new();
     for client in engine.clients.iter_mut().filter(|client| !client.memory.is_evicted()) {
         let bytes = client.memory.bytes();
+        let is_stalled = client.memory.is_stalled() && !client.no_evict;
         held += bytes;
+        held_by_stalled += if is_stalled { bytes } else { 0 };
         if bytes > NEGLIGIBLE && !client.no_evict {
-            candidates.push((bytes, client));
+            candidates.push((bytes, is_stalled, client));
         }
     }
-    candidates.sort_unstable_by_key(|&(bytes, _)| Reverse(bytes));
-    for (bytes, client) in candidates {
-        if held > bounds.any || held > bounds.stalled && client.memory.is_stalled() || held > fitting && bytes >= LARGE
+    candidates.sort_unstable_by_key(|&(bytes, ..)| Reverse(bytes));
+    for (bytes, is_stalled, client) in candidates {
+        if bytes > bounds.one
+            || held > bounds.any
+            || is_stalled && held_by_stalled > bounds.stalled
+            || bytes >= LARGE && held > fitting
         {
             client.evict();
             held -= bytes;
+            held_by_stalled -= if is_stalled { bytes } else { 0 };
         }
     }
 }

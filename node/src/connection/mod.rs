@@ -255,6 +255,8 @@ impl Connection {
             && self.output.unsent() >= self.input.bytes().len().max(SEND_AT)
             && self.node.client_memory.has_backpressure()
             && !self.activity.has_stopped_reading()
+            // The next read can double the input, and the node's own pause must not take a client over its limit.
+            && self.input.bytes().len() < self.settings.borrow().client_query_buffer_limit / 4
     }
 
     fn parse(&mut self) -> Result<(), picket_protocol::resp::ProtocolError> {
@@ -290,7 +292,9 @@ impl Connection {
             node.memory.expect(input.bytes().len() + 2 * engine.clients[*client].queued_bytes());
             let requests = parser.requests(input.bytes());
             let requests = if *is_paused { requests.within(0..0) } else { requests };
+            let unsent = output.unsent();
             let progress = engine.execute(*client, requests, &mut output.reply);
+            output.fit_large_reply(unsent);
             *needs_login = engine.needs_login(*client);
 
             let client = &mut engine.clients[*client];
@@ -368,7 +372,8 @@ impl Connection {
 
     fn check_memory(&self) -> Result<(), End> {
         self.count_buffers();
-        self.memory.set_stalled(self.activity.is_stalled());
+        let waits_for_node = !matches!(self.wait, Wait::Nothing) && self.output.unsent() == 0;
+        self.memory.set_stalled(self.activity.is_stalled() && !waits_for_node);
         if self.node.client_memory.is_review_due() {
             self.node.try_batch(|engine| eviction::review(&self.node, engine));
         }

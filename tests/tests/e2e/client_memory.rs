@@ -158,3 +158,48 @@ fn by_default_a_value_of_most_of_the_memory_can_be_read() {
     assert_eq!(client.text("SET another 1"), "OK");
     assert_eq!(client.text("DBSIZE"), "3");
 }
+
+#[test]
+fn by_default_a_collection_of_most_of_the_memory_can_be_read() {
+    let node = Server::node(&["--maxmemory", "90mb", "--appendonly", "no"]);
+    let mut client = node.client();
+    client.call::<()>(("EVAL", "for i = 1, 700 do redis.call('RPUSH', 'list', string.rep('x', 100000)) end", 0));
+    assert_eq!(client.call::<Vec<Vec<u8>>>(("LRANGE", "list", 0, -1)).len(), 700);
+}
+
+#[test]
+fn by_default_many_clients_can_read_a_large_value_at_once() {
+    let node = Server::node(&["--maxmemory", "64mb", "--appendonly", "no"]);
+    let mut client = node.client();
+    client.call::<()>(("SET", "big", vec![b'x'; 20 * MB]));
+    let readers: Vec<_> = (0..5).map(|_| send_and_ignore(&node, "GET big\r\n")).collect();
+    until("the replies to be made", || figure(&mut client, "keyspace_hits") == readers.len());
+    let mut reply = vec![0; bulk(20 * MB).len()];
+    readers.into_iter().for_each(|mut reader| reader.read_exact(&mut reply).unwrap());
+}
+
+#[test]
+fn by_default_a_client_is_not_evicted_for_waiting_or_for_what_others_hold() {
+    let node = Server::node(&["--maxmemory", "40mb", "--appendonly", "no"]);
+    let (mut client, mut in_transaction, mut waiting) = (node.client(), node.client(), node.wire());
+    in_transaction.call::<()>("MULTI");
+    in_transaction.call::<()>(("ECHO", "x".repeat(10_000)));
+    waiting.send(format!("BLPOP queue 0\r\n*2\r\n$6\r\nEXISTS\r\n{}", bulk(5 * MB)));
+    // It stands still for less time than the others, and its eviction shows that they were looked at.
+    let _stalled = send_and_ignore(&node, format!("*2\r\n$4\r\nECHO\r\n$99000000\r\n{}", "x".repeat(6 * MB)));
+    until("the stalled client to be evicted", || figure(&mut client, "evicted_clients") > 0);
+
+    client.text("LPUSH queue job");
+    waiting.expect("*2\r\n$5\r\nqueue\r\n$3\r\njob\r\n:0\r\n");
+    assert_eq!(in_transaction.call::<Vec<String>>("EXEC").len(), 1);
+}
+
+#[test]
+fn a_pause_does_not_take_a_pipeline_over_its_query_buffer_limit() {
+    const REQUESTS: usize = 40_000;
+    let node = Server::node(&["--maxmemory", "256mb", "--client-query-buffer-limit", "1mb"]);
+    let key = "k".repeat(200);
+    node.client().call::<()>(("SET", &key, "x".repeat(600)));
+    let mut socket = send_and_ignore(&node, format!("GET {key}\r\n").repeat(REQUESTS));
+    socket.read_exact(&mut vec![0; REQUESTS * bulk(600).len()]).unwrap();
+}

@@ -76,7 +76,7 @@ impl MemoryAccount {
         self.set(&self.in_connection, bytes)
     }
 
-    /// Whether no byte has moved on its socket for some time.
+    /// Whether no byte has moved on its socket for some time, and not because it waits for the node.
     pub fn is_stalled(&self) -> bool {
         self.is_stalled.load(Relaxed)
     }
