@@ -32,10 +32,9 @@ fn run(node: &Node) {
         stubborn = usage.waste().min(stubborn);
         // While data is going fast, a round would mostly move what is about to go.
         let is_draining = usage.allocated < std::mem::replace(&mut allocated, usage.allocated) / 4 * 3;
-        if node.config.get().activedefrag
-            && !is_draining
-            && usage.waste() - stubborn > LEAST_WASTE.max(usage.active / 8)
-        {
+        let waste = usage.waste() - stubborn;
+        let is_worth_it = || waste > usage.active / 8 || node.with_engine(|engine| engine.is_near_cgroup_limit());
+        if node.config.get().activedefrag && !is_draining && waste > LEAST_WASTE && is_worth_it() {
             let mut round = Compaction::default();
             while node.with_engine(|engine| engine.db.reallocate_some(&mut round)) {
                 node.give_way();

@@ -133,6 +133,10 @@ impl Memory {
     /// Whether the system's limit leaves no room for more data. Only within a batch.
     pub fn is_full(&self, buffers: impl FnOnce() -> usize) -> bool {
         let counted = self.counted(buffers) as isize;
+        if self.limit.load(Relaxed) != 0 {
+            // `maxmemory` bounds the data, but not the holes that eviction leaves until they are compacted.
+            return counted > self.critical_at.load(Relaxed);
+        }
         counted > self.full_at.load(Relaxed)
             || counted + self.expected.load(Relaxed) as isize > self.critical_at.load(Relaxed)
     }

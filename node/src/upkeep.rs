@@ -48,6 +48,8 @@ pub async fn run(node: Arc<Node>) {
         let review = |engine: &mut Engine| {
             close_idle_clients(engine, timeout);
             connection::review_memory(&node, engine);
+            let spare = node.memory.system_limit().is_cgroup.then(|| node.memory.spare(|| node.uncounted_buffers()));
+            node.log.fanout.limit_to_spare_memory(spare);
             node.health.note_out_of_memory(!engine.make_room() && node.gate.has_lease());
             engine.review_excess();
             if rest.goes_on(engine) {
@@ -82,7 +84,7 @@ pub async fn run(node: Arc<Node>) {
 
 /// Says whether there is more to evict.
 fn evict_some(engine: &mut Engine) -> bool {
-    engine.make_room() && engine.is_over_memory()
+    engine.evict_excess() && engine.is_over_memory()
 }
 
 fn close_idle_clients(engine: &mut Engine, timeout: Duration) {

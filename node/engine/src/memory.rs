@@ -31,16 +31,19 @@ impl Engine {
         }
     }
 
-    /// Evicts as the policy allows. False if memory is over the limit and nothing more can go.
+    /// Evicts as the policy allows. False if memory is over the limit and nothing more can go, or near the cgroup's.
     #[inline]
     pub fn make_room(&mut self) -> bool {
-        if self.db.settings.maxmemory == 0 {
-            return !self.is_near_cgroup_limit();
-        }
+        self.evict_excess() && !self.is_near_cgroup_limit()
+    }
+
+    /// The same for `maxmemory` alone.
+    #[inline]
+    pub fn evict_excess(&mut self) -> bool {
         !self.is_over_memory() || self.evict()
     }
 
-    /// Nothing is evicted for this, since nobody has said that the keys are a cache.
+    /// Nothing is evicted for this, since the keys may be no cache, and evicting small ones frees no page.
     #[inline]
     pub fn is_near_cgroup_limit(&self) -> bool {
         self.conditions.has_cgroup_limit && self.role == Role::Primary && self.host.is_near_cgroup_limit()

@@ -59,7 +59,7 @@ pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
 
 fn cgroup_status(node: &Node, engine: &Engine) -> &'static str {
     match engine.db.settings.maxmemory {
-        0 if engine.is_near_cgroup_limit() => "refusing-writes",
+        _ if engine.is_near_cgroup_limit() => "refusing-writes",
         maxmemory if node.memory.system_limit().leaves_no_room_above(maxmemory) => "maxmemory-too-high",
         _ => "ok",
     }

@@ -24,6 +24,8 @@ const LONGEST_STALL: Duration = Duration::from_millis(400);
 /// Kept before any replica has come: enough for one that returns after this node's restart.
 const RETAINED_ALONE: u64 = 256 << 10;
 const QUEUED_SNAPSHOT_LIMIT: usize = 4 * LONGEST_PAYLOAD;
+/// What a reader may lag however short of memory the node is.
+const LEAST_ROOM: u64 = 8 << 20;
 const PUBLISH_STEP: usize = 1 << 20;
 
 /// The bounds on the backlog, in bytes.
@@ -48,6 +50,8 @@ struct State {
     taps: Vec<Cursor>,
     counted: Vec<Incarnation>,
     limits: Limits,
+    /// The memory that a cgroup's limit leaves for the backlog.
+    room: u64,
     is_retaining: bool,
 }
 
@@ -64,7 +68,7 @@ impl Fanout {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
         let (backlog, feeds, taps, counted, is_retaining) = Default::default();
         let limits = Limits { retained: 0, lag: Mark::UNBOUNDED };
-        let state = State { backlog, feeds, taps, counted, limits, is_retaining };
+        let state = State { backlog, feeds, taps, counted, limits, room: Mark::UNBOUNDED, is_retaining };
         let fanout = Self { state: Mutex::new(state), room: Condvar::new(), marks };
         fanout.change(|_| ());
         fanout
@@ -130,6 +134,13 @@ impl Fanout {
 
     pub fn set_limits(&self, limits: Limits) {
         self.change(|state| state.limits = limits);
+    }
+
+    /// Lowers [`Limits::lag`] so that readers get half of what the backlog holds and the process has to `spare`.
+    pub fn limit_to_spare_memory(&self, spare: Option<isize>) {
+        let mut state = self.state.lock();
+        let room = spare.map(|spare| state.backlog.memory().saturating_add_signed(spare) as u64 / 2);
+        state.room = room.unwrap_or(Mark::UNBOUNDED);
     }
 
     /// Names the replicas that the marks wait for. One that has no feed holds them at zero.
@@ -238,7 +249,7 @@ impl Fanout {
         let id = fastrand::u64(..);
         self.change(|state| {
             (offset >= state.backlog.start())
-                .then(|| state.taps.push(Cursor { id, offset, slack: state.limits.lag, moved_at: clock::uptime() }))
+                .then(|| state.taps.push(Cursor { id, offset, slack: state.lag(), moved_at: clock::uptime() }))
         })?;
         Some(Tap { fanout: self.clone(), id, offset })
     }
@@ -248,7 +259,7 @@ impl Fanout {
         let now = clock::uptime();
         let has_stopped = |moved_at| now.saturating_sub(moved_at) > LONGEST_STALL;
         self.change(|state| {
-            let (end, slack) = (state.backlog.end(), state.limits.lag);
+            let (end, slack) = (state.backlog.end(), state.lag());
             state.taps.retain(|tap| !(end.saturating_sub(tap.offset) > tap.slack && has_stopped(tap.moved_at)));
             state.drop_feeds("it timed out", |feed| now.saturating_sub(feed.replica.acked_at) > timeout);
             state.drop_feeds("it stopped reading during its sync", |feed| {
@@ -298,17 +309,17 @@ impl State {
     /// The offset past which replies wait for the readers that pace the writers.
     fn pace(&self) -> u64 {
         let syncing = self.feeds.iter().filter(|feed| !feed.has_caught_up);
-        let syncing = syncing.map(|feed| feed.sent.saturating_add(self.limits.lag));
+        let syncing = syncing.map(|feed| feed.sent.saturating_add(self.lag()));
         syncing.chain(self.taps.iter().map(|tap| tap.offset.saturating_add(tap.slack))).min().unwrap_or(Mark::UNBOUNDED)
     }
 
     fn enforce_limits(&mut self) {
-        let (end, limit) = (self.backlog.end(), self.limits.lag);
+        let (end, limit) = (self.backlog.end(), self.lag());
         for feed in &mut self.feeds {
             feed.has_caught_up |= feed.replica.ack.is_live && end.saturating_sub(feed.sent) <= limit / 2;
         }
         let counted = std::mem::take(&mut self.counted);
-        self.drop_feeds("it lags by more than its client-output-buffer-limit", |feed| {
+        self.drop_feeds("it lags by more than its client-output-buffer-limit or the cgroup allows", |feed| {
             end.saturating_sub(feed.sent) > limit.saturating_add(feed.allowance)
                 && feed.has_caught_up
                 && !feed.replica.member.is_some_and(|member| counted.contains(&member))
@@ -316,6 +327,10 @@ impl State {
         self.counted = counted;
         let readers = self.feeds.iter().map(|feed| feed.sent).chain(self.taps.iter().map(|tap| tap.offset));
         self.backlog.discard_before(readers.fold(end.saturating_sub(self.retained()), u64::min));
+    }
+
+    fn lag(&self) -> u64 {
+        self.limits.lag.min(self.room.max(self.limits.retained).max(LEAST_ROOM))
     }
 
     fn retained(&self) -> u64 {

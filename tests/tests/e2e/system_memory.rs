@@ -95,6 +95,52 @@ fn with_no_maxmemory_writes_are_refused_near_the_limit_of_a_parent_cgroup() {
 }
 
 #[test]
+fn a_full_node_saves_and_restores_its_backlog_within_its_cgroup() {
+    let cgroup = MemoryCgroup::new(128 << 20);
+    let node = cgroup.node(&["--repl-backlog-size", "40mb", "--save", "", "--auto-aof-rewrite-percentage", "0"]);
+    let replica = Server::node(&["--replicaof", &format!("127.0.0.1 {}", node.port())]);
+    replica.wait_for("master_link_status", "up");
+    replica.kill();
+    let mut client = node.client();
+    let count = fill(&mut client, 100_000);
+    client.text("BGREWRITEAOF");
+    node.wait_for("aof_rewrite_in_progress", "0");
+    assert!(node.terminate().success());
+    assert!(node.dir().join("log/backlog.bin").metadata().unwrap().len() > 30 << 20);
+    node.start();
+    assert_eq!(node.client().call::<usize>("DBSIZE"), count);
+}
+
+#[test]
+fn a_replica_that_stands_still_does_not_take_a_cache_past_its_cgroup() {
+    let cgroup = MemoryCgroup::new(160 << 20);
+    let node = cgroup.node(&["--maxmemory", "80mb", "--maxmemory-policy", "allkeys-lru", "--appendonly", "no"]);
+    let replica = Server::node(&["--replicaof", &format!("127.0.0.1 {}", node.port())]);
+    replica.wait_for("master_link_status", "up");
+    replica.freeze();
+    let (mut client, value) = (node.client(), vec![b'x'; 100_000]);
+    (0..2500).for_each(|key| client.call::<()>(("SET", key, &value)));
+    assert!(node.log().contains("dropped the replica"));
+}
+
+#[test]
+fn the_holes_that_eviction_leaves_do_not_take_a_cache_past_its_cgroup() {
+    let cgroup = MemoryCgroup::new(128 << 20);
+    let node = cgroup.node(&["--maxmemory", "90mb", "--maxmemory-policy", "allkeys-random", "--appendonly", "no"]);
+    let mut client = node.client();
+    for round in 0..90 {
+        run_script(&mut client, &format!("for i = 1, 1000 do redis.call('SETRANGE', '{round}:' .. i, 990, 'x') end"));
+    }
+    let value = vec![b'x'; 500_000];
+    for key in 0..200 {
+        until("a write to be taken", || match client.try_call::<()>(("SET", key, &value)) {
+            Err(error) if error.code() == Some("OOM") => false,
+            outcome => outcome.map(|()| true).unwrap(),
+        });
+    }
+}
+
+#[test]
 fn no_request_or_reply_takes_a_node_past_its_cgroup() {
     let cgroup = MemoryCgroup::new(128 << 20);
     let node = cgroup.node(&[]);
@@ -133,11 +179,12 @@ fn a_cache_of_large_values_lives_in_a_third_more_than_its_maxmemory() {
     let cgroup = MemoryCgroup::new((256 << 20) * 13 / 10);
     let node = cgroup.node(&["--maxmemory", "256mb", "--maxmemory-policy", "allkeys-lru"]);
     std::thread::scope(|scope| {
-        for writer in 0..4 {
+        // Each can hold 20 MB, and a fourth may be closed to keep the node alive.
+        for writer in 0..3 {
             let mut client = node.client();
             scope.spawn(move || {
                 let value = vec![writer; 10_000_000];
-                for round in 0..15 {
+                for round in 0..20 {
                     let key = format!("{writer}:{round}");
                     client.call::<()>(("SET", &key, &value));
                     assert!(client.call::<Option<Vec<u8>>>(("GET", &key)).is_none_or(|read| read == value));

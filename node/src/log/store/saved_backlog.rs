@@ -2,11 +2,13 @@
 //!
 //! A start fills the backlog from the tails. Right after a rewrite they are empty, and a replica that is only a little
 //! behind would need a full sync.
+//!
+//! The file is written and read in pieces, since a node that is near its cgroup's limit has no room for a second copy.
 
-use std::fs;
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 
-use crc_fast::crc32_iscsi as checksum;
+use crc_fast::{CrcAlgorithm, Digest};
 
 use super::Store;
 use crate::log::History;
@@ -15,8 +17,10 @@ use crate::{durable, space};
 
 pub(super) const NAME: &str = "backlog.bin";
 
-/// It is held in memory whole, and must not make the shutdown slow.
+/// It must not make the shutdown slow.
 const LONGEST: u64 = 64 << 20;
+const PIECE: u64 = 256 << 10;
+const TRAILER_LEN: usize = 20;
 
 impl Store {
     /// Keeps what replicas need whose logs reach the offset `oldest`.
@@ -28,29 +32,57 @@ impl Store {
             return Ok(());
         }
         space::check(end - start + self.space_to_spare(), space::available_in(self.folder.path()))?;
-        let Some(mut tap) = self.log.fanout.tap(start) else { return Ok(()) };
-        let mut bytes = vec![0; (end - start) as usize];
-        tap.read_exact(&mut bytes)?;
-        bytes.extend(place(&base.history));
-        bytes.extend(checksum(&bytes).to_le_bytes());
-        durable::replace(&self.folder.path().join(NAME), |mut file| file.write_all(&bytes))
+        let Some(tap) = self.log.fanout.tap(start) else { return Ok(()) };
+        durable::replace(&self.folder.path().join(NAME), |mut file| {
+            let digest = read_pieces(tap, end - start, |piece| file.write_all(piece))?;
+            file.write_all(&trailer(&base.history, digest))
+        })
     }
 
     /// Call it when the log has just been restarted at its base. A file that is damaged or another base's is ignored.
     pub fn restore_backlog(&self) {
-        let history = self.log.history();
-        let Ok(file) = fs::read(self.folder.path().join(NAME)) else { return };
-        let intact = file.split_last_chunk().filter(|(content, sum)| checksum(content).to_le_bytes() == **sum);
-        if let Some(bytes) = intact.and_then(|(content, _)| content.strip_suffix(&place(&history)[..]))
-            && let Some(start) = history.end.checked_sub(bytes.len() as u64)
-        {
-            self.log.fanout.restart_at(start);
-            self.log.fanout.publish(bytes);
+        let (history, fanout) = (self.log.history(), &self.log.fanout);
+        let Some((file, len)) = self.open_backlog(&history) else { return };
+        // This node had replicas, so it keeps a full backlog before any has come back.
+        fanout.retain();
+        fanout.restart_at(history.end - len);
+        let publish = |piece: &[u8]| {
+            fanout.publish(piece);
+            Ok(())
+        };
+        if read_pieces(file, len, publish).is_err() {
+            fanout.restart_at(history.end);
         }
+    }
+
+    /// The file and how much of the log it holds, if it is intact and ends where `history` does.
+    fn open_backlog(&self, history: &History) -> Option<(File, u64)> {
+        let mut file = File::open(self.folder.path().join(NAME)).ok()?;
+        let len = file.metadata().ok()?.len().checked_sub(TRAILER_LEN as u64)?;
+        let digest = read_pieces(&file, len, |_| Ok(())).ok()?;
+        let mut found = [0; TRAILER_LEN];
+        file.read_exact(&mut found).and_then(|()| file.rewind()).ok()?;
+        (trailer(history, digest) == found && len <= history.end).then_some((file, len))
     }
 }
 
-/// Names the end of a log: its era and its offset.
-fn place(history: &History) -> Vec<u8> {
-    [history.eras.last().map_or(0, |era| era.id), history.end].map(u64::to_le_bytes).concat()
+/// Hands exactly `len` bytes to `take`, and returns their checksum.
+fn read_pieces(mut source: impl Read, len: u64, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Digest> {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    let mut buffer = vec![0; PIECE as usize];
+    for start in (0..len).step_by(PIECE as usize) {
+        let piece = &mut buffer[..PIECE.min(len - start) as usize];
+        source.read_exact(piece)?;
+        digest.update(piece);
+        take(piece)?;
+    }
+    Ok(digest)
+}
+
+/// Names the end of a log by its era and its offset, and closes the file with the checksum of all before.
+fn trailer(history: &History, mut digest: Digest) -> Vec<u8> {
+    let mut bytes = [history.eras.last().map_or(0, |era| era.id), history.end].map(u64::to_le_bytes).concat();
+    digest.update(&bytes);
+    bytes.extend((digest.finalize() as u32).to_le_bytes());
+    bytes
 }
