@@ -46,6 +46,7 @@ struct Troubles {
     has_disk_fault: bool,
     cannot_save: bool,
     lacks_replicas: bool,
+    outruns_rewrite: bool,
 }
 
 /// Data commands are answered with `LOADING` until it is dropped.
@@ -92,12 +93,14 @@ pub fn enforce(node: &Node, engine: &mut Engine) {
         has_disk_fault: node.log.writer.is_faulty(),
         cannot_save: cannot_save(node, settings),
         lacks_replicas: lacks_replicas(node, settings),
+        outruns_rewrite: node.keeper.pace.is_exceeded(node.log.end()) && engine.role() == Role::Primary,
     };
     if std::mem::replace(troubles, now) != now {
         engine.change_conditions(|conditions| {
             conditions.data_refusal = now.data_refusal();
             conditions.write_refusal = now.write_refusal(node);
             conditions.admits_deletions = now.admits_deletions(node);
+            conditions.awaits_rewrite = now.outruns_rewrite;
         });
     }
 }

@@ -76,8 +76,8 @@ pub struct Gate {
     syncs_always: AtomicBool,
     /// Whether the local disk stands in for replicas when claims are confirmed.
     syncs_claims: AtomicBool,
-    /// The newest ticket: its serial, its offset, and whether the disk was broken. The engine lock guards them.
-    last: (AtomicU64, AtomicU64, AtomicBool),
+    /// The newest ticket: its serial, its offset, and the log's breakage then. The engine lock guards them.
+    last: (AtomicU64, AtomicU64, AtomicU64),
     /// Tickets up to this serial belong to a role that has ended.
     void_through: AtomicU64,
     /// Those among them that were safe before it ended.
@@ -169,17 +169,19 @@ impl Gate {
     /// Issues the ticket of a batch that has just been logged, and that made or saw claims up to the offset `claimed`.
     /// Call it under the engine lock.
     pub fn ticket(&self, claimed: u64) -> Ticket {
-        let (last_serial, last_written, was_broken) = &self.last;
+        let (last_serial, last_written, last_breakage) = &self.last;
         let (serial, written) = (last_serial.load(Relaxed) + 1, self.log.end());
-        // With a broken log, a read may still expire keys. Only a client's deletion makes a claim.
-        let trusts_disk = if was_broken.load(Relaxed) {
+        let breakage = self.log.writer.breakage();
+        // If the log was broken all through the batch, a read may still have expired keys, and only a client's deletion
+        // has made a claim. One that was mended meanwhile has let any write in.
+        let trusts_disk = if breakage != 0 && breakage == last_breakage.load(Relaxed) {
             claimed > last_written.load(Relaxed)
         } else {
             written != last_written.load(Relaxed)
         };
         last_serial.store(serial, Relaxed);
         last_written.store(written, Relaxed);
-        was_broken.store(self.log.writer.is_broken(), Relaxed);
+        last_breakage.store(breakage, Relaxed);
         let confirmed = match (self.confirms_all.load(Relaxed), self.confirms_claims.load(Relaxed)) {
             (true, _) => written,
             (false, true) => claimed.min(written),

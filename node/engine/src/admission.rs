@@ -21,7 +21,9 @@ pub struct Conditions {
     pub write_refusal: Option<Error>,
     /// Whether commands that only delete keys are exempt from that.
     pub admits_deletions: bool,
-    /// With no `maxmemory`, writes are refused while the host [is near that limit](crate::Host::is_near_cgroup_limit).
+    /// Writes that add data wait, since a rewrite of the log needs the disk space that they would take.
+    pub awaits_rewrite: bool,
+    /// Writes are refused while the host [is near that limit](crate::Host::is_near_cgroup_limit).
     pub has_cgroup_limit: bool,
 }
 
@@ -174,7 +176,10 @@ impl Engine {
         if self.is_full && flags.contains(Flags::DENYOOM) {
             return Err(Error::OUT_OF_MEMORY.into());
         }
-        if may_write && flags.intersects(Flags::DENYOOM | Flags::MAY_WRITE) && self.must_wait_for_memory(client) {
+        if may_write
+            && flags.intersects(Flags::DENYOOM | Flags::MAY_WRITE)
+            && (self.conditions.awaits_rewrite || self.must_wait_for_memory(client))
+        {
             return Err(Refusal::Hold);
         }
         Ok(())

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::pace::{Budget, Pace};
 use super::schedule::{Peak, Situation};
 use super::store::{Files, LEAST_SPARE};
 use crate::Node;
@@ -43,6 +44,7 @@ pub struct Keeper {
     bell: Condvar,
     peak: Mutex<Peak>,
     shortfall: AtomicU64,
+    pub pace: Pace,
 }
 
 impl Keeper {
@@ -99,11 +101,12 @@ fn keep_synced(node: &Node) {
 fn keep_files(node: &Node) {
     let Node { keeper, log, store, .. } = node;
     loop {
-        keeper.bell.wait_for(&mut keeper.rewrites.lock(), TICK);
         log.writer.set_headroom(store.headroom());
         log.writer.retry_reserve();
         watch_space(node);
         observe_data(node);
+        // Nobody waits for a rewrite that keeps failing.
+        keeper.pace.set(budget(node).filter(|_| keeper.rewrites().failures == 0), 0);
         if is_rewrite_due(node, &node.config.get()) {
             let mut files = store.files();
             // A full sync may have held the files until now, and written new ones.
@@ -118,6 +121,7 @@ fn keep_files(node: &Node) {
             store.abandon();
             node.with_engine(|_| log.stop_recording());
         }
+        keeper.bell.wait_for(&mut keeper.rewrites.lock(), TICK);
     }
 }
 
@@ -141,6 +145,23 @@ fn watch_space(node: &Node) {
 fn observe_data(node: &Node) {
     let snapshot = forecast::refresh(node);
     node.keeper.peak.lock().observe(node.store.base_offset(), snapshot, node.key_count.load(Relaxed));
+}
+
+/// Call it now and then during a load from the base at `base_offset`, whose tail may delete much of the data.
+pub(super) fn observe_load(node: &Node, base_offset: u64) {
+    let keys = node.with_engine(|engine| engine.db.stored_keys() as u64);
+    let snapshot = forecast::refresh(node);
+    node.keeper.peak.lock().observe(base_offset, snapshot, keys);
+}
+
+/// `None` if slowing the writers would not help a rewrite to free any space.
+fn budget(node: &Node) -> Option<Budget> {
+    if !node.log.writer.is_persistent() {
+        return None;
+    }
+    let log_end = node.log.end();
+    let slack = situation(node, &node.config.get()).slack_for_rewrite()?;
+    Some(Budget { log_end, slack, snapshot: node.snapshots.forecast.cost().bytes })
 }
 
 fn situation(node: &Node, settings: &Settings) -> Situation {
@@ -247,7 +268,15 @@ fn write_files(node: &Node, files: &mut Files<'_>, spare: u64, deadline: Option<
     node.log.start_recording();
     files.start_tail()?;
     let file = files.create_base()?;
-    let base = NewBase { out: WriteBehind::new(&file, spare), node, was_on: node.config.get().appendonly, deadline };
+    let base = NewBase {
+        out: WriteBehind::new(&file, spare),
+        node,
+        was_on: node.config.get().appendonly,
+        deadline,
+        budget: budget(node),
+        written: 0,
+    };
+    node.keeper.pace.set(base.budget, 0);
     let mut history = None;
     forecast::measure(node, || history = Some(node.log.history()), base)?;
     files.commit(file, history.expect("a snapshot has a cut"))
@@ -259,6 +288,8 @@ struct NewBase<'a> {
     node: &'a Node,
     was_on: bool,
     deadline: Option<Instant>,
+    budget: Option<Budget>,
+    written: u64,
 }
 
 impl Write for NewBase<'_> {
@@ -269,7 +300,10 @@ impl Write for NewBase<'_> {
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(io::Error::other("it takes longer than the replay that it would spare"));
         }
-        self.out.write(bytes)
+        let count = self.out.write(bytes)?;
+        self.written += count as u64;
+        self.node.keeper.pace.set(self.budget, self.written);
+        Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -13,6 +13,7 @@ pub mod keeper;
 mod lineage;
 pub mod listing;
 pub mod marks;
+mod pace;
 mod pending;
 pub mod reader;
 pub mod record;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader};
+use std::time::{Duration, Instant};
 
 use picket_engine::journal::{Journal, JournalError, Version};
 use picket_engine::{Engine, ReplayError, Role};
@@ -9,9 +10,12 @@ use picket_engine::{Engine, ReplayError, Role};
 use super::folder::LogError;
 use super::record::{Kind, Record};
 use super::store::Files;
-use super::{History, reader};
+use super::{History, keeper, reader};
 use crate::Node;
 use crate::snapshot::{self, Entries};
+
+/// Counting the keys of 16384 slots is too slow to do for each record.
+const OBSERVATION_PERIOD: Duration = Duration::from_millis(10);
 
 /// A record that is intact, and did not do here what it did where it was written.
 ///
@@ -53,6 +57,8 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
     // A node that is not whole is falling back on its files after a full sync that failed, and has no peer to turn to.
     let has_peer = node.cluster.is_watched() || node.config.get().replicaof.is_some();
     let can_refill = has_peer && node.replication.is_whole();
+    keeper::observe_load(node, from);
+    let mut observed_at = Instant::now();
     let mut first_problem = None;
     let mut has_older_journals = false;
     let ending = reader::read(&store.folder, &manifest.tails, from, |_, run| {
@@ -66,6 +72,10 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
             Ok(())
         })?;
         log.flush();
+        if observed_at.elapsed() >= OBSERVATION_PERIOD {
+            keeper::observe_load(node, from);
+            observed_at = Instant::now();
+        }
         Ok(())
     })?;
     if let Some(problem) = &first_problem {

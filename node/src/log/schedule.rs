@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::store::LEAST_SPARE;
 use crate::config::Settings;
 use crate::snapshot::forecast::Cost;
 use crate::{Node, space};
@@ -88,6 +89,12 @@ impl Situation {
         (self.percentage > 0 && is_worth_it && !may_follow_accident).then_some(replay)
     }
 
+    /// How much more the log can grow and leave room for a snapshot, if a rewrite would be worth that room by then.
+    pub(super) fn slack_for_rewrite(&self) -> Option<u64> {
+        let slack = self.available.checked_sub(self.snapshot.bytes + LEAST_SPARE)?;
+        (self.percentage > 0 && self.frees_a_fifth_of((self.base + self.tail).saturating_add(slack))).then_some(slack)
+    }
+
     fn has_grown(&self) -> bool {
         self.base + self.tail >= self.min_size
             && self.tail.saturating_mul(100) >= self.base.saturating_mul(self.percentage)
@@ -102,7 +109,11 @@ impl Situation {
     fn is_running_out_of_space(&self) -> bool {
         let snapshot = self.snapshot.bytes;
         self.available < snapshot + snapshot / 2 + 2 * self.headroom + SPACE_MARGIN
-            && self.base + self.tail >= snapshot + snapshot / 4 + space::CHECK_STEP
+            && self.frees_a_fifth_of(self.base + self.tail)
+    }
+
+    fn frees_a_fifth_of(&self, log_size: u64) -> bool {
+        log_size >= self.snapshot.bytes + self.snapshot.bytes / 4 + space::CHECK_STEP
     }
 
     fn least_replay_cost(&self) -> Duration {
@@ -161,6 +172,14 @@ mod tests {
     fn a_small_disk_brings_a_rewrite_only_if_that_frees_something() {
         let is_due = |tail| Situation { tail: tail * MB, available: 20 * MB, ..node_with(10) }.calls_for_rewrite();
         assert_eq!([0, 3, 4].map(is_due), [false, false, true]);
+    }
+
+    #[test]
+    fn writers_are_paced_only_for_a_rewrite_that_fits_and_frees_something() {
+        let slack =
+            |tail, free| Situation { tail: tail * MB, available: free * MB, ..node_with(100) }.slack_for_rewrite();
+        assert_eq!([slack(0, 150), slack(30, 110)], [Some(46 * MB), Some(6 * MB)]);
+        assert_eq!([slack(0, 110), slack(30, 100)], [None, None]);
     }
 
     #[test]

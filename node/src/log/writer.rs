@@ -26,6 +26,8 @@ pub struct Writer {
     is_persistent: AtomicBool,
     is_faulty: AtomicBool,
     is_broken: AtomicBool,
+    /// How often it has become so.
+    breakages: AtomicU64,
     /// While it is broken: the offset up to which nobody waits for a rewrite to store the records.
     given_up: Mark,
     /// When the current one began, and where the log ended then.
@@ -68,6 +70,7 @@ impl Writer {
             is_persistent,
             is_faulty,
             is_broken,
+            breakages: AtomicU64::new(0),
             given_up: Mark::default(),
             mending_period: Mutex::default(),
             headroom: AtomicU64::new(0),
@@ -86,6 +89,11 @@ impl Writer {
     /// Whether records could not be written. Only a rewrite mends that.
     pub fn is_broken(&self) -> bool {
         self.is_broken.load(SeqCst)
+    }
+
+    /// Zero unless it is broken, and then a number that tells this time from any other.
+    pub fn breakage(&self) -> u64 {
+        if self.is_broken() { self.breakages.load(SeqCst) } else { 0 }
     }
 
     pub fn is_attached(&self) -> bool {
@@ -303,6 +311,7 @@ impl Writer {
         self.set_fault(Some(error));
         if !self.is_broken() {
             self.given_up.set(self.marks.end.get());
+            self.breakages.fetch_add(1, SeqCst);
         }
         self.is_broken.store(true, SeqCst);
         self.is_persistent.store(false, SeqCst);

@@ -83,13 +83,15 @@ fn wait_until_writable(server: &Server) {
 }
 
 #[test]
-fn a_log_is_rewritten_before_it_outgrows_its_disk() {
+fn a_log_is_rewritten_before_it_outgrows_its_disk_however_fast_it_grows() {
     let (node, _disk) = node(&[]);
-    for number in 0..3 * DISK_SIZE / MB * VALUES_PER_MB {
-        eventually("a write", || set(&mut node.client(), number % VALUES_PER_MB));
+    const KEYS: usize = 10 * VALUES_PER_MB;
+    let (mut client, value) = (node.client(), noise(MB / VALUES_PER_MB));
+    for number in 0..4 * DISK_SIZE / MB * VALUES_PER_MB {
+        client.call::<()>(("SET", key(number % KEYS), &value));
     }
     node.restart();
-    check(&node, "DBSIZE => 8");
+    assert_eq!(node.client().call::<usize>("DBSIZE"), KEYS);
 }
 
 #[test]
@@ -130,6 +132,18 @@ fn after_a_write_that_did_not_fit_a_deletion_is_acknowledged_only_once_it_is_sto
     eventually("a flush", || node.client().try_call::<()>("FLUSHALL"));
     node.restart();
     check(&node, "DBSIZE => 0 \n SET after 1 => OK");
+}
+
+#[test]
+fn the_first_write_to_a_mended_log_is_acknowledged_only_if_it_fits() {
+    let (node, disk) = node(&[]);
+    let other = disk.root.join("other");
+    fs::write(&other, vec![0; 30 * MB]).unwrap();
+    assert!(node.client().try_call::<()>(("SET", "first", noise(12 * MB))).unwrap_err().is_io_error());
+    check(&node, "EXISTS other => 0");
+    fs::remove_file(other).unwrap();
+    node.wait_for("aof_last_write_status", "ok");
+    assert!(node.client().try_call::<()>(("SET", "second", noise(DISK_SIZE))).unwrap_err().is_io_error());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use picket_tests::{Client, Server, until};
 
-use super::{digest, node, replica_of, syncs, wait_until_equal};
+use super::{digest, node, replica_of, rewrite, syncs, wait_until_equal};
 
 /// With this, a running node does not get to a rewrite, and a shutdown still may.
 pub const SELDOM: [&str; 2] = ["--auto-aof-rewrite-percentage", "1000000"];
@@ -65,7 +65,7 @@ fn a_clean_restart_replays_nothing_and_keeps_the_partial_sync_of_a_replica_that_
     work_for(&primary, 1000);
     wait_until_equal(&primary, &replica);
     assert!(replica.terminate().success());
-    primary.client().text("SET missed 1");
+    primary.client().call::<()>(("SET", "missed", vec![b'x'; 2 << 20]));
     let before = digest(&primary);
     assert!(primary.terminate().success());
 
@@ -90,6 +90,19 @@ fn a_shutdown_keeps_the_log_that_may_be_wanted() {
     node.wait_for_exit();
     node.start();
     assert!(has_replayed_the_work(&node), "NOSAVE");
+}
+
+#[test]
+fn a_flush_can_still_be_undone_after_a_second_shutdown() {
+    let node = node(&SELDOM);
+    node.client().text("MSET a 1 b 2 c 3");
+    rewrite(&node);
+    work_for(&node, 1000);
+    node.client().text("FLUSHALL");
+    node.restart();
+    assert!(node.terminate().success());
+    node.start();
+    assert!(has_replayed_the_work(&node));
 }
 
 #[test]
