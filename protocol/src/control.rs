@@ -41,7 +41,8 @@ pub struct Report {
     pub cluster: Option<ClusterId>,
     pub node: NodeId,
     pub run: RunId,
-    /// Rises with each report of a run, which may reach the leader by more than one way.
+    /// Rises with each report of a run, which may reach the leader by more than one way. It is 0 until the node
+    /// has loaded its data.
     pub serial: u64,
     pub standing: Standing,
     pub vitals: Vitals,
@@ -139,6 +140,9 @@ pub struct Vitals {
     pub used_memory: u64,
     /// 0 for no limit.
     pub max_memory: u64,
+    /// Whether it was given that limit itself, so that a shared one does not apply.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_max_memory: bool,
     /// Whether a replica is streaming from its primary.
     pub link_up: bool,
     /// Whether a replica has stopped reading from its primary, because it has too much left to apply.

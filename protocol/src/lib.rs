@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod net;
 pub mod psync;
 pub mod resp;
+pub mod size;
 pub mod slot;
 pub mod startup;
 pub mod text_file;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::peers::{self, Call, PeerError, PeerLink};
 use crate::sentinel::ROUND_TRIPS_TO_CALL;
-use crate::{Sentinel, membership, nodes, raft};
+use crate::{Sentinel, enrolment, membership, nodes, raft};
 
 /// A commit takes milliseconds, or else never comes because the leader has been cut off.
 pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -80,12 +80,13 @@ pub async fn handle_here(sentinel: &Arc<Sentinel>, request: Request) -> Outcome 
     if let Some(change) = membership::Change::asked_by(&request) {
         return change.make(sentinel).await;
     }
+    enrolment::check_room(sentinel, &request).await?;
     match sentinel.consult(|watcher, now, state| watcher.request(now, state, request)) {
         Handling::Answer(outcome) => outcome,
         Handling::Commit(command) => commit(sentinel, command).await,
         Handling::Enrol(address, message) => match nodes::call(sentinel, &address, message).await {
             Ok(_) => Ok(done(sentinel)),
-            Err(error) => Err(Refusal::NotYet(format!("cannot reach a node at {address}: {error}"))),
+            Err(error) => Err(enrolment::out_of_reach(&address, &error)),
         },
     }
 }

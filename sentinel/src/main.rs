@@ -6,6 +6,7 @@
 mod admin;
 mod driver;
 mod elections;
+mod enrolment;
 mod events;
 mod fitness;
 mod membership;

@@ -70,6 +70,12 @@ pub async fn call(sentinel: &Sentinel, address: &Address, message: ToNode) -> Re
     Ok(timeout(QUIET_LIMIT, channel.call(message)).await.map_err(io::Error::from)??)
 }
 
+/// The report of whichever node is at `address`. It needs none of the node's passwords.
+pub async fn ask_for_report(sentinel: &Sentinel, address: &Address) -> Result<Report, DialError> {
+    // A ping for no run in particular changes nothing.
+    call(sentinel, address, ToNode::Ping { run: RunId::default(), quorum: false }).await
+}
+
 async fn dial(sentinel: &Sentinel, address: &Address) -> Result<ControlChannel, DialError> {
     Channel::dial(address.endpoint(), Kind::Control, sentinel.guard.secret.as_ref()).await
 }

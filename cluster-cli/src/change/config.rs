@@ -134,15 +134,13 @@ async fn vet(access: &Access, audience: &mut Audience, name: &str, value: Option
     first_name.with_context(|| format!("no node is up that could check {name}; start one first"))
 }
 
-pub struct Verdict {
+struct Verdict {
     name: String,
-    /// As `CONFIG GET` would show it.
-    pub value: String,
     /// The node was given a value itself, and not this one.
-    pub is_overridden: bool,
+    is_overridden: bool,
 }
 
-pub async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) -> Result<Verdict> {
+async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) -> Result<Verdict> {
     let words: Vec<_> = ["PICKET.SHARABLE", name].into_iter().chain(value).collect();
     let reply = match connection.call(&words).await {
         Err(error) if refusal_code(&error) == Some("ERR") => {
@@ -150,11 +148,10 @@ pub async fn sharable(connection: &mut Connection, name: &str, value: Option<&st
         }
         reply => reply?,
     };
-    let Some([Value::Bulk(name), Value::Bulk(value), Value::Integer(is_overridden)]) = reply.as_array() else {
+    let Some([Value::Bulk(name), _, Value::Integer(is_overridden)]) = reply.as_array() else {
         return Err(connection.garbled());
     };
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Ok(Verdict { name: text(name), value: text(value), is_overridden: *is_overridden == 1 })
+    Ok(Verdict { name: String::from_utf8_lossy(name).into_owned(), is_overridden: *is_overridden == 1 })
 }
 
 fn note_shards_own(status: &Status, audience: &mut Audience, name: &str, value: &str) {

@@ -35,8 +35,7 @@ impl Create {
         let is_cluster = name.is_none();
         let recruits = recruits::find(admin, nodes, Needs { cluster_enabled: is_cluster, empty: is_cluster }).await?;
         if !is_cluster {
-            let topology = admin.status().await?.topology;
-            adoption::check(&admin.access, &topology, &recruits).await?;
+            adoption::check(admin, &recruits).await?;
         }
         let sites: Vec<_> = recruits.iter().map(|recruit| recruit.site.clone()).collect();
         Ok(Plan { shards: arrange(&sites, shard_count), recruits, name: name.map(str::to_owned) })

@@ -29,7 +29,7 @@ pub(super) struct Driver {
     resigning: Option<Cause>,
     /// When the timer will next fire.
     alarm: Option<Duration>,
-    /// The allocator is asked only now and then: when, and what it said.
+    /// The allocator is asked only now and then: when it is next asked, and what it last said.
     used_memory: (Duration, u64),
 }
 
@@ -96,6 +96,7 @@ fn vitals(node: &Node) -> Vitals {
         position: node.log.position(),
         keys: node.key_count.load(Relaxed),
         max_memory: node.config.get().maxmemory as u64,
+        has_own_max_memory: node.config.is_own("maxmemory"),
         link_up: node.replication.is_link_up(),
         followers: leads_by_itself.then(followers),
         is_backlogged: node.replication.is_backlogged(),
@@ -169,8 +170,8 @@ impl Driver {
     }
 
     fn used_memory(&mut self, node: &Node) -> u64 {
-        if clock::uptime() >= self.used_memory.0 + MEMORY_FRESH_FOR {
-            self.used_memory = (clock::uptime(), node.memory.usage().allocated as u64);
+        if clock::uptime() >= self.used_memory.0 {
+            self.used_memory = (clock::uptime() + MEMORY_FRESH_FOR, node.memory.usage().allocated as u64);
         }
         self.used_memory.1
     }

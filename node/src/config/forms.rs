@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use picket_protocol::link::Secret;
+use picket_protocol::size;
 
 pub(super) trait Form<T> {
     /// `current` lets a text change part of a value.
@@ -116,19 +117,7 @@ pub(super) struct Bytes(pub usize);
 
 impl Form<usize> for Bytes {
     fn parse(&self, text: &str, _: Option<&usize>) -> Result<usize, String> {
-        const UNITS: Choice<i64> = Choice(&[
-            ("", 1),
-            ("b", 1),
-            ("k", 1_000),
-            ("kb", 1 << 10),
-            ("m", 1_000_000),
-            ("mb", 1 << 20),
-            ("g", 1_000_000_000),
-            ("gb", 1 << 30),
-        ]);
-        let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-        let bytes = UNITS.parse(unit, None).ok().and_then(|unit| unit.checked_mul(digits.parse().ok()?));
-        let bytes = bytes.ok_or("argument must be a memory value")? as usize;
+        let bytes = size::parse(text).ok_or("argument must be a memory value")? as usize;
         if bytes < self.0 { Err(out_of_range(self.0, i64::MAX)) } else { Ok(bytes) }
     }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::{sync::Arc, time::Duration};
 
-use picket_protocol::control::{Answer, Refusal, Request, ToNode};
+use picket_protocol::control::{Answer, Refusal, Request};
 use picket_protocol::resp::{Args, parse_integer};
-use picket_protocol::topology::{Address, NodeId, RunId, Topology};
+use picket_protocol::topology::{Address, NodeId, Topology};
 use picket_rules::Policy;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -92,6 +92,10 @@ pub async fn monitor(session: &mut Session, args: Args<'_>) -> Done {
 
     let followers = timeout(PATIENCE, followers_of(sentinel, &address)).await;
     let followers = followers.unwrap_or_else(|_| Err(Rejection(format!("ERR {address} does not answer"))))?;
+    // If one of them is refused, none is enrolled.
+    for address in followers.iter().chain([&address]).cloned() {
+        ask_patiently(sentinel, Request::DryRun(Box::new(Request::Meet { address }))).await?;
+    }
     let primary = enrol(sentinel, address).await?;
     let mut replicas = Vec::new();
     for follower in followers {
@@ -100,10 +104,9 @@ pub async fn monitor(session: &mut Session, args: Args<'_>) -> Done {
     order(session, Request::CreateGroup { name, primary, replicas, adopt: true }).await
 }
 
-/// The replicas of a standalone primary. It is asked over a link, which needs none of its passwords.
+/// The replicas of a standalone primary.
 async fn followers_of(sentinel: &Sentinel, primary: &Address) -> Result<Vec<Address>, Rejection> {
-    // A ping for no run in particular changes nothing.
-    let report = nodes::call(sentinel, primary, ToNode::Ping { run: RunId::default(), quorum: false }).await;
+    let report = nodes::ask_for_report(sentinel, primary).await;
     let report = report.map_err(|error| Rejection(format!("ERR cannot ask {primary} for its replicas: {error}")))?;
     report
         .vitals

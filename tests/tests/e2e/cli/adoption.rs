@@ -1,6 +1,6 @@
 //! Putting a node that has data under sentinels.
 
-use picket_tests::{Plan, Server, until};
+use picket_tests::{Deployment, Plan, Server, eventually, until};
 
 use super::assert_refused;
 
@@ -36,16 +36,34 @@ fn a_node_with_a_password_and_its_replica_become_a_group_and_keep_their_keys() {
     }
 }
 
+/// Sentinels that share a `maxmemory`, and a node of 250 keys that is over it.
+fn sentinels_and_oversized_node() -> (Deployment, Server) {
+    let (group, node) = (Plan::group(0).sentinels(1).start(), Server::node(&[]));
+    group.cli("config set maxmemory 20MB maxmemory-policy allkeys-lru --yes").success();
+    node.client().call::<()>(("EVAL", "for i = 1, 250 do redis.call('SETRANGE', i, 100000, 'x') end", 0));
+    (group, node)
+}
+
 #[test]
 fn a_node_is_not_adopted_under_a_shared_limit_that_would_evict_its_keys() {
-    let (group, node) = (Plan::group(0).sentinels(1).start(), Server::node(&[]));
-    group.cli("config set maxmemory 20mb maxmemory-policy allkeys-lru --yes").success();
-    node.client().call::<()>(("EVAL", "for i = 1, 250 do redis.call('SETRANGE', i, 100000, 'x') end", 0));
+    let (group, node) = sentinels_and_oversized_node();
     let create = format!("create --name app --yes {}", node.address());
+    assert_refused(group.cli(&format!("{create} --dry-run")), &["would give it a maxmemory"]);
     assert_refused(group.cli(&create), &["would give it a maxmemory"]);
     assert_eq!(node.client().text("CONFIG SET maxmemory 0"), "OK");
     group.cli(&create).success();
     assert_eq!(node.client().text("DBSIZE"), "250");
+}
+
+#[test]
+fn sentinel_monitor_refuses_a_node_whose_keys_a_shared_limit_would_evict() {
+    let (group, node) = sentinels_and_oversized_node();
+    let monitor = || group.leader().client().text(&format!("SENTINEL MONITOR app 127.0.0.1 {} 1", node.port()));
+    let refusal = monitor();
+    assert!(refusal.contains("would give it a maxmemory"), "{refusal}, with {} keys", node.client().text("DBSIZE"));
+    assert_eq!(node.client().text("CONFIG SET maxmemory 0"), "OK");
+    assert_eq!(monitor(), "OK");
+    assert_eq!(eventually("the group to serve", || node.probe::<u64>("DBSIZE")), 250);
 }
 
 #[test]
