@@ -25,9 +25,8 @@ pub fn load(node: &Node) -> io::Result<()> {
         }
     };
     outcome.map_err(|fault| io::Error::other(format!("in {source}, {fault}")))?;
-    if node.cluster.is_watched() {
-        install(node, &remembered(&settings.dir)?);
-    }
+    // Also without sentinels: the data that these users guarded is still here.
+    install(node, &remembered(&settings.dir)?);
     Ok(())
 }
 

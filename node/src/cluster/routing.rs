@@ -35,6 +35,11 @@ impl Placement {
         self.topology.shard_of(self.me.node)
     }
 
+    /// Whether the node, or its whole group, has been removed.
+    pub fn is_let_go(&self) -> bool {
+        self.topology.nodes.get(&self.me.node).is_some_and(|node| node.retired && node.shard.is_none())
+    }
+
     pub fn is_newcomer(&self) -> bool {
         self.shard().is_some_and(|shard| shard.newcomers.contains(&self.me.node))
     }

@@ -53,7 +53,8 @@ impl Steward {
         let (topology, shard) = (&placement.topology, placement.shard());
         let mut settings = topology.settings.clone();
         settings.extend(shard.into_iter().flat_map(|shard| shard.settings.clone()));
-        if self.shared_settings.as_ref() != Some(&settings) {
+        // A node that has been let go keeps what it had, or it would lose its shard's password along with its shard.
+        if !placement.is_let_go() && self.shared_settings.as_ref() != Some(&settings) {
             self.node.config.share(&settings);
             let topology = topology.clone();
             self.node.off_thread(move |node| crate::users::share(node, &topology)).await;

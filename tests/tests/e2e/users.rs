@@ -93,3 +93,27 @@ fn the_clusters_password_locks_a_nodes_own_default_user_only_if_that_has_none() 
     assert!(locked.client().text("PING").starts_with("NOAUTH"));
     assert_eq!(locked.client().text("AUTH own"), "OK");
 }
+
+#[test]
+fn a_node_stays_locked_after_its_group_is_removed() {
+    for scope in ["", " --shard mymaster"] {
+        let group = Plan::group(0).sentinels(1).start();
+        let node = &group.nodes[0];
+        assert_eq!(node.client().text("SET private 1"), "OK");
+        group.cli(&format!("config set requirepass secret --yes{scope}")).success();
+        assert_eq!(group.leader().client().text("SENTINEL REMOVE mymaster"), "OK");
+        until("it to be let go", || node.log().contains("carries on by itself"));
+        assert!(node.client().text("GET private").starts_with("NOAUTH"), "before a restart{scope}");
+
+        node.set_flags(&[]);
+        node.restart();
+        let mut client = node.client();
+        assert!(client.text("GET private").starts_with("NOAUTH"), "after a restart{scope}");
+        assert_eq!(client.text("AUTH secret"), "OK");
+        until("it to serve", || client.text("GET private") == "1");
+
+        fs::remove_file(node.dir().join("cluster-users.acl")).unwrap();
+        node.restart();
+        assert_eq!(node.client().text("GET private"), "1");
+    }
+}
