@@ -20,6 +20,7 @@ use crate::connection::{ClientMemory, Traffic};
 use crate::freeing::Freeing;
 use crate::gate::{Gate, Ticket};
 use crate::health::Health;
+use crate::import::provenance::Provenance;
 use crate::log::{Log, keeper::Keeper, store::Store};
 use crate::memory::Memory;
 use crate::moves::Imports;
@@ -40,6 +41,7 @@ pub struct Node {
     pub store: Store,
     pub keeper: Keeper,
     pub replication: Replication,
+    pub provenance: Provenance,
     pub imports: Imports,
     pub cluster: Cluster,
     pub conditions: Conditions,
@@ -84,6 +86,7 @@ impl Node {
                 store: Store::new(&settings.dir, log.clone()),
                 keeper: Keeper::default(),
                 replication: Replication::new(&settings, cluster.is_watched()),
+                provenance: Provenance::default(),
                 imports: Imports::default(),
                 conditions: Conditions::new(&config),
                 health: Health::default(),

@@ -120,6 +120,7 @@ fn load(node: &Node) -> Result<(), ServerError> {
     } else if !is_from_log {
         keeper::rewrite(node, &mut files).unwrap_or_else(|error| node.log.writer.fail(&error));
     }
+    import::provenance::recall(node, is_from_log);
     Ok(())
 }
 

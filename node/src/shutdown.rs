@@ -9,6 +9,7 @@ use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use crate::import::provenance;
 use crate::log::{keeper, schedule};
 use crate::node::Node;
 use crate::snapshot::saves;
@@ -89,6 +90,7 @@ fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
     if let Err(error) = node.store.save_backlog(schedule::oldest_worth_replaying(node)) {
         tracing::warn!("cannot save the backlog, so a replica that is behind may need a full sync: {error}");
     }
+    provenance::close(node);
     node.store.close().or_else(unless_forced)
 }
 

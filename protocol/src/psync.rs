@@ -7,6 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::resp::{BlockingClient, ClientError, MalformedReply};
 
 /// Valkey sends hash field deadlines only to a replica that is new enough for them.
@@ -16,7 +18,7 @@ const CLAIMED_VALKEY_VERSION: &str = "9.1.0";
 const KEEPALIVE_PERIOD: Duration = Duration::from_millis(250);
 
 /// How far a replica has come in a primary's stream of commands.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub history: String,
     pub offset: u64,

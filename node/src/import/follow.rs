@@ -12,6 +12,7 @@ use picket_protocol::psync::{Progress, Source};
 use picket_protocol::resp::{BlockingClient, ClientError, parse_integer};
 use picket_protocol::topology::Address;
 
+use super::provenance;
 use super::replayer::{ReplayError, Replayer};
 use crate::log::{History, keeper};
 use crate::replication::{self, LinkState};
@@ -128,12 +129,11 @@ impl Follower<'_> {
         }
         let start = source.request_stream(self.place.as_ref().map(|(progress, _)| progress))?;
         let kind = if start.with_snapshot { "full" } else { "partial" };
-        let replayer = match self.place.take() {
-            Some((_, replayer)) if !start.with_snapshot => replayer,
-            place => {
-                let is_old_copy = place.is_some_and(|(progress, _)| start.progress.includes(&progress));
+        let replayer = match self.place.take().filter(|_| !start.with_snapshot) {
+            Some((_, replayer)) => replayer,
+            None => {
                 source.keeping_alive(|source| {
-                    if !is_old_copy {
+                    if !provenance::is_included_in(self.node, &start.progress) {
                         // Even what came from this server may be the last copy, if that has restarted empty.
                         replication::set_aside(self.node, &History::default()).map_err(Setback::SetAside)?;
                     }
@@ -142,6 +142,7 @@ impl Follower<'_> {
             }
         };
         tracing::info!("following the Redis or Valkey primary {} after a {kind} sync", self.address);
+        provenance::advance(self.node, start.progress.clone());
         self.node.replication.set_link(LinkState::Up);
 
         let (progress, replayer) = self.place.insert((start.progress, replayer));
@@ -158,6 +159,8 @@ impl Follower<'_> {
                 }
                 Err(error) => return Err(error.into()),
             }
+            let received = progress.offset + replayer.unapplied_len() as u64;
+            provenance::advance(self.node, Progress { offset: received, ..progress.clone() });
             progress.offset += replayer.run()?;
             self.node.log.writer.remind();
             self.node.replication.note_traffic(self.node.log.end());

@@ -4,6 +4,7 @@
 
 mod aof;
 mod follow;
+pub mod provenance;
 mod replayer;
 
 use std::fs::{self, File};

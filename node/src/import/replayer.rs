@@ -47,6 +47,11 @@ impl<'a> Replayer<'a> {
         std::mem::take(&mut self.input).len()
     }
 
+    /// The bytes that have been read and not yet run.
+    pub fn unapplied_len(&self) -> usize {
+        self.input.len()
+    }
+
     /// Reads once, and says whether there was anything.
     pub fn read(&mut self, mut source: impl Read) -> io::Result<bool> {
         let mut buffer = [0; READ_SIZE];

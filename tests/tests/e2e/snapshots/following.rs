@@ -40,6 +40,29 @@ fn accept_replica(listener: &TcpListener) -> BufReader<TcpStream> {
     }
 }
 
+/// Gives the follower a snapshot that holds only `key`, and returns the link once that is loaded.
+fn full_sync(listener: &TcpListener, follower: &Server, history: &str, offset: usize, key: &str) -> TcpStream {
+    let source = node(&[]);
+    check(&source, &format!("SET {key} 1 \n SAVE"));
+    let snapshot = fs::read(source.dir().join("dump.rdb")).unwrap();
+    let mut link = accept_replica(listener);
+    write!(link.get_mut(), "+FULLRESYNC {} {offset}\r\n${}\r\n", history.repeat(40), snapshot.len()).unwrap();
+    link.get_mut().write_all(&snapshot).unwrap();
+    until("the sync", || follower.probe(("EXISTS", key)) == Ok(true));
+    link.into_inner()
+}
+
+/// A node with all the keys that `follower` has set aside.
+fn rescue(follower: &Server) -> Server {
+    let rescued = node(&[]);
+    for file in fs::read_dir(follower.dir()).unwrap().map(|entry| entry.unwrap().path().display().to_string()) {
+        if file.contains("set-aside-") {
+            Program::Cli.run(&["import", &file, "--node", &rescued.address().to_string()]).success();
+        }
+    }
+    rescued
+}
+
 #[test]
 fn a_node_keeps_the_link_alive_while_it_loads_and_while_it_writes_its_first_log() {
     let (disk, port) = (Disk::with_node(&[]), Ports::reserve(1));
@@ -69,24 +92,51 @@ fn a_full_sync_sets_aside_all_but_an_older_copy_of_the_same_stream() {
     let (follower, port) = (Server::node(&[]), Ports::reserve(1));
     let listener = TcpListener::bind(("127.0.0.1", port.first())).unwrap();
     check(&follower, &format!("SET mine 1 \n REPLICAOF 127.0.0.1 {}", port.first()));
-    let sync = |history: &str, key: &str| {
-        let source = node(&[]);
-        check(&source, &format!("SET {key} 1 \n SAVE"));
-        let snapshot = fs::read(source.dir().join("dump.rdb")).unwrap();
-        let mut link = accept_replica(&listener).into_inner();
-        write!(link, "+FULLRESYNC {} 0\r\n${}\r\n", history.repeat(40), snapshot.len()).unwrap();
-        link.write_all(&snapshot).unwrap();
-        until("the sync", || follower.probe(("EXISTS", key)) == Ok(true));
-    };
-    sync("a", "first");
-    sync("a", "second");
-    sync("b", "restarted");
-
-    let rescued = node(&[]);
-    for file in fs::read_dir(follower.dir()).unwrap().map(|entry| entry.unwrap().path().display().to_string()) {
-        if file.contains("set-aside-") {
-            Program::Cli.run(&["import", &file, "--node", &rescued.address().to_string()]).success();
-        }
+    for (history, key) in [("a", "first"), ("a", "second"), ("b", "restarted")] {
+        full_sync(&listener, &follower, history, 0, key);
     }
-    check(&rescued, "DBSIZE => 2 \n EXISTS mine second => 2");
+    check(&rescue(&follower), "DBSIZE => 2 \n EXISTS mine second => 2");
+}
+
+#[test]
+fn a_restart_sets_aside_only_what_the_redis_may_lack() {
+    const WRITE: &str = "*3\r\n$3\r\nSET\r\n$8\r\nstreamed\r\n$1\r\n1\r\n";
+    for appendonly in ["yes", "no"] {
+        let port = Ports::reserve(1);
+        let (own, upstream) = (["--appendonly", appendonly, "--save", "3600 1"], format!("127.0.0.1 {}", port.first()));
+        let following = [&own[..], &["--replicaof", &upstream]].concat();
+        let follower = Server::node(&following);
+        // A listener that lasted would have the connections of earlier runs waiting.
+        let sync = |history, offset, key| {
+            let listener = TcpListener::bind(("127.0.0.1", port.first())).unwrap();
+            full_sync(&listener, &follower, history, offset, key)
+        };
+        let stream = |link: &mut TcpStream| {
+            link.write_all(WRITE.as_bytes()).unwrap();
+            until("the write", || follower.probe(("EXISTS", "streamed")) == Ok(true));
+        };
+        let stop_and_start = || {
+            assert!(follower.terminate().success());
+            follower.start();
+        };
+
+        let mut link = sync("a", 100, "killed");
+        check(&follower, "SAVE");
+        stream(&mut link);
+        follower.restart();
+        stream(&mut sync("a", 100 + WRITE.len(), "stopped-twice"));
+        stop_and_start();
+        stop_and_start();
+        stream(&mut sync("a", 200, "ahead"));
+        check(&rescue(&follower), "DBSIZE => 0");
+
+        stop_and_start();
+        sync("a", 200 + WRITE.len() - 1, "of-another-history");
+        stop_and_start();
+        sync("b", 1000, "promoted");
+        check(&follower, "REPLICAOF NO ONE \n SET mine 1");
+        stop_and_start();
+        sync("b", 1000, "last");
+        check(&rescue(&follower), "DBSIZE => 5 \n EXISTS ahead streamed of-another-history promoted mine => 5");
+    }
 }
