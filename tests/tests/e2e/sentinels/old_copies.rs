@@ -24,9 +24,9 @@ fn start_from(backup: &[u8], sentinel: &Server) {
 }
 
 /// The leader, and then its followers.
-fn by_role(group: &Deployment) -> [&Server; 3] {
+fn by_role<const N: usize>(group: &Deployment) -> [&Server; N] {
     let leader = group.leader();
-    let mut sentinels = [0, 1, 2].map(|at| &group.sentinels[at]);
+    let mut sentinels = std::array::from_fn(|at| &group.sentinels[at]);
     sentinels.sort_by_key(|sentinel| sentinel.address() != leader.address());
     sentinels
 }
@@ -60,13 +60,21 @@ fn one_from_an_old_copy_never_names_the_old_primary_and_catches_up() {
 #[test]
 fn one_that_forgot_a_commit_elects_nobody_who_lacks_it() {
     let group = Plan::group(0).sentinels(5).start();
-    let [restored, absent, witness, keeper, other_keeper] = &group.sentinels[..] else { unreachable!() };
-    let backup = back_up(restored);
-    restored.start();
-    [absent, witness].into_iter().for_each(Server::kill);
+    let [restored, absent, witness, keeper, other_keeper] = by_role(&group);
+    // As a snapshot of its machine would, this leaves it the leader.
+    restored.freeze();
+    let backup = fs::read(store(restored)).unwrap();
+    restored.thaw();
+    // They will be asked about the group with no leader to tell them, and a kill could lose that it was committed.
+    for sentinel in [absent, witness] {
+        sentinel.wait_for("sentinel_masters", "1");
+        assert!(sentinel.terminate().success());
+    }
     let change = "SENTINEL SET mymaster down-after-milliseconds 4321";
     until("a commit by a bare majority", || restored.client().text(change) == "OK");
     [keeper, other_keeper].into_iter().for_each(Server::kill);
+    // A leader would send the witness the commit itself, and not only word of it.
+    restored.restart();
     witness.start();
     until("the two to have met", || quorum(witness).starts_with("NOQUORUM 2 usable"));
 
