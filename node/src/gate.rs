@@ -76,8 +76,12 @@ pub struct Gate {
     syncs_always: AtomicBool,
     /// Whether the local disk stands in for replicas when claims are confirmed.
     syncs_claims: AtomicBool,
-    /// The newest ticket: its serial, its offset, and the log's breakage then. The engine lock guards them.
-    last: (AtomicU64, AtomicU64, AtomicU64),
+    /// That of the newest ticket. The engine lock guards this field and the next two.
+    last_serial: AtomicU64,
+    /// Where the log ended when the batch began.
+    batch_start: AtomicU64,
+    /// The log's breakage then.
+    batch_breakage: AtomicU64,
     /// Tickets up to this serial belong to a role that has ended.
     void_through: AtomicU64,
     /// Those among them that were safe before it ended.
@@ -88,7 +92,7 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(log: Arc<Log>) -> Self {
-        let (confirms_all, syncs_always, syncs_claims, last, void_through, honoured, settled) = Default::default();
+        let (confirms_all, syncs_always, syncs_claims, void_through, honoured, settled) = Default::default();
         let (lease_ends_micros, confirms_claims) = (UNLIMITED.into(), true.into());
         Self {
             log,
@@ -99,7 +103,9 @@ impl Gate {
             confirms_all,
             syncs_always,
             syncs_claims,
-            last,
+            last_serial: AtomicU64::new(0),
+            batch_start: AtomicU64::new(0),
+            batch_breakage: AtomicU64::new(0),
             void_through,
             honoured,
             settled,
@@ -166,22 +172,25 @@ impl Gate {
         local.get().min(marks.acked.get())
     }
 
+    /// What was logged until now, as by a start or a change of role, is no write of this batch's. Call it under the
+    /// engine lock, before the batch learns whether writes are refused.
+    #[inline]
+    pub fn begin_batch(&self) {
+        self.batch_start.store(self.log.end(), Relaxed);
+        self.batch_breakage.store(self.log.writer.breakage(), Relaxed);
+    }
+
     /// Issues the ticket of a batch that has just been logged, and that made or saw claims up to the offset `claimed`.
     /// Call it under the engine lock.
     pub fn ticket(&self, claimed: u64) -> Ticket {
-        let (last_serial, last_written, last_breakage) = &self.last;
-        let (serial, written) = (last_serial.load(Relaxed) + 1, self.log.end());
-        let breakage = self.log.writer.breakage();
+        let serial = self.last_serial.load(Relaxed) + 1;
+        self.last_serial.store(serial, Relaxed);
+        let (start, written) = (self.batch_start.load(Relaxed), self.log.end());
+        let breakage = self.batch_breakage.load(Relaxed);
         // If the log was broken all through the batch, a read may still have expired keys, and only a client's deletion
         // has made a claim. One that was mended meanwhile has let any write in.
-        let trusts_disk = if breakage != 0 && breakage == last_breakage.load(Relaxed) {
-            claimed > last_written.load(Relaxed)
-        } else {
-            written != last_written.load(Relaxed)
-        };
-        last_serial.store(serial, Relaxed);
-        last_written.store(written, Relaxed);
-        last_breakage.store(breakage, Relaxed);
+        let trusts_disk =
+            if breakage != 0 && breakage == self.log.writer.breakage() { claimed > start } else { written != start };
         let confirmed = match (self.confirms_all.load(Relaxed), self.confirms_claims.load(Relaxed)) {
             (true, _) => written,
             (false, true) => claimed.min(written),
@@ -230,13 +239,13 @@ impl Gate {
     /// Withholds every ticket issued so far. Call it under the engine lock, before loosening anything for a new role.
     pub fn void(&self) {
         self.settled.store(0, SeqCst);
-        self.void_through.store(self.last.0.load(Relaxed), SeqCst);
+        self.void_through.store(self.last_serial.load(Relaxed), SeqCst);
         self.log.marks.announce();
     }
 
     /// Lets every ticket issued so far pass, before offsets start afresh. Call it under the engine lock.
     pub fn forgive(&self) {
-        *self.honoured.lock() = Some(self.void_through.load(SeqCst) + 1..=self.last.0.load(Relaxed));
+        *self.honoured.lock() = Some(self.void_through.load(SeqCst) + 1..=self.last_serial.load(Relaxed));
         self.void();
     }
 
@@ -307,8 +316,14 @@ mod tests {
     }
 
     fn write(gate: &Gate, is_claim: bool) -> Ticket {
+        gate.begin_batch();
         let end = gate.log.append(1, b"change");
         gate.ticket(if is_claim { end } else { 0 })
+    }
+
+    fn read(gate: &Gate) -> Ticket {
+        gate.begin_batch();
+        gate.ticket(0)
     }
 
     /// The verdict after a flush, or `None` if the reply is held.
@@ -352,7 +367,7 @@ mod tests {
     async fn even_a_read_waits_for_the_lease() {
         let gate = gate();
         gate.set_lease(Lease::Until(clock::uptime()));
-        let mut passing = pin!(gate.pass(gate.ticket(0)));
+        let mut passing = pin!(gate.pass(read(&gate)));
         assert_eq!(passing.as_mut().now_or_never(), None);
         assert_eq!(verdict(&gate, Ticket::default()), Some(Ok(())));
         gate.set_lease(Lease::Until(clock::uptime() + Duration::from_secs(600)));
@@ -394,10 +409,10 @@ mod tests {
     async fn a_change_of_role_withholds_all_that_was_not_settled() {
         let gate = gate();
         let settled = write(&gate, false);
-        gate.settle(gate.ticket(0)).await.unwrap();
-        let late_read = gate.ticket(0);
+        gate.settle(read(&gate)).await.unwrap();
+        let late_read = read(&gate);
         gate.void();
-        let verdicts = [settled, late_read, gate.ticket(0)].map(|ticket| verdict(&gate, ticket).unwrap());
+        let verdicts = [settled, late_read, read(&gate)].map(|ticket| verdict(&gate, ticket).unwrap());
         assert_eq!(verdicts, [Ok(()), Err(Withheld), Ok(())]);
     }
 
@@ -409,6 +424,15 @@ mod tests {
         let lost = write(&gate, false);
         assert_eq!(verdict(&gate, lost), Some(Err(Withheld)));
         assert!(gate.log.disk_fault().is_some());
-        assert_eq!(verdict(&gate, gate.ticket(0)), Some(Ok(())));
+        assert_eq!(verdict(&gate, read(&gate)), Some(Ok(())));
+    }
+
+    #[tokio::test]
+    async fn the_first_read_after_the_log_broke_passes_even_if_it_expires_a_key() {
+        let gate = gate();
+        assert_eq!(verdict(&gate, write(&gate, false)), Some(Ok(())));
+        gate.log.writer.fail(&std::io::Error::other("an fsync failed"));
+        let (expiry, deletion) = (write(&gate, false), write(&gate, true));
+        assert_eq!((verdict(&gate, expiry), verdict(&gate, deletion)), (Some(Ok(())), None));
     }
 }

@@ -195,6 +195,7 @@ impl Node {
             confirmed: self.gate.confirmed(),
             lease_has_lapsed: !self.gate.has_lease(),
         });
+        self.gate.begin_batch();
         conditions::enforce(self, engine);
         let result = work(engine);
         let end = engine.end_batch();

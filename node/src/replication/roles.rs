@@ -68,11 +68,7 @@ pub async fn record(node: &Arc<Node>, assignment: Assignment) {
         return;
     }
     node.off_thread(move |node| {
-        node.with_engine(|_| {
-            node.log.append_assignment(assignment);
-            // This takes the record's place, so that a broken disk does not withhold the next ticket for its sake.
-            node.gate.ticket(0);
-        });
+        node.with_engine(|_| node.log.append_assignment(assignment));
         node.log.flush();
     })
     .await;

@@ -73,3 +73,14 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers_unaided() {
     assert_eq!(disk.node.client().text("MGET before refused after"), "[1, nil, 1]");
     assert_eq!((log_files(&disk.node, "base").len(), log_files(&disk.node, "tail").len()), (1, 1));
 }
+
+#[test]
+fn a_node_that_starts_with_a_broken_log_serves_its_first_read() {
+    let disk = Disk::with_node(&[]);
+    disk.node.client().text("SET before 1");
+    disk.node.kill();
+    disk.set("full", true);
+    disk.node.start();
+    disk.node.wait_for("aof_last_write_status", "err");
+    disk.node.wire().send("GET before\r\n").expect("$1\r\n1\r\n");
+}
