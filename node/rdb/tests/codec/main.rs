@@ -1,6 +1,7 @@
 //! The codec against files that real servers wrote, against its own output, and against damage.
 
 mod damage;
+mod pieces;
 mod real_servers;
 mod round_trip;
 
