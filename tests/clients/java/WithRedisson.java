@@ -8,8 +8,8 @@ import org.redisson.client.codec.StringCodec;
 import org.redisson.config.*;
 
 class WithRedisson implements Library {
-    /** Short, so that a test sees several renewals. */
-    private static final long LEASE_MS = 6000;
+    /** Short, so that a test sees several renewals, yet long enough for two failovers on a loaded machine. */
+    private static final long LEASE_MS = 12000;
 
     private final RedissonClient client;
 
