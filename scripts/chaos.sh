@@ -3,4 +3,6 @@
 # Needs Linux with iproute2 and nftables. --saturate overloads it instead, and needs neither. See --help.
 set -eu
 cd "$(dirname "$0")/.."
-exec cargo run --quiet --package picket-tests --features chaos --bin picket-chaos -- "$@"
+# With the whole workspace's features, the dependencies are those that the tests have built already.
+cargo build --quiet --workspace --features chaos --bin picket-chaos
+exec "${CARGO_TARGET_DIR:-target}/debug/picket-chaos" "$@"

@@ -57,7 +57,7 @@ fn check_link(input: &[u8]) {
         assembler.push(bytes);
         while let Some(run) = assembler.next_run().transpose() {
             let Ok(run) = run else { return };
-            run.for_each(|record| _ = Era::decode(record.body, end));
+            run.for_each(|record| _ = Era::decode(record, end));
             end += run.bytes().len() as u64;
         }
         assert_eq!(boundary.offset(), end);
