@@ -14,7 +14,7 @@ impl Entry {
         self.save_value(&mut body);
         let mut digest = ValueDigest::default();
         digest.add(decoder.value(self.rdb_type(), &body).expect("what a type saves can be read"));
-        digest.finish()
+        digest.result
     }
 
     /// Of the key, its deadline and its value.
@@ -50,58 +50,61 @@ impl KeyDigest {
     }
 
     pub fn finish(&self) -> u64 {
-        digest((self.key, self.value.finish()))
+        digest((self.key, self.value.result))
     }
 }
 
-/// It is a sum, so it does not matter where a collection is cut into pieces. Strings are cut alike on every node.
+/// Collections are summed, so it does not matter where they are cut into pieces. Strings are cut alike on every node.
 #[derive(Default)]
 struct ValueDigest {
     sum: u64,
     /// How many parts of an ordered value have been added.
     count: usize,
-    /// Of what only the last piece tells.
-    ending: u64,
+    /// Of the pieces so far.
+    result: u64,
 }
 
 impl ValueDigest {
     fn add(&mut self, piece: rdb::Value) {
-        self.ending = digest(std::mem::discriminant(&piece));
-        let sum = match piece {
-            rdb::Value::String(bytes) => self.in_order([bytes].into_iter()),
-            rdb::Value::Bloom(bloom) => self.in_order(
-                bloom
-                    .layers
-                    .iter()
-                    .map(|layer| (bloom.expansion, layer.capacity, layer.items, layer.hashes, layer.bits)),
-            ),
-            rdb::Value::List(elements) => self.in_order(elements),
-            rdb::Value::Set(members) => unordered(members),
-            rdb::Value::SortedSet(members) => {
-                unordered(members.map(|(member, score)| (member, (score + 0.0).to_bits())))
+        let kind = std::mem::discriminant(&piece);
+        let contents = match piece {
+            rdb::Value::String(bytes) => self.add_up(digest(bytes).wrapping_add(self.result)),
+            rdb::Value::Bloom(bloom) => {
+                let layers = bloom.layers.iter().map(|layer| (layer.capacity, layer.items, layer.hashes, layer.bits));
+                digest((bloom.expansion, self.add_in_order(layers)))
             }
-            rdb::Value::Hash(fields) => unordered(fields.map(|field| (field.name, field.value, field.deadline))),
+            rdb::Value::List(elements) => self.add_in_order(elements),
+            rdb::Value::Set(members) => self.add_up(unordered(members)),
+            rdb::Value::SortedSet(members) => {
+                self.add_up(unordered(members.map(|(member, score)| (member, (score + 0.0).to_bits()))))
+            }
+            rdb::Value::Hash(fields) => {
+                self.add_up(unordered(fields.map(|field| (field.name, field.value, field.deadline))))
+            }
             rdb::Value::Stream(stream) => {
                 let groups = stream.groups.iter().map(|group| {
                     let pending = group.pending.iter().map(|entry| (entry.id, entry.deliveries, entry.delivered_at));
                     let consumers = group.consumers.iter().map(|consumer| (&consumer.name, &consumer.pending));
                     (&group.name, group.last_delivered, group.entries_read, unordered(pending), unordered(consumers))
                 });
-                self.ending = digest((unordered(groups), stream.summary.last_id, stream.summary.entries_added));
-                unordered(stream.entries.map(|(id, fields)| (id, unordered(fields.enumerate()))))
+                let entries = stream.entries.map(|(id, fields)| (id, unordered(fields.enumerate())));
+                let summary = stream.summary;
+                digest((self.add_up(unordered(entries)), unordered(groups), summary.last_id, summary.entries_added))
             }
         };
-        self.sum = self.sum.wrapping_add(sum);
+        self.result = digest((kind, contents));
     }
 
-    fn in_order(&mut self, parts: impl ExactSizeIterator<Item: Hash>) -> u64 {
+    /// Returns the sum so far.
+    fn add_up(&mut self, parts: u64) -> u64 {
+        self.sum = self.sum.wrapping_add(parts);
+        self.sum
+    }
+
+    fn add_in_order(&mut self, parts: impl ExactSizeIterator<Item: Hash>) -> u64 {
         let numbers = self.count..;
         self.count += parts.len();
-        unordered(numbers.zip(parts))
-    }
-
-    fn finish(&self) -> u64 {
-        digest((self.sum, self.ending))
+        self.add_up(unordered(numbers.zip(parts)))
     }
 }
 

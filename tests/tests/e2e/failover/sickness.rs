@@ -83,11 +83,12 @@ fn a_replica_that_does_not_apply_is_out_of_sync_and_not_ready() {
     replica.restart();
     until("readiness", || http.get("/ready").starts_with("HTTP/1.1 200"));
 
-    replica.client().send("DEBUG SLEEP 5");
+    replica.client().send("DEBUG SLEEP 600");
     until("the replica to be left behind", || {
         fill(primary, "key");
         http.get("/ready").contains("not in sync")
     });
+    replica.restart();
     until("readiness", || http.get("/ready").starts_with("HTTP/1.1 200"));
 }
 
