@@ -87,7 +87,7 @@ impl Cluster {
     pub fn is_out_of_sync(&self) -> bool {
         let leaves_it_out = |topology: &Topology| {
             let is_exempt = topology.nodes.get(&self.me.node).is_some_and(|node| node.profile.priority == 0);
-            !is_exempt && !(topology.is_current(self.me) && topology.is_in_sync(self.me.node))
+            !(is_exempt || topology.is_current(self.me) && topology.is_in_sync(self.me.node))
         };
         // A stuck engine, which is one way to fall out of sync, still routes by the topology from before.
         let is_told = self.driver.lock().as_ref().is_some_and(|driver| leaves_it_out(driver.member.topology()));

@@ -4,9 +4,12 @@ use picket_rdb::{DatabaseSize, Piece, Reader, Record, Value, read_fragment, writ
 
 use crate::{SERVERS, snapshot_of};
 
-/// Each key with its parts in the order in which they were read, and the number of pieces that came after a first.
-fn keys_and_parts(mut reader: Reader<&[u8]>) -> (Vec<(Vec<u8>, Vec<String>)>, usize) {
-    let mut keys: Vec<(Vec<u8>, Vec<String>)> = Vec::new();
+/// The parts are in the order in which they were read.
+type KeyAndParts = (Vec<u8>, Vec<String>);
+
+/// Also gives the number of pieces that came after a first.
+fn keys_and_parts(mut reader: Reader<&[u8]>) -> (Vec<KeyAndParts>, usize) {
+    let mut keys: Vec<KeyAndParts> = Vec::new();
     let mut later_pieces = 0;
     while let Some(record) = reader.next_record().unwrap() {
         match record {
