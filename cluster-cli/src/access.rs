@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use picket_protocol::link::{self, DialError, Kind, Secret};
-use picket_protocol::net::{Tls, TlsFiles};
-use picket_protocol::resp::{Client, ClientError, Value};
+use picket_protocol::resp::Value;
 use picket_protocol::topology::Address;
+use picket_runtime::client::{Client, ClientError};
+use picket_runtime::link::{self, DialError, Kind, Secret};
+use picket_runtime::net::{Tls, TlsFiles};
 use tokio::time::timeout;
 
 use crate::local;

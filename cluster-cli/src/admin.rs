@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request, Status};
-use picket_protocol::link::{self, Channel, DialError, Kind};
 use picket_protocol::topology::{Address, ClusterId, Decision};
+use picket_runtime::link::{self, Channel, DialError, Kind};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::access::{Access, is_refusal};

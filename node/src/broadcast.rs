@@ -11,10 +11,10 @@ use std::task::Waker;
 use std::time::Duration;
 
 use picket_engine::pubsub::{Messages, Topic};
-use picket_protocol::link::{self, Kind};
-use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser};
 use picket_protocol::topology::{Address, RunId};
+use picket_runtime::link::{self, Kind};
+use picket_runtime::net::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};

@@ -6,7 +6,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use picket_protocol::fsync;
+use picket_runtime::fsync;
 
 use crate::log::folder;
 use crate::{platform, space};

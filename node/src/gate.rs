@@ -346,7 +346,7 @@ mod tests {
         assert!(gate.log.fanout.attach(Feed::new(
             FEED,
             replica,
-            Outlet::new(picket_protocol::net::Stream::plain(socket)),
+            Outlet::new(picket_runtime::net::Stream::plain(socket)),
             0
         )));
         gate.log.fanout.count(&[member]);

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use picket_protocol::link::{Admission, Caller, Destination, Guard, Kind, Opening, Refusal, Secret};
-use picket_protocol::net::Stream;
 use picket_protocol::topology::Address;
+use picket_runtime::link::{Admission, Caller, Destination, Guard, Kind, Opening, Refusal, Secret};
+use picket_runtime::net::Stream;
 
 use crate::config::Settings;
 use crate::node::Node;

@@ -12,12 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
+use system_limit::SystemLimit;
 use tikv_jemalloc_ctl::thread::{ThreadLocal, allocatedp, deallocatedp, tcache_enabled};
 use tikv_jemalloc_ctl::{epoch, opt, raw, stats};
 
 use crate::config::Settings;
 use crate::platform;
-use system_limit::SystemLimit;
 
 /// The estimate is renewed once the engine has allocated this share of the limit, which bounds its error.
 const RENEWALS_PER_LIMIT: usize = 256;

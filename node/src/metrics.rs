@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_protocol::control::Refused;
-use picket_protocol::link::Guard;
-use picket_protocol::metrics::{Monitored, Page};
+use picket_runtime::link::Guard;
+use picket_runtime::metrics::{Monitored, Page};
 
 use crate::replication::LinkState;
 use crate::{Node, health, info};

@@ -10,7 +10,7 @@ use picket_engine::acl::Anonymous;
 use picket_engine::journal::Body;
 use picket_engine::keyspace::Layout;
 use picket_engine::{Batch, Engine, Garbage, Host, LogLevel};
-use picket_protocol::link::Guard;
+use picket_runtime::link::Guard;
 use tokio::runtime::Handle;
 
 use crate::cluster::Cluster;

@@ -5,8 +5,8 @@ use std::mem::ManuallyDrop;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use picket_protocol::logging::Logging;
-use picket_protocol::startup::{self, FolderLock, StartError};
+use picket_runtime::logging::Logging;
+use picket_runtime::startup::{self, FolderLock, StartError};
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 
@@ -34,7 +34,7 @@ pub enum ServerError {
     #[error(transparent)]
     Import(#[from] ImportError),
     #[error(transparent)]
-    Tls(#[from] picket_protocol::net::TlsError),
+    Tls(#[from] picket_runtime::net::TlsError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -73,7 +73,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
         door.spawn(connection::accept(node.clone(), listener));
     }
     for listener in monitors {
-        control.spawn(picket_protocol::metrics::serve(listener, node.clone()));
+        control.spawn(picket_runtime::metrics::serve(listener, node.clone()));
     }
     workers.spawn(upkeep::run(node.clone()));
     if settings.cluster_enabled {

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use openraft::errors::{ClientWriteError, RaftError};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request};
-use picket_protocol::link::Channel;
-use picket_protocol::net::Stream;
 use picket_protocol::topology::SentinelId;
 use picket_rules::{Command, Handling};
+use picket_runtime::link::Channel;
+use picket_runtime::net::Stream;
 use tokio::time::timeout;
 
 use crate::peers::{self, Call, PeerError, PeerLink};

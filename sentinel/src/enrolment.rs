@@ -4,9 +4,9 @@
 //! to enrol one ends in [`Request::Meet`], so that is where it is checked.
 
 use picket_protocol::control::{Refusal, Report, Request};
-use picket_protocol::link::DialError;
 use picket_protocol::size;
 use picket_protocol::topology::Address;
+use picket_runtime::link::DialError;
 
 use crate::{Sentinel, nodes};
 

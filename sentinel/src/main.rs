@@ -25,10 +25,10 @@ mod store;
 use std::{io, net::SocketAddr, process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use picket_protocol::logging::Logging;
-use picket_protocol::startup::{self, FolderLock, StartError};
 use picket_protocol::topology::Address;
 use picket_rules::Policy;
+use picket_runtime::logging::Logging;
+use picket_runtime::startup::{self, FolderLock, StartError};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
 
@@ -45,7 +45,7 @@ enum Error {
     #[error(transparent)]
     Store(#[from] OpenError),
     #[error(transparent)]
-    Tls(#[from] picket_protocol::net::TlsError),
+    Tls(#[from] picket_runtime::net::TlsError),
     #[error(transparent)]
     System(#[from] io::Error),
     #[error("Raft has stopped: {0}; check the disk that holds --dir, then start the sentinel again")]
@@ -110,7 +110,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     duties.spawn(membership::maintain(Arc::clone(&sentinel)));
     duties.spawn(policy::share(Arc::clone(&sentinel)));
     if let Some(listener) = metrics_listener {
-        duties.spawn(picket_protocol::metrics::serve(listener, Arc::clone(&sentinel)));
+        duties.spawn(picket_runtime::metrics::serve(listener, Arc::clone(&sentinel)));
     }
     tokio::select! {
         () = asked_to_stop => Ok(()),

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use picket_protocol::control::{SentinelStatus, Status};
-use picket_protocol::link::Guard;
-use picket_protocol::metrics::{Monitored, Page};
 use picket_protocol::topology::Shard;
+use picket_runtime::link::Guard;
+use picket_runtime::metrics::{Monitored, Page};
 
 use crate::{Sentinel, membership};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::{io, sync::Arc, time::Duration};
 
 use picket_protocol::control::{Report, ToNode};
-use picket_protocol::link::{Channel, DialError, Kind};
 use picket_protocol::topology::{Address, NodeId, Profile, RunId, Topology};
 use picket_rules::Event;
+use picket_runtime::link::{Channel, DialError, Kind};
 use tokio::{sync::mpsc, task::AbortHandle, time::timeout};
 
 use crate::{Sentinel, redial::Redial};

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use picket_protocol::control::SentinelFault;
-use picket_protocol::link::Secret;
 use picket_protocol::topology::{Address, SentinelId};
+use picket_runtime::link::Secret;
 use tokio::sync::watch;
 
 use self::link::Spares;

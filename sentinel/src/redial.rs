@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use picket_protocol::link::DialError;
 use picket_protocol::topology::Address;
+use picket_runtime::link::DialError;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);

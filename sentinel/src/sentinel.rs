@@ -6,9 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use picket_protocol::control::{SentinelFault, SentinelStatus, Status};
-use picket_protocol::link::{Caller, Guard};
 use picket_protocol::topology::{self, Address, ClusterId, SentinelId, Shared};
 use picket_rules::{Event, Now, State, Watcher};
+use picket_runtime::link::{Caller, Guard};
 use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio::time::timeout;
 

@@ -10,8 +10,8 @@ mod subscriptions;
 
 use std::sync::Arc;
 
-use picket_protocol::lobby::Lobby;
-use picket_protocol::startup::next_connection;
+use picket_runtime::lobby::Lobby;
+use picket_runtime::startup::next_connection;
 use tokio::net::TcpListener;
 
 use crate::Sentinel;

@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Parser};
-use picket_protocol::link::{Guard, Secret};
-use picket_protocol::logging::{Format, Level};
-use picket_protocol::net::{ClientAuth, Tls, TlsFiles};
 use picket_protocol::topology::Address;
+use picket_runtime::link::{Guard, Secret};
+use picket_runtime::logging::{Format, Level};
+use picket_runtime::net::{ClientAuth, Tls, TlsFiles};
 
 /// Watches Picket nodes and fails them over. Run three or five, on different hosts.
 #[derive(Debug, Parser)]

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use picket_protocol::net::Stream;
 use picket_protocol::resp::parse_integer;
+use picket_runtime::net::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::subject::Subject;

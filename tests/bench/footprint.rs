@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use futures_util::future::try_join_all;
-use picket_protocol::resp::Client;
+use picket_runtime::client::Client;
 use picket_tests::{Deployment, Load, Plan, Program, Server};
 use tokio::time::sleep;
 

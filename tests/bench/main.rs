@@ -25,7 +25,7 @@ async fn main() -> io::Result<()> {
     let mut arguments = env::args().skip(1);
     let (mode, names) = (arguments.next().unwrap_or_default(), arguments.collect::<Vec<_>>());
     let rows = |table| rows::chosen(table, &names);
-    picket_protocol::startup::make_room_for_clients(2000);
+    picket_runtime::startup::make_room_for_clients(2000);
     match &*mode {
         "speed" => speed::run(rows(include_str!("rows/speed.txt"))).await,
         "claims" => claims::run(rows(include_str!("rows/claims.txt"))).await,

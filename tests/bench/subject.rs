@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::time::Duration;
 use std::{fs, io};
 
-use picket_protocol::net::{Stream, Tls, TlsFiles};
+use picket_runtime::net::{Stream, Tls, TlsFiles};
 use picket_tests::{Certificates, Deployment, Host, Plan, Ports, Program, Server, until};
 use tokio::net::TcpStream;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use picket_protocol::link::Secret;
+use picket_runtime::link::Secret;
 
 use crate::janitor;
 

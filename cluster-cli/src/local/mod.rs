@@ -10,8 +10,8 @@ use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use picket_protocol::control::Status;
-use picket_protocol::startup::FolderLock;
 use picket_protocol::topology::Address;
+use picket_runtime::startup::FolderLock;
 
 use self::layout::{Layout, Shape};
 use self::process::{Process, Straggler};

@@ -4,8 +4,8 @@ use std::slice;
 
 use anyhow::{Result, bail, ensure};
 use picket_protocol::control::{Request, Status};
-use picket_protocol::startup::FolderLock;
 use picket_protocol::topology::{NodeId, ShardId};
+use picket_runtime::startup::FolderLock;
 
 use super::layout::Layout;
 use super::process::{self, Process, Straggler};

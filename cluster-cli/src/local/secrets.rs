@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use picket_protocol::link::Secret;
 use picket_protocol::topology::CLUSTER_USERS;
+use picket_runtime::link::Secret;
 
 use super::layout::Layout;
 use super::process::Process;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-pub use picket_protocol::calendar::timestamp;
 use picket_protocol::slot::SlotSet;
+pub use picket_runtime::calendar::timestamp;
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::MultiProgress;
-use picket_protocol::link::Secret;
-use picket_protocol::psync::{Framing, Source};
-use picket_protocol::resp::BlockingClient;
 use picket_protocol::topology::Address;
 use picket_rdb::write::{self, Dialect, FileWriter};
 use picket_rdb::{Key, Reader, Record, Version};
+use picket_runtime::client::BlockingClient;
+use picket_runtime::link::Secret;
+use picket_runtime::psync::{Framing, Source};
 
 use super::progress_bar;
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use picket_protocol::fsync;
+use picket_runtime::fsync;
 use tempfile::NamedTempFile;
 
 use super::manifest::{self, Manifest};

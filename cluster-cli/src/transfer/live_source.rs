@@ -4,12 +4,12 @@ use std::fs::File;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::MultiProgress;
-use picket_protocol::link::Secret;
-use picket_protocol::resp::ClientError;
 use picket_protocol::slot::{SlotSet, key_slot};
 use picket_protocol::topology::Address;
 use picket_rdb::Key;
 use picket_rdb::write::Dialect;
+use picket_runtime::client::ClientError;
+use picket_runtime::link::Secret;
 
 use super::download::Download;
 use super::slot_owners::SlotOwners;

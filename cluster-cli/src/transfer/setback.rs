@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use picket_protocol::resp::ClientError;
+use picket_runtime::client::ClientError;
 
 use crate::access::{Silence, refusal_code};
 

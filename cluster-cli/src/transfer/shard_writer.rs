@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use picket_protocol::resp::{ClientError, Value};
+use picket_protocol::resp::Value;
 use picket_protocol::topology::Address;
+use picket_runtime::client::ClientError;
 
 use super::confirm::{self, Confirmed, confirm};
 use super::item::Item;

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::task::Waker;
 
+pub use memory::{MemoryAccount, MemoryTotal};
 use picket_protocol::resp::{Protocol, Reply};
 use slab::Slab;
 
@@ -16,7 +17,6 @@ use crate::keyspace::Millis;
 use crate::pubsub::Subscriptions;
 use crate::tracking::Tracker;
 use crate::transaction::{Transaction, Watched};
-pub use memory::{MemoryAccount, MemoryTotal};
 
 /// A client's place among those connected now. It is used again once the client has left; its `id` is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

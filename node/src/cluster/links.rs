@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use picket_protocol::control::{Outcome, Refusal, Report, Request, ToNode};
-use picket_protocol::link::{self, Channel, DialError, Kind};
-use picket_protocol::net::Stream;
 use picket_protocol::topology::{Address, ClusterId};
 use picket_rules::member::Input;
+use picket_runtime::link::{self, Channel, DialError, Kind};
+use picket_runtime::net::Stream;
 use tokio::time::{sleep, timeout};
 
 use super::{driver, steward};

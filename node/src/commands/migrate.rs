@@ -7,7 +7,8 @@ use std::time::Duration;
 use picket_engine::command::parse::{self, keyword};
 use picket_engine::command::{Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome};
 use picket_engine::keyspace::Db;
-use picket_protocol::resp::{Args, BlockingClient, ClientError, Reply};
+use picket_protocol::resp::{Args, Reply};
+use picket_runtime::client::{BlockingClient, ClientError};
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,

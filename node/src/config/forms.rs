@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use picket_protocol::link::Secret;
 use picket_protocol::size;
+use picket_runtime::link::Secret;
 
 pub(super) trait Form<T> {
     /// `current` lets a text change part of a value.

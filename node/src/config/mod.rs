@@ -19,18 +19,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::sync::watch;
-
-use crate::durable::EditableFile;
 use declaration::Access;
 pub use lists::{BindAddress, OutputLimit, OutputLimits, SaveRule};
+use parking_lot::Mutex;
 use settings::DECLARATIONS;
 pub use settings::{AppendFsync, Audience, ClientsLimit, ConfirmWrites, Settings};
 pub use sources::ConfigError;
 pub use startup::Invocation;
 pub use state::SetError;
 use state::{Preview, State};
+use tokio::sync::watch;
+
+use crate::durable::EditableFile;
 
 /// The file in `dir` where `CONFIG REWRITE` stores what was changed. The config file is only read.
 const REWRITTEN_FILE: &str = "rewritten.conf";

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use picket_engine::keyspace::{EventFilter, EvictionPolicy};
 use picket_engine::settings::{self as engine, Packing};
-use picket_protocol::link::Secret;
-use picket_protocol::logging;
-use picket_protocol::net::{ClientAuth, Tls, TlsFiles};
+use picket_runtime::link::Secret;
+use picket_runtime::logging;
+use picket_runtime::net::{ClientAuth, Tls, TlsFiles};
 
 use super::declaration::declare_settings;
 use super::forms::{Bytes, Choice, FileName, Flag, Millis, Number, Optional, Parsed, Password, Path, Seconds, Text};

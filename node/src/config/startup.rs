@@ -4,8 +4,8 @@
 
 use std::path::{self, Path, PathBuf};
 
-use picket_protocol::link::Secret;
 use picket_protocol::topology::Address;
+use picket_runtime::link::Secret;
 
 use super::sources::{ConfigError, Directive, read_arguments, read_file};
 use super::state::State;

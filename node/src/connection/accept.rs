@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use picket_protocol::link::{self, PROTECTED_MODE_ERROR};
-use picket_protocol::lobby::Place;
-use picket_protocol::net::Stream;
 use picket_protocol::resp::{Limits, Parser, Reply};
-use picket_protocol::startup::{keep_alive, make_room_for_clients, next_connection};
+use picket_runtime::link::{self, PROTECTED_MODE_ERROR};
+use picket_runtime::lobby::Place;
+use picket_runtime::net::Stream;
+use picket_runtime::startup::{keep_alive, make_room_for_clients, next_connection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;

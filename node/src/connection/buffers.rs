@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use picket_engine::journal::SHARED_FROM;
-use picket_protocol::net::Stream;
 use picket_protocol::resp::Reply;
+use picket_runtime::net::Stream;
 
 use super::Traffic;
 use crate::config::OutputLimit;

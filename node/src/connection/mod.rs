@@ -13,20 +13,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, OptionFuture};
-use picket_engine::clients::{ClientKey, MemoryAccount, Peer};
-use picket_engine::{Deferred, Engine, Next};
-use picket_protocol::net::Stream;
-use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep_until, timeout};
-
 pub use accept::accept;
 use activity::Activity;
 use buffers::{Input, Output};
 pub use eviction::{ClientMemory, review as review_memory};
+use futures_util::future::{BoxFuture, OptionFuture};
+use picket_engine::clients::{ClientKey, MemoryAccount, Peer};
+use picket_engine::{Deferred, Engine, Next};
+use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply};
+use picket_runtime::net::Stream;
 use sockets::Registration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until, timeout};
 pub use traffic::Traffic;
 
 use crate::clock;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use picket_protocol::lobby::Lobby;
+use picket_runtime::lobby::Lobby;
 
 use super::sockets::Sockets;
 

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use picket_protocol::psync::{Progress, Source};
-use picket_protocol::resp::{BlockingClient, ClientError, parse_integer};
+use picket_protocol::resp::parse_integer;
 use picket_protocol::topology::Address;
+use picket_runtime::client::{BlockingClient, ClientError};
+use picket_runtime::psync::{Progress, Source};
 
 use super::provenance;
 use super::replayer::{ReplayError, Replayer};

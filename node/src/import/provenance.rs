@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
-use picket_protocol::psync::Progress;
+use picket_runtime::psync::Progress;
 use serde::{Deserialize, Serialize};
 
 use crate::Node;

@@ -386,7 +386,7 @@ impl Drop for Tap {
 
 #[cfg(test)]
 mod tests {
-    use picket_protocol::net::Stream;
+    use picket_runtime::net::Stream;
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;

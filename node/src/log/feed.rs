@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::{sync::Arc, time::Duration};
 
-use picket_protocol::net::Stream;
 use picket_protocol::topology::{Address, Incarnation};
+use picket_runtime::net::Stream;
 use tokio::sync::Notify;
 
 use super::backlog::Backlog;

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use picket_protocol::fsync;
+use picket_runtime::fsync;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use picket_engine::journal::Journal;
-use picket_protocol::calendar::timestamp;
 use picket_protocol::resp::{Args, Limits, Parser};
+use picket_runtime::calendar::timestamp;
 
 use super::Era;
 use super::record::{Kind, Record};

@@ -30,19 +30,19 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use picket_engine::journal;
-use picket_protocol::topology::{Assignment, Epoch, Position};
-
-use crate::clock;
 use fanout::Fanout;
 pub use history::{Era, History};
 use marks::Marks;
+use parking_lot::Mutex;
 use pending::Pending;
+use picket_engine::journal;
+use picket_protocol::topology::{Assignment, Epoch, Position};
 use record::{Kind, Record, Run};
 use replay_cost::ReplayCost;
 use stopwatch::Stopwatch;
 pub use writer::Writer;
+
+use crate::clock;
 
 pub struct Log {
     /// Held while a record is copied, which can take long. Taken before `head`.

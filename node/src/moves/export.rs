@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
-use picket_protocol::link::{self, Kind};
-use picket_protocol::net::Stream;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, MoveId};
+use picket_runtime::link::{self, Kind};
+use picket_runtime::net::Stream;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 

@@ -13,16 +13,16 @@ mod wire;
 
 use std::{io, sync::Arc};
 
+pub use export::{Export, Exporter, Progress, export};
+pub use import::{Imports, end_import, expect_import, serve};
 use picket_engine::journal::Journal;
-use picket_protocol::net::Stream;
 use picket_protocol::resp::OwnedArgs;
 use picket_protocol::slot::SlotSet;
+use picket_runtime::net::Stream;
 
 use crate::log::record::{Kind, Record};
 use crate::log::recovery;
 use crate::{Node, clock};
-pub use export::{Export, Exporter, Progress, export};
-pub use import::{Imports, end_import, expect_import, serve};
 
 const DROP_SLOTS: &str = "picket.dropslots";
 

@@ -20,24 +20,24 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{path::PathBuf, time::Duration};
 
-use parking_lot::Mutex;
-use picket_protocol::topology::{Address, Epoch, Incarnation};
-use picket_rules::member::Ack;
-use tokio::sync::{mpsc, watch};
-
-use crate::clock;
-use crate::config::Settings;
-use crate::log::History;
 pub(crate) use applier::replace_data;
 use arrivals::Arrivals;
 pub use commands::FAMILY;
 pub(crate) use divergence::set_aside;
 pub use handshake::Mandate;
 use inbox::Inbox;
+use parking_lot::Mutex;
+use picket_protocol::topology::{Address, Epoch, Incarnation};
+use picket_rules::member::Ack;
 pub use primary::{serve_acks, serve_data};
 use replica::Follower;
 pub use roles::{count, drain, fence, follow, lead, let_replicas_catch_up, record, release, start};
 pub(crate) use spill::Spill;
+use tokio::sync::{mpsc, watch};
+
+use crate::clock;
+use crate::config::Settings;
+use crate::log::History;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -3,9 +3,9 @@
 use std::io::{self, Read, Write};
 use std::{sync::Arc, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use picket_protocol::net::Stream;
 use picket_protocol::topology::Address;
 use picket_rules::member;
+use picket_runtime::net::Stream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::{io, time::Duration};
 
-use picket_protocol::link::{self, Credential, DialError, Kind};
-use picket_protocol::net::Stream;
+use picket_runtime::link::{self, Credential, DialError, Kind};
+use picket_runtime::net::Stream;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;

@@ -12,8 +12,11 @@ mod tails;
 use std::io;
 use std::path::PathBuf;
 
-use picket_protocol::startup::{FolderLock, StartError};
+pub use advice::advice;
+use layout::WrongLayout;
 use picket_protocol::topology::Epoch;
+use picket_runtime::startup::{FolderLock, StartError};
+use report::Report;
 
 use crate::cluster::Cluster;
 use crate::config::Config;
@@ -21,9 +24,6 @@ use crate::log::folder::{Base, Folder, LogError, Manifest, TailEntry};
 use crate::log::recovery::Unreplayable;
 use crate::log::{History, keeper, reader};
 use crate::{Node, clock};
-pub use advice::advice;
-use layout::WrongLayout;
-use report::Report;
 
 /// Among a node's usual arguments, it has the node salvage its log and exit.
 pub const FLAG: &str = "--salvage";

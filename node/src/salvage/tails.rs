@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use picket_engine::ReplayError;
-use picket_protocol::calendar::timestamp;
+use picket_runtime::calendar::timestamp;
 
 use super::SalvageError;
 use super::report::Report;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
-use picket_protocol::net::Stream;
 use picket_protocol::resp::Reply;
+use picket_runtime::net::Stream;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 

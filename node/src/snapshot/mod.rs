@@ -14,10 +14,9 @@ pub mod saves;
 
 use std::sync::Weak;
 
-use parking_lot::Mutex;
-
 pub use capture::{LOG_OFFSET_FIELD, Run, Snapshot, write, write_slots};
 pub use load::{Entries, PIECE_LEN, load, load_noting_facts};
+use parking_lot::Mutex;
 
 use crate::node::Node;
 

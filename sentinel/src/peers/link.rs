@@ -6,8 +6,8 @@ use std::{io, sync::Arc};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use picket_protocol::link::{Channel, DialError, Kind};
 use picket_protocol::topology::{Address, SentinelId};
+use picket_runtime::link::{Channel, DialError, Kind};
 use tokio::time::timeout;
 
 use super::{Answer, Call, Card, Peers};

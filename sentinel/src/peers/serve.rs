@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use openraft::raft::{SnapshotResponse, StreamAppendError};
-use picket_protocol::link::Channel;
-use picket_protocol::net::Stream;
 use picket_rules::Event;
+use picket_runtime::link::Channel;
+use picket_runtime::net::Stream;
 use tokio::time::timeout;
 
 use super::{Answer, Call};

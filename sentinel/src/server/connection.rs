@@ -2,11 +2,11 @@
 
 use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
-use picket_protocol::link::{self, Admission, Destination, Kind, Opening, PROTECTED_MODE_ERROR};
-use picket_protocol::lobby::Place;
-use picket_protocol::net::Stream;
 use picket_protocol::resp::{Args, Limits, Parser};
-use picket_protocol::startup::keep_alive;
+use picket_runtime::link::{self, Admission, Destination, Kind, Opening, PROTECTED_MODE_ERROR};
+use picket_runtime::lobby::Place;
+use picket_runtime::net::Stream;
+use picket_runtime::startup::keep_alive;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;

@@ -3,8 +3,8 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use picket_protocol::REDIS_VERSION;
-use picket_protocol::link::Caller;
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
+use picket_runtime::link::Caller;
 
 use super::commands::{Done, Rejection, shown};
 use super::subscriptions::Subscriptions;

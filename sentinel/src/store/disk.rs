@@ -176,7 +176,7 @@ fn earlier_failure() -> io::Error {
 
 fn open_database(folder: &Path, path: &Path) -> io::Result<Database> {
     OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
-    picket_protocol::fsync::folder(folder)?;
+    picket_runtime::fsync::folder(folder)?;
     builder().create(path).map_err(as_io_error)
 }
 

@@ -91,7 +91,7 @@ fn clients_past_maxclients_are_refused_until_one_leaves() {
 
 #[test]
 fn refused_connections_leave_descriptors_for_saves_and_links() {
-    picket_protocol::startup::make_room_for_clients(1000);
+    picket_runtime::startup::make_room_for_clients(1000);
     let wrapper = ["sh", "-c", r#"ulimit -n 256 && exec "$@""#, "sh"].map(String::from).into();
     let node = Server::on(Host { wrapper, ..Host::default() }, Program::Node, &["--appendonly", "no"]);
     node.start();

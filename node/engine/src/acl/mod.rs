@@ -12,10 +12,9 @@ mod user;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use picket_protocol::resp::Args;
-
 pub(crate) use commands::FAMILY;
 pub use file::{InvalidUsers, default_user_line};
+use picket_protocol::resp::Args;
 pub use user::User;
 
 use self::log::Log;

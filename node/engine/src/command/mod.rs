@@ -6,11 +6,10 @@ mod keys;
 pub mod parse;
 mod table;
 
-use picket_protocol::resp::{Args, Reply};
-
 pub use call::Call;
 pub use error::{Error, Outcome, printable};
 pub use keys::{KeyPositions, Keys};
+use picket_protocol::resp::{Args, Reply};
 pub use table::{CommandId, CommandTable, Listing, Resolved};
 
 use crate::keyspace::Db;

@@ -24,9 +24,6 @@ mod write;
 
 use std::collections::VecDeque;
 
-use picket_protocol::resp::OwnedArgs;
-use picket_protocol::slot::SLOT_COUNT;
-
 pub use access::Access;
 pub(crate) use changes::{Changes, Notices};
 use checksum::Checksum;
@@ -41,6 +38,8 @@ pub(crate) use journal::{JournalWriter, Recording};
 pub use listing::KeyCount;
 pub(crate) use lookup::Place;
 use partition::{Partition, SegmentCursor};
+use picket_protocol::resp::OwnedArgs;
+use picket_protocol::slot::SLOT_COUNT;
 pub use snapshot::{Sequence, Slice, SnapshotRunning};
 pub use write::Deadline;
 

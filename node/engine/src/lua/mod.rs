@@ -16,10 +16,9 @@ use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use picket_lua_sys::{self as ffi, lua_Debug, lua_State};
-
 pub use fault::{CompileError, Fault};
 pub use number::format_number;
+use picket_lua_sys::{self as ffi, lua_Debug, lua_State};
 pub use stack::{Kept, Slot, Stack, Value};
 
 /// Past this Lua has limits of its own, such as on the size of a table, and would raise errors about them under Rust.

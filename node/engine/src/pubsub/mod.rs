@@ -9,11 +9,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use ahash::AHashMap;
+pub(crate) use commands::FAMILY;
 use picket_protocol::glob;
 use picket_protocol::resp::{Protocol, Reply, encode_command};
 use picket_protocol::slot::{Slot, key_slot};
-
-pub(crate) use commands::FAMILY;
 
 use crate::clients::{Client, ClientKey, Clients};
 use crate::command::{Error, Resolved};

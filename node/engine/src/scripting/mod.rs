@@ -16,15 +16,14 @@ mod sandbox;
 #[cfg(test)]
 mod tests;
 
-use picket_protocol::resp::{OwnedArgs, Reply};
-
 pub use cache::Tenure;
 pub(crate) use eval::FAMILY as SCRIPTS;
 pub(crate) use functions::FAMILY as FUNCTIONS;
+use picket_protocol::resp::{OwnedArgs, Reply};
+use sandbox::Sandbox;
 
 use crate::engine::Engine;
 use crate::lua::Kept;
-use sandbox::Sandbox;
 
 #[derive(Default)]
 pub(crate) struct Scripts {

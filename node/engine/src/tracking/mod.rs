@@ -6,9 +6,8 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use picket_protocol::resp::{Args, Protocol, Reply};
-
 pub(crate) use commands::{CACHING, GETREDIR, TRACKING, TRACKINGINFO};
+use picket_protocol::resp::{Args, Protocol, Reply};
 
 use crate::clients::{Client, ClientKey, ClientRef};
 use crate::command::{Flags, Resolved};

@@ -16,10 +16,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use serde::{Deserialize, Serialize};
+use witness::{Testimony, Witness};
 
 use super::folder::Folder;
 use crate::platform;
-use witness::{Testimony, Witness};
 
 const NAME: &str = "lineage.json";
 

@@ -147,7 +147,7 @@ fn link_into_new_folder(log: &Folder, reason: &str, files: &[PathBuf]) -> io::Re
         for file in files {
             durable::link_or_copy(file, &copy.path().join(file.file_name().expect("it is a file")))?;
         }
-        picket_protocol::fsync::folder(copy.path())?;
+        picket_runtime::fsync::folder(copy.path())?;
         durable::sync_name(&data_folder)
     };
     link_all().inspect_err(|_| _ = fs::remove_dir_all(&data_folder))?;

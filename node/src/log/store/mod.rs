@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+pub use dump_note::{DumpNote, Fingerprint};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::folder::{self, Base, Folder, LogError, Manifest, TailEntry};
@@ -19,7 +20,6 @@ use super::reader::{Ending, Remainder};
 use super::tail::{self, Tail};
 use super::{History, Log};
 use crate::durable;
-pub use dump_note::{DumpNote, Fingerprint};
 
 /// What any other file leaves free at the least, so that the log can renew its reserve.
 pub const LEAST_SPARE: u64 = 4 * tail::RESERVE;

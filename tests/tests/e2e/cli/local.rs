@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use picket_protocol::startup::FolderLock;
+use picket_runtime::startup::FolderLock;
 use picket_tests::{Client, Load, Outcome, PATIENCE, Ports, Program, eventually, run_at_exit, scratch_folder, until};
 use redis::cluster::ClusterClient;
 use rustix::process::{Pid, Signal, kill_process};

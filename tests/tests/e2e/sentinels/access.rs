@@ -100,7 +100,7 @@ fn clients_past_the_limit_are_refused_and_links_are_not() {
 
 #[test]
 fn refused_connections_do_not_use_up_the_descriptors() {
-    picket_protocol::startup::make_room_for_clients(1000);
+    picket_runtime::startup::make_room_for_clients(1000);
     let wrapper = ["sh", "-c", r#"ulimit -n 256 && exec "$@""#, "sh"].map(String::from).into();
     let sentinel = picket_tests::Server::on(
         picket_tests::Host { wrapper, ..Default::default() },

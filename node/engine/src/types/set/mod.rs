@@ -7,10 +7,9 @@ mod small;
 use std::borrow::Cow;
 
 use fastrand::Rng;
-use picket_rdb::{self as rdb, Extent, ValueType, write};
-
 pub use integers::combine_integers;
 pub use member::Member;
+use picket_rdb::{self as rdb, Extent, ValueType, write};
 use small::Small;
 
 use super::pieces::OTHER_TYPE;

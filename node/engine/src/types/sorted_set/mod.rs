@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use picket_rdb::{self as rdb, Extent, ValueType, write};
-
 use small::{Records, Small};
 
 use super::pieces::OTHER_TYPE;

@@ -2,9 +2,8 @@
 
 use std::{fmt, fs, io, path::Path, sync::Arc};
 
+use picket_protocol::text_file::{NOT_UTF8, without_byte_order_mark};
 use subtle::ConstantTimeEq;
-
-use crate::text_file::{NOT_UTF8, without_byte_order_mark};
 
 #[derive(Clone)]
 pub struct Secret(Arc<str>);

@@ -5,14 +5,14 @@
 
 use std::{io, time::Duration};
 
+use picket_protocol::resp::encode_command;
+use picket_protocol::topology::Address;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::proof::{self, Challenge, Destination, Nonce, Step, Tag};
 use super::{COMMAND, DialError, Kind, Refusal, Secret, VERSION};
 use crate::net::Stream;
-use crate::resp::encode_command;
-use crate::topology::Address;
 
 const LOGIN: &[u8] = b"LOGIN";
 const CHALLENGE: &[u8] = b"CHALLENGE";

@@ -1,8 +1,6 @@
-//! RESP, the wire format of Redis: requests in, replies out, and a small client.
+//! RESP, the wire format of Redis: requests in and replies out, and the reverse for a client.
 
 mod args;
-mod blocking;
-mod client;
 mod grisu;
 mod inline;
 mod number;
@@ -11,8 +9,6 @@ mod reply;
 mod value;
 
 pub use args::{Args, OwnedArgs};
-pub use blocking::BlockingClient;
-pub use client::{Client, ClientError};
 pub use inline::{UnbalancedQuotes, split_words};
 pub use number::{Double, parse_integer};
 pub use parser::{Limits, Parser, ProtocolError, Requests};

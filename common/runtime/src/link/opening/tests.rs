@@ -1,11 +1,11 @@
 use std::net::SocketAddr;
 
+use picket_protocol::resp::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::*;
 use crate::link::{Caller, Guard};
-use crate::resp::Value;
 
 const SECRET: &str = "open sesame";
 

@@ -4,7 +4,9 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use super::{ClientError, encode_command};
+use picket_protocol::resp::encode_command;
+
+use super::ClientError;
 use crate::net::Stream;
 
 const BUFFER_SIZE: usize = 256 << 10;

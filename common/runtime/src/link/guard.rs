@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use picket_protocol::topology::Address;
+
 use super::caller::is_local;
 use super::{Admission, Caller, Destination, Kind, Opening, Secret, VERSION};
-use crate::topology::Address;
 
 /// The error for a client that protected mode turns away. Clients recognise it by its opening words.
 pub const PROTECTED_MODE_ERROR: &str = "DENIED Redis is running in protected mode because protected mode is enabled \

@@ -11,10 +11,10 @@
 use std::net::SocketAddr;
 
 use aws_lc_rs::hmac;
+use picket_protocol::topology::Address;
 use subtle::ConstantTimeEq;
 
 use super::Secret;
-use crate::topology::Address;
 
 pub(super) type Nonce = [u8; 16];
 pub(super) type Tag = [u8; 32];

@@ -1,19 +1,12 @@
-//! What the node, the sentinel and `cluster-cli` share.
+//! What Picket's programs say to clients and to each other: RESP, slots, the topology and control messages.
+//!
+//! It has no sockets and no async runtime, so the engine and the rules can depend on it. Those are in `picket-runtime`.
 
-pub mod calendar;
 pub mod control;
-pub mod fsync;
 pub mod glob;
-pub mod link;
-pub mod lobby;
-pub mod logging;
-pub mod metrics;
-pub mod net;
-pub mod psync;
 pub mod resp;
 pub mod size;
 pub mod slot;
-pub mod startup;
 pub mod text_file;
 pub mod topology;
 

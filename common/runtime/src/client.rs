@@ -1,11 +1,13 @@
 //! A minimal RESP client, for the programs' own use.
 
+mod blocking;
+
 use std::io;
 
+use picket_protocol::resp::{MalformedReply, Value, encode_command};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::reply::encode_command;
-use super::value::{MalformedReply, Value};
+pub use self::blocking::BlockingClient;
 use crate::net::Stream;
 
 const READ_SIZE: usize = 16 * 1024;

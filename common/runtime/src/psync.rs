@@ -7,9 +7,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use picket_protocol::resp::MalformedReply;
 use serde::{Deserialize, Serialize};
 
-use crate::resp::{BlockingClient, ClientError, MalformedReply};
+use crate::client::{BlockingClient, ClientError};
 
 /// Valkey sends hash field deadlines only to a replica that is new enough for them.
 const CLAIMED_VALKEY_VERSION: &str = "9.1.0";
