@@ -9,26 +9,26 @@ use parking_lot::Mutex;
 use picket_runtime::fsync;
 
 use crate::log::folder;
-use crate::{platform, space};
+use crate::space;
+use crate::writeback::Writeback;
 
-const WRITEBACK_STEP: u64 = 8 << 20;
 /// Whatever has this extension is overwritten or deleted, so it is none that a person would give to a file.
 const DRAFT: &str = "picket-draft";
 
-/// Fills an empty file, and keeps the disk busy meanwhile. The last fsync is then short, and so are the log's.
+/// Fills an empty file, at the disk's pace. The last fsync is then short, and so are the log's.
 ///
 /// It fails before it fills the disk. A file that cannot be finished is emptied, which gives its space back at once.
 pub struct WriteBehind<F> {
     file: F,
     spare: u64,
     written: u64,
-    handed_over: u64,
+    writeback: Writeback,
 }
 
 impl<F> WriteBehind<F> {
     /// It leaves `spare` bytes of the disk free.
     pub fn new(file: F, spare: u64) -> Self {
-        Self { file, spare, written: 0, handed_over: 0 }
+        Self { file, spare, written: 0, writeback: Writeback::default() }
     }
 
     pub fn into_inner(self) -> F {
@@ -55,10 +55,7 @@ impl<F: Borrow<File>> Write for WriteBehind<F> {
             }
         })?;
         self.written += count as u64;
-        if self.written >= self.handed_over + WRITEBACK_STEP {
-            platform::start_writeback(self.file.borrow(), self.handed_over, WRITEBACK_STEP);
-            self.handed_over += WRITEBACK_STEP;
-        }
+        self.writeback.keep_pace(self.file.borrow(), self.written)?;
         Ok(count)
     }
 

@@ -39,5 +39,6 @@ pub mod snapshot;
 pub mod space;
 pub mod upkeep;
 pub mod users;
+mod writeback;
 
 pub use node::Node;

@@ -4,7 +4,7 @@ pub use system::*;
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::{ffi::CStr, fs, fs::File, io, ops::Range};
+    use std::{ffi::CStr, fs, fs::File, io, ops::Range, os::fd::AsRawFd};
 
     use rustix::{fs::FallocateFlags, io::Errno, time::ClockId};
 
@@ -85,6 +85,20 @@ mod system {
     pub fn start_writeback(file: &File, start: u64, length: u64) {
         _ = rustix::fs::fadvise(file, start, length.try_into().ok(), rustix::fs::Advice::DontNeed);
     }
+
+    /// Waits until the disk has taken a range, if the system can. Unlike an fsync, that makes nothing durable.
+    #[allow(unsafe_code)]
+    pub fn finish_writeback(file: &File, start: u64, length: u64) -> io::Result<()> {
+        let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+        // SAFETY: it takes no pointer, and changes no content.
+        if unsafe { libc::sync_file_range(file.as_raw_fd(), start.cast_signed(), length.cast_signed(), flags) } == 0 {
+            return Ok(());
+        }
+        match io::Error::last_os_error() {
+            error if error.kind() == io::ErrorKind::Unsupported => Ok(()),
+            error => Err(error),
+        }
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -132,4 +146,8 @@ mod system {
     pub fn punch_hole(_file: &File, _start: u64, _length: u64) {}
 
     pub fn start_writeback(_file: &File, _start: u64, _length: u64) {}
+
+    pub fn finish_writeback(_file: &File, _start: u64, _length: u64) -> io::Result<()> {
+        Ok(())
+    }
 }

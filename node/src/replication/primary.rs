@@ -16,7 +16,11 @@ use super::{Event, LinkState, Role, State};
 use crate::log::fanout::Fanout;
 use crate::log::feed::{Feed, Outlet, Replica};
 use crate::log::schedule;
+use crate::snapshot::Snapshots;
 use crate::{Node, clock, snapshot};
+
+/// How often a snapshot that waits for its replica looks whether it should hurry.
+const HURRY_CHECK_PERIOD: Duration = Duration::from_millis(10);
 
 const HEARTBEATS_PER_LEASE: u32 = 5;
 
@@ -179,7 +183,7 @@ impl Link {
             }
         };
         let spill = Spill::new(&node.config.get().dir, node.store.space_to_spare());
-        let mut sink = SnapshotSink { fanout: &node.log.fanout, id: *id, spill };
+        let mut sink = SnapshotSink { fanout: &node.log.fanout, snapshots: &node.snapshots, id: *id, spill };
         if let Err(error) = snapshot::write(node, at_cut, &mut sink).and_then(|_| sink.finish()) {
             tracing::warn!("the full sync of the replica {} failed: {error}", replica.address);
             node.log.fanout.detach(*id);
@@ -187,18 +191,21 @@ impl Link {
     }
 }
 
-/// Takes a snapshot as fast as it is made, so that a slow replica holds up no writer.
+/// Takes a snapshot at the replica's pace, which spares the disk a copy of it.
+///
+/// While the snapshot [should hurry](Snapshots::should_hurry), what the replica has no room for is spilled instead.
 struct SnapshotSink<'a> {
     fanout: &'a Fanout,
+    snapshots: &'a Snapshots,
     id: u64,
     spill: Spill,
 }
 
 impl SnapshotSink<'_> {
-    /// Sends spilled bytes while the feed has room within `patience`. Returns whether it has room for more.
-    fn forward(&mut self, patience: Duration) -> io::Result<bool> {
+    /// Sends spilled bytes while the feed has room, for which it waits once. Returns whether it has room for more.
+    fn forward(&mut self, mut patience: Duration) -> io::Result<bool> {
         let mut piece = Vec::new();
-        while self.fanout.has_room(self.id, patience)? {
+        while self.fanout.has_room(self.id, std::mem::take(&mut patience))? {
             if self.spill.is_empty() {
                 return Ok(true);
             }
@@ -209,13 +216,8 @@ impl SnapshotSink<'_> {
         Ok(false)
     }
 
-    fn drain(&mut self) -> io::Result<()> {
-        while !self.forward(Duration::from_secs(1))? {}
-        Ok(())
-    }
-
     fn finish(&mut self) -> io::Result<()> {
-        self.drain()?;
+        while !self.forward(Duration::from_secs(1))? {}
         self.fanout.send(self.id, Some(Frame::Snapshot(&[])))
     }
 }
@@ -223,11 +225,17 @@ impl SnapshotSink<'_> {
 impl Write for SnapshotSink<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(LONGEST_PAYLOAD)];
-        if piece.is_empty() || (!self.forward(Duration::ZERO)? && self.spill.push(piece).is_ok()) {
-            return Ok(piece.len());
+        if piece.is_empty() {
+            return Ok(0);
         }
-        // Either there is room, or the disk has none and the snapshot goes at the replica's pace after all.
-        self.drain()?;
+        let mut patience = Duration::ZERO;
+        while !self.forward(patience)? {
+            // If the disk has no room either, the snapshot goes at the replica's pace after all.
+            if self.snapshots.should_hurry() && self.spill.push(piece).is_ok() {
+                return self.spill.wait_for_disk().map(|()| piece.len());
+            }
+            patience = HURRY_CHECK_PERIOD;
+        }
         self.fanout.send(self.id, Some(Frame::Snapshot(piece))).map(|()| piece.len())
     }
 

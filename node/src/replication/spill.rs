@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::writeback::Writeback;
 use crate::{platform, space};
 
 const IN_MEMORY: usize = 8 << 20;
@@ -20,12 +21,14 @@ pub struct Spill {
     file: Option<File>,
     read: u64,
     written: u64,
+    writeback: Writeback,
 }
 
 impl Spill {
     /// The file is made in `folder` if it is needed, and leaves `spare` bytes of the disk free.
     pub fn new(folder: &Path, spare: u64) -> Self {
-        Self { folder: folder.into(), spare, memory: VecDeque::new(), file: None, read: 0, written: 0 }
+        let writeback = Writeback::default();
+        Self { folder: folder.into(), spare, memory: VecDeque::new(), file: None, read: 0, written: 0, writeback }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,6 +39,7 @@ impl Spill {
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.is_empty() {
             (self.file, self.read, self.written) = (None, 0, 0);
+            self.writeback = Writeback::default();
         }
         if self.file.is_none() && self.memory.len() + bytes.len() > IN_MEMORY {
             self.file = Some(tempfile::tempfile_in(&self.folder)?);
@@ -46,10 +50,16 @@ impl Spill {
                 space::check(bytes.len() as u64 + self.spare, space::available(file))?;
                 file.write_all_at(bytes, self.written)?;
                 self.written += bytes.len() as u64;
+                self.writeback.start(file, self.written);
             }
             None => self.memory.extend(bytes),
         }
         Ok(())
+    }
+
+    /// For a writer that can wait, and may be faster than the disk. After an error, what it holds may be lost.
+    pub fn wait_for_disk(&mut self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), |file| self.writeback.keep_pace(file, self.written))
     }
 }
 

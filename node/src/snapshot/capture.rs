@@ -40,10 +40,7 @@ pub const LOG_OFFSET_FIELD: &str = "picket-log-offset";
 /// A snapshot that is under way. Dropping it gives it up.
 pub struct Snapshot<'a> {
     node: &'a Node,
-    /// The function libraries, as RDB records.
-    libraries: Vec<u8>,
-    /// The record that tells a loader the size of the largest database, if that is worth knowing.
-    size_hint: Vec<u8>,
+    preamble: Preamble,
     /// When this thread last gave up the processor.
     rested_at: Instant,
     queue: Arc<Queue>,
@@ -52,6 +49,30 @@ pub struct Snapshot<'a> {
     /// Whether the engine has slices that are not in the queue yet.
     has_more: bool,
     _turn: MutexGuard<'a, ()>,
+}
+
+/// The RDB records that come before the keys.
+#[derive(Default)]
+struct Preamble {
+    libraries: Vec<u8>,
+    /// Tells a loader the size of the largest database, if that is worth knowing.
+    size_hint: Vec<u8>,
+}
+
+impl Preamble {
+    /// Function libraries belong to no slot, so only a snapshot of all data has them.
+    fn of(engine: &Engine, slots: Option<&SlotSet>) -> Self {
+        let mut libraries = Vec::new();
+        if slots.is_none() {
+            engine.library_sources().for_each(|source| write::function_library(&mut libraries, source));
+        }
+        let mut size_hint = Vec::new();
+        if let Some((db, count)) = engine.db.largest_database().filter(|(_, count)| count.keys >= MANY_KEYS) {
+            write::select_db(&mut size_hint, db);
+            write::database_size(&mut size_hint, count.keys, count.with_deadline);
+        }
+        Self { libraries, size_hint }
+    }
 }
 
 /// RDB records that begin by selecting their database.
@@ -76,9 +97,7 @@ pub fn write(node: &Node, at_cut: impl FnOnce(), sink: &mut impl Write) -> io::R
 
 /// Writes the keys of `slots`, hidden or not, as an RDB file. It has no function libraries.
 pub fn write_slots(node: &Node, slots: &SlotSet, sink: &mut impl Write) -> io::Result<()> {
-    let mut snapshot = Snapshot::begin(node, Some(slots), || ());
-    snapshot.libraries.clear();
-    write_file(snapshot, &[], sink)
+    write_file(Snapshot::begin(node, Some(slots), || ()), &[], sink)
 }
 
 fn write_file(snapshot: Snapshot, facts: &[u8], sink: &mut impl Write) -> io::Result<()> {
@@ -103,28 +122,20 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(super) fn begin_with(node: &'a Node, slots: Option<&SlotSet>, at_cut: impl FnOnce(&mut Engine)) -> Self {
-        let mut libraries = Vec::new();
-        let mut size_hint = Vec::new();
-        let mut snapshot = Self::take_up(node, node.snapshots.turn.lock(), |engine| {
+        Self::take_up(node, node.snapshots.take_turn(), |engine| {
             engine.db.begin_snapshot(slots).expect("snapshots take turns");
-            engine.library_sources().for_each(|source| write::function_library(&mut libraries, source));
-            if let Some((db, count)) = engine.db.largest_database().filter(|(_, count)| count.keys >= MANY_KEYS) {
-                write::select_db(&mut size_hint, db);
-                write::database_size(&mut size_hint, count.keys, count.with_deadline);
-            }
+            let preamble = Preamble::of(engine, slots);
             at_cut(engine);
-        });
-        snapshot.libraries = libraries;
-        snapshot.size_hint = size_hint;
-        snapshot
+            preamble
+        })
     }
 
     /// Takes up one that the engine began while `turn` was held. It has the keys only.
     pub(super) fn begun(node: &'a Node, turn: MutexGuard<'a, ()>) -> Self {
-        Self::take_up(node, turn, |_| ())
+        Self::take_up(node, turn, |_| Preamble::default())
     }
 
-    fn take_up(node: &'a Node, turn: MutexGuard<'a, ()>, begin: impl FnOnce(&mut Engine)) -> Self {
+    fn take_up(node: &'a Node, turn: MutexGuard<'a, ()>, begin: impl FnOnce(&mut Engine) -> Preamble) -> Self {
         let settings = node.config.get();
         let memory = match settings.maxmemory {
             0 => MOST_MEMORY,
@@ -136,31 +147,23 @@ impl<'a> Snapshot<'a> {
         *node.snapshots.queue.lock() = Arc::downgrade(&queue);
         let relief =
             Relief::start(node.snapshots.node.upgrade().expect("a node outlives its snapshots"), queue.clone());
-        node.with_engine(|engine| {
-            begin(engine);
+        let preamble = node.with_engine(|engine| {
+            let preamble = begin(engine);
             engine.db.watch_snapshot(relief.waker(), memory);
+            preamble
         });
-        Self {
-            node,
-            libraries: Vec::new(),
-            size_hint: Vec::new(),
-            rested_at: Instant::now(),
-            queue,
-            relief: Some(relief),
-            has_more: true,
-            _turn: turn,
-        }
+        Self { node, preamble, rested_at: Instant::now(), queue, relief: Some(relief), has_more: true, _turn: turn }
     }
 
     /// Hands out every record, cut into slices of bounded size. Returns the oldest version that holds them.
     pub(super) fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
-        emit(&self.libraries)?;
-        emit(&self.size_hint)?;
+        emit(&self.preamble.libraries)?;
+        emit(&self.preamble.size_hint)?;
         while let Some(slice) = self.next_slice()? {
             emit(&slice.bytes)?;
         }
         let version = self.end();
-        Ok(if self.libraries.is_empty() { version } else { version.max(Version::REDIS_7_0) })
+        Ok(if self.preamble.libraries.is_empty() { version } else { version.max(Version::REDIS_7_0) })
     }
 
     /// Hands out the keys in runs. Each must be read to its end.

@@ -105,7 +105,7 @@ fn result(call: &mut Call) -> Outcome {
 }
 
 fn take_part(node: &Node) {
-    let (turn, Comparison { latest, marked }) = (node.snapshots.turn.lock(), &node.snapshots.comparison);
+    let (turn, Comparison { latest, marked }) = (node.snapshots.take_turn(), &node.snapshots.comparison);
     let enter = |latest: &mut Option<(_, Stage)>, stage| latest.as_mut().expect("it was queued").1 = stage;
     let mut state = latest.lock();
     enter(&mut state, Stage::Armed);

@@ -47,7 +47,7 @@ pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut
 
 /// Replaces each key by what a snapshot would bring back, in one hold of the lock.
 pub(super) fn reload(node: &Node) -> io::Result<()> {
-    let _turn = node.snapshots.turn.lock();
+    let _turn = node.snapshots.take_turn();
     node.with_engine(|engine| {
         let mut slices = Vec::new();
         engine.db.begin_snapshot(None).expect("snapshots take turns");

@@ -13,10 +13,11 @@ mod relief;
 pub mod saves;
 
 use std::sync::Weak;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::{LOG_OFFSET_FIELD, Run, Snapshot, write, write_slots};
 pub use load::{Entries, PIECE_LEN, load, load_noting_facts};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::node::Node;
 
@@ -24,6 +25,8 @@ pub struct Snapshots {
     node: Weak<Node>,
     /// The engine takes one snapshot at a time.
     turn: Mutex<()>,
+    /// How many wait for the turn.
+    waiting: AtomicUsize,
     /// That of the running one.
     queue: Mutex<Weak<queue::Queue>>,
     pub saves: saves::Saves,
@@ -34,12 +37,27 @@ pub struct Snapshots {
 impl Snapshots {
     pub fn new(node: Weak<Node>) -> Self {
         let (turn, queue, saves, comparison) = Default::default();
-        Self { node, turn, queue, saves, forecast: Default::default(), comparison }
+        Self { node, turn, waiting: AtomicUsize::new(0), queue, saves, forecast: Default::default(), comparison }
     }
 
     /// The encoded bytes that wait in memory for a snapshot's consumer.
     pub fn memory(&self) -> usize {
         let queue = self.queue.lock().upgrade();
         queue.map_or(0, |queue| queue.memory())
+    }
+
+    /// Whether the running snapshot had better end soon, however slow its consumer is: another waits for its turn, or
+    /// writers have left more with it than memory holds.
+    pub fn should_hurry(&self) -> bool {
+        let queue = self.queue.lock().upgrade();
+        self.waiting.load(Relaxed) > 0 || queue.is_some_and(|queue| queue.has_overflowed())
+    }
+
+    /// Waits for the snapshots before this one to end.
+    fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.waiting.fetch_add(1, Relaxed);
+        let turn = self.turn.lock();
+        self.waiting.fetch_sub(1, Relaxed);
+        turn
     }
 }

@@ -20,6 +20,7 @@ use picket_engine::keyspace::{Db, Sequence, Slice};
 
 use crate::node::Node;
 use crate::space;
+use crate::writeback::Writeback;
 
 /// Each file is freed once it has been read, so the disk gets its space back while the snapshot goes on.
 const SPILL_FILE_LEN: u64 = 256 << 20;
@@ -96,7 +97,7 @@ impl Queue {
         }
     }
 
-    /// Waits until there is memory for more.
+    /// Has the surplus go to the disk, and waits until there is memory for more.
     pub fn wait_for_room(self: &Arc<Self>) -> io::Result<()> {
         self.spill_surplus();
         let mut state = self.state.lock();
@@ -148,6 +149,10 @@ impl Queue {
         self.state.lock().memory
     }
 
+    pub fn has_overflowed(&self) -> bool {
+        self.state.lock().has_spiller
+    }
+
     /// Has slices go to the disk if there are too many. The first time starts the thread. Nobody joins it, since it may
     /// hang with its disk.
     pub fn spill_surplus(self: &Arc<Self>) {
@@ -169,11 +174,13 @@ impl Queue {
 
     fn spill(&self) -> io::Result<()> {
         let (mut newest_file, mut offset) = (Weak::new(), 0);
+        let mut writeback = Writeback::default();
         while let Some((sequence, slice)) = self.wait_for_surplus() {
             let file = match newest_file.upgrade() {
                 Some(file) if offset < SPILL_FILE_LEN => file,
                 _ => {
                     offset = 0;
+                    writeback = Writeback::default();
                     Arc::new(tempfile::tempfile_in(&self.folder)?)
                 }
             };
@@ -181,6 +188,7 @@ impl Queue {
             let length = slice.bytes.len();
             space::check(length as u64 + self.limits.spared_disk_space, space::available(&file))?;
             file.write_all_at(&slice.bytes, offset)?;
+            writeback.start(&file, offset);
             let mut state = self.state.lock();
             // The consumer may have got to it meanwhile.
             if state.remove_from_memory(sequence).is_some() {

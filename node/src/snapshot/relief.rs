@@ -100,8 +100,9 @@ impl Shared {
         while wants_more {
             self.queue.wait_for_room()?;
             wants_more = self.queue.fill_from(node, |db, slices| db.relieve_snapshot(SLICE, slices));
-            self.queue.spill_surplus();
         }
+        // The next round would have seen to what the last one left.
+        self.queue.spill_surplus();
         Ok(())
     }
 }

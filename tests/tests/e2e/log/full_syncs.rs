@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::thread;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, thread};
 
 use picket_tests::{Relay, Server, until};
 
@@ -42,6 +43,36 @@ fn a_small_log_a_slow_link_and_a_huge_value_take_one_full_sync() {
     replica.wait_for("master_link_status", "up");
     teller.advance(10);
     teller.stop();
+    wait_until_equal(&primary, &replica);
+    assert_eq!(syncs(&primary), ["1", "0"]);
+}
+
+/// The sizes of the files that a node has open and that have no name.
+fn nameless_bytes(node: &Server) -> u64 {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", node.pid())).unwrap();
+    let files = descriptors.filter_map(|descriptor| fs::metadata(descriptor.ok()?.path()).ok());
+    files.filter(|file| file.is_file() && file.nlink() == 0).map(|file| file.len()).sum()
+}
+
+#[test]
+fn a_snapshot_for_a_slow_replica_goes_to_the_disk_only_when_another_needs_the_turn() {
+    let (primary, replica) = (node(&[]), node(&[]));
+    let (mut client, relay) = (primary.client(), Relay::to(primary.address()));
+    // Far more than the sockets hold.
+    client.call::<()>(("SETRANGE", "huge", 40 << 20, "x"));
+    relay.throttle(1_000_000);
+    follow(&replica, relay.address().port());
+    replica.wait_for("loading", "1");
+    let base = replica.dir().join("log");
+    let received = || fs::read_dir(&base).unwrap().filter_map(|file| file.ok()?.metadata().ok()).map(|file| file.len());
+    until("a part of the snapshot to arrive", || received().sum::<u64>() > 1 << 20);
+    assert!(nameless_bytes(&primary) < 1 << 20);
+
+    client.call::<()>("BGSAVE");
+    primary.wait_for("rdb_bgsave_in_progress", "0");
+    assert!(nameless_bytes(&primary) > 1 << 20 && replica.reports("loading", "1"));
+    relay.throttle(0);
+    replica.wait_for("master_link_status", "up");
     wait_until_equal(&primary, &replica);
     assert_eq!(syncs(&primary), ["1", "0"]);
 }
