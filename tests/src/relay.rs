@@ -21,6 +21,8 @@ pub struct Relay {
 struct Shared {
     is_cut: AtomicBool,
     is_dropped: AtomicBool,
+    /// Where new connections go, if not to the first target.
+    redirection: Mutex<Option<SocketAddr>>,
     /// For each connection and direction. Zero is no limit.
     bytes_a_second: AtomicU32,
     /// For each direction.
@@ -36,6 +38,7 @@ impl Relay {
         let shared = Arc::clone(&relay.shared);
         thread::spawn(move || {
             for caller in listener.incoming().flatten().take_while(|_| !shared.is_dropped.load(SeqCst)) {
+                let target = shared.redirection.lock().unwrap_or(target);
                 // If the target is down, the caller is simply closed.
                 join(caller, target, &shared).ok();
             }
@@ -50,6 +53,11 @@ impl Relay {
     /// From now on nothing passes, not even the end of a connection, and neither side is told.
     pub fn cut(&self) {
         self.shared.is_cut.store(true, SeqCst);
+    }
+
+    /// Sends new connections elsewhere, and leaves those that are open.
+    pub fn redirect(&self, target: SocketAddr) {
+        *self.shared.redirection.lock() = Some(target);
     }
 
     pub fn throttle(&self, bytes_a_second: u32) {

@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use super::tail::{Filter, Tail};
-use super::wire::{Answer, Message, Request};
+use super::wire::{Answer, Hello, Message, Request};
 use super::{code, into_blocking, pieces};
 use crate::log::record::{self, Record};
 use crate::replication::Spill;
@@ -120,13 +120,15 @@ async fn guard_writers<T>(node: &Node, sending: impl Future<Output = T>) -> T {
     }
 }
 
-async fn open(node: &Node, Export { id, target, .. }: &Export) -> io::Result<Stream<TcpStream>> {
+async fn open(node: &Node, Export { id, slots, target }: &Export) -> io::Result<Stream<TcpStream>> {
     let secret = node.config.get().cluster_secret.clone();
+    let cluster = node.cluster.topology().cluster.expect("a move comes after the topology that has it");
+    let hello = Hello { cluster, id: *id, slots: slots.clone() };
     let opening = async {
         let mut socket = link::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
-        socket.write_all(&frame::message(id)).await?;
+        socket.write_all(&frame::message(&hello)).await?;
         let mut frames = FrameReader::new(socket);
-        frames.message::<MoveId>().await?;
+        frames.message::<Hello>().await?;
         into_blocking(frames.into_inner())
     };
     let socket = tokio::time::timeout(DIAL_PATIENCE, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));

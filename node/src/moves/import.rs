@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::code::{self, Library};
 use super::flushes::FlushWait;
 use super::into_blocking;
-use super::wire::{Answer, Message, Request};
+use super::wire::{Answer, Hello, Message, Request};
 use crate::log::record::{Assembler, Kind, Record};
 use crate::log::recovery;
 use crate::replication::frame::{self, Frame, FrameReader};
@@ -89,12 +89,18 @@ pub async fn end_import(node: &Arc<Node>) {
 /// Serves a source's link until it ends.
 pub async fn serve(node: Arc<Node>, socket: Stream) -> io::Result<()> {
     let mut frames = FrameReader::new(socket);
-    let id: MoveId = timeout(LONGEST_PARKING, frames.message()).await??;
+    let hello: Hello = timeout(LONGEST_PARKING, frames.message()).await??;
+    let id = hello.id;
+    if node.cluster.topology().cluster != Some(hello.cluster) {
+        tracing::warn!("turned away slots from a node that is not a member of this cluster");
+        return Ok(());
+    }
     let _ = timeout(LONGEST_PARKING, node.imports.wait_for_start(id)).await;
-    let slots = node.imports.slots_of(id).ok_or_else(|| io::Error::other("no such move is expected"))?;
+    let slots = node.imports.slots_of(id).filter(|slots| *slots == hello.slots);
+    let slots = slots.ok_or_else(|| io::Error::other("no such move is expected"))?;
 
     let mut socket = frames.into_inner();
-    socket.write_all(&frame::message(&id)).await?;
+    socket.write_all(&frame::message(&hello)).await?;
     let mut link = into_blocking(socket)?;
     let socket = link.socket().try_clone()?;
     let mut work = std::pin::pin!(node.off_thread(move |node| {

@@ -25,6 +25,8 @@ use crate::log::recovery;
 use crate::{Node, clock};
 
 const DROP_SLOTS: &str = "picket.dropslots";
+/// The command by which a huge value arrives. Its first argument is the key.
+pub const PIECE: &[u8] = b"PICKET.PIECE";
 
 /// Removes the keys of `slots`, here and on the replicas. Does nothing unless the node is a primary.
 pub async fn drop_slots(node: &Arc<Node>, slots: SlotSet) {

@@ -48,7 +48,7 @@ impl<E: FnMut(&[u8]) -> io::Result<()>> Pieces<E> {
         let mut payload = Vec::new();
         write::payload(&mut payload, value);
         let [offset, whole_len] = [extent.offset, extent.whole_len].map(|number| number.to_string());
-        encode_command(&mut self.commands, [b"PICKET.PIECE", key, offset.as_bytes(), whole_len.as_bytes(), &payload]);
+        encode_command(&mut self.commands, [super::PIECE, key, offset.as_bytes(), whole_len.as_bytes(), &payload]);
         // Short elements take less room here than the reader counted for them.
         if self.commands.len() >= PIECE_LEN / 4 { self.flush() } else { Ok(()) }
     }

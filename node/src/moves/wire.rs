@@ -1,10 +1,14 @@
 //! What the two ends of a slot move say to each other, once the link is open.
 //!
-//! The source sends messages: a tag (1 byte), a length (8) and a payload. After a request it sends nothing until the
+//! The source opens with [`Hello`], which the target repeats if that is the very move that it expects.
+//!
+//! The source then sends messages: a tag (1 byte), a length (8) and a payload. After a request it sends nothing until the
 //! target has answered with a line of JSON. A target that gives up sends its reason unasked, and closes the link.
 
 use std::io::{self, BufRead, Read};
 
+use picket_protocol::slot::SlotSet;
+use picket_protocol::topology::{ClusterId, MoveId};
 use serde::{Deserialize, Serialize};
 
 use super::code::{Library, Script};
@@ -12,6 +16,15 @@ use crate::replication::frame::unexpected;
 
 const RECORDS: u8 = b'l';
 const REQUEST: u8 = b'm';
+
+/// Ids are small numbers. Another cluster's node at a reused address may well expect the same one, and sentinels that
+/// were restored from a backup hand them out again.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub cluster: ClusterId,
+    pub id: MoveId,
+    pub slots: SlotSet,
+}
 
 pub enum Message<'a> {
     /// The next bytes of the log records. They may end anywhere.

@@ -9,6 +9,7 @@ mod kills;
 mod pieces;
 mod router;
 mod stalls;
+mod strangers;
 
 use std::net::SocketAddr;
 use std::thread;
