@@ -103,6 +103,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     };
     let mut duties = JoinSet::new();
     duties.spawn(server::accept(Arc::clone(&sentinel), listener));
+    duties.spawn(reversion::collect_marks(Arc::clone(&sentinel)));
     duties.spawn(elections::pace(Arc::clone(&sentinel), vote_took));
     duties.spawn(driver::drive(Arc::clone(&sentinel)));
     duties.spawn(fitness::assess(Arc::clone(&sentinel)));

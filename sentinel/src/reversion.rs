@@ -8,13 +8,31 @@
 //! finds itself below its own high-water mark applies Raft's rules to the mark, until the leader has brought it up to
 //! there again. It can still vote for a candidate that has all that it once had.
 //!
+//! Whoever calls first may know as little as it does. So after a start it takes no part in Raft until each of the others
+//! has answered a greeting, or has failed to.
+//!
 //! The marks are held in memory and travel with the pings, so they miss what a sentinel stored in its last tenth of a
 //! second, and they are lost if all the sentinels stop at once.
 
+use std::sync::Arc;
+
+use futures_util::future::join_all;
 use openraft::raft::VoteRequest;
 
-use crate::raft::{Types, Vote};
+use crate::Sentinel;
+use crate::raft::{self, Types, Vote};
 use crate::store::HighWater;
+
+/// Asks every other sentinel for its marks, once.
+pub async fn collect_marks(sentinel: Arc<Sentinel>) {
+    let places = sentinel.peers.places(&raft::membership(&sentinel.raft));
+    join_all(places.iter().map(|address| sentinel.peers.greet(address))).await;
+    sentinel.has_collected_marks.send_replace(true);
+}
+
+pub async fn until_marks_are_collected(sentinel: &Sentinel) {
+    sentinel.has_collected_marks.subscribe().wait_for(|&is_done| is_done).await.expect("the sentinel holds the sender");
+}
 
 /// Whether a sentinel that had reached `forgotten` could have granted this.
 pub fn may_support(forgotten: HighWater, request: &VoteRequest<Types>) -> bool {

@@ -46,6 +46,8 @@ pub struct Sentinel {
     pub committed: watch::Receiver<Arc<Image>>,
     pub progress: Arc<Progress>,
     pub started: Instant,
+    /// See [`crate::reversion`].
+    pub has_collected_marks: watch::Sender<bool>,
     has_caught_up: AtomicBool,
     watcher: Mutex<Watcher>,
 }
@@ -78,6 +80,7 @@ impl Sentinel {
             committed,
             progress,
             started,
+            has_collected_marks: watch::Sender::new(false),
             has_caught_up: AtomicBool::new(false),
             watcher: Mutex::new(Watcher::new(id, ClusterId::random(), now_since(started))),
         }))

@@ -38,6 +38,9 @@ async fn answer(sentinel: &Arc<Sentinel>, call: Call) -> Option<Answer> {
     if raft::is_attached(raft) {
         peers.attach();
     }
+    if !matches!(call, Call::Greet(_) | Call::Ping { .. } | Call::Forward(_)) {
+        reversion::until_marks_are_collected(sentinel).await;
+    }
     let forgotten_vote = |vote| reversion::forgotten_vote(peers.forgotten()?, vote);
     Some(match call {
         Call::Greet(card) => {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use picket_tests::{Deployment, Outcome, Plan, Program, Server, eventually, until};
 
@@ -87,6 +88,36 @@ fn one_that_forgot_a_commit_elects_nobody_who_lacks_it() {
 
     keeper.start();
     for sentinel in [restored, absent, witness] {
+        let record = || sentinel.client().text("SENTINEL MASTER mymaster");
+        until("the commit to reach it", || record().contains("down-after-milliseconds, 4321"));
+    }
+}
+
+#[test]
+fn one_that_forgot_a_commit_hears_a_slow_witness_before_it_votes() {
+    /// Enough for an election, and well short of the time for which a greeting waits.
+    const SLOWNESS: Duration = Duration::from_millis(700);
+    let group = Deployment::group(0);
+    let [keeper, restored, absent] = by_role(&group);
+    absent.wait_for("sentinel_masters", "1");
+    assert!(absent.terminate().success());
+    let backup = back_up(restored);
+    restored.start();
+    until("a commit", || keeper.client().text("SENTINEL SET mymaster down-after-milliseconds 4321") == "OK");
+    // Its greeting tells the keeper how far it has come.
+    restored.restart();
+    until("the two to have met", || quorum(restored).starts_with("OK 2 usable"));
+
+    restored.kill();
+    keeper.freeze();
+    absent.start();
+    start_from(&backup, restored);
+    let began = Instant::now();
+    while began.elapsed() < SLOWNESS {
+        assert!(![restored, absent].iter().any(|sentinel| sentinel.reports("raft_role", "leader")));
+    }
+    keeper.thaw();
+    for sentinel in [restored, absent] {
         let record = || sentinel.client().text("SENTINEL MASTER mymaster");
         until("the commit to reach it", || record().contains("down-after-milliseconds, 4321"));
     }
