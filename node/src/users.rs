@@ -4,10 +4,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use picket_engine::acl::default_user_line;
-use picket_protocol::topology::{CLUSTER_USERS, Shared, Topology};
+use picket_protocol::topology::{CLUSTER_USERS, Shard, Shared, Topology};
 
 use crate::durable;
 use crate::node::Node;
+
+/// In the node's copy of the cluster's users, this line precedes a password that was set for its shard alone.
+const SHARD_PASSWORD_MARK: &str = "# The password of this node's shard:\n";
 
 /// Reads the users that the node is configured with, and those that its cluster last had.
 pub fn load(node: &Node) -> io::Result<()> {
@@ -33,23 +36,34 @@ pub fn load(node: &Node) -> io::Result<()> {
 /// Takes up the cluster's users and scripts. It waits for the engine and the disk.
 pub fn share(node: &Node, topology: &Topology) {
     let mut users: String = topology.shared(Shared::User).flat_map(|(_, line)| [line, "\n"]).collect();
-    // The cluster's `requirepass` is one of its users. As a setting it would overwrite the node's own default user, and
-    // be gone at each start.
-    let password = topology.setting(topology.shard_of(node.cluster.me.node), "requirepass");
-    if let Some(password) = password.filter(|password| !password.is_empty()) {
-        users += &(default_user_line(password.as_bytes()) + "\n");
-    }
+    let dir = &node.config.get().dir;
+    let before = remembered(dir).ok();
+    users += &password_lines(topology, topology.shard_of(node.cluster.me.node), before.as_deref().unwrap_or_default());
     install(node, &users);
     let scripts = topology.shared(Shared::Script).map(|(_, body)| body.as_bytes());
     if let Err(error) = node.with_engine(|engine| engine.share_scripts(scripts)) {
         tracing::warn!("a script of the cluster is not used: {:?}", error.text(""));
     }
-    let dir = &node.config.get().dir;
-    if remembered(dir).ok().as_ref() != Some(&users)
+    if before.as_ref() != Some(&users)
         && let Err(error) = save(&dir.join(CLUSTER_USERS), users.as_bytes())
     {
         tracing::warn!("cannot write {CLUSTER_USERS}: {error}");
     }
+}
+
+/// The cluster's `requirepass` is one of its users. As a setting it would overwrite the node's own default user, and be
+/// gone at each start.
+fn password_lines(topology: &Topology, shard: Option<&Shard>, remembered: &str) -> String {
+    // A node that has left its shard still holds the data that the shard's password guarded.
+    if let Some(start) = remembered.find(SHARD_PASSWORD_MARK).filter(|_| shard.is_none()) {
+        return remembered[start..].to_owned();
+    }
+    let Some(password) = topology.setting(shard, "requirepass").filter(|password| !password.is_empty()) else {
+        return String::new();
+    };
+    let is_of_shard = shard.is_some_and(|shard| shard.settings.contains_key("requirepass"));
+    let mark = if is_of_shard { SHARD_PASSWORD_MARK } else { "" };
+    format!("{mark}{}\n", default_user_line(password.as_bytes()))
 }
 
 fn install(node: &Node, users: &str) {

@@ -117,3 +117,24 @@ fn a_node_stays_locked_after_its_group_is_removed() {
         assert_eq!(node.client().text("GET private"), "1");
     }
 }
+
+#[test]
+fn a_removed_node_that_returns_as_a_spare_keeps_its_groups_password() {
+    let group = Plan::group(0).sentinels(1).start();
+    let node = &group.nodes[0];
+    // It shows when the node has heard from the sentinels.
+    group.cli("config set maxmemory-samples 7 --yes").success();
+    group.cli("config set requirepass secret --yes --shard mymaster").success();
+    assert_eq!(group.leader().client().text("SENTINEL REMOVE mymaster"), "OK");
+    until("it to be let go", || node.log().contains("carries on by itself"));
+
+    node.restart();
+    until("it to be a spare", || {
+        let mut client = node.client();
+        client.text("AUTH secret");
+        client.text("CONFIG GET maxmemory-samples") == "[maxmemory-samples, 7]"
+    });
+    node.terminate();
+    node.start();
+    assert!(node.client().text("PING").starts_with("NOAUTH"));
+}
