@@ -140,7 +140,7 @@ impl Source {
         }
         records.flush()?;
         [&base, records.get_ref()].into_iter().try_for_each(File::sync_data)?;
-        let base = Some(Base { number: NUMBER, history });
+        let base = Some(Base { number: NUMBER, tail_start: Some(history.end), history });
         let tails = vec![TailEntry { number: NUMBER, is_anchored: true }];
         copy.save(&Manifest { base, tails, ..Manifest::default() })?;
         Ok(durable::sync_name(into)?)

@@ -73,6 +73,9 @@ pub struct Base {
     pub number: u64,
     /// The log up to the instant that it shows.
     pub history: History,
+    /// The offset at which the first tail starts, for a salvage that cannot read its header. `None` in format 1.
+    #[serde(default)]
+    pub tail_start: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 //! An *offset* counts the bytes of all records since the data set began, and is the same on every copy.
 
 mod backlog;
+pub mod base;
 pub mod fanout;
 pub mod feed;
 pub mod folder;

@@ -51,6 +51,11 @@ pub fn load(node: &Node, files: &mut Files<'_>, is_start: bool) -> Result<bool, 
         .map_err(|error| LogError::unreadable(&path, error))?;
 
     let from = base.history.end;
+    // The manifest has no checksum, and a wrong offset would skip records or repeat them.
+    if let Some(stated) = super::base::log_offset(&path).filter(|&stated| stated != from) {
+        let reason = format!("it puts {path:?} at offset {from} of the log, and that file says {stated}");
+        return Err(LogError::unreadable(&store.folder.manifest_path(), reason));
+    }
     log.start_recording();
     log.restart(base.history);
     store.restore_backlog();

@@ -13,7 +13,7 @@ use picket_rdb::{Fault, Piece, Reader, Record, Value, Version, write};
 use super::report::Report;
 use crate::Node;
 use crate::log::reader::scan::read_at;
-use crate::snapshot::{Entries, LOG_OFFSET_FIELD, PIECE_LEN};
+use crate::snapshot::{Entries, PIECE_LEN};
 
 const HEADER_LEN: u64 = write::HEADER_LEN as u64;
 /// The code that ends a file, and its checksum.
@@ -49,16 +49,6 @@ pub fn load(node: &Node, path: &Path, report: &mut Report) -> io::Result<()> {
         ))?;
     }
     Ok(())
-}
-
-/// The offset up to which it holds the log, if it says so. One of format 1 does not.
-pub fn log_offset(path: &Path) -> Option<u64> {
-    match Reader::new(BufReader::new(File::open(path).ok()?)).ok()?.next_record() {
-        Ok(Some(Record::Aux { name, value })) if name == LOG_OFFSET_FIELD.as_bytes() => {
-            str::from_utf8(&value).ok()?.parse().ok()
-        }
-        _ => None,
-    }
 }
 
 struct Snapshot<'a> {

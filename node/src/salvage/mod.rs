@@ -20,6 +20,7 @@ use report::Report;
 
 use crate::cluster::Cluster;
 use crate::config::Config;
+use crate::log::base::log_offset;
 use crate::log::folder::{Base, Folder, LogError, Manifest, TailEntry};
 use crate::log::recovery::Unreplayable;
 use crate::log::{History, keeper, reader};
@@ -54,14 +55,23 @@ pub fn run(config: Config) -> Result<String, SalvageError> {
     let _lock = FolderLock::acquire(&settings.dir)?;
     let mut report = Report::new(&settings.dir)?;
     let manifest = find_manifest(&folder, &mut report)?;
-    let Some(base) = &manifest.base else { return Err(SalvageError::NoLog(settings.dir.clone())) };
+    let Some(mut base) = manifest.base else { return Err(SalvageError::NoLog(settings.dir.clone())) };
     layout::check(&folder, &settings)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let node = Node::new(config, Cluster::open(&settings)?, runtime.handle().clone(), runtime.handle().clone());
-    base::load(&node, &folder.base_path(base.number), &mut report)?;
+    let base_path = folder.base_path(base.number);
+    let faults_before = report.len();
+    base::load(&node, &base_path, &mut report)?;
+    // An intact snapshot has a checksum for what it says, and the manifest has none.
+    if report.len() == faults_before
+        && let Some(stated) = log_offset(&base_path).filter(|&stated| stated != base.history.end)
+    {
+        report.add(format_args!("The manifest has a wrong offset for {base_path:?}, so that file's own was used."))?;
+        base.history.end = stated;
+    }
     let has_failed_so_far = !report.is_empty();
-    let failed_records = tails::replay(&node, &manifest.tails, base.history.end, &mut report)?;
+    let failed_records = tails::replay(&node, &base, &manifest.tails, &mut report)?;
     // What a crash has left at the end is in the report too, but a start deals with that.
     let is_readable = || reader::read(&folder, &manifest.tails, base.history.end, |_, _| Ok(())).is_ok();
     if !has_failed_so_far && failed_records == 0 && is_readable() {
@@ -101,13 +111,13 @@ fn find_manifest(folder: &Folder, report: &mut Report) -> Result<Manifest, Salva
     let number = first_base.or(files.first().map(|(number, _)| *number)).unwrap_or_default();
     let tails = files.iter().filter(|(tail, path)| *tail >= number && *path == folder.tail_path(*tail));
     let tails: Vec<_> = tails.map(|&(number, _)| TailEntry { number, is_anchored: true }).collect();
-    let stated_end = base::log_offset(&folder.base_path(number));
+    let stated_end = log_offset(&folder.base_path(number));
     let caveat = if stated_end.is_some() { "" } else { tails::MAY_REPEAT };
     report
         .add(format_args!("{fault}. The files were read in the order of their numbers, from {number} on.{caveat}"))?;
     let end = stated_end.or_else(|| tails::start_of(folder, tails.first()?)).unwrap_or(0);
     Ok(Manifest {
-        base: Some(Base { number, history: History { end, ..History::default() } }),
+        base: Some(Base { number, history: History { end, ..History::default() }, tail_start: None }),
         tails,
         replaced: Vec::new(),
     })

@@ -11,22 +11,25 @@ use picket_runtime::calendar::timestamp;
 use super::SalvageError;
 use super::report::Report;
 use crate::Node;
-use crate::log::folder::{Folder, TailEntry};
+use crate::log::folder::{Base, Folder, TailEntry};
 use crate::log::reader::scan::{self, Stretch};
 use crate::log::record::Record;
 use crate::log::recovery::{self, Unreplayable};
-use crate::log::tail::Header;
+use crate::log::tail::{HEADER_LEN, Header};
 
 /// For when it is not known how much of the first tail the snapshot holds.
 pub const MAY_REPEAT: &str = " Writes that came while the last rewrite waited to begin may have been applied twice.";
 
-/// Starts at the offset `from`, and returns how many records did not replay as they should.
-pub fn replay(node: &Node, tails: &[TailEntry], from: u64, report: &mut Report) -> Result<u64, SalvageError> {
+/// Starts where `base` ends, and returns how many records did not replay as they should.
+pub fn replay(node: &Node, base: &Base, tails: &[TailEntry], report: &mut Report) -> Result<u64, SalvageError> {
+    let from = base.history.end;
     let mut replay = Replay { node, report, from, offset: from, last_time_ms: None, failed_records: 0 };
-    for tail in tails {
+    for (index, tail) in tails.iter().enumerate() {
+        // Only the first tail overlaps the base.
+        let expected_start = if index == 0 { base.tail_start } else { Some(replay.offset.max(from)) };
         let path = node.store.folder.tail_path(tail.number);
         match File::open(&path) {
-            Ok(file) => replay.tail(&path, &file)?,
+            Ok(file) => replay.tail(&path, &file, expected_start)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 replay.report.add(format_args!("{path:?} is missing, with the writes {}.", replay.when()))?;
             }
@@ -53,7 +56,7 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn tail(&mut self, path: &Path, file: &File) -> Result<(), SalvageError> {
+    fn tail(&mut self, path: &Path, file: &File, expected_start: Option<u64>) -> Result<(), SalvageError> {
         let header = Header::read(file)?;
         if let Some(Header { start, .. }) = header {
             let (reached, when) = (self.offset.max(self.from), self.when());
@@ -61,16 +64,17 @@ impl Replay<'_> {
                 self.report.add(format_args!("The log lacks the offsets {reached} to {start}: writes {when}."))?;
             }
             self.offset = start;
-        } else if self.last_time_ms.is_none() {
-            self.report.add(format_args!("{path:?} has a damaged header.{MAY_REPEAT}"))?;
+        } else {
+            let caveat = if expected_start.is_some() { "" } else { MAY_REPEAT };
+            self.report.add(format_args!("{path:?} has a damaged header.{caveat}"))?;
+            self.offset = expected_start.unwrap_or(self.from);
         }
         scan::scan(file, header.map_or(0, |header| header.first_byte()), |stretch| {
             match stretch {
                 Stretch::Junk(bytes) => {
                     // A header takes up no offsets.
-                    if bytes.start > 0 {
-                        self.offset += bytes.end - bytes.start;
-                    }
+                    let first_byte = if bytes.start == 0 { HEADER_LEN as u64 } else { bytes.start };
+                    self.offset += bytes.end.saturating_sub(first_byte);
                     self.skip(path, bytes)?;
                 }
                 Stretch::Records { mut run, .. } => {

@@ -17,7 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::folder::{self, Base, Folder, LogError, Manifest, TailEntry};
 use super::lineage::Lineage;
 use super::reader::{Ending, Remainder};
-use super::tail::{self, Tail};
+use super::tail::{self, Header, Tail};
 use super::{History, Log};
 use crate::durable;
 
@@ -251,6 +251,7 @@ impl Files<'_> {
         if !log.writer.is_attached() {
             return Err(io::Error::other("the new tail could not be written"));
         }
+        let tail_start = Header::read(&File::open(self.store.folder.tail_path(number))?)?.map(|header| header.start);
         fs::rename(self.base_draft(), self.store.folder.base_path(number))?;
         let mut replaced: Vec<_> = match self.kept {
             Some(_) => self.store.folder.numbered_files().into_iter().map(|(number, _)| number).collect(),
@@ -260,7 +261,7 @@ impl Files<'_> {
         replaced.sort_unstable();
         replaced.dedup();
         let tails = vec![TailEntry { number, is_anchored: true }];
-        self.save(Manifest { base: Some(Base { number, history }), tails, replaced })?;
+        self.save(Manifest { base: Some(Base { number, history, tail_start }), tails, replaced })?;
         self.kept = None;
         // Whatever follows may need the space.
         self.store.folder.remove(saved_backlog::NAME);

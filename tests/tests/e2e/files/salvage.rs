@@ -170,6 +170,42 @@ fn without_the_manifest_what_both_snapshot_and_tail_hold_is_applied_once() {
 }
 
 #[test]
+fn with_a_damaged_header_what_both_snapshot_and_tail_hold_is_applied_once() {
+    for damaged_len in [1, 100] {
+        let node = Server::node(&[]);
+        let mut client = node.client();
+        // An armed digest keeps the rewrite waiting, with its tail begun.
+        until("the turn to be taken", || client.text("PICKET.DIGEST ARM turn") == "OK");
+        check(&node, "BGREWRITEAOF => Background append only file rewriting started");
+        until("the new tail", || json(&node.dir().join("log/manifest.json"))["tails"][1]["is_anchored"] == true);
+        (0..5).for_each(|_| client.call(("INCR", "counter")));
+        check(&node, "PICKET.DIGEST MARK turn => OK");
+        node.wait_for("aof_rewrite_in_progress", "0");
+        check(&node, "INCR counter => 6");
+        node.kill();
+        edit(&log_file(&node, "tail"), |bytes| bytes[..damaged_len].fill(0));
+
+        let report = follow_the_advice(&node);
+        check(&node, "GET counter => 6");
+        assert!(!report.contains("twice"), "{report}");
+    }
+}
+
+#[test]
+fn a_wrong_offset_in_the_manifest_skips_no_record() {
+    let node = Server::node(&[]);
+    let keys = write_keys(&node, "key", 10);
+    node.kill();
+    let manifest = log_file(&node, "manifest");
+    let mut content = json(&manifest);
+    content["base"]["history"]["end"] = 500.into();
+    fs::write(manifest, content.to_string()).unwrap();
+
+    assert!(follow_the_advice(&node).contains("wrong offset"));
+    assert_eq!(count_existing(&node, &keys), keys.len());
+}
+
+#[test]
 fn a_log_that_starts_or_is_in_use_is_left_as_it_is() {
     let node = Server::node(&[]);
     check(&node, "SET key 1 => OK");

@@ -11,8 +11,9 @@ use super::{digest, log_files, node, replica_of, rewrite, syncs, wait_until_equa
 fn falsify_base(server: &Server) {
     let other = node(&[]);
     other.client().text("SET counter 500");
-    rewrite(&other);
-    fs::copy(&log_files(&other, "base")[0], &log_files(server, "base")[0]).unwrap();
+    // Another log's base would give itself away by its offset.
+    assert_eq!(other.client().text("SAVE"), "OK");
+    fs::copy(other.dir().join("dump.rdb"), &log_files(server, "base")[0]).unwrap();
 }
 
 /// Leaves `counter` in the base, and returns the offset of the first record that depends on it.
