@@ -16,7 +16,7 @@ use picket_runtime::psync::{Progress, Source};
 use super::provenance;
 use super::replayer::{ReplayError, Replayer};
 use crate::log::{History, keeper};
-use crate::replication::{self, LinkState};
+use crate::replication::{self, LinkState, SetAsideError};
 use crate::snapshot::commands::NO_PSYNC;
 use crate::{Node, snapshot};
 
@@ -76,7 +76,7 @@ enum Setback {
     #[error(transparent)]
     Command(#[from] ReplayError),
     #[error(transparent)]
-    SetAside(io::Error),
+    SetAside(#[from] SetAsideError),
 }
 
 struct Follower<'a> {
@@ -136,7 +136,7 @@ impl Follower<'_> {
                 source.keeping_alive(|source| {
                     if !provenance::is_included_in(self.node, &start.progress) {
                         // Even what came from this server may be the last copy, if that has restarted empty.
-                        replication::set_aside(self.node, &History::default()).map_err(Setback::SetAside)?;
+                        replication::set_aside(self.node, &History::default())?;
                     }
                     full_sync(self.node, source)
                 })??

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 
+use super::divergence::Attempts;
 use super::inbox::{Inbox, Parcel};
 use super::spill::Spill;
 use super::{LinkState, divergence};
@@ -65,7 +66,7 @@ fn catch_up(node: &Node, inbox: &Inbox, mut spill: Spill, assembler: &mut Assemb
 
 fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) -> io::Result<()> {
     let mut files = node.store.files();
-    divergence::set_aside(node, &history)?;
+    divergence::set_aside(node, &history).map_err(io::Error::other)?;
     let _loading = node.conditions.begin_loading();
     let base = replace_data(node, &mut files, |files| {
         let base = node
@@ -98,14 +99,21 @@ pub fn replace_data<T>(
     load: impl FnOnce(&mut Files<'_>) -> io::Result<T>,
 ) -> io::Result<T> {
     let can_fall_back = node.log.writer.sync().is_ok() && node.log.writer.is_persistent();
-    let (was_whole, was_empty) = (node.replication.set_whole(false), node.log.end() == 0);
+    let was_whole = node.replication.set_whole(false);
+    let old_log = node.log.history();
+    // Data that was loaded from a snapshot comes with no log.
+    let was_empty = old_log.end == 0 && divergence::is_empty(node);
     node.log.writer.detach();
     recovery::clear(node);
-    load(files).map_err(|error| {
+    let attempts = &node.replication.attempts;
+    load(files).inspect(|_| *attempts.lock() = Attempts::default()).map_err(|error| {
         recovery::clear(node);
         let is_restored = can_fall_back && fall_back(node, files);
         if !is_restored {
             node.store.abandon();
+        }
+        if !is_restored && !was_empty {
+            attempts.lock().unloaded = Some(old_log);
         }
         node.replication.set_whole(was_whole && (is_restored || was_empty));
         io::Error::new(error.kind(), format!("the full sync failed: {error}"))

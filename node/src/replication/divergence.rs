@@ -1,35 +1,73 @@
 //! Keeps what only this node may have in a file, before a full sync replaces it.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, path::Path};
 
-use picket_engine::Engine;
+use picket_protocol::slot::{Slot, key_slot};
 
 use super::Event;
 use crate::durable::WriteBehind;
-use crate::log::record::{Assembler, Run};
+use crate::log::record::{Assembler, Kind, Record, Run};
 use crate::log::{History, folder, listing, reader};
-use crate::{Node, clock, set_aside};
+use crate::{Node, clock, moves, set_aside};
 
-/// Does nothing if the node's own history shows that its data is a copy. The sync must not go on if this fails.
-pub fn set_aside(node: &Node, primary: &History) -> io::Result<()> {
+/// What earlier attempts at a full sync have left. The next may find another history at the same address, as when the
+/// primary has come back empty, so no verdict on the data carries over.
+#[derive(Default)]
+pub(super) struct Attempts {
+    saved: Option<Saved>,
+    /// The log of the data that a failed attempt has dropped from memory, and that only the node's files still hold.
+    pub unloaded: Option<History>,
+}
+
+/// What is in a file already, and need not be saved again.
+struct Saved {
+    log: History,
+    /// The offset from which its commands are listed, or `None` if all its data is in a snapshot.
+    from: Option<u64>,
+}
+
+/// The sync must not go on.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct SetAsideError(#[from] io::Error);
+
+/// Does nothing if the node's own history shows that its data is a copy.
+pub fn set_aside(node: &Node, primary: &History) -> Result<(), SetAsideError> {
+    let attempts = &node.replication.attempts;
+    if attempts.lock().unloaded.take_if(|log| !log.is_prefix_of(primary)).is_some() {
+        node.store.disown_files();
+    }
     node.log.flush();
     let own = node.log.history();
-    if node.replication.set_aside.lock().as_ref() == Some(&own) {
+    let common_end = own.common_end(primary);
+    let is_copy = match common_end {
+        Some(end) => end == own.end,
+        None => is_copy_of_another_shard(node, &own) || is_saved_copy(node, &own, primary),
+    };
+    let is_saved = attempts.lock().saved.as_ref().is_some_and(|saved| saved.log == own && saved.from <= common_end);
+    if is_copy || is_saved {
         return Ok(());
     }
-    match own.common_end(primary) {
-        Some(from) if from == own.end => {}
-        Some(from) => keep_commands(node, from).or_else(|error| {
+    let from = match common_end.map(|from| keep_commands(node, from)) {
+        Some(Ok(())) => common_end,
+        Some(Err(error)) => {
             tracing::warn!("cannot list the writes that never reached the new primary: {error}");
-            keep_snapshot(node)
-        })?,
-        None if is_copy_of_another_shard(node, &own) || is_saved_copy(node, &own, primary) => {}
-        None => keep_snapshot(node)?,
+            None
+        }
+        None => None,
+    };
+    if from.is_none() {
+        keep_snapshot(node)?;
     }
-    *node.replication.set_aside.lock() = Some(own);
+    attempts.lock().saved = Some(Saved { log: own, from });
     Ok(())
+}
+
+pub(super) fn is_empty(node: &Node) -> bool {
+    node.with_engine(|engine| engine.db.stored_keys() == 0 && engine.libraries().next().is_none())
 }
 
 /// Whether it comes from another shard, which still has all that this log holds.
@@ -52,7 +90,14 @@ fn is_saved_copy(node: &Node, own: &History, primary: &History) -> bool {
 
 fn keep_commands(node: &Node, from: u64) -> io::Result<()> {
     let file = node.config.get().dir.join(format!("unreplicated-{}.txt", clock::unix_ms()));
-    let commands = write(node, from, &file).inspect_err(|_| _ = fs::remove_file(&file))?;
+    let keep = || -> io::Result<u64> {
+        let Listed { commands, slots_with_pieces } = write(node, from, &file)?;
+        if !slots_with_pieces.is_empty() {
+            set_aside::save(node, Some(&slots_with_pieces.into_iter().collect()))?;
+        }
+        Ok(commands)
+    };
+    let commands = keep().inspect_err(|_| _ = fs::remove_file(&file))?;
     if commands == 0 {
         return fs::remove_file(file);
     }
@@ -65,8 +110,7 @@ fn keep_commands(node: &Node, from: u64) -> io::Result<()> {
 fn keep_snapshot(node: &Node) -> io::Result<()> {
     let settings = node.config.get();
     let is_disposable = !settings.appendonly && settings.save.is_empty();
-    let is_empty = |engine: &mut Engine| engine.db.stored_keys() == 0 && engine.libraries().next().is_none();
-    if is_disposable || node.with_engine(is_empty) {
+    if is_disposable || is_empty(node) {
         return Ok(());
     }
     let file = set_aside::save(node, None)?;
@@ -74,14 +118,36 @@ fn keep_snapshot(node: &Node) -> io::Result<()> {
     Ok(())
 }
 
-/// Lists the log from the offset `from` on, and returns the number of commands.
-fn write(node: &Node, from: u64, path: &Path) -> io::Result<u64> {
+#[derive(Default)]
+struct Listed {
+    commands: u64,
+    /// Huge values arrive from a slot move by a command that no client may send, so a list cannot bring them back.
+    slots_with_pieces: BTreeSet<Slot>,
+}
+
+impl Listed {
+    fn note_pieces(&mut self, record: Record<'_>) -> io::Result<()> {
+        if record.kind != Kind::Journal {
+            return Ok(());
+        }
+        listing::for_each_command(record.body, |command| {
+            if command[0].eq_ignore_ascii_case(moves::PIECE) {
+                self.slots_with_pieces.insert(key_slot(&command[1]));
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Lists the log from the offset `from` on.
+fn write(node: &Node, from: u64, path: &Path) -> io::Result<Listed> {
     let mut out = BufWriter::new(WriteBehind::new(folder::create(path)?, node.store.space_to_spare()));
     writeln!(out, "# Writes that this node had and its new primary did not, from offset {from} on.")?;
-    let mut commands = 0;
+    let mut listed = Listed::default();
     let mut list = |mut offset, run: Run<'_>| {
         for record in run {
-            commands += listing::write_record(&mut out, offset, record)?;
+            listed.commands += listing::write_record(&mut out, offset, record)?;
+            listed.note_pieces(record)?;
             offset += record.encoded_len() as u64;
         }
         Ok(())
@@ -103,5 +169,5 @@ fn write(node: &Node, from: u64, path: &Path) -> io::Result<u64> {
         reader::read(&node.store.folder, &manifest.tails, from, list).map_err(io::Error::other)?;
     }
     out.into_inner()?.into_inner().sync_data()?;
-    Ok(commands)
+    Ok(listed)
 }

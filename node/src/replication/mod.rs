@@ -23,7 +23,8 @@ use std::{path::PathBuf, time::Duration};
 pub(crate) use applier::replace_data;
 use arrivals::Arrivals;
 pub use commands::FAMILY;
-pub(crate) use divergence::set_aside;
+use divergence::Attempts;
+pub(crate) use divergence::{SetAsideError, set_aside};
 pub use handshake::Mandate;
 use inbox::Inbox;
 use parking_lot::Mutex;
@@ -37,7 +38,6 @@ use tokio::sync::{mpsc, watch};
 
 use crate::clock;
 use crate::config::Settings;
-use crate::log::History;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -109,8 +109,7 @@ pub struct Replication {
     events: Mutex<Option<mpsc::UnboundedSender<Event>>>,
     promised_until: Mutex<Option<Duration>>,
     is_whole: AtomicBool,
-    /// The log as it was when its data was last set aside, so that a sync that is tried again does not repeat that.
-    set_aside: Mutex<Option<History>>,
+    attempts: Mutex<Attempts>,
     /// That of the link to the primary, while there is one.
     inbox: Mutex<Weak<Inbox>>,
     pub arrivals: Arrivals,
@@ -129,7 +128,7 @@ impl Replication {
             events,
             promised_until,
             is_whole: true.into(),
-            set_aside: Mutex::default(),
+            attempts: Mutex::default(),
             inbox: Mutex::default(),
             arrivals: Arrivals::default(),
             stats,

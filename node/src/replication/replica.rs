@@ -15,7 +15,7 @@ use super::arrivals::Intake;
 use super::frame::{self, Ack, Frame, FrameReader, Heartbeat};
 use super::handshake::{Hello, Welcome};
 use super::inbox::Inbox;
-use super::{LinkState, Upstream, applier};
+use super::{LinkState, SetAsideError, Upstream, applier};
 use crate::log::History;
 use crate::log::marks::Mark;
 use crate::log::record::Boundary;
@@ -23,6 +23,10 @@ use crate::{Node, clock, import, links};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+
+/// The same after the node's data could not be set aside. Each attempt costs the primary a snapshot, and may fill the disk.
+const FIRST_SET_ASIDE_RETRY: Duration = Duration::from_secs(1);
+const SLOWEST_SET_ASIDE_RETRY: Duration = Duration::from_secs(30);
 
 /// How long a fenced replica waits for bytes that its old primary's kernel may still hold.
 const SILENCE_WHEN_FENCED: Duration = Duration::from_millis(250);
@@ -76,13 +80,19 @@ async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver
         if node.replication.set_link(LinkState::Down) == LinkState::Up {
             (pause, last_complaint) = (FIRST_RETRY, String::new());
         }
-        let Err(complaint) = outcome.map_err(|error| error.to_string()) else { break };
+        let Err(error) = outcome else { break };
+        pause = if error.get_ref().is_some_and(|cause| cause.is::<SetAsideError>()) {
+            pause.clamp(FIRST_SET_ASIDE_RETRY, SLOWEST_SET_ASIDE_RETRY)
+        } else {
+            pause.min(SLOWEST_RETRY)
+        };
+        let complaint = error.to_string();
         if complaint != last_complaint {
             tracing::warn!("no link to the primary {}: {complaint}", upstream.address);
             last_complaint = complaint;
         }
         let _ = timeout(pause, orders.wait_for(|&order| order != Order::Follow)).await;
-        pause = SLOWEST_RETRY.min(2 * pause);
+        pause *= 2;
     }
 }
 

@@ -243,3 +243,39 @@ fn a_node_that_changes_shards_sets_its_keys_aside_unless_its_old_shard_has_them(
     until("the copy to be replaced", || mere_copy.probe::<usize>("DBSIZE").is_ok_and(|count| count == 0));
     assert!(files_set_aside(mere_copy).is_empty());
 }
+
+#[test]
+fn a_huge_value_that_moved_in_is_set_aside_since_no_list_could_bring_it_back() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let stale = cluster.replicas_of(target)[0];
+    assert_eq!(source.client().text("SETRANGE bar 2000000 x"), "2000001");
+    stale.terminate();
+    cluster.cli(&format!("reshard --yes --slots 5061 --to {}", target.address())).success();
+    accept_loss_of(&cluster, target, stale);
+    target.start();
+    target.wait_for("master_link_status", "up");
+
+    let [snapshot] = &files_set_aside(target)[..] else { panic!("not one file: {}", target.log()) };
+    assert_eq!(node_with(snapshot).client().text("GETRANGE bar 2000000 -1"), "x");
+}
+
+#[test]
+fn a_member_that_started_from_a_snapshot_saves_nothing_over_it_after_a_failed_sync() {
+    let group = Plan::group(1).sentinels(1).relayed().node_flags(&["--appendonly", "no"]).start();
+    let primary = group.primary();
+    let replica = group.replicas_of(primary)[0];
+    let keys = fill(primary, "key");
+    assert_eq!(primary.client().text("WAIT 1 0"), "1");
+    assert!(replica.terminate().success());
+    assert_eq!(primary.client().text("SETRANGE ballast 8000000 x"), "8000001");
+    primary.relay().throttle(200_000);
+    replica.spawn();
+    until("the sync to begin", || replica.reports("master_sync_in_progress", "1") && replica.reports("loading", "1"));
+    primary.relay().cut();
+    primary.kill();
+    replica.wait_for("loading", "0");
+
+    assert!(replica.terminate().success());
+    assert_none_lost(&node_with(&replica.dir().join("dump.rdb")), &keys);
+}

@@ -1,9 +1,11 @@
 //! Power cuts, and disks that are full or hang.
 
+use std::time::{Duration, Instant};
+
 use picket_tests::{eventually, until};
 
 use super::disk::Disk;
-use super::{assert_balanced, fill, log_files, teller};
+use super::{assert_balanced, fill, follow, log_files, node, teller};
 
 const REWRITING_ALL_THE_TIME: [&str; 4] = ["--auto-aof-rewrite-min-size", "0", "--auto-aof-rewrite-percentage", "1"];
 
@@ -83,4 +85,18 @@ fn a_node_that_starts_with_a_broken_log_serves_its_first_read() {
     disk.node.start();
     disk.node.wait_for("aof_last_write_status", "err");
     disk.node.wire().send("GET before\r\n").expect("$1\r\n1\r\n");
+}
+
+#[test]
+fn a_replica_that_cannot_set_its_keys_aside_asks_for_snapshots_ever_more_slowly() {
+    let (primary, disk) = (node(&[]), Disk::with_node(&[]));
+    assert_eq!(disk.node.client().text("SET own 1"), "OK");
+    disk.set("cramped", true);
+    let began = Instant::now();
+    follow(&disk.node, primary.port());
+    until("a third attempt", || primary.client().info("sync_full").parse::<u32>().unwrap() >= 3);
+    assert!(began.elapsed() >= Duration::from_secs(3));
+
+    disk.set("cramped", false);
+    disk.node.wait_for("master_link_status", "up");
 }

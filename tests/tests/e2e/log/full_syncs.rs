@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::{fs, thread};
 
 use picket_tests::{Relay, Server, until};
@@ -150,4 +151,44 @@ fn a_partial_copy_never_rewrites_the_log() {
     replica.start();
     assert_balanced(&replica, step);
     assert_eq!(replica.client().text("DBSIZE"), "3");
+}
+
+/// Whether any file in the folder, however deep, has the text in it.
+fn is_kept_in(folder: &Path, text: &str) -> bool {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| {
+        if path.is_dir() {
+            is_kept_in(&path, text)
+        } else {
+            String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(text)
+        }
+    })
+}
+
+fn assert_kept_when_the_primary_dies_in_a_full_sync_and_returns_empty(flags: &[&str]) {
+    let (primary, replica) = (node(&["--repl-backlog-size", "16kb"]), node(flags));
+    let relay = Relay::to(primary.address());
+    assert_eq!(primary.client().text("SET precious 1"), "OK");
+    follow(&replica, relay.address().port());
+    wait_until_equal(&primary, &replica);
+    assert_eq!(replica.client().text("SAVE"), "OK");
+    relay.cut();
+    stall_in_a_full_sync(&primary, &replica)();
+    replica.wait_for("loading", "0");
+    primary.lose_disk();
+    primary.start();
+
+    follow(&replica, primary.port());
+    wait_until_equal(&primary, &replica);
+    assert_eq!(replica.client().text("SAVE"), "OK");
+    assert!(is_kept_in(&replica.dir(), "precious"));
+}
+
+#[test]
+fn data_that_was_only_a_copy_at_the_first_attempt_is_set_aside_at_the_next() {
+    assert_kept_when_the_primary_dies_in_a_full_sync_and_returns_empty(&[]);
+}
+
+#[test]
+fn files_are_kept_if_a_failed_attempt_has_left_the_data_nowhere_else() {
+    assert_kept_when_the_primary_dies_in_a_full_sync_and_returns_empty(&["--appendonly", "no", "--save", "3600 1"]);
 }
