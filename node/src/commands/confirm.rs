@@ -32,7 +32,7 @@ fn confirm(call: &mut Call) -> Outcome {
     let earlier = match call.args.len() {
         0 => None,
         2 => {
-            let era = Era { id: number(call.args.at(0))?, epoch: Default::default(), start: 0, began_ms: 0 };
+            let era = Era { id: number(call.args.at(0))?, epoch: Default::default(), start: 0 };
             Some(History { eras: vec![era], end: number(call.args.at(1))?, assignment: None })
         }
         _ => return Err(Error::SYNTAX),

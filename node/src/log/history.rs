@@ -1,5 +1,7 @@
 //! Who wrote which stretch of a log, which tells whether one log is a prefix of another.
 
+use std::fmt;
+
 use picket_protocol::topology::{Assignment, Epoch, Position, Strays};
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +19,6 @@ pub struct Era {
     pub epoch: Epoch,
     /// The offset of the record that opens it.
     pub start: u64,
-    /// The time of that record.
-    #[serde(default)]
-    pub began_ms: u64,
 }
 
 impl Era {
@@ -31,12 +30,27 @@ impl Era {
     /// Reads the record at offset `start`.
     pub fn decode(record: Record<'_>, start: u64) -> Option<Self> {
         let ([id, epoch], []) = record.body.as_chunks() else { return None };
-        Some(Self {
-            id: u64::from_le_bytes(*id),
-            epoch: Epoch(u64::from_le_bytes(*epoch)),
-            start,
-            began_ms: record.time_ms,
-        })
+        Some(Self { id: u64::from_le_bytes(*id), epoch: Epoch(u64::from_le_bytes(*epoch)), start })
+    }
+}
+
+/// A place in one log, which means the same on every copy. As text it is `ERA:OFFSET`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogPoint {
+    era: u64,
+    offset: u64,
+}
+
+impl LogPoint {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (era, offset) = str::from_utf8(text).ok()?.split_once(':')?;
+        Some(Self { era: era.parse().ok()?, offset: offset.parse().ok()? })
+    }
+}
+
+impl fmt::Display for LogPoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.era, self.offset)
     }
 }
 
@@ -105,6 +119,15 @@ impl History {
         self.common_end(other) == Some(self.end)
     }
 
+    /// `None` before the first era.
+    pub fn last_point(&self) -> Option<LogPoint> {
+        self.eras.last().map(|era| LogPoint { era: era.id, offset: self.end })
+    }
+
+    pub fn has_passed(&self, point: LogPoint) -> bool {
+        self.end_of(point.era).is_some_and(|end| end >= point.offset)
+    }
+
     fn end_of(&self, id: u64) -> Option<u64> {
         let index = self.eras.iter().position(|era| era.id == id)?;
         Some(self.eras.get(index + 1).map_or(self.end, |next| next.start))
@@ -117,7 +140,7 @@ mod tests {
 
     fn history(eras: &[(u64, u64)], end: u64) -> History {
         History {
-            eras: eras.iter().map(|&(id, start)| Era { id, epoch: Epoch(1), start, began_ms: 0 }).collect(),
+            eras: eras.iter().map(|&(id, start)| Era { id, epoch: Epoch(1), start }).collect(),
             end,
             assignment: None,
         }

@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanout::Fanout;
-pub use history::{Era, History};
+pub use history::{Era, History, LogPoint};
 use marks::Marks;
 use parking_lot::Mutex;
 use pending::Pending;

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 
-use super::divergence::Attempts;
 use super::inbox::{Inbox, Parcel};
 use super::spill::Spill;
 use super::{LinkState, divergence};
@@ -106,7 +105,7 @@ pub fn replace_data<T>(
     node.log.writer.detach();
     recovery::clear(node);
     let attempts = &node.replication.attempts;
-    load(files).inspect(|_| *attempts.lock() = Attempts::default()).map_err(|error| {
+    load(files).inspect(|_| attempts.lock().note_success()).map_err(|error| {
         recovery::clear(node);
         let is_restored = can_fall_back && fall_back(node, files);
         if !is_restored {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
-use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, path::Path};
 
 use picket_protocol::slot::{Slot, key_slot};
@@ -10,7 +9,9 @@ use picket_protocol::slot::{Slot, key_slot};
 use super::Event;
 use crate::durable::WriteBehind;
 use crate::log::record::{Assembler, Kind, Record, Run};
+use crate::log::store::Fingerprint;
 use crate::log::{History, folder, listing, reader};
+use crate::snapshot::dump_file::{self, Origin};
 use crate::{Node, clock, moves, set_aside};
 
 /// What earlier attempts at a full sync have left. The next may find another history at the same address, as when the
@@ -20,6 +21,14 @@ pub(super) struct Attempts {
     saved: Option<Saved>,
     /// The log of the data that a failed attempt has dropped from memory, and that only the node's files still hold.
     pub unloaded: Option<History>,
+    /// Whether the data has been replaced since the start.
+    has_succeeded: bool,
+}
+
+impl Attempts {
+    pub fn note_success(&mut self) {
+        *self = Self { has_succeeded: true, ..Self::default() };
+    }
 }
 
 /// What is in a file already, and need not be saved again.
@@ -77,15 +86,19 @@ fn is_copy_of_another_shard(node: &Node, own: &History) -> bool {
     logged.shard != shard.id && logged.is_kept_by_its_shard(&topology) && !own.has_run_alone()
 }
 
-/// Without a log on disk, a replica restarts with a snapshot and no history. That is taken for an old copy of the
-/// primary's data if the primary's history reaches back to before it was saved.
+/// Without a log on disk, a replica restarts with a snapshot and no history. The snapshot says where in the log it was
+/// saved, which speaks for the data until the node leads or completes a sync.
 fn is_saved_copy(node: &Node, own: &History, primary: &History) -> bool {
     let settings = node.config.get();
-    let is_replica = node.cluster.is_watched() || settings.replicaof.is_some();
-    let saved = fs::metadata(settings.dir.join(&settings.dbfilename)).and_then(|file| file.modified());
-    let began = primary.eras.first().map(|era| UNIX_EPOCH + Duration::from_millis(era.began_ms));
-    let has_no_history = !settings.appendonly && own.assignment.is_none() && own.eras.len() <= 1;
-    is_replica && has_no_history && began.zip(saved.ok()).is_some_and(|(began, saved)| began < saved)
+    let has_led = own.assignment.is_some() || own.eras.len() > 1;
+    // Any other node forgets its eras when its log is switched off.
+    let has_started_as_replica = node.cluster.is_watched() || settings.replicaof.is_some();
+    if settings.appendonly || !has_started_as_replica || has_led || node.replication.attempts.lock().has_succeeded {
+        return false;
+    }
+    let dump = dump_file::path(&settings);
+    let is_loaded = Fingerprint::at(&dump).is_some_and(|file| node.store.owns_dump(file));
+    is_loaded && Origin::of(&dump).log_point.is_some_and(|point| primary.has_passed(point))
 }
 
 fn keep_commands(node: &Node, from: u64) -> io::Result<()> {

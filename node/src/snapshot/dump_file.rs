@@ -14,12 +14,14 @@ use super::Snapshot;
 use super::forecast::{self, Gauge};
 use crate::config::Settings;
 use crate::durable::WriteBehind;
+use crate::log::LogPoint;
 use crate::log::store::{DumpNote, Fingerprint};
 use crate::node::Node;
 use crate::{clock, durable};
 
 /// Redis's own `ctime` is in seconds.
 const TIME_FIELD: &str = "picket-ctime-ms";
+const LOG_POINT_FIELD: &str = "picket-log-point";
 
 pub fn path(settings: &Settings) -> PathBuf {
     settings.dir.join(&settings.dbfilename)
@@ -30,16 +32,21 @@ pub fn path(settings: &Settings) -> PathBuf {
 pub struct Origin {
     pub is_picket: bool,
     pub began_at: SystemTime,
+    /// Where the log stood, even if it was not kept on disk.
+    pub log_point: Option<LogPoint>,
 }
 
 impl Origin {
     /// A file that cannot be read is as old as can be, and not Picket's.
     pub fn of(path: &Path) -> Self {
-        let mut origin = Self { is_picket: false, began_at: SystemTime::UNIX_EPOCH };
+        let mut origin = Self { is_picket: false, began_at: SystemTime::UNIX_EPOCH, log_point: None };
         let Some(mut reader) = File::open(path).ok().and_then(|file| Reader::new(BufReader::new(file)).ok()) else {
             return origin;
         };
         while let Ok(Some(Record::Aux { name, value })) = reader.next_record() {
+            if name == LOG_POINT_FIELD.as_bytes() {
+                origin.log_point = LogPoint::parse(&value);
+            }
             let unit = match &name[..] {
                 b"ctime" => Duration::from_secs,
                 name if name == TIME_FIELD.as_bytes() => Duration::from_millis,
@@ -98,7 +105,9 @@ pub(super) fn write_to(node: &Node, file: &File) -> io::Result<Cut> {
     let spare = node.store.space_to_spare();
     forecast::check_room(node, spare)?;
     let (mut cut, mut is_whole, mut now) = (Cut::default(), false, 0);
+    let mut log_point = None;
     let snapshot = Snapshot::begin_with(node, None, |engine| {
+        log_point = node.log.history().last_point();
         let abandoned_base = node.store.abandoned_base();
         cut = Cut { changes: engine.change_count(), log_end: node.log.end(), abandoned_base };
         (is_whole, now) = (node.has_all_data(), clock::unix_ms());
@@ -112,6 +121,9 @@ pub(super) fn write_to(node: &Node, file: &File) -> io::Result<Cut> {
     write::aux(&mut facts, "redis-ver", REDIS_VERSION.as_bytes());
     write::aux(&mut facts, "ctime", (now / 1000).to_string().as_bytes());
     write::aux(&mut facts, TIME_FIELD, now.to_string().as_bytes());
+    if let Some(point) = log_point {
+        write::aux(&mut facts, LOG_POINT_FIELD, point.to_string().as_bytes());
+    }
     writer.write_all(&facts)?;
     let version = snapshot.records(|bytes| writer.write_all(bytes))?;
     writer.finish(version)?;

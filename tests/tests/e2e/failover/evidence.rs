@@ -279,3 +279,25 @@ fn a_member_that_started_from_a_snapshot_saves_nothing_over_it_after_a_failed_sy
     assert!(replica.terminate().success());
     assert_none_lost(&node_with(&replica.dir().join("dump.rdb")), &keys);
 }
+
+#[test]
+fn a_snapshot_counts_as_a_mere_copy_only_if_the_primary_has_all_that_is_in_it() {
+    let old = Server::node(&["--appendonly", "no"]);
+    let new = Server::node(&["--appendonly", "no", "--replicaof", "127.0.0.1", &old.port().to_string()]);
+    new.wait_for("master_link_status", "up");
+    fill(&old, "shared");
+    assert_eq!(old.client().text("WAIT 1 0"), "1");
+    assert!(new.terminate().success());
+    new.start();
+    new.wait_for("master_link_status", "up");
+    assert!(files_set_aside(&new).is_empty());
+
+    assert_eq!(new.client().text("REPLICAOF NO ONE"), "OK");
+    let keys = fill(&old, "own");
+    assert!(old.terminate().success());
+    old.add_flags(&["--replicaof", "127.0.0.1", &new.port().to_string()]);
+    old.start();
+    old.wait_for("master_link_status", "up");
+    let [snapshot] = &files_set_aside(&old)[..] else { panic!("not one file: {}", old.log()) };
+    assert_none_lost(&node_with(snapshot), &keys);
+}
