@@ -18,6 +18,8 @@ use crate::durable::WriteBehind;
 use crate::snapshot::forecast;
 
 const TICK: Duration = Duration::from_millis(100);
+/// While nothing is logged, the files and the free space are looked at once in so many ticks.
+const IDLE_TICKS: usize = 10;
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -101,6 +103,7 @@ fn keep_synced(node: &Node) {
 fn keep_files(node: &Node) {
     let Node { keeper, log, store, .. } = node;
     loop {
+        let (log_end, settings) = (log.end(), node.config.get());
         log.writer.set_headroom(store.headroom());
         log.writer.retry_reserve();
         watch_space(node);
@@ -121,7 +124,14 @@ fn keep_files(node: &Node) {
             store.abandon();
             node.with_engine(|_| log.stop_recording());
         }
-        keeper.bell.wait_for(&mut keeper.rewrites.lock(), TICK);
+        for _ in 0..IDLE_TICKS {
+            keeper.bell.wait_for(&mut keeper.rewrites.lock(), TICK);
+            let rewrites = keeper.rewrites();
+            let has_work = rewrites.is_requested || rewrites.failures > 0 || log.writer.is_faulty();
+            if has_work || log.end() != log_end || !Arc::ptr_eq(&settings, &node.config.get()) {
+                break;
+            }
+        }
     }
 }
 
