@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
+use picket_protocol::resp::MemoryBudget;
 use system_limit::SystemLimit;
 use tikv_jemalloc_ctl::thread::{ThreadLocal, allocatedp, deallocatedp, tcache_enabled};
 use tikv_jemalloc_ctl::{epoch, opt, raw, stats};
@@ -183,6 +184,21 @@ impl Memory {
     fn shift(&self, estimate: u64, allowance: u64) {
         self.estimate.store(self.estimate.load(Relaxed).wrapping_add(estimate), Relaxed);
         self.allowance.store(self.allowance.load(Relaxed).wrapping_add(allowance), Relaxed);
+    }
+}
+
+/// A reply is soon gone, so it may take half of the last margin.
+impl MemoryBudget for Memory {
+    fn available(&self, wanted: usize) -> usize {
+        let system = self.system_limit();
+        let most = (system.bytes - system.last_margin() / 2).saturating_sub(system.taken_by_others);
+        let measure = || most.saturating_sub(self.usage().charged());
+        let available = measure();
+        if available >= wanted {
+            return available;
+        }
+        purge();
+        measure()
     }
 }
 

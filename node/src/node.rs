@@ -10,6 +10,7 @@ use picket_engine::acl::Anonymous;
 use picket_engine::journal::Body;
 use picket_engine::keyspace::Layout;
 use picket_engine::{Batch, Engine, Garbage, Host, LogLevel};
+use picket_protocol::resp::MemoryBudget;
 use picket_runtime::link::Guard;
 use tokio::runtime::Handle;
 
@@ -262,6 +263,10 @@ impl Host for EngineHost {
 
     fn is_near_cgroup_limit(&self) -> bool {
         self.memory.is_full(|| self.node().uncounted_buffers())
+    }
+
+    fn reply_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
+        Some(self.memory.clone())
     }
 
     fn free_later(&self, garbage: Garbage) {

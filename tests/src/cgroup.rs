@@ -50,6 +50,10 @@ impl MemoryCgroup {
     /// A cgroup inside this one, with no limit of its own. Drop it first.
     #[track_caller]
     pub fn child(&self) -> Self {
+        if self.files.limit == V2.limit {
+            // Or the child would have no memory files.
+            self.write("cgroup.subtree_control", "+memory");
+        }
         Self::within(&self.folder, self.files)
     }
 

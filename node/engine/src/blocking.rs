@@ -99,9 +99,15 @@ impl Engine {
     /// Ends a wait. The reply goes behind at most `earlier_mail` bytes of the client's mail.
     fn answer(&mut self, client: ClientKey, reply: Reply, earlier_mail: usize) {
         let is_silent = self.stop_waiting(client).is_some_and(|blocked| blocked.is_silent);
+        let bytes = if is_silent { Vec::new() } else { reply.bytes };
         self.clients[client].send(|mail| {
-            let at = earlier_mail.min(mail.bytes.len());
-            mail.bytes.splice(at..at, if is_silent { Vec::new() } else { reply.bytes });
+            if mail.bytes.is_empty() {
+                // There may be no room for a copy.
+                mail.bytes = bytes;
+            } else {
+                let at = earlier_mail.min(mail.bytes.len());
+                mail.bytes.splice(at..at, bytes);
+            }
         });
     }
 
@@ -139,7 +145,7 @@ impl Engine {
     fn retry(&mut self, client: ClientKey) -> bool {
         let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
         let (mut reply, earlier_mail) =
-            (Reply::new(self.clients[client].protocol()), self.clients[client].mailbox.bytes.len());
+            (self.new_reply(self.clients[client].protocol()), self.clients[client].mailbox.bytes.len());
         let command = blocked.resolved.command;
         let may_write = || {
             self.may_write_unasked()

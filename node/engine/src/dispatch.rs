@@ -8,7 +8,7 @@ use picket_protocol::resp::{Args, Reply, Requests};
 use crate::admission::Refusal;
 use crate::clients::{Client, ClientKey, Origin};
 use crate::command::parse::keyword;
-use crate::command::{Call, CommandId, Error, Flags, Handler, Resolved};
+use crate::command::{Call, CommandId, Error, Flags, Handler, Outcome, Resolved};
 use crate::commands;
 use crate::engine::Engine;
 use crate::keyspace::Millis;
@@ -156,15 +156,20 @@ impl Engine {
         self.touched_data |= command.flags.intersects(Flags::TOUCHES_DATA);
 
         let args = request.from(resolved.name_words as usize);
+        let was_whole = !reply.has_overflowed();
         let timer = self.start_observing(client, resolved, request);
         self.depth += 1;
-        let outcome = match command.handler {
+        let mut outcome = match command.handler {
             Handler::Data(handler) => handler(&mut self.db, args, reply),
             Handler::Server(handler) => handler(&mut Call { engine: self, caller: client, args, reply }),
             Handler::Help => commands::help(&self.commands, request.at(0), reply),
             Handler::None => Err(Error::ARITY),
         };
         self.depth -= 1;
+        if reply.has_overflowed() && was_whole {
+            reply.take_back_overflow(start);
+            outcome = outcome.and(self.outcome_without_reply(command.flags));
+        }
         self.finish_observing(timer, client, resolved, request, reply.bytes.len().saturating_sub(start));
 
         let changes = &mut self.db.changes;
@@ -194,6 +199,19 @@ impl Engine {
             self.tend_garbage();
         }
         outcome.is_ok()
+    }
+
+    /// Of a command that succeeded, but whose reply did not fit in memory.
+    #[cold]
+    fn outcome_without_reply(&self, flags: Flags) -> Outcome {
+        if self.db.replayed_version().is_some() {
+            // Nobody reads the replies of a replay.
+            Ok(())
+        } else if flags.contains(Flags::READONLY) {
+            Err(Error::REPLY_TOO_LARGE)
+        } else {
+            Err(Error::REPLY_LOST)
+        }
     }
 
     #[cold]

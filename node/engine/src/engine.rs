@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
+use picket_protocol::resp::{MemoryBudget, Protocol, Reply};
 
 use crate::acl::{Acl, Anonymous};
 use crate::admission::{Conditions, Pause};
@@ -34,6 +35,11 @@ pub trait Host: Any + Send + Sync {
     /// Whether the process would be killed if it took much more memory. It is asked as often.
     fn is_near_cgroup_limit(&self) -> bool {
         false
+    }
+
+    /// What keeps one large reply from getting the process killed.
+    fn reply_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
+        None
     }
 
     /// Takes what is too big to free under the engine's lock. It counts as used until it is freed.
@@ -244,6 +250,13 @@ impl Engine {
         let key = self.clients.add(Origin::User, peer, Some(waker), self.db.now());
         self.log_out(key);
         key
+    }
+
+    /// For commands to write to. One whose reply does not fit in memory then fails.
+    pub fn new_reply(&self, protocol: Protocol) -> Reply {
+        let mut reply = Reply::new(protocol);
+        reply.budget = self.host.reply_budget();
+        reply
     }
 
     /// A client for the commands of a Redis that this node follows, or of its append-only file.

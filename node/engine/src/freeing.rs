@@ -53,6 +53,18 @@ impl Engine {
         had_garbage
     }
 
+    /// For a host that is short of memory: evicts what is over `maxmemory`, and hurries a snapshot that keeps much.
+    /// Says whether more memory is on its way out.
+    pub fn release_memory(&mut self) -> bool {
+        self.evict_excess();
+        self.hand_over_garbage();
+        let snapshot_keeps_much = self.db.snapshot_memory() > LEAST_OVERSHOOT;
+        if snapshot_keeps_much {
+            self.db.hurry_snapshot();
+        }
+        snapshot_keeps_much || self.eviction_is_behind || self.host.is_freeing()
+    }
+
     /// Whether a command that takes memory must be held, though room has been made for it as far as is quick.
     #[inline]
     pub(crate) fn must_wait_for_memory(&mut self, client: ClientKey) -> bool {

@@ -153,6 +153,8 @@ declare_settings! {
         maxmemory_policy: EvictionPolicy = "noeviction", Parsed("POLICY"), Live;
         /// Close the clients that hold the most when all hold more than this: a size, a percentage of `maxmemory`, `auto`, or 0 for never.
         maxmemory_clients: ClientsLimit = "auto", Parsed("BYTES|PERCENT%|auto"), Live;
+        /// Under `maxmemory-clients auto`, a client whose socket has moved nothing for this long is stalled.
+        client_stall_timeout: Duration = "60", Seconds(1), Live;
         /// Use no transparent huge pages. They make a large keyspace faster.
         disable_thp: bool = "no", Flag, Fixed;
         /// Move keys closer together when an eighth of memory lies free between them.

@@ -9,13 +9,12 @@ use std::time::Duration;
 use tokio::time::{Sleep, sleep};
 
 const TICK: Duration = Duration::from_millis(500);
-const TICKS_TO_STALL: u8 = 10;
 
 #[derive(Default)]
 pub struct Activity {
     timer: Option<Pin<Box<Sleep>>>,
-    ticks_since_input: u8,
-    ticks_since_output: u8,
+    ticks_since_input: u32,
+    ticks_since_output: u32,
 }
 
 impl Activity {
@@ -27,12 +26,14 @@ impl Activity {
         self.ticks_since_output = 0;
     }
 
-    pub fn has_stopped_reading(&self) -> bool {
-        self.ticks_since_output >= TICKS_TO_STALL
+    /// For how long the socket has taken no byte.
+    pub fn since_output(&self) -> Duration {
+        TICK * self.ticks_since_output
     }
 
-    pub fn is_stalled(&self) -> bool {
-        self.has_stopped_reading() && self.ticks_since_input >= TICKS_TO_STALL
+    /// For how long no byte has moved either way.
+    pub fn idle_time(&self) -> Duration {
+        TICK * self.ticks_since_input.min(self.ticks_since_output)
     }
 
     /// Whether nothing has moved for a whole tick.

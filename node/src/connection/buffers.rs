@@ -65,16 +65,20 @@ impl Input {
         self.shared.as_ref().map(|(bytes, _)| bytes.clone())
     }
 
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.bytes.len() < self.bytes.capacity()
+    }
+
     /// How many bytes [`make_room`](Self::make_room) may have to copy to a new allocation.
     #[inline]
     pub fn next_growth(&self) -> usize {
-        if self.bytes.len() == self.bytes.capacity() { self.bytes.len() - self.start.min(self.bytes.len()) } else { 0 }
+        if self.has_room() { 0 } else { self.bytes.len() }
     }
 
     /// Makes room for a read. `missing` says how many bytes the word that is arriving lacks, if one is.
     #[inline]
     pub fn make_room(&mut self, missing: impl FnOnce(&[u8]) -> Option<usize>) {
-        self.drop_released();
         let wanted = if std::mem::take(&mut self.was_filled) { (2 * self.bytes.capacity()).min(KEPT / 2) } else { 0 };
         let (len, free) = (self.bytes.len(), self.bytes.capacity() - self.bytes.len());
         if len <= KEPT {
@@ -98,12 +102,12 @@ impl Input {
     }
 
     pub fn shrink_if_empty(&mut self) {
-        self.drop_released();
         shrink_if_empty(&mut self.bytes);
     }
 
+    /// Takes the buffer back from the log, and drops what has been dealt with. It comes before any look at its room.
     #[inline]
-    fn drop_released(&mut self) {
+    pub fn drop_released(&mut self) {
         if let Some((shared, _)) = self.shared.take() {
             self.bytes = match shared.is_unique() {
                 true => shared.into(),
@@ -129,12 +133,26 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn new(reply: Reply) -> Self {
+        Self { reply, ..Self::default() }
+    }
+
+    /// Adds a reply that was made elsewhere, and so can no longer be refused.
+    pub fn add(&mut self, reply: &Reply) {
+        self.reply.bytes.extend_from_slice(&reply.bytes);
+    }
+
     pub fn unsent(&self) -> usize {
         self.reply.bytes.len() - self.sent
     }
 
     pub fn memory(&self) -> usize {
         self.reply.bytes.capacity()
+    }
+
+    /// By how much the next few replies may enlarge it.
+    pub fn next_growth(&self) -> usize {
+        if self.memory() - self.reply.bytes.len() < 2 * KEPT { self.memory() } else { 0 }
     }
 
     /// After a batch that found `unsent_before` bytes. A buffer grows by doubling, and the room behind a large reply

@@ -76,6 +76,7 @@ pub struct ClientMemory {
     review_at: AtomicUsize,
     scarce_at: AtomicUsize,
     counted: AtomicUsize,
+    most_for_one: AtomicUsize,
     has_backpressure: AtomicBool,
 }
 
@@ -86,6 +87,7 @@ impl ClientMemory {
             review_at: AtomicUsize::new(0),
             scarce_at: AtomicUsize::new(usize::MAX),
             counted: AtomicUsize::new(usize::MAX),
+            most_for_one: AtomicUsize::new(usize::MAX),
             has_backpressure: AtomicBool::new(false),
         }
     }
@@ -115,6 +117,10 @@ impl ClientMemory {
         self.bytes() > self.scarce_at.load(Relaxed)
     }
 
+    pub(super) fn most_for_one(&self) -> usize {
+        self.most_for_one.load(Relaxed)
+    }
+
     pub(super) fn is_over_ceiling(&self) -> bool {
         !self.total.has_room_for(0)
     }
@@ -136,6 +142,7 @@ pub(super) fn review_before(node: &Node, engine: &mut Engine, growth: usize) {
     let system = node.memory.system_limit();
     let bounds = Bounds::new(&settings, system.of_cgroup());
     memory.counted.store(bounds.counted, Relaxed);
+    memory.most_for_one.store(bounds.one, Relaxed);
     memory.scarce_at.store(bounds.lowest() / 2, Relaxed);
     memory.has_backpressure.store(bounds.has_backpressure, Relaxed);
 
@@ -143,17 +150,28 @@ pub(super) fn review_before(node: &Node, engine: &mut Engine, growth: usize) {
     let is_off = matches!(settings.maxmemory_clients, ClientsLimit::Bytes(0) | ClientsLimit::Percent(0));
     // Asking the allocator is too slow for a node that is far from any limit.
     let may_be_killed = !is_off && (system.is_cgroup || total >= LARGE);
-    let fitting = match may_be_killed {
-        true => total.saturating_add_signed(node.memory.spare(|| node.uncounted_buffers())).saturating_sub(growth),
-        false => usize::MAX,
-    };
+    let measure = || total.saturating_add_signed(node.memory.spare(|| node.uncounted_buffers())).saturating_sub(growth);
+    let mut fitting = if may_be_killed { measure() } else { usize::MAX };
+    let mut tolerance = 0;
+    if total > fitting {
+        // No client is closed for memory that is about to be free, while the node can afford to wait for it.
+        if release_memory(node, engine) {
+            tolerance = system.last_margin() / 2;
+        }
+        fitting = measure();
+    }
     if total > bounds.lowest().min(fitting) {
-        evict(engine, &bounds, fitting);
+        evict(engine, &bounds, fitting + tolerance);
     }
 
     let ceiling = fitting.max(LARGE).saturating_add(system.last_margin() / 2);
     memory.total.set_ceiling(ceiling.min(bounds.one.saturating_mul(4)));
     memory.review_at.store(total + (bounds.lowest() / 32).clamp(NEGLIGIBLE, LARGE), Relaxed);
+}
+
+/// Frees what is due to be freed, and says whether more is on its way out.
+pub(super) fn release_memory(node: &Node, engine: &mut Engine) -> bool {
+    engine.release_memory() || node.log.holds_large_records()
 }
 
 /// `fitting` is how much clients can hold before the kernel would kill the process.

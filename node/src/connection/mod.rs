@@ -2,6 +2,7 @@
 
 mod accept;
 mod activity;
+mod backpressure;
 mod buffers;
 mod eviction;
 mod sockets;
@@ -15,12 +16,13 @@ use std::time::Duration;
 
 pub use accept::accept;
 use activity::Activity;
+use backpressure::wait_for_memory;
 use buffers::{Input, Output};
 pub use eviction::{ClientMemory, review as review_memory};
 use futures_util::future::{BoxFuture, OptionFuture};
 use picket_engine::clients::{ClientKey, MemoryAccount, Peer};
 use picket_engine::{Deferred, Engine, Next};
-use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply};
+use picket_protocol::resp::{Limits, OwnedArgs, Parser, Protocol, Reply};
 use picket_runtime::net::Stream;
 use sockets::Registration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -118,9 +120,9 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
     let waker = Waker::from(bell.clone());
     let connect = move |engine: &mut Engine| {
         let client = engine.connect(peer, waker);
-        (client, engine.needs_login(client), engine.clients[client].memory.clone())
+        (client, engine.needs_login(client), engine.clients[client].memory.clone(), engine.new_reply(Protocol::Resp2))
     };
-    let (client, needs_login, memory) = loop {
+    let (client, needs_login, memory, reply) = loop {
         if let Some((connected, _)) = node.try_batch(connect.clone()) {
             break connected;
         }
@@ -133,7 +135,7 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
         settings: node.config.subscribe(),
         input: Input::new(first_bytes),
         parser: Parser::default(),
-        output: Output::default(),
+        output: Output::new(reply),
         activity: Activity::default(),
         wait: Wait::Nothing,
         is_paused: false,
@@ -230,6 +232,9 @@ impl Connection {
                 // Boxed, so that the connections of a primary are no larger for it.
                 Box::pin(self.node.replication.arrivals.catch_up(&self.node.log.marks)).await;
             }
+            if let Some(bytes) = self.large_request() {
+                Box::pin(wait_for_memory(&self.node, bytes)).await;
+            }
             let (next, batch_ticket) = self.run_batch().await;
             ticket = ticket.merge(batch_ticket);
             self.wait = match next {
@@ -247,17 +252,6 @@ impl Connection {
         outcome
     }
 
-    /// Whether requests should wait for a client that is behind with reading. It costs less to keep them than their
-    /// replies, unless they are the larger. A client that has stopped reading may be waiting for what they do.
-    fn must_pause(&self) -> bool {
-        self.parser.waiting() > 0
-            && self.output.unsent() >= self.input.bytes().len().max(SEND_AT)
-            && self.node.client_memory.has_backpressure()
-            && !self.activity.has_stopped_reading()
-            // The next read can double the input, and the node's own pause must not take a client over its limit.
-            && self.input.bytes().len() < self.settings.borrow().client_query_buffer_limit / 4
-    }
-
     fn parse(&mut self) -> Result<(), picket_protocol::resp::ProtocolError> {
         self.input.release(self.parser.release());
         if self.input.bytes().is_empty() {
@@ -267,6 +261,16 @@ impl Connection {
             Limits { max_bulk_len: self.settings.borrow().proto_max_bulk_len, authenticated: !self.needs_login };
         // The request after a login is under other limits.
         self.parser.parse(self.input.bytes(), limits, if self.needs_login { 1 } else { BATCH })
+    }
+
+    /// The size of the largest request that is about to run, if it is large.
+    #[inline]
+    fn large_request(&self) -> Option<usize> {
+        if self.input.bytes().len() < eviction::LARGE || self.is_paused {
+            return None;
+        }
+        let sizes = self.parser.requests(self.input.bytes()).iter().map(|request| request.encoded().len());
+        sizes.max().filter(|&bytes| bytes >= eviction::LARGE)
     }
 
     async fn run_batch(&mut self) -> (Next, Ticket) {
@@ -282,7 +286,7 @@ impl Connection {
     }
 
     fn try_batch(&mut self) -> Option<(Next, Ticket)> {
-        let Self { node, client, input, parser, output, is_paused, needs_login, is_subscriber, .. } = self;
+        let Self { node, client, input, parser, output, memory, is_paused, needs_login, is_subscriber, .. } = self;
         let (progress, ticket) = node.try_batch(|engine| {
             if let Some(buffer) = input.share() {
                 engine.share_with_journal(buffer);
@@ -299,15 +303,20 @@ impl Connection {
             let client = &mut engine.clients[*client];
             *is_subscriber = client.is_subscriber();
             client.buffered = [input.bytes().len(), output.unsent()];
-            client.memory.set_connection_bytes(input.memory() + parser.memory() + output.memory());
+            let bytes = input.memory() + parser.memory() + output.memory();
+            let has_grown = memory.set_connection_bytes(bytes) < bytes;
             client.count_memory();
-            if output.unsent() >= eviction::LARGE {
-                client.enforce_ceiling();
+            if output.reply.has_overflowed() {
+                // Not even an error found room.
+                client.evict();
             }
-            if client.memory.is_evicted() {
-                // Other connections run while this one waits at the gate.
+            // Other connections run while this one waits at the gate, so neither of these can wait for that.
+            if has_grown && output.unsent() >= eviction::LARGE {
+                eviction::review(node, engine);
+            }
+            if memory.is_evicted() {
                 *output = Output::default();
-                client.memory.set_connection_bytes(input.memory() + parser.memory());
+                memory.set_connection_bytes(input.memory() + parser.memory());
             }
             progress
         })?;
@@ -327,15 +336,20 @@ impl Connection {
         });
         let (reply, needs_login, is_closing) = answer.await?;
         self.parser.consume(1);
-        self.output.reply.raw(&reply.bytes);
+        self.output.add(&reply);
         (self.output.reply.protocol, self.needs_login) = (reply.protocol, needs_login);
         Some(if is_closing { Next::Close } else { Next::Continue })
     }
 
     async fn prepare_to_wait(&mut self) -> Result<(), End> {
+        self.input.drop_released();
+        if self.must_stop_reading() {
+            return Ok(());
+        }
         let growth = self.input.next_growth();
         if growth >= eviction::LARGE {
             // Boxed, so that other connections are no larger for it.
+            Box::pin(wait_for_memory(&self.node, growth)).await;
             Box::pin(self.node.batch(|engine| eviction::review_before(&self.node, engine, growth))).await;
             if self.memory.is_evicted() {
                 return Err(End::Abort);
@@ -372,7 +386,9 @@ impl Connection {
     fn check_memory(&self) -> Result<(), End> {
         self.count_buffers();
         let waits_for_node = !matches!(self.wait, Wait::Nothing) && self.output.unsent() == 0;
-        self.memory.set_stalled(self.activity.is_stalled() && !waits_for_node);
+        let is_still =
+            self.activity.is_idle() && self.activity.idle_time() >= self.settings.borrow().client_stall_timeout;
+        self.memory.set_stalled(is_still && !waits_for_node);
         if self.node.client_memory.is_review_due() {
             self.node.try_batch(|engine| eviction::review(&self.node, engine));
         }
@@ -391,12 +407,13 @@ impl Connection {
             Wait::Engine(deadline) => (*deadline, None),
             Wait::Deferred(reply) => (None, Some(reply)),
         };
+        let may_read = !self.has_hung_up && self.input.has_room();
         let (mut reader, writer) = self.socket.split();
         tokio::select! {
             biased;
             () = self.bell.0.notified() => Ok(true),
             Some(reply) = OptionFuture::from(deferred) => {
-                self.output.reply.raw(&reply.bytes);
+                self.output.add(&reply);
                 self.wait = Wait::Nothing;
                 Ok(true)
             }
@@ -405,7 +422,7 @@ impl Connection {
                 self.trim();
                 Ok(false)
             }
-            read = reader.read_buf(self.input.room()), if !self.has_hung_up => {
+            read = reader.read_buf(self.input.room()), if may_read => {
                 let count = read?;
                 self.has_hung_up = count == 0;
                 self.node.traffic.count_input(count);

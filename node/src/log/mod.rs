@@ -243,6 +243,11 @@ impl Log {
         self.fanout.memory() + self.shared_len.load(SeqCst) + 2 * self.unflushed.lock().copied.capacity()
     }
 
+    /// Whether a flush would free large buffers.
+    pub fn holds_large_records(&self) -> bool {
+        self.shared_len.load(SeqCst) > 0
+    }
+
     pub fn history(&self) -> History {
         self.head.lock().history.clone()
     }

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
 
 use picket_tests::{Client, PATIENCE, Server, until};
 
@@ -126,7 +127,7 @@ fn the_largest_client_goes_first_unless_it_is_exempt() {
 
 #[test]
 fn by_default_readers_that_stop_are_evicted_and_the_cache_stays() {
-    let (node, mut client) = cache(&[]);
+    let (node, mut client) = cache(&["client-stall-timeout", "2"]);
     client.text("SETRANGE big 2000000 x");
     let mut sockets = vec![send_and_ignore(&node, "GET 1\r\n".repeat(30_000))];
     let keeps_big = "SETRANGE big 2000000 x\r\nGET big\r\n".repeat(50);
@@ -144,6 +145,40 @@ fn by_default_a_client_that_reads_late_gets_every_reply() {
     let replies = std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
     assert_eq!(replies as usize, 20_000 * bulk(10_000).len());
     assert_eq!((figure(&mut client, "evicted_clients"), figure(&mut client, "evicted_keys")), (0, 0));
+}
+
+#[test]
+fn by_default_a_slow_reader_gets_every_reply_and_holds_little() {
+    const REQUESTS: usize = 10_000;
+    let (node, mut client) = cache(&[]);
+    let mut socket = send_and_ignore(&node, "GET 1\r\n".repeat(REQUESTS));
+    // At 10 KB a second, the node sees no progress for seconds on end.
+    for _ in 0..80 {
+        socket.read_exact(&mut [0; 1000]).unwrap();
+        std::thread::sleep(Duration::from_millis(100));
+        assert!(figure(&mut client, "mem_clients_normal") < 6 * MB);
+    }
+    socket.read_exact(&mut vec![0; REQUESTS * bulk(10_000).len() - 80_000]).unwrap();
+    assert_eq!(figure(&mut client, "evicted_keys"), 0);
+}
+
+#[test]
+fn by_default_a_client_that_sends_faster_than_it_reads_is_slowed_down() {
+    const REQUESTS: usize = 12_000;
+    let node = Server::node(&["--maxmemory", "40mb", "--appendonly", "no"]);
+    let mut client = node.client();
+    let mut socket = send_and_ignore(&node, "");
+    let mut sender = socket.try_clone().unwrap();
+    let request = format!("*2\r\n$4\r\nECHO\r\n{}", bulk(10_000));
+    let sending = std::thread::spawn(move || (0..REQUESTS).try_for_each(|_| sender.write_all(request.as_bytes())));
+    let mut input = 0;
+    until("the node to stop reading", || {
+        let before = std::mem::replace(&mut input, figure(&mut client, "total_net_input_bytes"));
+        assert_eq!(figure(&mut client, "evicted_clients"), 0);
+        input < before + 1000 && figure(&mut client, "mem_clients_normal") > 32 * MB
+    });
+    socket.read_exact(&mut vec![0; REQUESTS * bulk(10_000).len()]).unwrap();
+    sending.join().unwrap().unwrap();
 }
 
 #[test]
@@ -180,7 +215,7 @@ fn by_default_many_clients_can_read_a_large_value_at_once() {
 
 #[test]
 fn by_default_a_client_is_not_evicted_for_waiting_or_for_what_others_hold() {
-    let node = Server::node(&["--maxmemory", "40mb", "--appendonly", "no"]);
+    let node = Server::node(&["--maxmemory", "40mb", "--appendonly", "no", "--client-stall-timeout", "2"]);
     let (mut client, mut in_transaction, mut waiting) = (node.client(), node.client(), node.wire());
     in_transaction.call::<()>("MULTI");
     in_transaction.call::<()>(("ECHO", "x".repeat(10_000)));

@@ -1,6 +1,8 @@
 //! A node's memory as the kernel sees it: its peak, what stays given back, and a cgroup's limit.
 
-use picket_tests::{Client, MemoryCgroup, Server, until};
+use std::fs;
+
+use picket_tests::{Client, Host, MemoryCgroup, Program, Server, scratch_folder, until};
 
 const MB: usize = 1 << 20;
 
@@ -65,7 +67,7 @@ fn freed_memory_cannot_be_refilled_and_full_pages_may_be_huge_again() {
 fn huge_pages_can_be_disabled() {
     for (setting, status) in [("yes", "THP_enabled:\t0"), ("no", "THP_enabled:\t1")] {
         let node = Server::node(&["--disable-thp", setting]);
-        assert!(std::fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap().contains(status));
+        assert!(fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap().contains(status));
     }
 }
 
@@ -156,11 +158,100 @@ fn no_request_or_reply_takes_a_node_past_its_cgroup() {
     until("a write to be taken", || client.text("SETRANGE big 8000000 x") == "8000001");
 
     let mut readers: Vec<_> = (0..40).map(|_| node.wire()).collect();
-    let evicted = |client: &mut Client| client.info("evicted_clients").parse::<usize>().unwrap();
-    let before = evicted(&mut client);
+    let mut turned_away = || {
+        let info = client.text("INFO everything");
+        let count = |prefix| info.split_once(prefix)?.1.lines().next()?.parse::<usize>().ok();
+        count("evicted_clients:").unwrap() + count("errorstat_OOM:count=").unwrap_or(0)
+    };
+    let before = turned_away();
     readers.iter_mut().for_each(|wire| _ = wire.send("GET big\r\nGET big\r\n"));
-    until("most readers to be evicted", || evicted(&mut client) > before + 10);
+    until("most readers to be refused or evicted", || turned_away() > before + 10);
     assert_eq!(cgroup.oom_kills(), 0);
+}
+
+#[test]
+fn a_reply_that_does_not_fit_is_an_error() {
+    const NO_ROOM: &str = "OOM there is not enough memory for the reply";
+    let cgroup = MemoryCgroup::new(160 << 20);
+    let node = cgroup.node(&["--appendonly", "no", "--save", ""]);
+    let mut wire = node.wire();
+    let mut client = node.client();
+    for (fill, reads) in [
+        ("redis.call('RPUSH', 'k', item)", &["LRANGE k 0 -1", "DUMP k"][..]),
+        ("redis.call('HSET', 'k', i, item)", &["HGETALL k", "HSCAN k 0 COUNT 10000"]),
+        ("redis.call('XADD', 'k', '*', 'field', item)", &["XRANGE k - +"]),
+        ("redis.call('SET', i .. item, 1)", &["KEYS *", "SCAN 0 COUNT 10000"]),
+        ("redis.call('APPEND', 'k', i <= 100 and item or '')", &[&format!("MGET{}", " k".repeat(30))]),
+    ] {
+        run_script(&mut client, &format!("local item = string.rep('x', 100000) for i = 1, 850 do {fill} end"));
+        for read in reads {
+            wire.send(format!("PING\r\n{read}\r\nPING\r\n")).expect(format!("+PONG\r\n-{NO_ROOM}\r\n+PONG\r\n"));
+            wire.send(format!("MULTI\r\n{read}\r\nPING\r\nEXEC\r\n"));
+            wire.expect(format!("+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n-{NO_ROOM}\r\n+PONG\r\n"));
+            let words: Vec<_> = read.split(' ').collect();
+            let refusal = client.try_call::<()>(("EVAL", "return redis.call(unpack(ARGV))", 0, words)).unwrap_err();
+            assert_eq!(refusal.code(), Some("OOM"), "{refusal}");
+        }
+        client.text("FLUSHALL");
+        node.wait_for("lazyfree_pending_objects", "0");
+    }
+
+    run_script(&mut client, "redis.call('SETRANGE', 'k', 999999, 'x')");
+    assert_eq!(client.call::<Vec<Vec<u8>>>(("MGET", vec!["k"; 100])).len(), 100, "one that fits is sent");
+}
+
+#[test]
+fn a_write_whose_reply_does_not_fit_says_that_it_ran_and_can_be_replayed() {
+    let cgroup = MemoryCgroup::new(160 << 20);
+    let node = cgroup.node(&["--save", "", "--auto-aof-rewrite-percentage", "0"]);
+    let mut client = node.client();
+    run_script(&mut client, "redis.call('SETRANGE', 'k', 89999999, 'x')");
+    let refusal = client.try_call::<()>(("GETEX", "k", "EX", 1000)).unwrap_err();
+    assert!(refusal.to_string().contains("the command ran, but there is not enough memory"), "{refusal}");
+    assert!(client.call::<i64>(("TTL", "k")) > 0);
+    assert!(client.try_call::<()>(("GETDEL", "k")).is_err());
+    node.restart();
+    assert_eq!(node.client().text("DBSIZE"), "0");
+}
+
+/// The node's own `/proc` files are replaced, in a mount namespace, by ones that lead to a tree of plain files.
+#[test]
+fn the_limit_and_usage_of_a_version_2_cgroup_are_followed() {
+    const ENTER: &str =
+        r#"for file in cgroup mountinfo; do mount --bind "$0/$file" /proc/$$/$file || exit; done; exec "$@""#;
+    let folder = scratch_folder();
+    let write = |file: &str, text: &str| {
+        let (path, draft) = (folder.path().join(file), folder.path().join("draft"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, format!("{text}\n")).and_then(|()| fs::rename(draft, path)).unwrap();
+    };
+    let root = folder.path().display().to_string();
+    write("cgroup", "0::/pod/node");
+    write("mountinfo", &format!("35 24 0:30 / {root}/tree rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate"));
+    write("tree/cgroup.controllers", "cpu memory");
+    for (cgroup, limit) in [("pod", (256 * MB).to_string()), ("pod/node", "max".into())] {
+        write(&format!("tree/{cgroup}/memory.max"), &limit);
+        write(&format!("tree/{cgroup}/memory.current"), &(250 * MB).to_string());
+    }
+    let set_usage = |anon, file| write("tree/pod/node/memory.stat", &format!("anon {anon}\nfile {file}\nanon_thp 0"));
+    set_usage(10 * MB, 240 * MB);
+    let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", ENTER, &root].map(String::from).into();
+    let node = Server::on(Host { wrapper, ..Host::default() }, Program::Node, &[]);
+    node.start();
+    let mut client = node.client();
+    assert_eq!(client.info("cgroup_memory_limit"), (256 * MB).to_string());
+    assert_eq!(client.text("SET k v"), "OK", "the page cache does not count");
+
+    set_usage(240 * MB, 10 * MB);
+    until("another process to take the room", || client.text("SET k v").contains("OOM"));
+    set_usage(10 * MB, 0);
+    until("the room to be back", || client.text("SET k v") == "OK");
+
+    write("tree/pod/node/memory.max", &(128 * MB).to_string());
+    node.wait_for("cgroup_memory_limit", &(128 * MB).to_string());
+    write("tree/pod/node/memory.max", "max");
+    write("tree/pod/memory.max", "max");
+    node.wait_for("cgroup_memory_limit", "0");
 }
 
 #[test]
@@ -179,8 +270,7 @@ fn a_cache_of_large_values_lives_in_a_third_more_than_its_maxmemory() {
     let cgroup = MemoryCgroup::new((256 << 20) * 13 / 10);
     let node = cgroup.node(&["--maxmemory", "256mb", "--maxmemory-policy", "allkeys-lru"]);
     std::thread::scope(|scope| {
-        // Each can hold 20 MB, and a fourth may be closed to keep the node alive.
-        for writer in 0..3 {
+        for writer in 0..4 {
             let mut client = node.client();
             scope.spawn(move || {
                 let value = vec![writer; 10_000_000];

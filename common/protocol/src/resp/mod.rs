@@ -12,5 +12,5 @@ pub use args::{Args, OwnedArgs};
 pub use inline::{UnbalancedQuotes, split_words};
 pub use number::{Double, parse_integer};
 pub use parser::{Limits, Parser, ProtocolError, Requests};
-pub use reply::{OpenLength, Protocol, Reply, encode_command};
+pub use reply::{MemoryBudget, OpenLength, Protocol, Reply, encode_command};
 pub use value::{MalformedReply, Value};

@@ -1,6 +1,21 @@
 //! Writes replies. Callers say what they mean (a map, a double), and the client's protocol decides the bytes.
 
+use std::sync::Arc;
+
 use super::number::Double;
+
+/// No header, and no integer's line, is longer.
+const LONGEST_HEADER: usize = 32;
+/// A shorter reply grows without asking its budget.
+const BUDGETED_FROM: usize = 1 << 20;
+/// A reply that overflowed keeps this much room for what follows, starting with its error.
+const ROOM_AFTER_OVERFLOW: usize = 64 * 1024;
+
+/// Knows how much memory a large reply may take.
+pub trait MemoryBudget: Send + Sync {
+    /// How many more bytes can be allocated. It need not look hard for more than `wanted`.
+    fn available(&self, wanted: usize) -> usize;
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -9,10 +24,15 @@ pub enum Protocol {
     Resp3,
 }
 
-#[derive(Debug, Default)]
+/// One with a budget *overflows* when it cannot afford to grow: it drops what does not fit, and must not be sent until
+/// that part is [taken back](Self::take_back_overflow). So a writer checks nothing, and the budget is asked only when
+/// the buffer is full.
+#[derive(Default)]
 pub struct Reply {
     pub bytes: Vec<u8>,
     pub protocol: Protocol,
+    pub budget: Option<Arc<dyn MemoryBudget>>,
+    has_overflowed: bool,
 }
 
 /// The place of a collection's header, for when its length is known only after its items are written.
@@ -21,7 +41,35 @@ pub struct OpenLength(usize);
 
 impl Reply {
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), protocol }
+        Self { protocol, ..Self::default() }
+    }
+
+    /// An empty one like it, for a part that is [appended](Self::append) later.
+    pub fn new_part(&self) -> Self {
+        Self { budget: self.budget.clone(), ..Self::new(self.protocol) }
+    }
+
+    pub fn append(&mut self, part: &Self) {
+        self.has_overflowed |= part.has_overflowed;
+        self.raw(&part.bytes);
+    }
+
+    #[inline]
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
+    }
+
+    /// Makes it whole again, given that it was when it had `len` bytes.
+    pub fn take_back_overflow(&mut self, len: usize) {
+        self.bytes.truncate(len);
+        self.bytes.shrink_to(len + ROOM_AFTER_OVERFLOW);
+        self.has_overflowed = false;
+    }
+
+    /// Whether its budget allows for `bytes` elsewhere, such as a copy.
+    #[inline]
+    pub fn can_afford(&self, bytes: usize) -> bool {
+        bytes < BUDGETED_FROM || self.budget.as_ref().is_none_or(|budget| budget.available(bytes) >= bytes)
     }
 
     #[inline]
@@ -54,7 +102,7 @@ impl Reply {
     /// An integer that is a length or a count.
     #[inline]
     pub fn count(&mut self, count: usize) {
-        put_header(&mut self.bytes, b':', count);
+        self.header(b':', count);
     }
 
     /// The integer 1 or 0, in both protocols.
@@ -73,7 +121,10 @@ impl Reply {
 
     #[inline]
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
-        put_bulk(&mut self.bytes, bytes.as_ref());
+        let bytes = bytes.as_ref();
+        if self.make_room(bytes.len() + LONGEST_HEADER) {
+            put_reserved_bulk(&mut self.bytes, bytes);
+        }
     }
 
     #[inline]
@@ -91,7 +142,9 @@ impl Reply {
 
     /// An array of strings.
     pub fn bulks(&mut self, items: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>) {
-        encode_command(&mut self.bytes, items);
+        let items = items.into_iter();
+        self.array(items.len());
+        items.for_each(|item| self.bulk(item));
     }
 
     #[inline]
@@ -112,7 +165,7 @@ impl Reply {
         if !self.is_resp3() {
             return self.bulk(text);
         }
-        put_header(&mut self.bytes, b'=', text.len() + 4);
+        self.header(b'=', text.len() + 4);
         [&format[..], b":", text, b"\r\n"].into_iter().for_each(|part| self.raw(part));
     }
 
@@ -131,11 +184,11 @@ impl Reply {
 
     #[inline]
     pub fn array(&mut self, len: usize) {
-        put_header(&mut self.bytes, b'*', len);
+        self.header(b'*', len);
     }
 
     pub fn map(&mut self, pairs: usize) {
-        if self.is_resp3() { put_header(&mut self.bytes, b'%', pairs) } else { self.array(2 * pairs) }
+        if self.is_resp3() { self.header(b'%', pairs) } else { self.array(2 * pairs) }
     }
 
     /// An array of names, or of names with their values: those are flat in RESP2, and pairs in RESP3.
@@ -153,19 +206,21 @@ impl Reply {
 
     pub fn set(&mut self, len: usize) {
         let kind = if self.is_resp3() { b'~' } else { b'*' };
-        put_header(&mut self.bytes, kind, len);
+        self.header(kind, len);
     }
 
     /// A message that no request asked for.
     pub fn push(&mut self, len: usize) {
         let kind = if self.is_resp3() { b'>' } else { b'*' };
-        put_header(&mut self.bytes, kind, len);
+        self.header(kind, len);
     }
 
     /// Bytes that are RESP already.
     #[inline]
     pub fn raw(&mut self, bytes: &[u8]) {
-        self.bytes.extend_from_slice(bytes);
+        if self.make_room(bytes.len()) {
+            self.bytes.extend_from_slice(bytes);
+        }
     }
 
     pub fn open(&self) -> OpenLength {
@@ -196,9 +251,46 @@ impl Reply {
     }
 
     fn line(&mut self, kind: u8, text: &[u8]) {
-        self.bytes.push(kind);
-        self.bytes.extend(one_line(text));
-        self.raw(b"\r\n");
+        if self.make_room(text.len() + 3) {
+            self.bytes.push(kind);
+            self.bytes.extend(one_line(text));
+            self.bytes.extend_from_slice(b"\r\n");
+        }
+    }
+
+    #[inline(always)]
+    fn header(&mut self, kind: u8, number: usize) {
+        if self.make_room(LONGEST_HEADER) {
+            put_header(&mut self.bytes, kind, number);
+        }
+    }
+
+    /// Says whether `more` bytes may be written.
+    #[inline(always)]
+    fn make_room(&mut self, more: usize) -> bool {
+        self.bytes.capacity() - self.bytes.len() >= more || self.grow(more)
+    }
+
+    #[cold]
+    fn grow(&mut self, more: usize) -> bool {
+        let len = self.bytes.len();
+        match &self.budget {
+            _ if self.has_overflowed => {}
+            Some(budget) if len + more >= BUDGETED_FROM => {
+                let doubled = (len + more).max(2 * self.bytes.capacity());
+                let available = budget.available(2 * doubled);
+                // While the buffer moves, its bytes are in memory twice.
+                self.has_overflowed = available < len.max(more);
+                if !self.has_overflowed {
+                    let most = len.saturating_add(available);
+                    // If it may well go on growing, and could not move again, it takes all that it may now.
+                    let is_last_move = more < len && most < 2 * doubled;
+                    self.bytes.reserve_exact(if is_last_move { most } else { doubled.min(most) } - len);
+                }
+            }
+            _ => self.bytes.reserve(more),
+        }
+        !self.has_overflowed
     }
 }
 
@@ -217,7 +309,12 @@ pub fn encode_command(out: &mut Vec<u8>, words: impl IntoIterator<Item: AsRef<[u
 #[inline(always)]
 pub(super) fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     // Reserving once keeps the line end from doubling the buffer of a huge value.
-    out.reserve(bytes.len() + 32);
+    out.reserve(bytes.len() + LONGEST_HEADER);
+    put_reserved_bulk(out, bytes);
+}
+
+#[inline(always)]
+fn put_reserved_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     put_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);
     out.extend_from_slice(b"\r\n");
@@ -257,6 +354,34 @@ mod tests {
     fn each_protocol_gets_its_own_types() {
         assert_eq!(written(Protocol::Resp2), "*4 $1 a $3 1.5 :-120 $-1 $2 hi ");
         assert_eq!(written(Protocol::Resp3), "%2 $1 a ,1.5 :-120 _ =6 txt:hi ");
+    }
+
+    struct Fixed(usize);
+
+    impl MemoryBudget for Fixed {
+        fn available(&self, _: usize) -> usize {
+            self.0
+        }
+    }
+
+    #[test]
+    fn no_kind_of_item_takes_a_reply_past_its_budget() {
+        let writers: [fn(&mut Reply); 5] = [
+            |reply| reply.bulk("abcdefgh"),
+            |reply| reply.bulks(["a", "b"]),
+            |reply| reply.count(123_456_789),
+            |reply| reply.status("QUEUED"),
+            |reply| reply.raw(b"+PONG\r\n"),
+        ];
+        for write in writers {
+            let mut reply = Reply { budget: Some(Arc::new(Fixed(0))), ..Reply::default() };
+            reply.ok();
+            reply.array_of(0..400_000, |reply, _| write(reply));
+            assert!(reply.has_overflowed() && reply.bytes.capacity() < 2 * BUDGETED_FROM);
+            reply.take_back_overflow(5);
+            reply.error("OOM");
+            assert!(!reply.has_overflowed() && reply.bytes == b"+OK\r\n-OOM\r\n");
+        }
     }
 
     #[test]

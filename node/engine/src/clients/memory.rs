@@ -124,8 +124,8 @@ impl Client {
         self.memory.set(&self.memory.in_engine, bytes);
     }
 
-    /// To be called after a reply or a message has made it grow. No review could see those coming.
-    pub fn enforce_ceiling(&mut self) {
+    /// To be called after mail has made it grow. No review could see that coming.
+    pub(super) fn enforce_ceiling(&mut self) {
         if self.memory.bytes() >= NOTABLE && !self.no_evict && !self.memory.total.has_room_for(self.reserve()) {
             self.evict();
         }

@@ -26,6 +26,9 @@ impl Error {
     pub const OVERFLOW: Self = Self::new("ERR increment or decrement would overflow");
     pub const STRING_TOO_LONG: Self = Self::new("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
     pub const OUT_OF_MEMORY: Self = Self::new("OOM command not allowed when used memory > 'maxmemory'.");
+    pub const REPLY_TOO_LARGE: Self = Self::new("OOM there is not enough memory for the reply");
+    /// Clients take `OOM` to mean that nothing was done.
+    pub const REPLY_LOST: Self = Self::new("ERR the command ran, but there is not enough memory for its reply");
     pub const READ_ONLY: Self = Self::new("READONLY You can't write against a read only replica.");
     pub const ARITY: Self = Self::NamingCommand("ERR wrong number of arguments for");
     pub const EXPIRE_TIME: Self = Self::NamingCommand("ERR invalid expire time in");

@@ -21,7 +21,12 @@ pub const FAMILY: Family = Family {
 const BAD_FORMAT: Error = Error::new("ERR Bad data format");
 
 fn dump(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(db.entry(&args[0]).map(Entry::dump));
+    let entry = db.entry(&args[0]);
+    // The payload is made first, and then copied.
+    if entry.is_some_and(|entry| !reply.can_afford(2 * entry.memory())) {
+        return Err(Error::REPLY_TOO_LARGE);
+    }
+    reply.bulk_or_null(entry.map(Entry::dump));
     Ok(())
 }
 

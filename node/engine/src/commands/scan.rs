@@ -41,13 +41,13 @@ pub fn cursor(word: &[u8]) -> Outcome<u64> {
 
 impl<'a> Page<'a> {
     /// `args` are the words after the cursor.
-    fn parse(mut args: Args<'a>, scanned: Scanned) -> Outcome<Self> {
+    fn parse(mut args: Args<'a>, scanned: Scanned, reply: &Reply) -> Outcome<Self> {
         let mut page = Self {
             count: 10,
             without_values: false,
             pattern: None,
             type_name: None,
-            found: Reply::default(),
+            found: reply.new_part(),
             found_count: 0,
         };
         while let Some(option) = args.next() {
@@ -67,8 +67,8 @@ impl<'a> Page<'a> {
     }
 
     /// The same for the words of a command on one key. As in Redis, the options count only if the key exists.
-    pub fn of_key(args: Args<'a>, exists: bool, scanned: Scanned) -> Outcome<Self> {
-        Self::parse(args.from(if exists { 2 } else { args.len() }), scanned)
+    pub fn of_key(args: Args<'a>, exists: bool, scanned: Scanned, reply: &Reply) -> Outcome<Self> {
+        Self::parse(args.from(if exists { 2 } else { args.len() }), scanned, reply)
     }
 
     /// Adds `name` if it matches, and says whether it did.
@@ -89,12 +89,12 @@ impl<'a> Page<'a> {
         reply.array(2);
         reply.bulk_integer(next_cursor);
         reply.array(self.found_count);
-        reply.raw(&self.found.bytes);
+        reply.append(&self.found);
     }
 }
 
 fn scan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, mut page) = (cursor(&args[0])?, Page::parse(args.from(1), Scanned::Keys)?);
+    let (cursor, mut page) = (cursor(&args[0])?, Page::parse(args.from(1), Scanned::Keys, reply)?);
     let next = db.scan(cursor, page.count, |entry| {
         if page.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.kind().name().as_bytes())) {
             page.offer(entry.key());

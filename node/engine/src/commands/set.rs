@@ -70,7 +70,7 @@ fn srandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn sscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, set) = (scan::cursor(&args[1])?, db.read::<Set>(&args[0])?);
-    let mut page = Page::of_key(args, set.is_some(), Scanned::Members)?;
+    let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
     let next = set.unwrap_or(Set::EMPTY).scan(cursor, page.count, |member| _ = page.offer(&member));
     page.reply(next, reply);
     Ok(())

@@ -24,8 +24,13 @@ pub fn call(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
     let (mut request, mut reply) = std::mem::take(&mut engine.scripts.buffers);
     take_request(stack, &mut request)?;
     reply.protocol = protocol;
+    reply.budget = reply.budget.or_else(|| engine.host.reply_budget());
     reply.bytes.clear();
     let outcome = if engine.call_from_script(request.args(), &mut reply) {
+        // Lua takes a copy, with a header for each item.
+        if !reply.can_afford(2 * reply.bytes.len()) {
+            return Err(Fault::OUT_OF_MEMORY);
+        }
         convert::push_reply(stack, &mut &reply.bytes[..], protocol)
     } else {
         let text = String::from_utf8_lossy(&reply.bytes[1..reply.bytes.len() - 2]).into_owned();

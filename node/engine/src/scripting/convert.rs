@@ -152,7 +152,11 @@ impl Writer<'_> {
             },
             _ => self.reply.null(),
         }
-        if self.reply.bytes.len() > self.end { Err(Fault::OUT_OF_MEMORY) } else { Ok(()) }
+        if self.reply.bytes.len() > self.end || self.reply.has_overflowed() {
+            Err(Fault::OUT_OF_MEMORY)
+        } else {
+            Ok(())
+        }
     }
 
     fn table(&mut self, stack: &mut Stack, table: Slot) -> Result<(), Fault> {

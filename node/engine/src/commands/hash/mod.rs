@@ -108,7 +108,7 @@ fn hvals(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn hscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, hash) = (scan::cursor(&args[1])?, Live::read(db, &args[0])?);
-    let mut page = Page::of_key(args, hash.stored.count() > 0, Scanned::Fields)?;
+    let mut page = Page::of_key(args, hash.stored.count() > 0, Scanned::Fields, reply)?;
     let next = hash.scan(cursor, page.count, |field| {
         if page.offer(field.name) && !page.without_values {
             page.add(field.value);

@@ -1,5 +1,7 @@
 //! Lists, and the pops that wait for them.
 
+use std::borrow::Cow;
+
 use picket_protocol::resp::{Args, Reply};
 
 use super::popping::{or_wait, popping};
@@ -271,9 +273,16 @@ fn transfer(db: &mut Db, keys: Args, from: End, to: End, reply: &mut Reply) -> O
         reply.null();
         return Ok(false);
     };
-    // The reply holds the copy that outlives the source's.
-    let element_end = reply.bytes.len() - b"\r\n".len();
-    let element = &reply.bytes[element_end - size..element_end];
+    // The reply holds the copy that outlives the source's. A replay must succeed even if it does not.
+    let element: &[u8] = &if !reply.has_overflowed() {
+        let element_end = reply.bytes.len() - b"\r\n".len();
+        Cow::Borrowed(&reply.bytes[element_end - size..element_end])
+    } else if db.is_replaying() {
+        let list = db.edit::<List>(source, "")?.expect("the source was just read");
+        Cow::Owned(list.value().walk(from).next().expect("it has an element").to_vec())
+    } else {
+        return Err(Error::REPLY_TOO_LARGE);
+    };
     db.note_result(sample(element));
     db.edit_or_create::<List>(destination, push_event(to))?.push(to, element);
     db.edit::<List>(source, pop_event(from))?.expect("the source was just read").pop(from, 1);

@@ -86,7 +86,7 @@ fn zrandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn zscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, set) = (scan::cursor(&args[1])?, db.read::<SortedSet>(&args[0])?);
-    let mut page = Page::of_key(args, set.is_some(), Scanned::Members)?;
+    let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
     let next = set.unwrap_or(SortedSet::EMPTY).scan(cursor, page.count, |(name, score)| {
         if page.offer(name) {
             page.add(Double::new(score).as_bytes());

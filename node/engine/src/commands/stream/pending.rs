@@ -182,7 +182,7 @@ pub fn xautoclaim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     group(db, args)?;
     let work = |entries: &Entries, _: &_, group: &mut Group| {
         let first_from = |group: &Group, id| group.pending().range(id..).next().map(|(id, _)| *id);
-        let (mut items, mut taken, mut gone) = (Reply::new(reply.protocol), 0, Vec::new());
+        let (mut items, mut taken, mut gone) = (reply.new_part(), 0, Vec::new());
         let mut cursor = first_from(group, start);
         for _ in 0..count * LOOKS {
             let Some(id) = cursor.filter(|_| taken + gone.len() < count) else { break };
@@ -196,7 +196,7 @@ pub fn xautoclaim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         reply.array(3);
         reply.bulk(text(cursor.unwrap_or_default()));
         reply.array(taken);
-        reply.raw(&items.bytes);
+        reply.append(&items);
         reply.bulks(gone.iter().copied().map(text));
         taken + gone.len()
     };
