@@ -371,7 +371,8 @@ impl Engine {
                 self.blocking.note_change(notice.db, key);
                 self.invalidate(key, notice.event);
             }
-            if self.db.changes.audible.has(notice.event.class) {
+            // A slot move repeats here what the slot's own shard has published already.
+            if self.db.changes.audible.has(notice.event.class) && !self.is_served_elsewhere(key) {
                 self.publish_event(notice.db, key, notice.event);
             }
         }

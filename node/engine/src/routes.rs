@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
+use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet, key_slot};
 
 use crate::admission::Refusal;
 use crate::clients::ClientKey;
@@ -78,6 +78,11 @@ impl Engine {
         self.routes = Some(routes);
         self.reconsider_waiters();
         self.wake_held();
+    }
+
+    /// Whether another shard has the key's slot.
+    pub(crate) fn is_served_elsewhere(&self, key: &[u8]) -> bool {
+        self.routes.as_ref().is_some_and(|routes| matches!(routes.get(key_slot(key)), Route::Moved(_)))
     }
 
     /// For a node that is about to be given slots: holds the writes that name no key, such as FLUSHALL and FUNCTION

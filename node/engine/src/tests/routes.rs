@@ -120,3 +120,17 @@ fn a_flush_is_replayed_though_the_slots_are_hidden_by_then() {
     bench.log.iter().for_each(|(time, journal)| restarted.replay(*time, journal).unwrap());
     assert_eq!(restarted.db.count_in_slot(12182), 1);
 }
+
+#[test]
+fn the_changes_that_a_slot_move_repeats_publish_no_events() {
+    let mut bench = cluster();
+    bench.configure(|settings| settings.notify_keyspace_events = "EA".parse().unwrap());
+    bench.check("b> SUBSCRIBE __keyevent@0__:set");
+    let journal = crate::journal::Journal::new(b"*3\r\n$3\r\nSET\r\n$3\r\nfoo\r\n$1\r\n1\r\n").encode();
+    route_foo(&mut bench, Route::Moved("host:1".into()));
+    bench.adopt(bench.now, &journal).unwrap();
+    bench.check("b> =>");
+    route_foo(&mut bench, Route::Serve);
+    bench.adopt(bench.now, &journal).unwrap();
+    bench.check(r#"b> => ["message", "__keyevent@0__:set", "foo"]"#);
+}
