@@ -226,11 +226,11 @@ impl Deque {
             && let Some(index) = if end == End::Left { indexes.next() } else { indexes.next_back() }
         {
             if let Some((copies, kept)) = self.chunks[index].run().without(element, end, most - removed) {
-                self.before_change(index);
                 let chunk = &mut self.chunks[index];
-                *chunk = Chunk::full(chunk.len - copies, kept, chunk.number);
+                let old = std::mem::replace(chunk, Chunk::full(chunk.len - copies, kept, chunk.number));
                 removed += copies;
                 emptied.extend((chunk.len == 0).then_some(index));
+                self.note_removed(old);
             }
         }
         match emptied[..] {
@@ -272,6 +272,13 @@ impl Deque {
         if let Some(undo) = self.undo.running() {
             let chunk = &self.chunks[index];
             undo.before_change(chunk.number, Some(Cow::Borrowed(chunk)));
+        }
+    }
+
+    #[inline]
+    fn note_removed(&mut self, chunk: Chunk) {
+        if let Some(undo) = self.undo.running() {
+            undo.before_change(chunk.number, Some(Cow::Owned(chunk)));
         }
     }
 
@@ -320,9 +327,7 @@ impl Deque {
 
     fn drop_chunk(&mut self, index: usize) {
         let chunk = self.chunks.remove(index).expect("there is such a chunk");
-        if let Some(undo) = self.undo.running() {
-            undo.before_change(chunk.number, Some(Cow::Owned(chunk)));
-        }
+        self.note_removed(chunk);
         if self.chunks.len() < self.chunks.capacity() / 8 {
             self.chunks.shrink_to(2 * self.chunks.len());
         }

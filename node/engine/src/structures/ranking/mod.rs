@@ -187,11 +187,12 @@ impl Ranking {
     /// Says whether it was there.
     pub fn remove(&mut self, name: &[u8]) -> bool {
         let Some(position) = self.index.find(self.index.hash(name), name) else { return false };
-        if let Some(undo) = self.undo.running() {
-            undo.before_change(name, Some(self.index.at(position).score()));
-        }
         self.unlink(position);
-        self.bytes -= self.index.remove(position).0.memory();
+        let record = self.index.remove(position);
+        self.bytes -= record.0.memory();
+        if let Some(undo) = self.undo.running() {
+            undo.note_removed(record);
+        }
         true
     }
 
@@ -202,12 +203,13 @@ impl Ranking {
             for key in leaving.as_slice() {
                 self.index.prefetch(self.index.hash(key.name.bytes()), Fetch::Slots);
             }
-            for Key { name, score } in leaving {
-                if let Some(undo) = self.undo.running() {
-                    undo.before_change(name.bytes(), Some(score));
-                }
+            for Key { name, .. } in leaving {
                 let position = self.index.find(self.index.hash(name.bytes()), name.bytes());
-                self.bytes -= self.index.remove(position.expect("the table holds what the tree does")).0.memory();
+                let record = self.index.remove(position.expect("the table holds what the tree does"));
+                self.bytes -= record.0.memory();
+                if let Some(undo) = self.undo.running() {
+                    undo.note_removed(record);
+                }
             }
         });
         // Pops come in series. This fetches the slots of the next to go, and the record of the one after it.

@@ -24,10 +24,19 @@ impl Undo {
     /// `score` is the one that `name` has now. Even a member that has been read is noted, since it may move down.
     #[inline(never)]
     pub fn before_change(&mut self, name: &[u8], score: Option<f64>) {
-        let is_unread = |&score: &f64| {
-            self.last_read.as_ref().is_none_or(|last| !Cut::After((name, score)).comes_after(last.scored()))
-        };
-        self.members.before_change(name, || score.filter(is_unread).map(|score| Record::new(name, score)));
+        let unread = score.filter(|&score| self.is_unread((name, score)));
+        self.members.before_change(name, || unread.map(|score| Record::new(name, score)));
+    }
+
+    #[inline(never)]
+    pub fn note_removed(&mut self, record: Record) {
+        if self.is_unread(record.scored()) {
+            self.members.note_removed(record);
+        }
+    }
+
+    fn is_unread(&self, member: Scored) -> bool {
+        self.last_read.as_ref().is_none_or(|last| !Cut::After(member).comes_after(last.scored()))
     }
 }
 

@@ -22,7 +22,7 @@ impl Name {
 
 block_item!(Name);
 
-impl<M: Part> MemberUndo<M> {
+impl<M: Item + Part> MemberUndo<M> {
     pub fn new(meter: &UndoMeter) -> Self {
         Self { changed: Table::default(), old: Vec::new(), charge: Charge::new(meter) }
     }
@@ -34,10 +34,31 @@ impl<M: Part> MemberUndo<M> {
             self.changed.insert(hash, Name(Block::concat(&[name])));
             self.charge.add_part(name.len());
             if let Some(member) = unread() {
-                self.charge.add_part(member.memory());
-                self.old.push(member);
+                self.keep(member);
             }
         }
+    }
+
+    /// Takes over a member that was removed before the walk reached it, which costs less than freeing it.
+    ///
+    /// Its name need not be noted: the walk cannot meet it any more, and to add it again is a change.
+    #[inline]
+    pub fn note_removed(&mut self, member: M) {
+        if !self.has_changed(member.key()) {
+            self.keep(member);
+        }
+    }
+
+    #[inline]
+    fn keep(&mut self, member: M) {
+        self.charge.add(Self::memory_of(&member));
+        self.old.push(member);
+    }
+
+    /// With its place in `old`, of which half may be spare room.
+    #[inline]
+    fn memory_of(member: &M) -> usize {
+        member.memory() + 2 * size_of::<M>()
     }
 
     #[inline]
@@ -48,7 +69,7 @@ impl<M: Part> MemberUndo<M> {
     #[inline]
     pub fn take_old(&mut self) -> Option<M> {
         let member = self.old.pop()?;
-        self.charge.remove_part(member.memory());
+        self.charge.remove(Self::memory_of(&member));
         Some(member)
     }
 }
@@ -69,6 +90,14 @@ impl<M: Item + Part + Clone> TableUndo<M> {
     pub fn before_change(&mut self, table: &Table<M>, name: &[u8]) {
         if self.is_unread(table, name) {
             self.members.before_change(name, || table.get(name).cloned());
+        }
+    }
+
+    /// For a member that has just left `table`, in place of [`before_change`](Self::before_change).
+    #[inline(never)]
+    pub fn note_removed(&mut self, table: &Table<M>, member: M) {
+        if self.is_unread(table, member.key()) {
+            self.members.note_removed(member);
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The snapshot walks the value's parts in some order. **Before a part that it has not reached is changed, the old
 //! part is copied to an undo**, where the walk looks first. So a writer pays only for the part that it touches, and the
-//! copies are in proportion to the writes, whatever the value's size.
+//! copies are in proportion to the writes, whatever the value's size. A part that is removed is handed over, not copied.
 
 mod bytes;
 mod members;
@@ -90,13 +90,23 @@ impl Charge {
     }
 
     fn add_part(&mut self, memory: usize) {
-        self.bytes += memory + Self::OVERHEAD;
-        self.meter.0.fetch_add(memory + Self::OVERHEAD, Relaxed);
+        self.add(memory + Self::OVERHEAD);
     }
 
     fn remove_part(&mut self, memory: usize) {
-        self.bytes -= memory + Self::OVERHEAD;
-        self.meter.0.fetch_sub(memory + Self::OVERHEAD, Relaxed);
+        self.remove(memory + Self::OVERHEAD);
+    }
+
+    #[inline]
+    fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.meter.0.fetch_add(bytes, Relaxed);
+    }
+
+    #[inline]
+    fn remove(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        self.meter.0.fetch_sub(bytes, Relaxed);
     }
 }
 

@@ -31,6 +31,19 @@ impl<K: Copy + Ord, P: Part + Clone> OrderedUndo<K, P> {
         }
     }
 
+    /// Takes over many parts that have been removed, in the order of their keys.
+    pub fn note_removed(&mut self, parts: impl Iterator<Item = (K, P)>) {
+        let needed = parts.filter(|(key, _)| self.unread.contains(key) && !self.old.contains_key(key));
+        let charged = needed.inspect(|(_, part)| self.charge.add_part(part.memory()));
+        // A map is built from sorted items, or merged with another, far faster than by inserting them.
+        let mut removed: BTreeMap<_, _> = charged.map(|(key, part)| (key, Some(part))).collect();
+        if removed.len() >= self.old.len() {
+            self.old.append(&mut removed);
+        } else {
+            self.old.extend(removed);
+        }
+    }
+
     /// For a structure that is deleted, and lives on only to be read. Its `memory` counts until the undo is dropped.
     pub fn pin(&mut self, memory: usize) {
         self.charge.add_part(memory);

@@ -55,12 +55,14 @@ impl Hash {
     }
 
     pub(super) fn remove(&mut self, name: &[u8]) -> bool {
-        self.before_change(name);
         let hash = self.table.hash(name);
         let Some(position) = self.table.find(hash, name) else { return false };
         let record = self.table.remove(position);
         self.bytes -= record.memory();
         self.move_deadline(hash, record.field().deadline, None);
+        if let Some(saving) = self.saving.running() {
+            saving.undo.note_removed(&self.table, record);
+        }
         true
     }
 

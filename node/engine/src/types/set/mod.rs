@@ -103,9 +103,11 @@ impl Set {
 
     #[inline]
     fn remove(&mut self, member: &[u8]) -> bool {
-        self.before_change(member);
-        let Some(Stored(block)) = self.table.remove_key(member) else { return false };
-        self.bytes -= block.memory();
+        let Some(stored) = self.table.remove_key(member) else { return false };
+        self.bytes -= stored.memory();
+        if let Some(undo) = self.undo.running() {
+            undo.note_removed(&self.table, stored);
+        }
         true
     }
 

@@ -83,9 +83,10 @@ impl Group {
     pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let consumer = self.consumers.remove(name)?;
         self.name_bytes -= name.len();
-        for &id in &consumer.pending {
-            self.before_change(id);
-            self.pending.remove(&id);
+        let removed = consumer.pending.iter().filter_map(|id| self.pending.remove_entry(id));
+        match self.undo.running() {
+            Some(undo) => undo.note_removed(removed),
+            None => removed.for_each(drop),
         }
         Some(consumer.pending.len())
     }
