@@ -15,8 +15,8 @@ pub use checksum::Checksum;
 pub use error::{Error, Fault};
 pub use format::{ValueType, Version};
 pub use read::{
-    DatabaseSize, Decoder, Extent, Key, Piece, Reader, Record, has_header, read_fragment, read_libraries,
-    selected_database,
+    DatabaseSize, Decoder, Extent, Key, PayloadReader, Piece, Reader, Record, Seal, has_header, read_fragment,
+    read_libraries, selected_database,
 };
 pub use value::{
     Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Members, Pairs, PendingEntry, Stream, StreamEntries,

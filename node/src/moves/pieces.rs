@@ -7,12 +7,9 @@ use std::io::{self, BufRead};
 
 use picket_engine::journal::Journal;
 use picket_protocol::resp::encode_command;
-use picket_rdb::{Consumer, Extent, Group, Key, PendingEntry, Piece, Record, Stream, StreamId, StreamSummary};
-use picket_rdb::{Value, write};
+use picket_rdb::{Extent, Key, Piece, Record, Value, write};
 
 const PIECE_LEN: usize = 128 << 10;
-/// About as much work for the target.
-const PENDING_IN_A_PIECE: usize = 2000;
 
 /// Reads the record of one key, and emits the bodies of the journal records that create it.
 pub fn split(record: impl BufRead, emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
@@ -26,10 +23,7 @@ pub fn split(record: impl BufRead, emit: impl FnMut(&[u8]) -> io::Result<()>) ->
             _ => continue,
         };
         expiry = deadline.map(|deadline| (name.to_vec(), deadline.to_string()));
-        match value {
-            Value::Stream(stream) => pieces.add_stream(name, stream)?,
-            value => pieces.add(name, &value, extent)?,
-        }
+        pieces.add(name, &value, extent)?;
     }
     if let Some((key, deadline)) = expiry {
         encode_command(&mut pieces.commands, [b"PEXPIREAT", &key[..], deadline.as_bytes()]);
@@ -53,19 +47,6 @@ impl<E: FnMut(&[u8]) -> io::Result<()>> Pieces<E> {
         if self.commands.len() >= PIECE_LEN / 4 { self.flush() } else { Ok(()) }
     }
 
-    /// The reader gives all groups at once, so they are cut here.
-    fn add_stream(&mut self, key: &[u8], stream: Stream) -> io::Result<()> {
-        let Stream { mut entries, summary, groups } = stream;
-        self.add(key, &Value::Stream(Stream { entries: entries.clone(), summary, groups: &[] }), Extent::default())?;
-        entries.by_ref().for_each(drop);
-        let summary = StreamSummary { length: 0, first_id: StreamId::MIN, ..summary };
-        for piece in groups.iter().flat_map(cut_group) {
-            let stream = Stream { entries: entries.clone(), summary, groups: &[piece] };
-            self.add(key, &Value::Stream(stream), Extent::default())?;
-        }
-        Ok(())
-    }
-
     fn flush(&mut self) -> io::Result<()> {
         if !self.commands.is_empty() {
             (self.emit)(&Journal::new(&self.commands).encode())?;
@@ -73,22 +54,4 @@ impl<E: FnMut(&[u8]) -> io::Result<()>> Pieces<E> {
         }
         Ok(())
     }
-}
-
-/// The group with no consumer, and then with each consumer and some of its pending entries.
-fn cut_group(group: &Group) -> impl Iterator<Item = Group> {
-    let with = |consumers: Vec<Consumer>, pending: Vec<PendingEntry>| {
-        let &Group { ref name, last_delivered, entries_read, .. } = group;
-        Group { name: name.clone(), last_delivered, entries_read, pending, consumers }
-    };
-    let entry_of = |id: &StreamId| group.pending[group.pending.partition_point(|entry| entry.id < *id)];
-    let shares = group.consumers.iter().flat_map(move |consumer| {
-        let &Consumer { ref name, seen_at, active_at, ref pending } = consumer;
-        let nothing = pending.is_empty().then_some(&[][..]);
-        pending.chunks(PENDING_IN_A_PIECE).chain(nothing).map(move |ids| {
-            let consumer = Consumer { name: name.clone(), seen_at, active_at, pending: ids.to_vec() };
-            with(vec![consumer], ids.iter().map(entry_of).collect())
-        })
-    });
-    [with(Vec::new(), Vec::new())].into_iter().chain(shares)
 }

@@ -5,7 +5,7 @@ use picket_rdb::{Decoder, Fault};
 
 use crate::command::parse::{self, TimeUnit, keyword};
 use crate::command::{Command, Error, Family, Flags, Group, Outcome};
-use crate::keyspace::{Db, Entry, Event};
+use crate::keyspace::{Db, Entry, Event, Millis};
 use crate::types;
 
 pub const FAMILY: Family = Family {
@@ -18,7 +18,7 @@ pub const FAMILY: Family = Family {
     ],
 };
 
-const BAD_FORMAT: Error = Error::new("ERR Bad data format");
+pub(super) const BAD_FORMAT: Error = Error::new("ERR Bad data format");
 
 fn dump(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let entry = db.entry(&args[0]);
@@ -62,37 +62,51 @@ impl Options {
 }
 
 fn restore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    restore_payload(db, &args[0], &args[1], &args[2], args.from(3))?;
+    let request = Restore::check(db, &args[0], &args[1], args.from(3))?;
+    let mut decoder = Decoder::default();
+    let value = decoder.payload(&args[2]).map_err(payload_error)?;
+    let entry = types::load(request.key, value, request.deadline, &db.settings.packing).map_err(|_| BAD_FORMAT)?;
+    request.store(db, entry);
     reply.ok();
     Ok(())
 }
 
-/// Says whether the key is there now. If its deadline had passed, the command must be logged as its effects.
-pub(super) fn restore_payload(db: &mut Db, key: &[u8], ttl: &[u8], payload: &[u8], options: Args) -> Outcome<bool> {
-    let options = Options::parse(options)?;
-    if !options.replace && db.existing(key).is_some() {
-        return Err(Error::new("BUSYKEY Target key name already exists."));
-    }
-    let unit = if options.is_absolute { TimeUnit::UnixMillis } else { TimeUnit::Millis };
-    let deadline = match parse::integer(ttl)? {
-        ..0 => return Err(Error::new("ERR Invalid TTL value, must be >= 0")),
-        0 => None,
-        ttl => Some(unit.deadline(ttl, db.now())?),
-    };
-    let mut decoder = Decoder::default();
-    let value = decoder.payload(payload).map_err(payload_error)?;
-    let entry = types::load(key, value, deadline, &db.settings.packing).map_err(|_| BAD_FORMAT)?;
+/// What `RESTORE` is asked to do with its value.
+pub(super) struct Restore<'a> {
+    pub key: &'a [u8],
+    pub deadline: Option<Millis>,
+    options: Options,
+}
 
-    if deadline.is_some_and(|deadline| db.is_past(deadline)) {
-        db.remove_as_past(key);
-        return Ok(false);
+impl<'a> Restore<'a> {
+    pub fn check(db: &mut Db, key: &'a [u8], ttl: &[u8], options: Args) -> Outcome<Self> {
+        let options = Options::parse(options)?;
+        if !options.replace && db.existing(key).is_some() {
+            return Err(Error::new("BUSYKEY Target key name already exists."));
+        }
+        let unit = if options.is_absolute { TimeUnit::UnixMillis } else { TimeUnit::Millis };
+        let deadline = match parse::integer(ttl)? {
+            ..0 => return Err(Error::new("ERR Invalid TTL value, must be >= 0")),
+            0 => None,
+            ttl => Some(unit.deadline(ttl, db.now())?),
+        };
+        Ok(Self { key, deadline, options })
     }
-    db.put_entry(entry, Event::generic("restore"));
-    let idle = options.idle_seconds.and_then(|seconds| db.access().with_idle_seconds(seconds));
-    if let Some(access) = idle.or_else(|| db.access().with_frequency(options.frequency?)) {
-        db.set_access(key, access);
+
+    /// Says whether the key is there now. If its deadline had passed, the command must be logged as its effects.
+    pub fn store(self, db: &mut Db, entry: Entry) -> bool {
+        let Self { key, deadline, options } = self;
+        if deadline.is_some_and(|deadline| db.is_past(deadline)) {
+            db.remove_as_past(key);
+            return false;
+        }
+        db.put_entry(entry, Event::generic("restore"));
+        let idle = options.idle_seconds.and_then(|seconds| db.access().with_idle_seconds(seconds));
+        if let Some(access) = idle.or_else(|| db.access().with_frequency(options.frequency?)) {
+            db.set_access(key, access);
+        }
+        true
     }
-    Ok(true)
 }
 
 pub fn payload_error(fault: Fault) -> Error {

@@ -54,12 +54,15 @@ impl KeyDigest {
     }
 }
 
-/// Collections are summed, so it does not matter where they are cut into pieces. Strings are cut alike on every node.
+/// Collections are summed, so it does not matter where they are cut into pieces. Strings and the consumer groups
+/// of streams are cut alike on every node.
 #[derive(Default)]
 struct ValueDigest {
     sum: u64,
     /// How many parts of an ordered value have been added.
     count: usize,
+    /// The sum of a stream's groups.
+    groups: u64,
     /// Of the pieces so far.
     result: u64,
 }
@@ -87,9 +90,10 @@ impl ValueDigest {
                     let consumers = group.consumers.iter().map(|consumer| (&consumer.name, &consumer.pending));
                     (&group.name, group.last_delivered, group.entries_read, unordered(pending), unordered(consumers))
                 });
+                self.groups = self.groups.wrapping_add(unordered(groups));
                 let entries = stream.entries.map(|(id, fields)| (id, unordered(fields.enumerate())));
                 let summary = stream.summary;
-                digest((self.add_up(unordered(entries)), unordered(groups), summary.last_id, summary.entries_added))
+                digest((self.add_up(unordered(entries)), self.groups, summary.last_id, summary.entries_added))
             }
         };
         self.result = digest((kind, contents));

@@ -1,8 +1,9 @@
 //! Heavy values of every type are saved in short slices while they change, and load again piece by piece.
 
 use fastrand::Rng;
-use picket_rdb::{Record, read_fragment};
+use picket_rdb::{Record, ValueType, Version, read_fragment, write};
 
+use super::allocator::{allocated, overshoot_during};
 use crate::keyspace::{Entry, Slice};
 use crate::testing::Bench;
 use crate::types;
@@ -83,11 +84,18 @@ fn random_write(rng: &mut Rng) -> String {
     if rng.u8(..50) == 0 { rng.choice(rare_writes).unwrap() } else { rng.choice(writes).unwrap() }
 }
 
-/// Each key of the snapshot, built from pieces of about `piece_len` bytes. Also says how many pieces there were.
-fn load_in_pieces(bench: &Bench, mut slices: Vec<Slice>, piece_len: usize) -> (Vec<Entry>, usize) {
+fn snapshot_records(bench: &mut Bench) -> Vec<u8> {
+    let mut slices: Vec<Slice> = Vec::new();
+    bench.engine.db.begin_snapshot(None).unwrap();
+    while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {}
+    bench.engine.db.end_snapshot();
     slices.sort_by_key(|slice| slice.sequence);
-    let records: Vec<u8> = slices.into_iter().flat_map(|slice| slice.bytes).collect();
-    let mut reader = read_fragment(&records[..]).unwrap().in_pieces(piece_len);
+    slices.into_iter().flat_map(|slice| slice.bytes).collect()
+}
+
+/// Each key of the snapshot, built from pieces of about `piece_len` bytes. Also says how many pieces there were.
+fn load_in_pieces(bench: &Bench, records: &[u8], piece_len: usize) -> (Vec<Entry>, usize) {
+    let mut reader = read_fragment(records).unwrap().in_pieces(piece_len);
     let packing = &bench.engine.db.settings.packing;
     let mut entries: Vec<Entry> = Vec::new();
     let mut pieces = 0;
@@ -162,15 +170,98 @@ fn a_snapshot_that_is_given_up_leaves_the_values_fit_for_the_next() {
 
 #[test]
 fn each_type_loads_from_pieces() {
-    let (mut bench, mut slices) = (filled(), Vec::new());
-    bench.engine.db.begin_snapshot(None).unwrap();
-    while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-    bench.engine.db.end_snapshot();
-
-    let (entries, pieces) = load_in_pieces(&bench, slices, 10_000);
+    let mut bench = filled();
+    let records = snapshot_records(&mut bench);
+    let (entries, pieces) = load_in_pieces(&bench, &records, 10_000);
     assert!(entries.len() == KEYS.len() && pieces > 10 * KEYS.len(), "{pieces} pieces");
     for entry in entries {
         let original = bench.engine.db.entry(entry.key()).unwrap();
         assert_eq!((entry.digest(), entry.next_deadline()), (original.digest(), original.next_deadline()));
     }
+}
+
+#[test]
+fn pending_entries_load_in_little_more_than_the_memory_that_they_keep() {
+    let mut bench = Bench::new();
+    bench.check(
+        "EVAL \"for i = 1, 20000 do redis.call('xadd', 's', '*', 'a', i) end\" 0
+        XGROUP CREATE s g 0
+        XREADGROUP GROUP g first COUNT 15000 STREAMS s >
+        XREADGROUP GROUP g second STREAMS s >",
+    );
+    let records = snapshot_records(&mut bench);
+    let before = allocated();
+    let mut entries = Vec::new();
+    let overshoot = overshoot_during(|| entries = load_in_pieces(&bench, &records, 10_000).0);
+    let kept = (allocated() - before).cast_unsigned();
+    assert!(overshoot < kept / 8, "{overshoot} bytes above the {kept} that stay");
+    assert_eq!(entries[0].digest(), bench.engine.db.entry(b"s").unwrap().digest());
+}
+
+#[test]
+fn a_mass_removal_hands_its_members_to_the_snapshot_and_copies_none() {
+    let fields: String = (1..=2500).map(|item| format!(" {item}")).collect();
+    let removals = ["ZREMRANGEBYRANK zset 0 2499", "ZPOPMAX zset 2500", "SPOP set 2500", &format!("HDEL hash{fields}")];
+    for removal in removals {
+        let mut bench = filled();
+        let mut slices = Vec::new();
+        let expected = bench.engine.db.digest();
+        bench.engine.db.begin_snapshot(None).unwrap();
+        let key = removal.split(' ').nth(1).unwrap().as_bytes();
+        let before = bench.engine.db.entry(key).unwrap().memory();
+        bench.check(removal);
+        let removed = before - bench.engine.db.entry(key).unwrap().memory();
+        let pinned = bench.engine.db.snapshot_memory();
+        assert!(pinned < removed + removed / 4, "{removal:.30}: {pinned} bytes are pinned for {removed}");
+
+        bench.check(&format!("ZADD zset 1 {0} \n SADD set {0} \n HSET hash 1 again \n HDEL hash 1", text(1)));
+        while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {}
+        bench.engine.db.end_snapshot();
+        assert_eq!(bench.restore(slices).db.digest(), expected, "{removal:.30}");
+    }
+}
+
+/// Pushes a payload onto the list `pieces`, as an import does.
+fn push_pieces(bench: &mut Bench, payload: &[u8]) {
+    for piece in [&[][..]].into_iter().chain(payload.chunks(50_001)) {
+        bench.call(&[&b"RPUSH"[..], b"pieces", piece]);
+    }
+}
+
+#[test]
+fn each_type_is_assembled_from_a_list() {
+    let mut bench = filled();
+    for key in KEYS {
+        let original = bench.engine.db.entry(key.as_bytes()).unwrap();
+        let (payload, digest) = (original.dump(), original.value_digest());
+        push_pieces(&mut bench, &payload);
+        bench.check("PICKET.ASSEMBLE copy pieces 0 REPLACE => OK \n EXISTS pieces => 0");
+        assert_eq!(bench.engine.db.entry(b"copy").unwrap().value_digest(), digest, "{key}");
+    }
+}
+
+#[test]
+fn a_value_is_assembled_in_the_memory_that_its_pieces_give_up() {
+    let mut bench = Bench::new();
+    bench.check("EVAL \"for i = 1, 8000 do redis.call('rpush', 'list', ('x'):rep(1000)) end\" 0");
+    let payload = bench.engine.db.entry(b"list").unwrap().dump();
+    push_pieces(&mut bench, &payload);
+    let overshoot = overshoot_during(|| bench.check("PICKET.ASSEMBLE copy pieces 0 => OK"));
+    assert!(overshoot < payload.len() / 8, "{overshoot} bytes");
+}
+
+#[test]
+fn pieces_that_hold_no_valid_value_change_no_other_key() {
+    let mut payload = vec![ValueType::Set as u8];
+    write::length(&mut payload, 2 * ITEMS);
+    (0..ITEMS).chain(0..ITEMS).for_each(|item| write::string(&mut payload, text(item).as_bytes()));
+    write::seal_payload(&mut payload, 0, Version::REDIS_5);
+    let mut bench = Bench::new();
+    push_pieces(&mut bench, &payload);
+    bench.check(
+        r#"SET key old
+        PICKET.ASSEMBLE key pieces 0 REPLACE => -ERR Bad data format
+        GET key => "old"
+        EXISTS pieces => 0"#,
+    );
 }

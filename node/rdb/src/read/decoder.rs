@@ -88,7 +88,7 @@ impl Decoder {
     /// Whether the next read goes on with the same value.
     #[inline]
     pub(super) fn has_more(&self) -> bool {
-        self.items_left > 0 || self.string.has_more()
+        self.items_left > 0 || self.string.has_more() || self.stream.has_more_groups()
     }
 
     pub(super) fn extent(&self) -> Extent {
@@ -110,7 +110,7 @@ impl Decoder {
         } else {
             self.read_collection(input, encoding, version)
         };
-        outcome.inspect_err(|_| (self.items_left, self.string) = (0, LongString::default()))
+        outcome.inspect_err(|_| *self = Self { piece_len: self.piece_len, ..Self::default() })
     }
 
     /// Gives `None` for an empty collection, which some releases of Redis wrote by mistake.
@@ -211,8 +211,10 @@ impl Decoder {
             self.stream.begin(input.offset());
         }
         self.stream.begin_piece();
-        self.items(input, |decoder, input| decoder.stream.read_node(input, &mut decoder.arena))?;
-        if self.has_more() { Ok(()) } else { self.stream.read_end(input, encoding) }
+        if !self.stream.has_more_groups() {
+            self.items(input, |decoder, input| decoder.stream.read_node(input, &mut decoder.arena))?;
+        }
+        if self.items_left > 0 { Ok(()) } else { self.stream.read_end(input, encoding, self.piece_len) }
     }
 
     /// In pieces, each has one layer or a part of one.

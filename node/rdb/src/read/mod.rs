@@ -6,21 +6,25 @@
 
 mod arena;
 mod decoder;
+mod groups;
 mod input;
 mod lzf;
 mod module;
 mod packed;
+mod payload;
+mod pending;
 mod stream;
 
 use std::io::{BufRead, Cursor, Read};
 
 pub use decoder::Decoder;
 use input::Input;
+pub use payload::{PayloadReader, Seal};
 
 use crate::error::ensure;
 use crate::format::opcode;
 use crate::write::{self, HEADER_LEN};
-use crate::{Checksum, Error, Fault, Value, ValueType, Version};
+use crate::{Error, Fault, Value, ValueType, Version};
 
 #[derive(Debug)]
 pub enum Record<'a> {
@@ -48,8 +52,9 @@ pub struct Key<'a> {
 
 /// A key with some of its value, which is a valid value by itself. The pieces of a key follow each other.
 ///
-/// A piece of a stream counts only its own entries, and the last has the groups and the stream's history. A piece of a
-/// Bloom filter has one layer.
+/// A piece of a stream counts only its own entries. From the one with the last entry on, they have the stream's history
+/// and its groups, of which a large one comes in parts: each with some consumers, and some of what is pending for
+/// those. A piece of a Bloom filter has one layer.
 #[derive(Debug)]
 pub struct Piece<'a> {
     pub key: Key<'a>,
@@ -117,7 +122,7 @@ impl<R: BufRead> Reader<R> {
     }
 
     /// Has a value come as [`Piece`]s once about `piece_len` bytes of it are read. An element is never cut, and neither
-    /// is a compressed string or the consumer groups of a stream.
+    /// is a compressed string.
     pub fn in_pieces(mut self, piece_len: usize) -> Self {
         self.decoder.cut_at(piece_len);
         self
@@ -258,10 +263,8 @@ fn readable(number: u16) -> Result<Version, Fault> {
 
 /// Checks the version and the checksum that end a `DUMP` payload, and returns what they cover.
 fn open_payload(payload: &[u8]) -> Result<(&[u8], Version), Fault> {
-    let (checked, checksum) = payload.split_last_chunk().ok_or(Fault::Checksum)?;
-    let (content, version) = checked.split_last_chunk().ok_or(Fault::Checksum)?;
-    let version = readable(u16::from_le_bytes(*version))?;
-    if Checksum::of(checked) == u64::from_le_bytes(*checksum) { Ok((content, version)) } else { Err(Fault::Checksum) }
+    let Seal { version, content_len } = Seal::check([payload])?;
+    Ok((&payload[..content_len], version))
 }
 
 /// The source of each library in what `FUNCTION DUMP` gave.

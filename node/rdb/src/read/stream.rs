@@ -1,17 +1,15 @@
-//! Reads a stream, and checks that its entries, summary and groups agree with each other.
+//! Reads a stream, and checks that its entries and its summary agree with each other.
 
-use std::collections::HashSet;
 use std::io::BufRead;
 
 use super::arena::{Arena, recycle};
+use super::groups::GroupsDecoder;
 use super::input::Input;
 use super::packed::{Packed, Packing};
 use crate::error::ensure;
-use crate::format::encoding::{
-    STREAM_WITH_ACTIVE_TIMES, STREAM_WITH_HISTORY, STREAM_WITH_PRODUCERS, STREAM_WITH_RELEASED_ENTRIES,
-};
+use crate::format::encoding::{STREAM_WITH_HISTORY, STREAM_WITH_PRODUCERS};
 use crate::format::stream_flag;
-use crate::{Consumer, Elements, Fault, Group, PendingEntry, Stream, StreamEntries, StreamId, StreamSummary};
+use crate::{Elements, Fault, Group, Stream, StreamEntries, StreamId, StreamSummary};
 
 /// Entries share their field names, so a crafted node could unfold to the square of its size.
 /// Real streams stay far below this many bytes for each byte read, plus the allowance.
@@ -24,7 +22,9 @@ pub(super) struct StreamDecoder {
     heads: Vec<(StreamId, usize)>,
     /// Of the stream as far as it has been read.
     summary: StreamSummary,
+    /// Those of this piece.
     groups: Vec<Group>,
+    later_groups: GroupsDecoder,
     /// Where in the input the stream begins.
     start: u64,
     /// The bytes of its names and values so far.
@@ -34,23 +34,29 @@ pub(super) struct StreamDecoder {
 impl StreamDecoder {
     pub fn begin(&mut self, offset: u64) {
         self.summary = StreamSummary::default();
-        self.groups.clear();
         self.start = offset;
         self.unfolded = 0;
     }
 
     pub fn begin_piece(&mut self) {
         recycle(&mut self.heads);
+        self.groups.clear();
     }
 
-    /// Reads what follows the nodes.
-    pub fn read_end(&mut self, input: &mut Input<impl BufRead>, encoding: u8) -> Result<(), Fault> {
-        self.summary = self.read_summary(input, encoding)?;
-        for _ in 0..input.number()? {
-            self.groups.push(read_group(input, encoding, &self.summary)?);
+    /// Whether the nodes have been read, and not all of the groups.
+    #[inline]
+    pub fn has_more_groups(&self) -> bool {
+        self.later_groups.has_more()
+    }
+
+    /// Reads what follows the nodes, or goes on with that, until the groups of this piece take about `piece_len` bytes.
+    pub fn read_end(&mut self, input: &mut Input<impl BufRead>, encoding: u8, piece_len: usize) -> Result<(), Fault> {
+        if !self.has_more_groups() {
+            self.summary = self.read_summary(input, encoding)?;
+            self.later_groups = GroupsDecoder::begin(input)?;
         }
-        ensure(all_differ(self.groups.iter().map(|group| &group.name)), "two groups have one name")?;
-        if encoding >= STREAM_WITH_PRODUCERS {
+        self.groups = self.later_groups.read_piece(input, encoding, &self.summary, piece_len)?;
+        if !self.has_more_groups() && encoding >= STREAM_WITH_PRODUCERS {
             skip_producers(input)?;
         }
         Ok(())
@@ -135,43 +141,6 @@ impl StreamDecoder {
     }
 }
 
-fn read_group(input: &mut Input<impl BufRead>, encoding: u8, summary: &StreamSummary) -> Result<Group, Fault> {
-    let (name, last_delivered) = (input.string()?, id(input)?);
-    let entries_read =
-        if encoding >= STREAM_WITH_HISTORY { Some(input.number()?) } else { summary.position(last_delivered) };
-    let entries_read = entries_read.filter(|&count| i64::try_from(count).is_ok());
-    let pending = counted(input, |input| {
-        let id = raw_id(input.array()?);
-        Ok(PendingEntry { id, delivered_at: input.time()?.unwrap_or(0), deliveries: input.number()? })
-    })?;
-    let mut consumers = counted(input, |input| {
-        let (name, seen_at) = (input.string()?, input.time()?.unwrap_or(0));
-        let active_at = if encoding >= STREAM_WITH_ACTIVE_TIMES { input.time()? } else { Some(seen_at) };
-        Ok(Consumer { name, seen_at, active_at, pending: raw_ids(input)? })
-    })?;
-    if encoding >= STREAM_WITH_RELEASED_ENTRIES {
-        give_to_nameless_consumer(raw_ids(input)?, &mut consumers);
-    }
-
-    ensure(all_differ(consumers.iter().map(|consumer| &consumer.name)), "two consumers have one name")?;
-    consumers.iter_mut().for_each(|consumer| consumer.pending.sort_unstable());
-    let mut owned: Vec<_> = consumers.iter().flat_map(|consumer| &consumer.pending).collect();
-    owned.sort_unstable();
-    let each_has_one_owner = owned.is_sorted_by(|a, b| a < b) && pending.iter().map(|entry| &entry.id).eq(owned);
-    ensure(each_has_one_owner, "a group and its consumers disagree on what is pending")?;
-    Ok(Group { name, last_delivered, entries_read, pending, consumers })
-}
-
-/// Entries that `XNACK` released are pending without an owner, which `XPENDING` shows as an empty
-/// name. A consumer of that name keeps them pending, and anyone can claim them.
-fn give_to_nameless_consumer(released: Vec<StreamId>, consumers: &mut Vec<Consumer>) {
-    if let Some(nameless) = consumers.iter_mut().find(|consumer| consumer.name.is_empty()) {
-        nameless.pending.extend(released);
-    } else if !released.is_empty() {
-        consumers.push(Consumer { name: Vec::new(), seen_at: 0, active_at: Some(0), pending: released });
-    }
-}
-
 /// Passes over the short-lived memory of `XADD IDMP`, a form that Picket does not have.
 fn skip_producers(input: &mut Input<impl BufRead>) -> Result<(), Fault> {
     input.skip_numbers(2)?;
@@ -185,26 +154,10 @@ fn skip_producers(input: &mut Input<impl BufRead>) -> Result<(), Fault> {
     input.skip_numbers(2)
 }
 
-fn counted<R: BufRead, T>(
-    input: &mut Input<R>,
-    mut read: impl FnMut(&mut Input<R>) -> Result<T, Fault>,
-) -> Result<Vec<T>, Fault> {
-    (0..input.number()?).map(|_| read(input)).collect()
-}
-
-fn all_differ<'a>(mut names: impl Iterator<Item = &'a Vec<u8>>) -> bool {
-    let mut seen = HashSet::new();
-    names.all(|name| seen.insert(name))
-}
-
-fn id(input: &mut Input<impl BufRead>) -> Result<StreamId, Fault> {
+pub(super) fn id(input: &mut Input<impl BufRead>) -> Result<StreamId, Fault> {
     Ok(StreamId { ms: input.number()?, seq: input.number()? })
 }
 
-fn raw_ids(input: &mut Input<impl BufRead>) -> Result<Vec<StreamId>, Fault> {
-    counted(input, |input| input.array().map(raw_id))
-}
-
-fn raw_id(bytes: [u8; 16]) -> StreamId {
+pub(super) fn raw_id(bytes: [u8; 16]) -> StreamId {
     StreamId::from_bits(u128::from_be_bytes(bytes))
 }

@@ -106,7 +106,7 @@ pub fn score(out: &mut Vec<u8>, score: f64) {
 }
 
 #[inline]
-fn number(out: &mut Vec<u8>, number: u64) {
+pub(crate) fn number(out: &mut Vec<u8>, number: u64) {
     match number {
         0..0x40 => out.push(number as u8),
         0x40..0x4000 => out.extend((number as u16 | 0x4000).to_be_bytes()),
