@@ -122,6 +122,12 @@ impl Access {
     }
 }
 
+/// Whether a server at the address answers soon, if only to ask for a password.
+pub async fn answers_ping(address: &Address) -> bool {
+    let ping = async { Client::connect(address.endpoint()).await?.call(&["PING"]).await };
+    matches!(timeout(CONNECT_TIMEOUT, ping).await, Ok(Ok(_) | Err(ClientError::Refused(_))))
+}
+
 fn secret(text: Option<&str>, file: Option<&Path>) -> Result<Option<Secret>> {
     let read = |file: &Path| Secret::from_file(file).with_context(|| format!("cannot read {}", file.display()));
     Ok(file.map(read).transpose()?.or_else(|| Secret::new(text?)))

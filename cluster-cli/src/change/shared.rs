@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use futures_util::future::join_all;
 use picket_protocol::control::{Request, Status};
 use picket_protocol::topology::{Address, Node, NodeId, ShardId};
 
 use super::Consent;
+use crate::access;
 use crate::admin::Admin;
 use crate::output::listed;
 
@@ -31,6 +33,7 @@ impl Audience {
     pub async fn gather(admin: &mut Admin, shard: Option<ShardId>) -> Result<Self> {
         let mut audience = Self { shard, up: Vec::new(), holdouts: BTreeMap::new(), needs_nodes: true };
         let status = audience.settled_status(admin).await?;
+        let status = audience.with_restarted_nodes(admin, &status).await?;
         audience.up = audience.nodes(&status).filter(|node| status.is_reachable(node.profile.id)).cloned().collect();
         Ok(audience)
     }
@@ -98,6 +101,17 @@ impl Audience {
     fn nodes<'a>(&self, status: &'a Status) -> impl Iterator<Item = &'a Node> + use<'a> {
         let shard = self.shard;
         status.topology.nodes.values().filter(move |node| !node.retired && (shard.is_none() || node.shard == shard))
+    }
+
+    /// A node that has just restarted answers its clients a moment before the sentinels count it as up.
+    async fn with_restarted_nodes(&self, admin: &mut Admin, status: &Status) -> Result<Status> {
+        let down: Vec<&Node> = self.nodes(status).filter(|node| node.down).collect();
+        let answers = join_all(down.iter().map(|node| access::answers_ping(&node.profile.address))).await;
+        let restarted: Vec<NodeId> =
+            down.iter().zip(answers).filter(|(_, answers)| *answers).map(|(node, _)| node.profile.id).collect();
+        let deadline = Instant::now() + admin.access.patience;
+        let are_up = |status: &Status| restarted.iter().all(|&id| status.is_reachable(id));
+        admin.watch(|status| Ok(are_up(status) || Instant::now() > deadline)).await
     }
 
     /// One sentinel's suspicion may pass. Past the patience, the node counts as down.

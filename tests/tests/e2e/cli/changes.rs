@@ -85,3 +85,20 @@ fn a_dead_sentinel_is_replaced() {
     let members = said.lines().last().unwrap();
     assert!(members.contains(&heir.address().to_string()) && !members.contains(&dead.address().to_string()), "{said}");
 }
+
+#[test]
+fn a_change_made_right_after_a_restart_waits_for_that_node() {
+    let group = Plan::group(1).sentinels(1).start();
+    let replica = group.replicas_of(group.primary())[0];
+    for round in 1..=5 {
+        replica.kill();
+        let is_down = || group.leader().log().matches(&format!("{} is down", replica.address())).count() >= round;
+        until("the sentinel to miss it", is_down);
+        replica.start();
+        group.cli(&format!("config set maxclients {} --yes", 100 + round)).success();
+        assert_eq!(
+            replica.probe::<Vec<String>>(&["CONFIG", "GET", "maxclients"]).unwrap()[1],
+            (100 + round).to_string()
+        );
+    }
+}
