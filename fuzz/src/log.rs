@@ -14,7 +14,7 @@ use picket_engine::testing::TestHost;
 use picket_node::log::folder::{Folder, TailEntry};
 use picket_node::log::record::{Assembler, Boundary, Kind, Record};
 use picket_node::log::{Era, reader, tail};
-use picket_node::replication::frame::{Ack, Frame, FrameReader};
+use picket_node::log::frame::{Ack, Frame, FrameReader};
 
 use crate::{Target, commands};
 

@@ -2,8 +2,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use picket_node::config::Invocation;
-use picket_node::rewind::Tool;
-use picket_node::{daemon, salvage, server};
+use picket_node::repair::rewind::Tool;
+use picket_node::repair::salvage;
+use picket_node::server::{self, daemon};
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -11,7 +12,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 // SAFETY: jemalloc declares this symbol weakly, as a pointer to a C string, for a program to define.
 #[allow(unsafe_code)]
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static ALLOCATOR_OPTIONS: &u8 = &picket_node::platform::ALLOCATOR_OPTIONS.to_bytes()[0];
+static ALLOCATOR_OPTIONS: &u8 = &picket_node::ALLOCATOR_OPTIONS.to_bytes()[0];
 
 fn main() -> ExitCode {
     match run() {

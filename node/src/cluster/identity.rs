@@ -6,8 +6,8 @@ use std::path::Path;
 use picket_protocol::topology::{Address, ClusterId, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::durable;
 use crate::log::folder::LogError;
+use crate::system::durable;
 
 const FILE: &str = "identity.json";
 

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use picket_engine::Engine;
 use picket_engine::routes::{Route, Routes};
 use picket_protocol::slot::{SLOT_COUNT, SlotSet};
-use picket_protocol::topology::{Incarnation, Shard, Topology};
+use picket_protocol::topology::{Address, Incarnation, Shard, Topology};
 use picket_rules::member::Duty;
 
-use super::listings::endpoint;
-use crate::Node;
+use super::Cluster;
 use crate::replication::Role;
 
 /// Where the node stands.
@@ -22,7 +20,7 @@ pub struct Placement {
 
 /// What the node does with its own shard's commands.
 #[derive(Clone, Copy, PartialEq)]
-enum Stance {
+enum RoutingMode {
     Lead,
     Follow,
     Wait,
@@ -44,26 +42,28 @@ impl Placement {
         self.shard().is_some_and(|shard| shard.newcomers.contains(&self.me.node))
     }
 
-    fn stance(&self) -> Stance {
+    fn routing_mode(&self) -> RoutingMode {
         match self.shard() {
-            _ if !self.topology.is_current(self.me) => Stance::Wait,
-            None => Stance::Spare,
-            Some(_) if self.duty.leads => Stance::Lead,
-            Some(shard) if shard.primary == self.me.node || shard.election.is_some() => Stance::Wait,
+            _ if !self.topology.is_current(self.me) => RoutingMode::Wait,
+            None => RoutingMode::Spare,
+            Some(_) if self.duty.leads => RoutingMode::Lead,
+            Some(shard) if shard.primary == self.me.node || shard.election.is_some() => RoutingMode::Wait,
             // The successor must not send clients back to a primary that is about to send them here.
-            Some(shard) if shard.handover.as_ref().is_some_and(|handover| handover.to == self.me.node) => Stance::Wait,
-            Some(_) => Stance::Follow,
+            Some(shard) if shard.handover.as_ref().is_some_and(|handover| handover.to == self.me.node) => {
+                RoutingMode::Wait
+            }
+            Some(_) => RoutingMode::Follow,
         }
     }
 
-    fn routes(&self, stance: Stance, needs_full_coverage: bool) -> Routes {
+    fn routes(&self, mode: RoutingMode, needs_full_coverage: bool) -> Routes {
         let topology = &*self.topology;
         let address = |shard| Arc::<str>::from(endpoint(&topology.primary_of(shard).profile.address));
         let mut routes = Routes::default();
         topology.shards.values().for_each(|shard| routes.set(&shard.slots, Route::Moved(address(shard))));
-        match (self.shard(), stance) {
-            (Some(shard), Stance::Lead) => routes.set(&shard.slots, Route::Serve),
-            (Some(shard), Stance::Follow) => routes.set(&shard.slots, Route::Replica(address(shard))),
+        match (self.shard(), mode) {
+            (Some(shard), RoutingMode::Lead) => routes.set(&shard.slots, Route::Serve),
+            (Some(shard), RoutingMode::Follow) => routes.set(&shard.slots, Route::Replica(address(shard))),
             (Some(shard), _) => routes.set(&shard.slots, Route::Hold),
             (None, _) if topology.cluster.is_none() => routes.set(&SlotSet::all(), Route::Hold),
             (None, _) => {}
@@ -76,38 +76,40 @@ impl Placement {
 }
 
 /// Holds all data commands until the first topology comes.
-pub fn await_role(node: &Node) {
-    apply(node, &Placement { topology: Arc::default(), me: node.cluster.me, duty: Duty::default() }, false);
+pub fn await_role(cluster: &Cluster) {
+    apply(
+        cluster,
+        &Placement { topology: Arc::default(), me: cluster.shard.membership.me, duty: Duty::default() },
+        false,
+    );
 }
 
 /// Sentinel clients are not redirected: with `closes_clients` they are hung up on, and so ask the sentinels again.
-pub fn apply(node: &Node, placement: &Placement, closes_clients: bool) {
-    let settings = node.config.get();
+pub fn apply(cluster: &Cluster, placement: &Placement, closes_clients: bool) {
+    let shard = &cluster.shard;
+    let settings = shard.config.get();
     // Commands keep waiting until the data plane has left the role that the topology has taken away.
-    let stance = match (placement.stance(), node.replication.role()) {
-        (Stance::Follow, Role::Primary(_) | Role::Fenced) | (Stance::Spare, Role::Primary(Some(_))) => Stance::Wait,
-        (stance, _) => stance,
+    let mode = match (placement.routing_mode(), cluster.replication.role()) {
+        (RoutingMode::Follow, Role::Primary(_) | Role::Fenced) | (RoutingMode::Spare, Role::Primary(Some(_))) => {
+            RoutingMode::Wait
+        }
+        (mode, _) => mode,
     };
-    let is_idle = stance == Stance::Wait || stance == Stance::Spare && !settings.cluster_enabled;
-    let awaits_role = is_idle && node.cluster.is_watched();
-    let routes = settings.cluster_enabled.then(|| placement.routes(stance, settings.cluster_require_full_coverage));
-    node.with_engine(|engine| {
+    let is_idle = mode == RoutingMode::Wait || mode == RoutingMode::Spare && !settings.cluster_enabled;
+    let awaits_role = is_idle && shard.membership.is_watched();
+    let routes = settings.cluster_enabled.then(|| placement.routes(mode, settings.cluster_require_full_coverage));
+    shard.with_lock(|engine, locked| {
         if closes_clients && !settings.cluster_enabled {
             engine.clients.iter_mut().for_each(|client| client.close());
         }
         engine.change_conditions(|conditions| conditions.awaits_role = awaits_role);
         routes.into_iter().for_each(|routes| engine.set_routes(routes));
-        node.cluster.routed.send_replace(placement.topology.clone());
-        hold_if_log_is_ahead(node, engine);
+        shard.membership.set_topology(locked, placement.topology.clone());
+        shard.hold_if_log_is_ahead(engine);
     });
 }
 
-/// A replica may hear of a slot move through the log before the topology tells it. The keys are then about to go, and
-/// until it knows where to, its readers wait rather than find them missing.
-pub fn hold_if_log_is_ahead(node: &Node, engine: &mut Engine) {
-    let topology = node.cluster.topology();
-    let is_ahead = node.log.assignment().is_some_and(|logged| logged.is_ahead_of(&topology));
-    if is_ahead && node.cluster.is_watched() && engine.db.is_cluster() {
-        engine.change_conditions(|conditions| conditions.awaits_role = true);
-    }
+/// As in `MOVED`. Clients split it at the last colon, and expect no brackets around an IPv6 address.
+pub fn endpoint(address: &Address) -> String {
+    format!("{}:{}", address.host, address.port)
 }

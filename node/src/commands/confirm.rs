@@ -10,7 +10,8 @@ use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome
 use tokio::time::timeout;
 
 use crate::log::{Era, History};
-use crate::{Node, commands};
+use crate::node::Node;
+use crate::shard::LocalShard;
 
 pub const FAMILY: Family = Family {
     group: Group::Server,
@@ -19,7 +20,7 @@ pub const FAMILY: Family = Family {
         .with(Flags::NO_MULTI)],
 };
 
-const PATIENCE: Duration = Duration::from_millis(2500);
+const TIMEOUT: Duration = Duration::from_millis(2500);
 
 const NOT_SERVING: &str = "MASTERDOWN this node is not a serving primary";
 const NOT_YET: &str = "TRYAGAIN the replicas or the disk have not confirmed the log yet";
@@ -37,7 +38,7 @@ fn confirm(call: &mut Call) -> Outcome {
         }
         _ => return Err(Error::SYNTAX),
     };
-    let node = commands::node(call);
+    let node = super::node(call);
     call.defer(|mut reply| async move {
         match confirmed_history(&node).await {
             Ok(history) if earlier.is_some_and(|earlier| !earlier.is_prefix_of(&history)) => reply.error(LOST),
@@ -53,15 +54,18 @@ fn confirm(call: &mut Call) -> Outcome {
 }
 
 async fn confirmed_history(node: &Arc<Node>) -> Result<History, &'static str> {
-    let look = |node: &Node| node.with_engine(|engine| (engine.role(), node.gate.ticket(0), node.log.history()));
-    let (role, mut ticket, history) = node.off_thread(look).await;
-    if role != Role::Primary || !node.has_all_data() {
+    let shard = &node.shard;
+    let look = |shard: &LocalShard| {
+        shard.with_lock(|engine, locked| (engine.role(), shard.gate.ticket(locked, 0), shard.log.history()))
+    };
+    let (role, mut ticket, history) = shard.off_thread(look).await;
+    if role != Role::Primary || !shard.has_all_data() {
         return Err(NOT_SERVING);
     }
     ticket.confirmed = ticket.written;
-    match timeout(PATIENCE, node.gate.pass(ticket)).await {
+    match timeout(TIMEOUT, shard.gate.pass(ticket)).await {
         Ok(Ok(())) => Ok(history),
-        Err(_) if node.gate.has_lease() => Err(NOT_YET),
+        Err(_) if shard.gate.has_lease() => Err(NOT_YET),
         _ => Err(NOT_SERVING),
     }
 }

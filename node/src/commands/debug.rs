@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use picket_engine::command::{Call, Command, Error, Family, Group, Outcome, parse};
 
+use super::snapshot::{loaded_node, outcome_of};
 use crate::config::Audience;
+use crate::snapshot;
 
 pub const FAMILY: Family =
     Family { group: Group::Server, commands: &[Command::container("debug", DEBUG, "Tools for testing a node.")] };
@@ -13,16 +15,15 @@ pub const FAMILY: Family =
 const DEBUG: &[Command] = &[
     Command::server("digest", 2, digest, "Returns a digest of all the data.").admin(),
     Command::server("digest-value", -2, digest_value, "Returns a digest of each key's value.").admin(),
-    Command::server("reload", -2, crate::snapshot::commands::reload, "Takes all the data through its RDB form.")
-        .admin(),
+    Command::server("reload", -2, reload, "Takes all the data through its RDB form.").admin(),
     Command::server("sleep", 3, sleep, "Holds the engine for some seconds.").admin(),
     Command::HELP,
 ];
 
 /// Each subcommand asks this first.
-pub fn check_allowed(call: &mut Call) -> Outcome {
+fn check_allowed(call: &mut Call) -> Outcome {
     let address = call.client().peer.address.parse::<SocketAddr>();
-    match super::node(call).config.get().enable_debug_command {
+    match super::node(call).shard.config.get().enable_debug_command {
         Audience::Everyone => Ok(()),
         Audience::Loopback if address.is_ok_and(|address| address.ip().to_canonical().is_loopback()) => Ok(()),
         _ => Err(Error::new(
@@ -52,5 +53,20 @@ fn sleep(call: &mut Call) -> Outcome {
     check_allowed(call)?;
     std::thread::sleep(Duration::try_from_secs_f64(parse::float(&call.args[0])?).map_err(|_| Error::NOT_FLOAT)?);
     call.reply.ok();
+    Ok(())
+}
+
+/// Takes all the data through its RDB form, in memory and in one step.
+fn reload(call: &mut Call) -> Outcome {
+    check_allowed(call)?;
+    if call.args.clone().any(|option| option.eq_ignore_ascii_case(b"nosave")) {
+        return Err(Error::new("ERR DEBUG RELOAD loads no file, so it does not take NOSAVE"));
+    }
+    if !call.can_wait() {
+        return Err(Error::new("ERR DEBUG RELOAD is not allowed inside a transaction"));
+    }
+    let node = loaded_node(call)?;
+    let snapshots = node.snapshots.clone();
+    call.defer(|reply| outcome_of(node.shard.off_thread(move |_| snapshot::reload(&snapshots)), reply));
     Ok(())
 }

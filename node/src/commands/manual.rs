@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use picket_engine::command::{CommandTable, Flags, Handler};
 
-use crate::manual::check_page;
+use crate::config::page_check::check_page;
 
 #[test]
 fn the_manual_lists_the_declared_commands() {

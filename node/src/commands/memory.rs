@@ -34,8 +34,8 @@ fn usage(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn stats(call: &mut Call) -> Outcome {
     let node = super::node(call);
-    let (usage, keys, log) = (node.memory.usage(), call.engine.db.total_keys(), node.log.memory());
-    let clients = node.client_memory.bytes();
+    let (usage, keys, log) = (node.shard.memory.usage(), call.engine.db.total_keys(), node.shard.log.memory());
+    let clients = node.shard.client_memory.bytes();
     let dataset = usage.allocated.saturating_sub(log + clients);
     let totals = [
         ("peak.allocated", usage.peak),
@@ -58,7 +58,7 @@ fn stats(call: &mut Call) -> Outcome {
 }
 
 fn doctor(call: &mut Call) -> Outcome {
-    let usage = super::node(call).memory.usage();
+    let usage = super::node(call).shard.memory.usage();
     let (used, idle) = (usage.allocated >> 20, usage.waste() >> 20);
     call.reply.verbatim(format!("{used} MB are in use, and {idle} MB lie free between allocations.\n"));
     Ok(())

@@ -1,11 +1,19 @@
-//! The commands that need the node, and not only its engine. Most are declared beside the part that they drive.
+//! The commands that need the node, and not only its engine.
 
+mod cluster;
+mod config;
 mod confirm;
-pub mod debug;
+mod debug;
+mod digest;
+pub mod info;
+mod kept_files;
 #[cfg(test)]
 mod manual;
 mod memory;
 mod migrate;
+mod replication;
+mod shutdown;
+mod snapshot;
 mod time;
 
 use std::sync::Arc;
@@ -16,24 +24,24 @@ use crate::node::{EngineHost, Node};
 
 pub const FAMILIES: &[Family] = &[
     // The process.
-    crate::info::FAMILY,
-    crate::shutdown::FAMILY,
+    info::FAMILY,
+    shutdown::FAMILY,
     debug::FAMILY,
     memory::FAMILY,
     time::FAMILY,
     // Settings and snapshots.
-    crate::config::command::FAMILY,
-    crate::snapshot::commands::FAMILY,
-    crate::snapshot::digest::FAMILY,
-    crate::kept_files::FAMILY,
+    config::FAMILY,
+    snapshot::FAMILY,
+    digest::FAMILY,
+    kept_files::FAMILY,
     migrate::FAMILY,
     // The log and replication.
-    crate::replication::FAMILY,
+    replication::FAMILY,
     confirm::FAMILY,
     // The cluster.
-    crate::cluster::commands::FAMILY,
+    cluster::FAMILY,
 ];
 
-pub fn node(call: &Call) -> Arc<Node> {
+fn node(call: &Call) -> Arc<Node> {
     call.host::<EngineHost>().node()
 }

@@ -2,8 +2,7 @@
 
 use std::fmt::Write;
 
-use super::declaration::Declaration;
-use super::settings::DECLARATIONS;
+use super::settings::{DECLARATIONS, Declaration};
 
 const USAGE: &str = "\
 A Redis-compatible data node.

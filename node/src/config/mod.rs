@@ -2,12 +2,12 @@
 //!
 //! Components read typed fields of [`Config::get`], and learn of changes from [`Config::subscribe`].
 
-pub mod command;
-mod declaration;
 mod foreign;
 mod forms;
 mod lists;
 mod manual;
+#[cfg(test)]
+pub mod page_check;
 mod settings;
 mod sources;
 mod startup;
@@ -19,10 +19,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use declaration::Access;
 pub use lists::{BindAddress, OutputLimit, OutputLimits, SaveRule};
 use parking_lot::Mutex;
-use settings::DECLARATIONS;
+use settings::{Access, DECLARATIONS};
 pub use settings::{AppendFsync, Audience, ClientsLimit, ConfirmWrites, Settings};
 pub use sources::ConfigError;
 pub use startup::Invocation;
@@ -30,7 +29,7 @@ pub use state::SetError;
 use state::{Preview, State};
 use tokio::sync::watch;
 
-use crate::durable::EditableFile;
+use crate::system::durable::EditableFile;
 
 /// The file in `dir` where `CONFIG REWRITE` stores what was changed. The config file is only read.
 const REWRITTEN_FILE: &str = "rewritten.conf";
@@ -39,7 +38,7 @@ pub struct Config {
     state: Mutex<State>,
     published: watch::Sender<Arc<Settings>>,
     file: Option<PathBuf>,
-    rewritten_file: EditableFile,
+    pub rewritten_file: EditableFile,
     pub acl_file: EditableFile,
 }
 
@@ -104,7 +103,7 @@ impl Config {
 
     /// Takes the whole set of cluster-wide settings. The node's own win over them.
     ///
-    /// It leaves out `requirepass`, which [`users::share`](crate::users::share) takes.
+    /// It leaves out `requirepass`, which `users::share` takes.
     pub fn share(&self, shared: &BTreeMap<String, String>) {
         let mut state = self.state.lock();
         let State { settings, own, .. } = &mut *state;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::declaration::{Access, Declaration};
-use super::settings::DECLARATIONS;
+use super::settings::{Access, DECLARATIONS, Declaration};
 use super::sources::{ConfigError, Directive};
 use super::{Settings, foreign};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::declaration::{Access, Declaration};
+use super::settings::{Access, Declaration};
 use super::*;
 
 struct Folder(TempDir);
@@ -193,5 +193,5 @@ fn tables() -> String {
 
 #[test]
 fn the_manual_lists_the_declared_settings() {
-    crate::manual::check_page("settings.md", &tables());
+    super::page_check::check_page("settings.md", &tables());
 }

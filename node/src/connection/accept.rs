@@ -19,107 +19,108 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::conditions::DISK_HUNG;
-use crate::links;
-use crate::node::Node;
+use super::{Connections, links};
+use crate::shard::conditions::DISK_HUNG;
 
 /// The request that opens a link is shorter than this.
 const LONGEST_OPENING: usize = 16 * 1024;
 const READ_SIZE: usize = 1024;
 
 /// A place among `maxclients`, given back when dropped.
-struct Seat(Arc<Node>);
+struct Permit(Arc<Connections>);
 
-impl Seat {
-    fn take(node: &Arc<Node>, seats: usize) -> Option<Self> {
-        let take = |taken| (taken < seats).then_some(taken + 1);
-        node.traffic.connected.fetch_update(Relaxed, Relaxed, take).ok().map(|_| Self(node.clone()))
+impl Permit {
+    fn take(connections: &Arc<Connections>, max_clients: usize) -> Option<Self> {
+        let take = |taken| (taken < max_clients).then_some(taken + 1);
+        connections.traffic.connected.fetch_update(Relaxed, Relaxed, take).ok().map(|_| Self(connections.clone()))
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.traffic.connected.fetch_sub(1, Relaxed);
     }
 }
 
 /// What pays for a connection's file descriptor, until it is closed or has proved to be a link.
-enum Standing {
-    Seated(Seat),
+enum Entry {
+    Admitted(Permit),
     Refused { reason: &'static str, place: Place },
 }
 
-impl Standing {
+impl Entry {
     /// Runs `work` for at most `time`, and no longer than the connection may stay.
     async fn within<T>(&self, time: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let work = timeout(time, work);
         match self {
-            Self::Seated(_) => work.await?,
+            Self::Admitted(_) => work.await?,
             Self::Refused { place, .. } => place.while_free(work).await.ok_or(io::ErrorKind::TimedOut)??,
         }
     }
 }
 
-pub async fn accept(node: Arc<Node>, listener: TcpListener) {
-    let (mut wanted, mut seats) = (0, 0);
+pub async fn accept(connections: Arc<Connections>, listener: TcpListener) {
+    let (mut wanted, mut max_clients) = (0, 0);
     loop {
         let (socket, address) = next_connection(&listener).await;
-        if std::mem::replace(&mut wanted, node.config.get().maxclients) != wanted {
-            seats = make_room_for_clients(wanted as u64) as usize;
+        if std::mem::replace(&mut wanted, connections.shard.config.get().maxclients) != wanted {
+            max_clients = make_room_for_clients(wanted as u64) as usize;
         }
-        let seat = if node.guard().denies_client(address.ip()) {
+        let permit = if connections.shard.guard().denies_client(address.ip()) {
             Err(PROTECTED_MODE_ERROR)
-        } else if node.health.are_workers_stuck() {
+        } else if connections.health.are_workers_stuck() {
             Err(DISK_HUNG)
         } else {
-            Seat::take(&node, seats).ok_or("ERR max number of clients reached")
+            Permit::take(&connections, max_clients).ok_or("ERR max number of clients reached")
         };
-        let standing = match seat {
-            Ok(seat) => Standing::Seated(seat),
-            Err(reason) => Standing::Refused { reason, place: node.traffic.lobby.enter().await },
+        let entry = match permit {
+            Ok(permit) => Entry::Admitted(permit),
+            Err(reason) => Entry::Refused { reason, place: connections.traffic.lobby.enter().await },
         };
-        tokio::spawn(greet(node.clone(), socket, address, standing));
+        tokio::spawn(greet(connections.clone(), socket, address, entry));
     }
 }
 
-async fn greet(node: Arc<Node>, socket: TcpStream, peer: SocketAddr, standing: Standing) -> io::Result<()> {
-    let settings = node.config.get();
+async fn greet(connections: Arc<Connections>, socket: TcpStream, peer: SocketAddr, entry: Entry) -> io::Result<()> {
+    let settings = connections.shard.config.get();
     keep_alive(&socket, settings.tcp_keepalive)?;
-    let mut socket = standing.within(Duration::MAX, Stream::accept(socket)).await?;
+    let mut socket = entry.within(Duration::MAX, Stream::accept(socket)).await?;
 
     let (mut parser, mut bytes) = (Parser::default(), Vec::new());
-    let time = match standing {
-        Standing::Seated(_) if settings.timeout.is_zero() => Duration::MAX,
-        Standing::Seated(_) => settings.timeout,
-        Standing::Refused { .. } => link::OPENING_TIME,
+    let time = match entry {
+        Entry::Admitted(_) if settings.timeout.is_zero() => Duration::MAX,
+        Entry::Admitted(_) => settings.timeout,
+        Entry::Refused { .. } => link::OPENING_TIME,
     };
-    let opening = standing.within(time, read_opening(&mut socket, &mut parser, &mut bytes)).await;
+    let opening = entry.within(time, read_opening(&mut socket, &mut parser, &mut bytes)).await;
 
     let request = parser.requests(&bytes).iter().next();
     if let Some(request) = request.filter(|request| request[0].eq_ignore_ascii_case(link::COMMAND.as_bytes())) {
         let own = socket.socket().local_addr()?;
-        return match links::admit(&node, &request.from(1).collect::<Vec<_>>(), own, peer).await {
+        return match links::admit(&connections.shard, &request.from(1).collect::<Vec<_>>(), own, peer).await {
             Ok(admission) => {
                 let kind = admission.accept(&mut socket).await?;
-                hand_to(&node.control.clone(), socket, move |socket| links::serve(node, kind, socket))
+                hand_to(&connections.shard.runtimes.control.clone(), socket, move |socket| {
+                    links::serve(connections, kind, socket)
+                })
             }
-            Err(refusal) => standing.within(Duration::MAX, refuse(socket, &refusal.to_string())).await,
+            Err(refusal) => entry.within(Duration::MAX, refuse(socket, &refusal.to_string())).await,
         };
     }
-    match standing {
-        Standing::Seated(seat) => {
+    match entry {
+        Entry::Admitted(permit) => {
             opening?;
-            hand_to(&node.workers.clone(), socket, |socket| {
-                let registration = node.traffic.sockets.register(socket.socket());
+            hand_to(&connections.shard.runtimes.workers.clone(), socket, |socket| {
+                let registration = connections.traffic.sockets.register(socket.socket());
                 async move {
-                    super::serve(node, socket, bytes, registration).await;
-                    drop(seat);
+                    super::serve(connections, socket, bytes, registration).await;
+                    drop(permit);
                 }
             })
         }
-        Standing::Refused { reason, .. } => {
-            node.traffic.rejected.fetch_add(1, Relaxed);
-            standing.within(Duration::MAX, refuse(socket, reason)).await
+        Entry::Refused { reason, .. } => {
+            connections.traffic.rejected.fetch_add(1, Relaxed);
+            entry.within(Duration::MAX, refuse(socket, reason)).await
         }
     }
 }

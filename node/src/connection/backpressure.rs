@@ -9,8 +9,8 @@ use std::time::Duration;
 use picket_engine::Engine;
 use tokio::time::{Instant, sleep};
 
-use super::{Connection, HOLD_RETRY, SEND_AT, eviction};
-use crate::node::Node;
+use super::{Connection, HOLD_RETRY, SEND_AT};
+use crate::shard::{LocalShard, client_memory};
 
 /// A client that has read nothing for this long may be waiting, on another connection, for what its requests do.
 const RUN_AHEAD_AFTER: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const LONGEST_WAIT_FOR_MEMORY: Duration = Duration::from_secs(5);
 impl Connection {
     /// Whether requests should wait for a client that is behind with reading.
     pub(super) fn must_pause(&self) -> bool {
-        let (unsent, clients) = (self.output.unsent(), &self.node.client_memory);
+        let (unsent, clients) = (self.output.unsent(), &self.shard.client_memory);
         if self.parser.waiting() == 0 || unsent < SEND_AT || !clients.has_backpressure() {
             return false;
         }
@@ -47,7 +47,7 @@ impl Connection {
     }
 
     fn may_grow_by(&self, bytes: usize) -> bool {
-        self.memory.bytes() + bytes <= self.node.client_memory.most_for_one()
+        self.memory.bytes() + bytes <= self.shard.client_memory.most_for_one()
     }
 }
 
@@ -55,16 +55,16 @@ impl Connection {
 ///
 /// It waits for twice as much. A reply cannot wait, since its size is known only once its command runs, so room
 /// is left for another client to read a value as large.
-pub(super) async fn wait_for_memory(node: &Node, bytes: usize) {
-    if !node.memory.system_limit().is_cgroup {
+pub(super) async fn wait_for_memory(shard: &LocalShard, bytes: usize) {
+    if !shard.memory.system_limit().is_cgroup {
         return;
     }
-    let is_short = || node.memory.spare(|| node.uncounted_buffers()) < 2 * bytes as isize;
-    let should_wait = |engine: &mut Engine| is_short() && eviction::release_memory(node, engine) && is_short();
+    let is_short = || shard.memory.spare(|| shard.uncounted_buffers()) < 2 * bytes as isize;
+    let should_wait = |engine: &mut Engine| is_short() && client_memory::release_memory(shard, engine) && is_short();
     let deadline = Instant::now() + LONGEST_WAIT_FOR_MEMORY;
-    while node.batch(should_wait).await.0 && Instant::now() < deadline {
-        node.log.try_flush();
+    while shard.batch(should_wait).await.0 && Instant::now() < deadline {
+        shard.log.try_flush();
         sleep(HOLD_RETRY).await;
-        node.memory.invalidate();
+        shard.memory.invalidate();
     }
 }

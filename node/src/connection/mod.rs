@@ -4,21 +4,20 @@ mod accept;
 mod activity;
 mod backpressure;
 mod buffers;
-mod eviction;
+mod links;
 mod sockets;
 mod traffic;
 
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Wake, Waker};
+use std::task::Waker;
 use std::time::Duration;
 
 pub use accept::accept;
 use activity::Activity;
 use backpressure::wait_for_memory;
 use buffers::{Input, Output};
-pub use eviction::{ClientMemory, review as review_memory};
 use futures_util::future::{BoxFuture, OptionFuture};
 use picket_engine::clients::{ClientKey, MemoryAccount, Peer};
 use picket_engine::{Deferred, Engine, Next};
@@ -26,14 +25,18 @@ use picket_protocol::resp::{Limits, OwnedArgs, Parser, Protocol, Reply};
 use picket_runtime::net::Stream;
 use sockets::Registration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 pub use traffic::Traffic;
 
-use crate::clock;
+use crate::cluster::Cluster;
 use crate::config::Settings;
-use crate::gate::{Ticket, Withheld};
-use crate::node::{Node, PATIENCE};
+use crate::health::Health;
+use crate::moves::Moves;
+use crate::replication::Replication;
+use crate::shard::gate::{Ticket, Withheld};
+use crate::shard::{LOCK_TIMEOUT, LocalShard, Wakeup, client_memory};
+use crate::system::clock;
 
 /// The most requests that run under one hold of the engine's lock.
 const BATCH: usize = 256;
@@ -43,6 +46,28 @@ const SEND_AT: usize = 64 * 1024;
 const HOLD_RETRY: Duration = Duration::from_millis(5);
 /// How long a closing connection waits for its client to take more of the last replies, and then to hang up.
 const LINGER: Duration = Duration::from_secs(2);
+
+/// What all connections share.
+pub struct Connections {
+    shard: Arc<LocalShard>,
+    replication: Arc<Replication>,
+    moves: Arc<Moves>,
+    health: Arc<Health>,
+    cluster: Arc<Cluster>,
+    pub traffic: Traffic,
+}
+
+impl Connections {
+    pub fn new(
+        shard: Arc<LocalShard>,
+        replication: Arc<Replication>,
+        moves: Arc<Moves>,
+        health: Arc<Health>,
+        cluster: Arc<Cluster>,
+    ) -> Self {
+        Self { shard, replication, moves, health, cluster, traffic: Traffic::default() }
+    }
+}
 
 /// What a command gives to `Call::hand_over` to take the socket for a protocol of its own.
 pub struct Successor(pub Box<dyn FnOnce(Stream) -> BoxFuture<'static, ()> + Send>);
@@ -73,26 +98,17 @@ impl From<std::io::Error> for End {
 enum Wait {
     #[default]
     Nothing,
-    /// The engine is asked again when it rings, or at this time.
+    /// The engine is asked again when it wakes the client, or at this time.
     Engine(Option<Instant>),
     Deferred(Deferred),
 }
 
-/// Rung by the engine when it has something for the client.
-#[derive(Default)]
-pub struct Bell(pub Notify);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
-}
-
 struct Connection {
-    node: Arc<Node>,
+    shard: Arc<LocalShard>,
+    connections: Arc<Connections>,
     socket: Stream,
     client: ClientKey,
-    bell: Arc<Bell>,
+    wakeup: Arc<Wakeup>,
     settings: watch::Receiver<Arc<Settings>>,
     input: Input,
     parser: Parser,
@@ -109,30 +125,31 @@ struct Connection {
 }
 
 /// Serves a client until it leaves. `first_bytes` have been read from it already.
-async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registration: Registration) {
+async fn serve(connections: Arc<Connections>, socket: Stream, first_bytes: Vec<u8>, registration: Registration) {
     let (Ok(address), Ok(local_address)) = (socket.socket().peer_addr(), socket.socket().local_addr()) else { return };
     let peer = Peer {
         address: address.to_string(),
         local_address: local_address.to_string(),
         fd: socket.socket().as_raw_fd(),
     };
-    let bell = Arc::new(Bell::default());
-    let waker = Waker::from(bell.clone());
+    let wakeup = Arc::new(Wakeup::default());
+    let waker = Waker::from(wakeup.clone());
     let connect = move |engine: &mut Engine| {
         let client = engine.connect(peer, waker);
         (client, engine.needs_login(client), engine.clients[client].memory.clone(), engine.new_reply(Protocol::Resp2))
     };
     let (client, needs_login, memory, reply) = loop {
-        if let Some((connected, _)) = node.try_batch(connect.clone()) {
+        if let Some((connected, _)) = connections.shard.try_batch(connect.clone()) {
             break connected;
         }
-        if let Some(connected) = node.slow_script.ask(connect.clone()).await {
+        if let Some(connected) = connections.shard.slow_script.ask(connect.clone()).await {
             break connected;
         }
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(LOCK_TIMEOUT).await;
     };
     let mut connection = Connection {
-        settings: node.config.subscribe(),
+        shard: connections.shard.clone(),
+        settings: connections.shard.config.subscribe(),
         input: Input::new(first_bytes),
         parser: Parser::default(),
         output: Output::new(reply),
@@ -141,10 +158,10 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
         is_paused: false,
         has_hung_up: false,
         is_subscriber: false,
-        node,
+        connections,
         socket,
         client,
-        bell,
+        wakeup,
         memory,
         needs_login,
     };
@@ -152,13 +169,13 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
     let Err(end) = connection.converse().await;
     drop(registration);
     let end = connection.let_go(end);
-    connection.node.batch(|engine| engine.disconnect(client)).await;
+    connection.shard.batch(|engine| engine.disconnect(client)).await;
     match end {
         End::Abort => {}
         End::Close => _ = connection.close().await,
         End::HandOver(Successor(take_over)) => {
             if connection.send_all().await.is_ok() {
-                connection.node.workers.spawn(take_over(connection.socket));
+                connection.shard.runtimes.workers.spawn(take_over(connection.socket));
             }
         }
     }
@@ -166,23 +183,23 @@ async fn serve(node: Arc<Node>, socket: Stream, first_bytes: Vec<u8>, registrati
 
 impl Connection {
     async fn converse(&mut self) -> Result<std::convert::Infallible, End> {
-        let mut was_rung = false;
+        let mut was_woken = false;
         loop {
-            let mut has_more = self.run_requests(was_rung).await?;
-            if self.output.send_some(&self.socket, &self.node.traffic)? > 0 {
+            let mut has_more = self.run_requests(was_woken).await?;
+            if self.output.send_some(&self.socket, &self.connections.traffic)? > 0 {
                 self.activity.note_output();
             }
             has_more |= self.is_paused && !self.must_pause();
             self.check_limits()?;
-            // The engine may ring a held client at once, to have it evict some more.
-            if has_more || self.input.was_filled() || was_rung && matches!(self.wait, Wait::Engine(_)) {
+            // The engine may wake a held client at once, to have it evict some more.
+            if has_more || self.input.was_filled() || was_woken && matches!(self.wait, Wait::Engine(_)) {
                 tokio::task::yield_now().await;
             }
             if !has_more {
                 self.prepare_to_wait().await?;
             }
             self.check_memory()?;
-            was_rung = !has_more && self.next_event().await?;
+            was_woken = !has_more && self.next_event().await?;
         }
     }
 
@@ -191,7 +208,7 @@ impl Connection {
         if self.memory.is_evicted() {
             let peer = self.socket.socket().peer_addr().ok();
             tracing::warn!("closing the client at {peer:?} because of maxmemory-clients");
-            self.node.traffic.evicted.fetch_add(1, Relaxed);
+            self.connections.traffic.evicted.fetch_add(1, Relaxed);
             end = End::Abort;
         }
         if matches!(end, End::Abort) {
@@ -207,7 +224,7 @@ impl Connection {
     /// Runs what has arrived, and waits until the replies may be sent. Says whether more requests are ready to run.
     async fn run_requests(&mut self, mut must_visit: bool) -> Result<bool, End> {
         let (mut ticket, start) = (Ticket::default(), self.output.unsent());
-        let mut trails_primary = self.node.replication.arrivals.is_following();
+        let mut trails_primary = self.connections.replication.arrivals.is_following();
         let outcome = loop {
             self.is_paused = false;
             if matches!(self.wait, Wait::Nothing) {
@@ -230,10 +247,10 @@ impl Connection {
             }
             if std::mem::take(&mut trails_primary) {
                 // Boxed, so that the connections of a primary are no larger for it.
-                Box::pin(self.node.replication.arrivals.catch_up(&self.node.log.marks)).await;
+                Box::pin(self.connections.replication.arrivals.catch_up(&self.shard.log.marks)).await;
             }
             if let Some(bytes) = self.large_request() {
-                Box::pin(wait_for_memory(&self.node, bytes)).await;
+                Box::pin(wait_for_memory(&self.shard, bytes)).await;
             }
             let (next, batch_ticket) = self.run_batch().await;
             ticket = ticket.merge(batch_ticket);
@@ -248,7 +265,7 @@ impl Connection {
                 Next::Close => break Err(End::Close),
             };
         };
-        self.node.gate.pass(ticket).await?;
+        self.shard.gate.pass(ticket).await?;
         outcome
     }
 
@@ -266,11 +283,11 @@ impl Connection {
     /// The size of the largest request that is about to run, if it is large.
     #[inline]
     fn large_request(&self) -> Option<usize> {
-        if self.input.bytes().len() < eviction::LARGE || self.is_paused {
+        if self.input.bytes().len() < client_memory::LARGE || self.is_paused {
             return None;
         }
         let sizes = self.parser.requests(self.input.bytes()).iter().map(|request| request.encoded().len());
-        sizes.max().filter(|&bytes| bytes >= eviction::LARGE)
+        sizes.max().filter(|&bytes| bytes >= client_memory::LARGE)
     }
 
     async fn run_batch(&mut self) -> (Next, Ticket) {
@@ -281,18 +298,30 @@ impl Connection {
             if let Some(next) = self.ask_slow_script().await {
                 return (next, Ticket::default());
             }
-            tokio::time::sleep(PATIENCE).await;
+            tokio::time::sleep(LOCK_TIMEOUT).await;
         }
     }
 
     fn try_batch(&mut self) -> Option<(Next, Ticket)> {
-        let Self { node, client, input, parser, output, memory, is_paused, needs_login, is_subscriber, .. } = self;
-        let (progress, ticket) = node.try_batch(|engine| {
+        let Self {
+            shard,
+            connections,
+            client,
+            input,
+            parser,
+            output,
+            memory,
+            is_paused,
+            needs_login,
+            is_subscriber,
+            ..
+        } = self;
+        let (progress, ticket) = shard.try_batch(|engine| {
             if let Some(buffer) = input.share() {
                 engine.share_with_journal(buffer);
             }
             // A request becomes a value. A queued one is also copied to the journal.
-            node.memory.expect(input.bytes().len() + 2 * engine.clients[*client].queued_bytes());
+            shard.memory.expect(input.bytes().len() + 2 * engine.clients[*client].queued_bytes());
             let requests = parser.requests(input.bytes());
             let requests = if *is_paused { requests.within(0..0) } else { requests };
             let unsent = output.unsent();
@@ -311,8 +340,8 @@ impl Connection {
                 client.evict();
             }
             // Other connections run while this one waits at the gate, so neither of these can wait for that.
-            if has_grown && output.unsent() >= eviction::LARGE {
-                eviction::review(node, engine);
+            if has_grown && output.unsent() >= client_memory::LARGE {
+                client_memory::review(shard, engine);
             }
             if memory.is_evicted() {
                 *output = Output::default();
@@ -321,16 +350,16 @@ impl Connection {
             progress
         })?;
         parser.consume(progress.consumed);
-        node.traffic.count_requests(progress.consumed);
+        connections.traffic.count_requests(progress.consumed);
         Some((progress.next, ticket))
     }
 
     /// Has the next request answered by the slow script that holds the engine, if one does.
     async fn ask_slow_script(&mut self) -> Option<Next> {
-        let may_ask = matches!(self.wait, Wait::Nothing) && !self.is_paused && self.node.slow_script.is_running();
+        let may_ask = matches!(self.wait, Wait::Nothing) && !self.is_paused && self.shard.slow_script.is_running();
         let request = OwnedArgs::from(self.parser.requests(self.input.bytes()).iter().next().filter(|_| may_ask)?);
         let (client, mut reply) = (self.client, Reply::new(self.output.reply.protocol));
-        let answer = self.node.slow_script.ask(move |engine| {
+        let answer = self.shard.slow_script.ask(move |engine| {
             engine.answer_while_busy(client, request.args(), &mut reply);
             (reply, engine.needs_login(client), engine.clients[client].is_closing)
         });
@@ -347,15 +376,15 @@ impl Connection {
             return Ok(());
         }
         let growth = self.input.next_growth();
-        if growth >= eviction::LARGE {
+        if growth >= client_memory::LARGE {
             // Boxed, so that other connections are no larger for it.
-            Box::pin(wait_for_memory(&self.node, growth)).await;
-            Box::pin(self.node.batch(|engine| eviction::review_before(&self.node, engine, growth))).await;
+            Box::pin(wait_for_memory(&self.shard, growth)).await;
+            Box::pin(self.shard.batch(|engine| client_memory::review_before(&self.shard, engine, growth))).await;
             if self.memory.is_evicted() {
                 return Err(End::Abort);
             }
         }
-        if self.node.client_memory.is_scarce() {
+        if self.shard.client_memory.is_scarce() {
             self.input.shrink_if_empty();
             self.output.shrink_if_empty();
         }
@@ -369,17 +398,17 @@ impl Connection {
         self.parser.trim();
         self.output.trim();
         if self.activity.is_idle() {
-            self.node.try_batch(|engine| engine.clients[self.client].shrink_mailbox());
+            self.shard.try_batch(|engine| engine.clients[self.client].shrink_mailbox());
         }
     }
 
     fn count_buffers(&self) {
         let bytes = self.input.memory() + self.parser.memory() + self.output.memory();
-        if self.memory.set_connection_bytes(bytes).abs_diff(bytes) >= eviction::LARGE {
+        if self.memory.set_connection_bytes(bytes).abs_diff(bytes) >= client_memory::LARGE {
             // The estimate sees only what batches allocate and free.
-            self.node.memory.invalidate();
+            self.shard.memory.invalidate();
             // Also after a fall, since freed pages stay with the process until a review finds it short of memory.
-            self.node.client_memory.ask_for_review();
+            self.shard.client_memory.ask_for_review();
         }
     }
 
@@ -389,8 +418,8 @@ impl Connection {
         let is_still =
             self.activity.is_idle() && self.activity.idle_time() >= self.settings.borrow().client_stall_timeout;
         self.memory.set_stalled(is_still && !waits_for_node);
-        if self.node.client_memory.is_review_due() {
-            self.node.try_batch(|engine| eviction::review(&self.node, engine));
+        if self.shard.client_memory.is_review_due() {
+            self.shard.try_batch(|engine| client_memory::review(&self.shard, engine));
         }
         if self.memory.is_evicted() { Err(End::Abort) } else { Ok(()) }
     }
@@ -411,21 +440,21 @@ impl Connection {
         let (mut reader, writer) = self.socket.split();
         tokio::select! {
             biased;
-            () = self.bell.0.notified() => Ok(true),
+            () = self.wakeup.0.notified() => Ok(true),
             Some(reply) = OptionFuture::from(deferred) => {
                 self.output.add(&reply);
                 self.wait = Wait::Nothing;
                 Ok(true)
             }
             Some(()) = OptionFuture::from(deadline.map(sleep_until)) => Ok(true),
-            () = self.activity.tick(), if self.memory.bytes() > eviction::NEGLIGIBLE => {
+            () = self.activity.tick(), if self.memory.bytes() > client_memory::NEGLIGIBLE => {
                 self.trim();
                 Ok(false)
             }
             read = reader.read_buf(self.input.room()), if may_read => {
                 let count = read?;
                 self.has_hung_up = count == 0;
-                self.node.traffic.count_input(count);
+                self.connections.traffic.count_input(count);
                 self.activity.note_input();
                 Ok(false)
             }
@@ -441,9 +470,9 @@ impl Connection {
         let settings = self.settings.borrow();
         let limits = &settings.client_output_buffer_limit;
         let (setting, counter) = if self.input.bytes().len() > settings.client_query_buffer_limit {
-            ("client-query-buffer-limit", &self.node.traffic.input_limit_closes)
+            ("client-query-buffer-limit", &self.connections.traffic.input_limit_closes)
         } else if self.output.is_over(if self.is_subscriber { limits.pubsub } else { limits.normal }) {
-            ("client-output-buffer-limit", &self.node.traffic.output_limit_closes)
+            ("client-output-buffer-limit", &self.connections.traffic.output_limit_closes)
         } else {
             return Ok(());
         };
@@ -459,11 +488,11 @@ impl Connection {
     async fn send_all(&mut self) -> std::io::Result<()> {
         while self.output.unsent() > 0 {
             // The client has left the engine, so no review can evict it.
-            if self.node.client_memory.is_over_ceiling() {
+            if self.shard.client_memory.is_over_ceiling() {
                 return Err(std::io::ErrorKind::OutOfMemory.into());
             }
             timeout(LINGER, self.socket.socket().writable()).await??;
-            self.output.send_some(&self.socket, &self.node.traffic)?;
+            self.output.send_some(&self.socket, &self.connections.traffic)?;
         }
         Ok(())
     }

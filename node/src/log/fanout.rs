@@ -6,17 +6,19 @@
 //! has yet to catch up after its sync, and a slot move, hold them back only past a limit: they pace the writers, and
 //! so finish at the first attempt. Any other replica is dropped at the limit.
 
-use std::{io, sync::Arc, time::Duration};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use picket_protocol::topology::Incarnation;
 
 use super::backlog::Backlog;
 use super::feed::{Feed, Replica};
+use super::frame::{Ack, Frame, LONGEST_PAYLOAD};
 use super::marks::{Mark, Marks};
 use super::pending::{Pending, Piece};
-use crate::clock;
-use crate::replication::frame::{Ack, Frame, LONGEST_PAYLOAD};
+use crate::system::clock;
 
 /// How long a reader that paces the writers may stand still before it is dropped.
 const LONGEST_STALL: Duration = Duration::from_millis(400);
@@ -74,7 +76,7 @@ impl Fanout {
         fanout
     }
 
-    /// Takes the next bytes of the log. The caller announces the marks.
+    /// Takes the next bytes of the log. The caller notifies those who wait for the marks.
     pub(super) fn publish(&self, bytes: &[u8]) {
         self.publish_copy(bytes.len() as u64, bytes);
     }
@@ -110,7 +112,7 @@ impl Fanout {
         push(&mut state);
         state.feeds.iter_mut().for_each(|feed| feed.allowance = feed.allowance.max(flush_len));
         state.pump(|_| true);
-        self.settle(&mut state);
+        self.update_marks(&mut state);
         MutexGuard::unlock_fair(state);
     }
 
@@ -168,7 +170,7 @@ impl Fanout {
 
     pub fn detach(&self, id: u64) {
         self.change(|state| state.feeds.retain(|feed| feed.id != id));
-        self.marks.announce();
+        self.marks.notify();
     }
 
     /// Ends every feed and slot move.
@@ -197,11 +199,11 @@ impl Fanout {
         });
     }
 
-    /// Whether the feed can take more of a snapshot, now or after waiting up to `patience`.
-    pub fn has_room(&self, id: u64, patience: Duration) -> io::Result<bool> {
+    /// Whether the feed can take more of a snapshot, now or after waiting up to `max_wait`.
+    pub fn has_room(&self, id: u64, max_wait: Duration) -> io::Result<bool> {
         let has_room = |state: &mut State| state.feed(id).map(|feed| feed.queued_len() < QUEUED_SNAPSHOT_LIMIT);
         let mut state = self.state.lock();
-        self.room.wait_while_for(&mut state, |state| matches!(has_room(state), Ok(false)), patience);
+        self.room.wait_while_for(&mut state, |state| matches!(has_room(state), Ok(false)), max_wait);
         has_room(&mut state)
     }
 
@@ -213,7 +215,7 @@ impl Fanout {
             (replica.ack, replica.acked_at) = (ack, now);
             Ok(replica.member)
         });
-        self.marks.announce();
+        self.marks.notify();
         outcome
     }
 
@@ -271,16 +273,16 @@ impl Fanout {
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let outcome = change(&mut state);
-        let moved = self.settle(&mut state);
+        let moved = self.update_marks(&mut state);
         drop(state);
         if moved {
-            self.marks.announce();
+            self.marks.notify();
         }
         outcome
     }
 
     /// Enforces the limits and sets the marks. Returns whether one moved.
-    fn settle(&self, state: &mut State) -> bool {
+    fn update_marks(&self, state: &mut State) -> bool {
         state.enforce_limits();
         self.room.notify_all();
         let handed = state.least_of_counted(|feed| feed.sent).min(state.pace());

@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use picket_protocol::topology::{Address, Incarnation};
 use picket_runtime::net::Stream;
 use tokio::sync::Notify;
 
 use super::backlog::Backlog;
-use crate::clock;
-use crate::replication::frame::{self, Ack, LONGEST_PAYLOAD};
+use super::frame::{self, Ack, LONGEST_PAYLOAD};
+use crate::system::clock;
 
 /// The most that one call of [`Feed::pump`] sends, so that a replica far behind delays nobody.
 const PUMP_BUDGET: usize = 1 << 20;
@@ -36,7 +37,7 @@ impl Replica {
 /// What a feed shares with the task that looks after it.
 pub struct Outlet {
     pub socket: Stream,
-    /// Rung when bytes are left to send, and when the feed ends.
+    /// Notified when bytes are left to send, and when the feed ends.
     pub attention: Notify,
 }
 

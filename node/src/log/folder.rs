@@ -2,9 +2,8 @@
 //!
 //! Replacing the manifest is the only step that changes what a restart loads.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use picket_runtime::fsync;
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::History;
 use super::tail::{FORMAT, OLDEST_FORMAT};
-use crate::durable;
+use crate::system::durable;
 
 const NAME: &str = "log";
 const MANIFEST: &str = "manifest.json";
@@ -205,11 +204,6 @@ impl Folder {
         };
         fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(|entry| numbered(entry.path())).collect()
     }
-}
-
-/// Creates or empties a file that only its owner may read.
-pub fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
 pub(super) fn delete(path: &Path) {

@@ -1,6 +1,7 @@
 //! How far the log has got on its ways to the disk and the replicas, readable without a lock.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use tokio::sync::Notify;
 
@@ -26,7 +27,7 @@ impl Mark {
     }
 }
 
-/// Whoever moves a mark calls [`Marks::announce`] afterwards.
+/// Whoever moves a mark calls [`Marks::notify`] afterwards.
 #[derive(Default)]
 pub struct Marks {
     /// Appended in memory.
@@ -40,19 +41,19 @@ pub struct Marks {
     /// Received by every counted replica.
     pub acked: Mark,
     changed: Notify,
-    crowd: Notify,
-    /// Whether the crowd has yet to hear of an announcement.
-    is_untold: AtomicBool,
+    clients: Notify,
+    /// Whether the clients have yet to hear of a change.
+    has_news: AtomicBool,
 }
 
 impl Marks {
-    pub fn announce(&self) {
+    pub fn notify(&self) {
         self.changed.notify_waiters();
-        self.is_untold.store(true, SeqCst);
-        self.crowd.notify_one();
+        self.has_news.store(true, SeqCst);
+        self.clients.notify_one();
     }
 
-    /// Asks `check` now and after every announcement, until it has an answer.
+    /// Asks `check` now and after every change, until it has an answer.
     pub async fn wait_for<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
@@ -63,17 +64,17 @@ impl Marks {
         }
     }
 
-    /// Like [`Marks::wait_for`], for the many connections. An announcement wakes one of them, which wakes the rest:
+    /// Like [`Marks::wait_for`], for the many connections. A change wakes one of them, which wakes the rest:
     /// waking each from another thread would cost a system call and a context switch apiece.
-    pub async fn wait_in_crowd<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+    pub async fn wait_as_client<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
         loop {
-            let woken = self.crowd.notified();
+            let woken = self.clients.notified();
             if let Some(answer) = check() {
                 return answer;
             }
             woken.await;
-            if self.is_untold.swap(false, SeqCst) {
-                self.crowd.notify_waiters();
+            if self.has_news.swap(false, SeqCst) {
+                self.clients.notify_waiters();
             }
         }
     }

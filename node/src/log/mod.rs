@@ -9,31 +9,33 @@ pub mod base;
 pub mod fanout;
 pub mod feed;
 pub mod folder;
+pub mod frame;
 mod history;
-pub mod keeper;
 mod lineage;
 pub mod listing;
+mod locked;
 pub mod marks;
-mod pace;
+pub mod pace;
 mod pending;
 pub mod reader;
 pub mod record;
-pub mod recovery;
 mod replay_cost;
-pub mod schedule;
 mod stopwatch;
 pub mod store;
 pub mod tail;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fanout::Fanout;
 pub use history::{Era, History, LogPoint};
+pub use locked::Locked;
 use marks::Marks;
+use pace::Pace;
 use parking_lot::Mutex;
 use pending::Pending;
 use picket_engine::journal;
@@ -43,7 +45,7 @@ use replay_cost::ReplayCost;
 use stopwatch::Stopwatch;
 pub use writer::Writer;
 
-use crate::clock;
+use crate::system::clock;
 
 pub struct Log {
     /// Held while a record is copied, which can take long. Taken before `head`.
@@ -63,6 +65,7 @@ pub struct Log {
     pub fanout: Arc<Fanout>,
     pub writer: Writer,
     pub replay_cost: ReplayCost,
+    pub pace: Pace,
 }
 
 #[derive(Default)]
@@ -100,6 +103,7 @@ impl Log {
             fanout,
             writer,
             replay_cost: ReplayCost::default(),
+            pace: Pace::default(),
         })
     }
 
@@ -125,8 +129,7 @@ impl Log {
     }
 
     /// Stops unless the log is shared, and forgets the past that no copy can follow from any more.
-    /// Call it under the engine lock.
-    pub fn stop_recording(&self) {
+    pub fn stop_recording(&self, locked: Locked) {
         let mut head = self.head.lock();
         if head.is_shared {
             return;
@@ -134,19 +137,19 @@ impl Log {
         self.is_recording.store(false, SeqCst);
         head.history.eras.clear();
         drop(head);
-        self.begin_era(Epoch::default());
+        self.begin_era(locked, Epoch::default());
     }
 
-    /// Logs what a batch changed, and returns the log's end. Call it under the engine lock.
-    pub fn append(&self, time_ms: u64, journal: &[u8]) -> u64 {
+    /// Logs what a batch changed, and returns the log's end.
+    pub fn append(&self, locked: Locked, time_ms: u64, journal: &[u8]) -> u64 {
         if journal.is_empty() || !self.is_recording() {
             return self.end();
         }
-        self.append_record(Record { kind: Kind::Journal, time_ms, body: journal })
+        self.append_record(locked, Record { kind: Kind::Journal, time_ms, body: journal })
     }
 
     /// The same for a large journal, which is not copied.
-    pub fn append_large(&self, time_ms: u64, journal: Vec<Bytes>) {
+    pub fn append_large(&self, _: Locked, time_ms: u64, journal: Vec<Bytes>) {
         if !self.is_recording() {
             return;
         }
@@ -165,8 +168,8 @@ impl Log {
         Some(Loan(self))
     }
 
-    /// Returns the log's end. Call it under the engine lock.
-    pub fn append_record(&self, record: Record<'_>) -> u64 {
+    /// Returns the log's end.
+    pub fn append_record(&self, _: Locked, record: Record<'_>) -> u64 {
         let mut unflushed = self.unflushed.lock();
         if record.body.len() >= journal::SHARED_FROM
             && let Some(body) = journal::share(&self.borrowed.lock(), record.body)
@@ -197,15 +200,17 @@ impl Log {
         }
     }
 
-    /// Logs that this node leads from here on. Call it under the engine lock.
-    pub fn begin_era(&self, epoch: Epoch) {
-        self.append_record(Record { kind: Kind::EraStart, time_ms: clock::unix_ms(), body: &Era::opening(epoch) });
+    /// Logs that this node leads from here on.
+    pub fn begin_era(&self, locked: Locked, epoch: Epoch) {
+        self.append_record(
+            locked,
+            Record { kind: Kind::EraStart, time_ms: clock::unix_ms(), body: &Era::opening(epoch) },
+        );
     }
 
-    /// Call it under the engine lock.
-    pub fn append_assignment(&self, assignment: Assignment) {
+    pub fn append_assignment(&self, locked: Locked, assignment: Assignment) {
         let body = &serde_json::to_vec(&assignment).expect("it is plain data");
-        self.append_record(Record { kind: Kind::Assignment, time_ms: clock::unix_ms(), body });
+        self.append_record(locked, Record { kind: Kind::Assignment, time_ms: clock::unix_ms(), body });
     }
 
     /// Continues the log of a snapshot that replaces all data. No file may be attached.
@@ -218,7 +223,7 @@ impl Log {
         self.marks.end.set(history.end);
         self.marks.flushed.set(history.end);
         self.head.lock().history = history;
-        self.marks.announce();
+        self.marks.notify();
     }
 
     pub fn end(&self) -> u64 {
@@ -276,18 +281,18 @@ impl Log {
         let mut buffer = self.flushing.lock();
         let outcome = self.flush_time.time(|| then(self.write_out(&mut buffer)));
         drop(buffer);
-        self.marks.announce();
+        self.marks.notify();
         outcome
     }
 
-    /// Flushes unless another thread is at it, which then announces the marks when it is done.
+    /// Flushes unless another thread is at it, which then notifies the waiters when it is done.
     pub fn try_flush(&self) {
         let Some(mut buffer) = self.flushing.try_lock() else { return };
         if self.marks.flushed.get() < self.end() {
             self.flush_time.time(|| self.write_out(&mut buffer));
         }
         drop(buffer);
-        self.marks.announce();
+        self.marks.notify();
     }
 
     fn write_out(&self, buffer: &mut Pending) -> u64 {

@@ -3,10 +3,11 @@
 //! A rewrite that loses that race leaves a longer log and less room, so every later one fails too, although the data
 //! would fit. Writes that wait for a moment are the smaller harm.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::clock;
+use crate::system::clock;
 
 /// A limit that is not renewed for this long lapses, so that a rewrite that is stuck holds nobody.
 const VALIDITY: Duration = Duration::from_secs(2);
@@ -30,7 +31,7 @@ impl Pace {
     }
 
     /// `written` is how many bytes of the snapshot are on the disk.
-    pub(super) fn set(&self, budget: Option<Budget>, written: u64) {
+    pub fn set(&self, budget: Option<Budget>, written: u64) {
         self.limit.store(budget.map_or(u64::MAX, |budget| budget.limit(written)), Relaxed);
         self.lapses_at_micros.store((clock::uptime() + VALIDITY).as_micros() as u64, Relaxed);
     }
@@ -38,7 +39,7 @@ impl Pace {
 
 /// The disk space that writers may have until a rewrite is done.
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
+pub struct Budget {
     /// Where the log ended when the disk was looked at.
     pub log_end: u64,
     /// What would be free then, with the snapshot beside the log.

@@ -1,9 +1,10 @@
 //! Shows other threads how long a call has been running, in case it never returns.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::clock;
+use crate::system::clock;
 
 /// Times one call at a time. It holds the uptime at which that began, in microseconds, or zero.
 #[derive(Default)]

@@ -1,12 +1,14 @@
 //! The file that records are appended to.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
-use std::{fs::File, path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use crc_fast::crc32_iscsi as checksum;
 
-use crate::{platform, space};
+use crate::system::{platform, space};
 
 /// The version of the manifest, the tail files and the records in them.
 pub const FORMAT: u32 = 2;

@@ -1,9 +1,11 @@
 //! Writes the log to its tail file, fsyncs it for everyone who waits at once, and knows when the disk fails.
 
+use std::fs::File;
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
-use std::{fs::File, io};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -11,7 +13,7 @@ use super::lineage::Lineage;
 use super::marks::{Mark, Marks};
 use super::stopwatch::Stopwatch;
 use super::tail::{self, Tail};
-use crate::space;
+use crate::system::space;
 
 /// How long a reply waits at the least for a rewrite to mend a broken log.
 const MENDING_PERIOD: Duration = Duration::from_secs(2);
@@ -37,7 +39,7 @@ pub struct Writer {
     sync_wanted: Mark,
     /// The part of that without which the node cannot answer.
     sync_needed: Mark,
-    bell: (Mutex<bool>, Condvar),
+    wakeup: (Mutex<bool>, Condvar),
     marks: Arc<Marks>,
 }
 
@@ -61,7 +63,7 @@ struct State {
 
 impl Writer {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
-        let (state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, bell) = Default::default();
+        let (state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, wakeup) = Default::default();
         Self {
             state,
             syncing,
@@ -76,7 +78,7 @@ impl Writer {
             headroom: AtomicU64::new(0),
             sync_wanted,
             sync_needed: Mark::default(),
-            bell,
+            wakeup,
             marks,
         }
     }
@@ -128,16 +130,16 @@ impl Writer {
             && let Some((_, end_then)) = period.replace((Instant::now(), self.marks.end.get()))
         {
             self.given_up.raise(end_then);
-            self.marks.announce();
+            self.marks.notify();
         }
     }
 
-    pub(super) fn set_headroom(&self, bytes: u64) {
+    pub fn set_headroom(&self, bytes: u64) {
         self.headroom.store(bytes, SeqCst);
     }
 
     /// Lets a rewrite on a full disk have the space that was held in advance.
-    pub(super) fn release_reserve(&self) {
+    pub fn release_reserve(&self) {
         if let Some(tail) = &mut self.state.lock().tail {
             tail.release_reserve();
         }
@@ -178,7 +180,7 @@ impl Writer {
         self.is_broken.store(false, SeqCst);
         self.renew_reserve(&mut state);
         drop(state);
-        self.marks.announce();
+        self.marks.notify();
         Ok(())
     }
 
@@ -190,7 +192,7 @@ impl Writer {
         self.sync_wanted.set(0);
         self.sync_needed.set(0);
         [&self.is_persistent, &self.is_broken, &self.is_faulty].iter().for_each(|flag| flag.store(false, SeqCst));
-        self.marks.announce();
+        self.marks.notify();
     }
 
     pub(super) fn write(&self, bytes: &[u8], end: u64) {
@@ -206,7 +208,7 @@ impl Writer {
                     self.renew_reserve(&mut state);
                 }
                 if state.tail.as_ref().is_some_and(Tail::has_pages_to_release) {
-                    self.ring();
+                    self.notify();
                 }
             }
             Some(Err(error)) => {
@@ -227,13 +229,13 @@ impl Writer {
     /// Gives up on the files because of `error`, until a rewrite succeeds.
     pub fn fail(&self, error: &io::Error) {
         self.give_up(&mut self.state.lock(), error);
-        self.marks.announce();
+        self.marks.notify();
     }
 
     /// Asks for an fsync as soon as the log is flushed up to `offset`.
     pub fn want_sync(&self, offset: u64) {
         self.sync_wanted.raise(offset);
-        self.remind();
+        self.notify_if_sync_due();
     }
 
     /// The same, for a node that cannot answer without it. Only such an fsync makes a slow disk count as hung.
@@ -243,19 +245,19 @@ impl Writer {
     }
 
     /// Blocks until there is work for the disk, or for `timeout`. Returns whether an fsync is due for somebody.
-    pub fn await_wish(&self, timeout: Duration) -> bool {
-        let mut rung = self.bell.0.lock();
-        if !*rung {
-            self.bell.1.wait_for(&mut rung, timeout);
+    pub fn wait_for_work(&self, timeout: Duration) -> bool {
+        let mut is_notified = self.wakeup.0.lock();
+        if !*is_notified {
+            self.wakeup.1.wait_for(&mut is_notified, timeout);
         }
-        *rung = false;
+        *is_notified = false;
         self.is_sync_wanted()
     }
 
-    /// Wakes [`Writer::await_wish`] if an fsync is due.
-    pub fn remind(&self) {
+    /// Wakes [`Writer::wait_for_work`] if an fsync is due.
+    pub fn notify_if_sync_due(&self) {
         if self.is_sync_wanted() {
-            self.ring();
+            self.notify();
         }
     }
 
@@ -280,13 +282,13 @@ impl Writer {
             tail::mark_fsynced(tail, end);
         }
         self.marks.synced.set(end);
-        self.marks.announce();
+        self.marks.notify();
         Ok(())
     }
 
-    fn ring(&self) {
-        *self.bell.0.lock() = true;
-        self.bell.1.notify_one();
+    fn notify(&self) {
+        *self.wakeup.0.lock() = true;
+        self.wakeup.1.notify_one();
     }
 
     fn is_sync_wanted(&self) -> bool {

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
@@ -13,20 +12,22 @@ use picket_runtime::net::Stream;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
+use super::Moves;
 use super::tail::{Filter, Tail};
 use super::wire::{Answer, Hello, Message, Request};
 use super::{code, into_blocking, pieces};
+use crate::log::frame::{self, FrameReader};
 use crate::log::record::{self, Record};
-use crate::replication::Spill;
-use crate::replication::frame::{self, FrameReader};
-use crate::snapshot::{Run, Snapshot};
-use crate::{Node, clock};
+use crate::shard::LocalShard;
+use crate::snapshot::{Run, Snapshot, Snapshots};
+use crate::system::clock;
+use crate::system::spill::Spill;
 
 /// How long the target may take to hear of the move.
-const DIAL_PATIENCE: Duration = Duration::from_secs(5);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A socket that takes nothing for this long no longer slows the writers down.
-const SEND_PATIENCE: Duration = Duration::from_millis(20);
+const SEND_TIMEOUT: Duration = Duration::from_millis(20);
 /// How far the writers may run ahead of the reading of the log, once the snapshot is sent.
 const TAIL_SLACK: u64 = 1 << 20;
 const POLL: Duration = Duration::from_millis(2);
@@ -91,38 +92,42 @@ impl Exporter {
     }
 }
 
-/// Starts to send.
-pub fn export(node: &Arc<Node>, export: Export) -> Exporter {
-    let ((report, status), (finish, orders)) = (watch::channel(Status::default()), mpsc::channel());
-    let node = node.clone();
-    node.control.clone().spawn(async move {
-        let outcome = match open(&node, &export).await {
-            Ok(socket) => {
-                let report = report.clone();
-                let sending = node.off_thread(move |node| send(node, socket, export.slots, report, orders));
-                guard_writers(&node, sending).await
-            }
-            Err(error) => Err(error),
-        };
-        report.send_modify(|status| status.outcome = Some(outcome.map_err(|error| error.to_string())));
-    });
-    Exporter { status, finish }
+impl Moves {
+    /// Starts to send.
+    pub fn export(&self, export: Export) -> Exporter {
+        let (report, status) = watch::channel(Status::default());
+        let (finish, orders) = mpsc::channel();
+        let shard = self.shard.clone();
+        let snapshots = self.snapshots.clone();
+        self.shard.runtimes.control.spawn(async move {
+            let outcome = match open(&shard, &export).await {
+                Ok(socket) => {
+                    let report = report.clone();
+                    let sending = shard.off_thread(move |_| send(&snapshots, socket, export.slots, report, orders));
+                    guard_writers(&shard, sending).await
+                }
+                Err(error) => Err(error),
+            };
+            report.send_modify(|status| status.outcome = Some(outcome.map_err(|error| error.to_string())));
+        });
+        Exporter { status, finish }
+    }
 }
 
 /// The sender paces the writers. If it gets stuck, as on the disk that its tail overflows to, it must let them go.
-async fn guard_writers<T>(node: &Node, sending: impl Future<Output = T>) -> T {
+async fn guard_writers<T>(shard: &LocalShard, sending: impl Future<Output = T>) -> T {
     let mut sending = std::pin::pin!(sending);
     loop {
         match tokio::time::timeout(TICK, &mut sending).await {
             Ok(outcome) => return outcome,
-            Err(_) => node.log.fanout.drop_stalled(node.config.get().repl_timeout),
+            Err(_) => shard.log.fanout.drop_stalled(shard.config.get().repl_timeout),
         }
     }
 }
 
-async fn open(node: &Node, Export { id, slots, target }: &Export) -> io::Result<Stream<TcpStream>> {
-    let secret = node.config.get().cluster_secret.clone();
-    let cluster = node.cluster.topology().cluster.expect("a move comes after the topology that has it");
+async fn open(shard: &LocalShard, Export { id, slots, target }: &Export) -> io::Result<Stream<TcpStream>> {
+    let secret = shard.config.get().cluster_secret.clone();
+    let cluster = shard.membership.topology().cluster.expect("a move comes after the topology that has it");
     let hello = Hello { cluster, id: *id, slots: slots.clone() };
     let opening = async {
         let mut socket = link::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
@@ -131,28 +136,29 @@ async fn open(node: &Node, Export { id, slots, target }: &Export) -> io::Result<
         frames.message::<Hello>().await?;
         into_blocking(frames.into_inner())
     };
-    let socket = tokio::time::timeout(DIAL_PATIENCE, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let socket = tokio::time::timeout(DIAL_TIMEOUT, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let socket =
         socket.map_err(|error| io::Error::other(format!("the target {target} does not take the slots: {error}")))?;
-    socket.socket().set_write_timeout(Some(SEND_PATIENCE))?;
+    socket.socket().set_write_timeout(Some(SEND_TIMEOUT))?;
     socket.socket().set_read_timeout(Some(POLL))?;
     Ok(socket)
 }
 
 fn send(
-    node: &Node,
+    snapshots: &Snapshots,
     socket: Stream<TcpStream>,
     slots: SlotSet,
     report: watch::Sender<Status>,
     orders: mpsc::Receiver<()>,
 ) -> io::Result<()> {
-    let (commands, mut tap) = (node.with_engine(|engine| engine.commands.clone()), None);
-    let snapshot = Snapshot::begin(node, Some(&slots), || tap = node.log.fanout.tap(node.log.end()));
+    let shard = &snapshots.shard;
+    let (commands, mut tap) = (shard.with_engine(|engine| engine.commands.clone()), None);
+    let snapshot = Snapshot::begin(snapshots, Some(&slots), || tap = shard.log.fanout.tap(shard.log.end()));
     let tap = tap.expect("the backlog reaches the log's end");
-    let queue = Spill::new(&node.config.get().dir, node.store.space_to_spare());
+    let queue = Spill::new(&shard.config.get().dir, shard.store.space_to_spare());
     let tail = Tail::new(tap, Filter { slots, commands }, queue);
-    let mut sender = Sender { node, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
-    sender.ask(Request::CheckLibraries(node.with_engine(|engine| code::libraries(engine))))?;
+    let mut sender = Sender { shard, socket, tail, report, orders, is_finishing: false, heard_at: Instant::now() };
+    sender.ask(Request::CheckLibraries(shard.with_engine(|engine| code::libraries(engine))))?;
 
     snapshot.runs(|run| sender.send_run(run))?;
     sender.catch_up()?;
@@ -160,7 +166,7 @@ fn send(
 }
 
 struct Sender<'a> {
-    node: &'a Node,
+    shard: &'a LocalShard,
     socket: Stream<TcpStream>,
     tail: Tail,
     report: watch::Sender<Status>,
@@ -188,7 +194,7 @@ impl Sender<'_> {
 
     /// Sends the tail in rounds. Each lets the writers add half as much as it sends, so they get shorter.
     fn catch_up(&mut self) -> io::Result<()> {
-        self.ask(Request::CacheScripts(self.node.with_engine(|engine| code::scripts(engine))))?;
+        self.ask(Request::CacheScripts(self.shard.with_engine(|engine| code::scripts(engine))))?;
         self.gather(u64::MAX)?;
         self.tail.tap.set_slack(TAIL_SLACK);
         for _ in 0..MOST_ROUNDS {
@@ -214,8 +220,8 @@ impl Sender<'_> {
             self.keep_up()?;
         }
         // A batch that began before the hold has ended once the lock is free.
-        let libraries = self.node.with_engine(|engine| code::libraries(engine));
-        self.node.log.flush();
+        let libraries = self.shard.with_engine(|engine| code::libraries(engine));
+        self.shard.log.flush();
         self.gather(u64::MAX)?;
         self.send_tail()?;
         self.ask(Request::Finish(libraries)).map(drop)
@@ -292,10 +298,10 @@ impl Sender<'_> {
             Err(TryRecvError::Empty) => {}
             Err(TryRecvError::Disconnected) => return Err(io::Error::other("the move was aborted")),
         }
-        if self.heard_at.elapsed() > self.node.config.get().repl_timeout {
+        if self.heard_at.elapsed() > self.shard.config.get().repl_timeout {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "the target has gone silent"));
         }
-        self.tail.gather(self.node.log.marks.flushed.get(), budget)
+        self.tail.gather(self.shard.log.marks.flushed.get(), budget)
     }
 }
 

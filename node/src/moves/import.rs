@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use picket_engine::Engine;
 use picket_engine::journal::Journal;
 use picket_protocol::resp::encode_command;
@@ -13,18 +13,18 @@ use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::MoveId;
 use picket_runtime::net::Stream;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::Moves;
 use super::code::{self, Library};
 use super::flushes::FlushWait;
 use super::into_blocking;
 use super::wire::{Answer, Hello, Message, Request};
+use crate::log::frame::{self, Frame, FrameReader};
 use crate::log::record::{Assembler, Kind, Record};
-use crate::log::recovery;
-use crate::replication::frame::{self, Frame, FrameReader};
+use crate::persistence::replay;
 use crate::snapshot::forecast;
-use crate::{Node, clock, space};
+use crate::system::{clock, space};
 
 /// How long a source that has heard of a move first is kept waiting for this node to hear of it too.
 const LONGEST_PARKING: Duration = Duration::from_secs(5);
@@ -35,15 +35,7 @@ const WINDOW: u64 = 1 << 20;
 /// An fsync is started whenever this much has come, so that the last one is short.
 const SYNC_STEP: u64 = 16 << 20;
 
-/// The move that this node is the target of.
-#[derive(Default)]
-pub struct Imports {
-    expected: watch::Sender<Option<(MoveId, SlotSet)>>,
-    /// Held while the import changes the engine, and never while it waits for the disk or a socket.
-    applying: Mutex<()>,
-}
-
-impl Imports {
+impl Moves {
     fn slots_of(&self, id: MoveId) -> Option<SlotSet> {
         self.expected.borrow().as_ref().filter(|(expected, _)| *expected == id).map(|(_, slots)| slots.clone())
     }
@@ -61,6 +53,53 @@ impl Imports {
     async fn wait_for_end(&self, id: MoveId) {
         let _ = self.expected.subscribe().wait_for(|expected| !is_expected(expected, id)).await;
     }
+
+    /// Lets the source of this move in. It is turned away if the slots have keys here.
+    pub fn expect_import(&self, id: MoveId, slots: SlotSet) {
+        self.expected.send_replace(Some((id, slots)));
+    }
+
+    /// Closes the link of the expected move. No key arrives after it returns.
+    pub async fn end_import(self: &Arc<Self>) {
+        self.expected.send_replace(None);
+        let moves = self.clone();
+        self.shard
+            .off_thread(move |shard| {
+                drop(moves.applying.lock());
+                shard.with_engine(Engine::release_flushes);
+            })
+            .await;
+    }
+
+    /// Serves a source's link until it ends.
+    pub async fn serve(self: Arc<Self>, socket: Stream) -> io::Result<()> {
+        let mut frames = FrameReader::new(socket);
+        let hello: Hello = timeout(LONGEST_PARKING, frames.message()).await??;
+        let id = hello.id;
+        if self.shard.membership.topology().cluster != Some(hello.cluster) {
+            tracing::warn!("turned away slots from a node that is not a member of this cluster");
+            return Ok(());
+        }
+        let _ = timeout(LONGEST_PARKING, self.wait_for_start(id)).await;
+        let slots = self.slots_of(id).filter(|slots| *slots == hello.slots);
+        let slots = slots.ok_or_else(|| io::Error::other("no such move is expected"))?;
+
+        let mut socket = frames.into_inner();
+        socket.write_all(&frame::message(&hello)).await?;
+        let mut link = into_blocking(socket)?;
+        let socket = link.socket().try_clone()?;
+        let moves = self.clone();
+        let mut work = std::pin::pin!(self.shard.off_thread(move |_| {
+            let outcome = Receiver::new(&moves, id).run(&mut link, &slots);
+            outcome.inspect_err(|error| drop(link.write_all(&Answer::GaveUp(error.to_string()).encode())))
+        }));
+        tokio::select! {
+            outcome = &mut work => return outcome,
+            () = self.wait_for_end(id) => {}
+        }
+        let _ = socket.shutdown(Shutdown::Both);
+        work.await
+    }
 }
 
 fn is_expected(expected: &Option<(MoveId, SlotSet)>, id: MoveId) -> bool {
@@ -71,52 +110,8 @@ fn move_has_ended() -> io::Error {
     io::Error::other("the move has ended")
 }
 
-/// Lets the source of this move in. It is turned away if the slots have keys here.
-pub fn expect_import(node: &Node, id: MoveId, slots: SlotSet) {
-    node.imports.expected.send_replace(Some((id, slots)));
-}
-
-/// Closes the link of the expected move. No key arrives after it returns.
-pub async fn end_import(node: &Arc<Node>) {
-    node.imports.expected.send_replace(None);
-    node.off_thread(|node| {
-        drop(node.imports.applying.lock());
-        node.with_engine(Engine::release_flushes);
-    })
-    .await;
-}
-
-/// Serves a source's link until it ends.
-pub async fn serve(node: Arc<Node>, socket: Stream) -> io::Result<()> {
-    let mut frames = FrameReader::new(socket);
-    let hello: Hello = timeout(LONGEST_PARKING, frames.message()).await??;
-    let id = hello.id;
-    if node.cluster.topology().cluster != Some(hello.cluster) {
-        tracing::warn!("turned away slots from a node that is not a member of this cluster");
-        return Ok(());
-    }
-    let _ = timeout(LONGEST_PARKING, node.imports.wait_for_start(id)).await;
-    let slots = node.imports.slots_of(id).filter(|slots| *slots == hello.slots);
-    let slots = slots.ok_or_else(|| io::Error::other("no such move is expected"))?;
-
-    let mut socket = frames.into_inner();
-    socket.write_all(&frame::message(&hello)).await?;
-    let mut link = into_blocking(socket)?;
-    let socket = link.socket().try_clone()?;
-    let mut work = std::pin::pin!(node.off_thread(move |node| {
-        let outcome = Receiver::new(node, id).run(&mut link, &slots);
-        outcome.inspect_err(|error| drop(link.write_all(&Answer::GaveUp(error.to_string()).encode())))
-    }));
-    tokio::select! {
-        outcome = &mut work => return outcome,
-        () = node.imports.wait_for_end(id) => {}
-    }
-    let _ = socket.shutdown(Shutdown::Both);
-    work.await
-}
-
 struct Receiver<'a> {
-    node: &'a Node,
+    moves: &'a Moves,
     id: MoveId,
     assembler: Assembler,
     /// The offset that the last fsync covers.
@@ -127,9 +122,9 @@ struct Receiver<'a> {
 }
 
 impl<'a> Receiver<'a> {
-    fn new(node: &'a Node, id: MoveId) -> Self {
+    fn new(moves: &'a Moves, id: MoveId) -> Self {
         let (assembler, flush_wait) = Default::default();
-        Self { node, id, assembler, synced: node.log.end(), next_space_check: 0, flush_wait }
+        Self { moves, id, assembler, synced: moves.shard.log.end(), next_space_check: 0, flush_wait }
     }
 
     fn run(&mut self, link: &mut Stream<std::net::TcpStream>, slots: &SlotSet) -> io::Result<()> {
@@ -147,7 +142,7 @@ impl<'a> Receiver<'a> {
 
     /// What an earlier move left behind has been dropped by now. Any other keys may be the last copy of something.
     fn check_vacant(&self, slots: &SlotSet) -> io::Result<()> {
-        let occupied = self.node.with_engine(|engine| engine.db.occupied_slots()).intersection(slots);
+        let occupied = self.moves.shard.with_engine(|engine| engine.db.occupied_slots()).intersection(slots);
         if occupied.is_empty() {
             return Ok(());
         }
@@ -158,49 +153,49 @@ impl<'a> Receiver<'a> {
     }
 
     fn apply(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let node = self.node;
+        let moves = self.moves;
         self.assembler.push(bytes);
         while let Some(run) = self.assembler.next_run()? {
-            let _entered = node.imports.enter(self.id)?;
-            recovery::adopt(node, run)?;
+            let _entered = moves.enter(self.id)?;
+            replay::adopt(&moves.shard, run)?;
         }
         // Arriving keys cannot be evicted, so nothing else would stop them before the kernel does.
-        if !node.with_engine(Engine::make_room) {
+        if !moves.shard.with_engine(Engine::make_room) {
             return Err(io::Error::other("the slots do not fit in its maxmemory; raise that, or move fewer"));
         }
-        node.log.flush();
-        let end = node.log.end();
+        moves.shard.log.flush();
+        let end = moves.shard.log.end();
         self.check_space(end)?;
         if end >= self.synced + SYNC_STEP {
             self.synced = self.ask_for_sync();
         }
-        self.wait_until(|| node.log.marks.acked.get() >= end.saturating_sub(WINDOW))
+        self.wait_until(|| moves.shard.log.marks.acked.get() >= end.saturating_sub(WINDOW))
     }
 
     /// Giving up while the log can still be rewritten is what lets the node get the space back.
     fn check_space(&mut self, end: u64) -> io::Result<()> {
-        if end < self.next_space_check || !self.node.log.writer.is_persistent() {
+        if end < self.next_space_check || !self.moves.shard.log.writer.is_persistent() {
             return Ok(());
         }
         self.next_space_check = end + space::CHECK_STEP;
-        forecast::check_room(self.node, self.node.store.space_to_spare())
+        forecast::check_room(&self.moves.snapshots, self.moves.shard.store.space_to_spare())
             .map_err(|shortage| io::Error::other(format!("with these slots it could not rewrite its log: {shortage}")))
     }
 
     fn answer(&mut self, request: Request) -> io::Result<Answer> {
-        let node = self.node;
+        let moves = self.moves;
         match request {
             Request::CheckLibraries(offered) => _ = self.lacking(offered)?,
             Request::Store => self.make_durable()?,
             Request::CacheScripts(scripts) => {
                 for script in &scripts {
-                    node.with_engine(|engine| code::cache(engine, script));
-                    node.give_way();
+                    moves.shard.with_engine(|engine| code::cache(engine, script));
+                    moves.shard.give_way();
                 }
             }
             Request::HoldFlushes => {
-                let _entered = node.imports.enter(self.id)?;
-                if !node.with_engine(|engine| self.flush_wait.is_over(engine)) {
+                let _entered = moves.enter(self.id)?;
+                if !moves.shard.with_engine(|engine| self.flush_wait.is_over(engine)) {
                     return Ok(Answer::NotYet);
                 }
             }
@@ -209,8 +204,8 @@ impl<'a> Receiver<'a> {
                     let mut command = Vec::new();
                     encode_command(&mut command, [&b"FUNCTION"[..], b"LOAD", &library.source]);
                     let body = &Journal::new(&command).encode();
-                    let _entered = node.imports.enter(self.id)?;
-                    recovery::adopt(node, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])?;
+                    let _entered = moves.enter(self.id)?;
+                    replay::adopt(&moves.shard, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])?;
                 }
                 self.make_durable()?;
             }
@@ -219,13 +214,13 @@ impl<'a> Receiver<'a> {
     }
 
     fn lacking(&self, offered: Vec<Library>) -> io::Result<Vec<Library>> {
-        let own = self.node.with_engine(|engine| code::libraries(engine));
+        let own = self.moves.shard.with_engine(|engine| code::libraries(engine));
         code::lacking(&own, offered).map_err(io::Error::other)
     }
 
     /// Starts an fsync here and on the replicas, and returns the offset that it covers.
     fn ask_for_sync(&self) -> u64 {
-        let log = &self.node.log;
+        let log = &self.moves.shard.log;
         let end = log.flush_then(|end| end);
         log.fanout.send_to_all(Frame::SyncWanted(end));
         log.writer.want_sync(end);
@@ -233,7 +228,7 @@ impl<'a> Receiver<'a> {
     }
 
     fn make_durable(&self) -> io::Result<()> {
-        let (log, end) = (&self.node.log, self.ask_for_sync());
+        let (log, end) = (&self.moves.shard.log, self.ask_for_sync());
         self.wait_until(|| {
             (!log.writer.is_persistent() || log.marks.synced.get() >= end) && log.fanout.counted_have_stored(end)
         })
@@ -241,7 +236,7 @@ impl<'a> Receiver<'a> {
 
     /// Fails if the move ends first, or the disk fails.
     fn wait_until(&self, is_reached: impl Fn() -> bool) -> io::Result<()> {
-        let log = &self.node.log;
+        let log = &self.moves.shard.log;
         let reached = log.marks.wait_for(|| {
             let is_reached = is_reached();
             match log.disk_fault() {
@@ -249,10 +244,10 @@ impl<'a> Receiver<'a> {
                 None => is_reached.then_some(Ok(())),
             }
         });
-        self.node.control.block_on(async {
+        self.moves.shard.runtimes.control.block_on(async {
             tokio::select! {
                 biased;
-                () = self.node.imports.wait_for_end(self.id) => Err(move_has_ended()),
+                () = self.moves.wait_for_end(self.id) => Err(move_has_ended()),
                 outcome = reached => outcome,
             }
         })

@@ -11,36 +11,62 @@ mod pieces;
 mod tail;
 mod wire;
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
-pub use export::{Export, Exporter, Progress, export};
-pub use import::{Imports, end_import, expect_import, serve};
+pub use export::{Export, Exporter};
+use parking_lot::Mutex;
 use picket_engine::journal::Journal;
 use picket_protocol::resp::OwnedArgs;
 use picket_protocol::slot::SlotSet;
+use picket_protocol::topology::MoveId;
 use picket_runtime::net::Stream;
+use tokio::sync::watch;
 
 use crate::log::record::{Kind, Record};
-use crate::log::recovery;
-use crate::{Node, clock};
+use crate::persistence::replay;
+use crate::shard::LocalShard;
+use crate::snapshot::Snapshots;
+use crate::system::clock;
 
 const DROP_SLOTS: &str = "picket.dropslots";
 /// The command by which a huge value arrives. Its first argument is the key.
 pub const PIECE: &[u8] = b"PICKET.PIECE";
 
-/// Removes the keys of `slots`, here and on the replicas. Does nothing unless the node is a primary.
-pub async fn drop_slots(node: &Arc<Node>, slots: SlotSet) {
-    node.off_thread(move |node| {
-        let _ = log_drop(node, &slots);
-        node.log.flush();
-    })
-    .await;
+pub struct Moves {
+    shard: Arc<LocalShard>,
+    snapshots: Arc<Snapshots>,
+    /// The move that this node is the target of.
+    expected: watch::Sender<Option<(MoveId, SlotSet)>>,
+    /// Held while the import changes the engine, and never while it waits for the disk or a socket.
+    applying: Mutex<()>,
 }
 
-fn log_drop(node: &Node, slots: &SlotSet) -> io::Result<()> {
+impl Moves {
+    pub fn new(snapshots: Arc<Snapshots>) -> Self {
+        Self {
+            shard: snapshots.shard.clone(),
+            snapshots,
+            expected: watch::Sender::default(),
+            applying: Mutex::default(),
+        }
+    }
+
+    /// Removes the keys of `slots`, here and on the replicas. Does nothing unless the node is a primary.
+    pub async fn drop_slots(&self, slots: SlotSet) {
+        self.shard
+            .off_thread(move |shard| {
+                let _ = log_drop(shard, &slots);
+                shard.log.flush();
+            })
+            .await;
+    }
+}
+
+fn log_drop(shard: &LocalShard, slots: &SlotSet) -> io::Result<()> {
     let command = OwnedArgs::new([DROP_SLOTS, &slots.to_string()]);
     let body = &Journal::new(command.args().encoded()).encode();
-    recovery::adopt(node, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])
+    replay::adopt(shard, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])
 }
 
 /// Both ends work on threads of their own.

@@ -12,7 +12,7 @@ use super::DROP_SLOTS;
 use crate::log::fanout::Tap;
 use crate::log::listing::for_each_command;
 use crate::log::record::{Assembler, Kind, Record};
-use crate::replication::Spill;
+use crate::system::spill::Spill;
 
 pub struct Tail {
     pub tap: Tap,

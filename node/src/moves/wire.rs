@@ -12,7 +12,7 @@ use picket_protocol::topology::{ClusterId, MoveId};
 use serde::{Deserialize, Serialize};
 
 use super::code::{Library, Script};
-use crate::replication::frame::unexpected;
+use crate::log::frame::unexpected;
 
 const RECORDS: u8 = b'l';
 const REQUEST: u8 = b'm';

@@ -3,89 +3,94 @@
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 
-use super::inbox::{Inbox, Parcel};
-use super::spill::Spill;
-use super::{LinkState, divergence};
+use super::inbox::{Chunk, Inbox};
+use super::{LinkState, Replication, divergence};
 use crate::config::AppendFsync;
-use crate::durable::WriteBehind;
+use crate::log::History;
 use crate::log::record::Assembler;
 use crate::log::store::Files;
-use crate::log::{History, recovery};
-use crate::{Node, snapshot};
+use crate::persistence::rewriter::Rewriter;
+use crate::persistence::{recovery, replay};
+use crate::shard::LocalShard;
+use crate::snapshot;
+use crate::system::durable::WriteBehind;
+use crate::system::spill::Spill;
 
 /// Works until the inbox is closed and empty. With a `snapshot`, the data is replaced first.
-pub fn run(node: &Node, inbox: &Inbox, snapshot: Option<History>) -> io::Result<()> {
+pub fn run(replication: &Replication, inbox: &Inbox, snapshot: Option<History>) -> io::Result<()> {
+    let shard = &replication.shard;
     let mut assembler = Assembler::default();
     if let Some(history) = snapshot {
-        let mut spill = Spill::new(&node.config.get().dir, node.store.space_to_spare());
-        full_sync(node, inbox, history, &mut spill)?;
-        catch_up(node, inbox, spill, &mut assembler)?;
-        node.replication.set_link(LinkState::Up);
+        let mut spill = Spill::new(&shard.config.get().dir, shard.store.space_to_spare());
+        full_sync(replication, inbox, history, &mut spill)?;
+        catch_up(shard, inbox, spill, &mut assembler)?;
+        replication.set_link(LinkState::Up);
     }
-    while let Some(parcel) = inbox.take() {
-        assembler.push(&parcel.log);
-        apply(node, &mut assembler)?;
+    while let Some(chunk) = inbox.take() {
+        assembler.push(&chunk.log);
+        apply(shard, &mut assembler)?;
     }
     Ok(())
 }
 
-fn apply(node: &Node, assembler: &mut Assembler) -> io::Result<()> {
+fn apply(shard: &LocalShard, assembler: &mut Assembler) -> io::Result<()> {
     let mut apply_all = || {
         while let Some(run) = assembler.next_run()? {
-            let _loan = node.log.borrow(run);
-            recovery::replay(node, run)?;
-            node.log.flush();
+            let _loan = shard.log.borrow(run);
+            replay::strictly(shard, run)?;
+            shard.log.flush();
         }
         Ok(())
     };
-    let outcome = apply_all().inspect_err(|_| _ = node.replication.set_whole(false));
-    if node.config.get().appendfsync == AppendFsync::Always {
-        node.log.writer.need_sync(node.log.end());
+    let outcome = apply_all().inspect_err(|_| _ = shard.conditions.set_whole(false));
+    if shard.config.get().appendfsync == AppendFsync::Always {
+        shard.log.writer.need_sync(shard.log.end());
     }
-    node.log.writer.remind();
+    shard.log.writer.notify_if_sync_due();
     outcome
 }
 
 /// Replays the log that arrived during the snapshot. The link is read meanwhile, at half the pace of the replay.
-fn catch_up(node: &Node, inbox: &Inbox, mut spill: Spill, assembler: &mut Assembler) -> io::Result<()> {
+fn catch_up(shard: &LocalShard, inbox: &Inbox, mut spill: Spill, assembler: &mut Assembler) -> io::Result<()> {
     let mut taken = 0;
-    let start = node.log.end();
+    let start = shard.log.end();
     while assembler.fill_from(&mut spill)? {
-        apply(node, assembler)?;
+        apply(shard, assembler)?;
         if !spill.is_empty()
-            && 2 * taken <= node.log.end() - start
-            && let Some(parcel) = inbox.take_now()
+            && 2 * taken <= shard.log.end() - start
+            && let Some(chunk) = inbox.take_now()
         {
-            taken += parcel.log.len() as u64;
-            spill.push(&parcel.log)?;
+            taken += chunk.log.len() as u64;
+            spill.push(&chunk.log)?;
         }
     }
     Ok(())
 }
 
-fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) -> io::Result<()> {
-    let mut files = node.store.files();
-    divergence::set_aside(node, &history).map_err(io::Error::other)?;
-    let _loading = node.conditions.begin_loading();
-    let base = replace_data(node, &mut files, |files| {
-        let base = node
+fn full_sync(replication: &Replication, inbox: &Inbox, history: History, spill: &mut Spill) -> io::Result<()> {
+    let shard = &replication.shard;
+    let mut files = shard.store.files();
+    divergence::set_aside(replication, &history).map_err(io::Error::other)?;
+    let _loading = shard.conditions.begin_loading();
+    let base = replace_data(replication, &mut files, |files| {
+        let base = shard
             .config
             .get()
             .appendonly
-            .then(|| files.create_base().map(|file| WriteBehind::new(file, node.store.space_to_spare())));
-        let mut incoming = Incoming { inbox, parcel: Parcel::default(), consumed: 0, spill, base };
-        snapshot::load(node, &mut incoming)?;
+            .then(|| files.create_base().map(|file| WriteBehind::new(file, shard.store.space_to_spare())));
+        let mut incoming = Incoming { inbox, chunk: Chunk::default(), consumed: 0, spill, base };
+        snapshot::load(shard, &mut incoming)?;
         io::copy(&mut incoming, &mut io::sink()).and(Ok(incoming.base))
     })?;
 
-    node.log.restart(history.clone());
+    shard.log.restart(history.clone());
     let stored = base
         .map(|base| base.and_then(|base| files.start_tail().and_then(|()| files.commit(base.into_inner(), history))));
     if !matches!(stored, Some(Ok(()))) {
-        node.store.abandon();
-        stored.and_then(Result::err).inspect(|error| node.log.writer.fail(error));
+        shard.store.abandon();
+        stored.and_then(Result::err).inspect(|error| shard.log.writer.fail(error));
     }
-    node.replication.set_whole(true);
+    shard.conditions.set_whole(true);
     Ok(())
 }
 
@@ -93,37 +98,38 @@ fn full_sync(node: &Node, inbox: &Inbox, history: History, spill: &mut Spill) ->
 ///
 /// The old files stay until new ones are complete, and are loaded again if `load` fails.
 pub fn replace_data<T>(
-    node: &Node,
+    replication: &Replication,
     files: &mut Files<'_>,
     load: impl FnOnce(&mut Files<'_>) -> io::Result<T>,
 ) -> io::Result<T> {
-    let can_fall_back = node.log.writer.sync().is_ok() && node.log.writer.is_persistent();
-    let was_whole = node.replication.set_whole(false);
-    let old_log = node.log.history();
+    let shard = &replication.shard;
+    let can_fall_back = shard.log.writer.sync().is_ok() && shard.log.writer.is_persistent();
+    let was_whole = shard.conditions.set_whole(false);
+    let old_log = shard.log.history();
     // Data that was loaded from a snapshot comes with no log.
-    let was_empty = old_log.end == 0 && divergence::is_empty(node);
-    node.log.writer.detach();
-    recovery::clear(node);
-    let attempts = &node.replication.attempts;
+    let was_empty = old_log.end == 0 && divergence::is_empty(shard);
+    shard.log.writer.detach();
+    replay::clear(shard);
+    let attempts = &replication.attempts;
     load(files).inspect(|_| attempts.lock().note_success()).map_err(|error| {
-        recovery::clear(node);
-        let is_restored = can_fall_back && fall_back(node, files);
+        replay::clear(shard);
+        let is_restored = can_fall_back && fall_back(&replication.rewriter, files);
         if !is_restored {
-            node.store.abandon();
+            shard.store.abandon();
         }
         if !is_restored && !was_empty {
             attempts.lock().unloaded = Some(old_log);
         }
-        node.replication.set_whole(was_whole && (is_restored || was_empty));
+        shard.conditions.set_whole(was_whole && (is_restored || was_empty));
         io::Error::new(error.kind(), format!("the full sync failed: {error}"))
     })
 }
 
-fn fall_back(node: &Node, files: &mut Files<'_>) -> bool {
-    let restored = recovery::load(node, files, false);
+fn fall_back(rewriter: &Rewriter, files: &mut Files<'_>) -> bool {
+    let restored = recovery::load(rewriter, files, false);
     restored.unwrap_or_else(|error| {
         tracing::error!("cannot return to the data from before the full sync: {error}");
-        recovery::clear(node);
+        replay::clear(&rewriter.shard);
         false
     })
 }
@@ -131,7 +137,7 @@ fn fall_back(node: &Node, files: &mut Files<'_>) -> bool {
 /// Reads the snapshot out of the inbox. It copies it to the new base, and sets the log that comes between aside.
 struct Incoming<'a> {
     inbox: &'a Inbox,
-    parcel: Parcel,
+    chunk: Chunk,
     consumed: usize,
     spill: &'a mut Spill,
     /// `None` with no log on disk. A disk that fails does not stop the sync.
@@ -140,17 +146,17 @@ struct Incoming<'a> {
 
 impl BufRead for Incoming<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.consumed == self.parcel.snapshot.len() && !self.parcel.ends_snapshot {
-            self.parcel = self.inbox.take().ok_or_else(|| io::Error::other("the link ended first"))?;
+        while self.consumed == self.chunk.snapshot.len() && !self.chunk.ends_snapshot {
+            self.chunk = self.inbox.take().ok_or_else(|| io::Error::other("the link ended first"))?;
             self.consumed = 0;
-            self.spill.push(&self.parcel.log)?;
+            self.spill.push(&self.chunk.log)?;
             if let Some(Ok(file)) = &mut self.base
-                && let Err(error) = file.write_all(&self.parcel.snapshot)
+                && let Err(error) = file.write_all(&self.chunk.snapshot)
             {
                 self.base = Some(Err(error));
             }
         }
-        Ok(&self.parcel.snapshot[self.consumed..])
+        Ok(&self.chunk.snapshot[self.consumed..])
     }
 
     fn consume(&mut self, amount: usize) {

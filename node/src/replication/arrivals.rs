@@ -7,8 +7,10 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::{future, io, time::Duration};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+use std::{future, io};
 
 use parking_lot::RwLock;
 use tokio::sync::Notify;
@@ -66,7 +68,7 @@ impl Arrivals {
                 read_ended.await;
             }
             let received = self.received.get();
-            marks.wait_in_crowd(|| (marks.end.get() >= received).then_some(())).await;
+            marks.wait_as_client(|| (marks.end.get() >= received).then_some(())).await;
         };
         if timeout(LONGEST_WAIT, applied).await.is_err() {
             self.overdue.set(self.received.get());

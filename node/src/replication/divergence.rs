@@ -1,18 +1,23 @@
 //! Keeps what only this node may have in a file, before a full sync replaces it.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::io::{self, BufWriter, Write};
-use std::{fs, path::Path};
+use std::path::Path;
 
 use picket_protocol::slot::{Slot, key_slot};
 
 use super::Event;
-use crate::durable::WriteBehind;
+use super::Replication;
 use crate::log::record::{Assembler, Kind, Record, Run};
 use crate::log::store::Fingerprint;
-use crate::log::{History, folder, listing, reader};
-use crate::snapshot::dump_file::{self, Origin};
-use crate::{Node, clock, moves, set_aside};
+use crate::log::{History, listing, reader};
+use crate::moves;
+use crate::persistence::dump_file::{self, Origin};
+use crate::persistence::set_aside;
+use crate::shard::LocalShard;
+use crate::system::durable::WriteBehind;
+use crate::system::{clock, durable};
 
 /// What earlier attempts at a full sync have left. The next may find another history at the same address, as when the
 /// primary has come back empty, so no verdict on the data carries over.
@@ -44,23 +49,24 @@ struct Saved {
 pub struct SetAsideError(#[from] io::Error);
 
 /// Does nothing if the node's own history shows that its data is a copy.
-pub fn set_aside(node: &Node, primary: &History) -> Result<(), SetAsideError> {
-    let attempts = &node.replication.attempts;
+pub fn set_aside(replication: &Replication, primary: &History) -> Result<(), SetAsideError> {
+    let shard = &replication.shard;
+    let attempts = &replication.attempts;
     if attempts.lock().unloaded.take_if(|log| !log.is_prefix_of(primary)).is_some() {
-        node.store.disown_files();
+        shard.store.disown_files();
     }
-    node.log.flush();
-    let own = node.log.history();
+    shard.log.flush();
+    let own = shard.log.history();
     let common_end = own.common_end(primary);
     let is_copy = match common_end {
         Some(end) => end == own.end,
-        None => is_copy_of_another_shard(node, &own) || is_saved_copy(node, &own, primary),
+        None => is_copy_of_another_shard(shard, &own) || is_saved_copy(replication, &own, primary),
     };
     let is_saved = attempts.lock().saved.as_ref().is_some_and(|saved| saved.log == own && saved.from <= common_end);
     if is_copy || is_saved {
         return Ok(());
     }
-    let from = match common_end.map(|from| keep_commands(node, from)) {
+    let from = match common_end.map(|from| keep_commands(replication, from)) {
         Some(Ok(())) => common_end,
         Some(Err(error)) => {
             tracing::warn!("cannot list the writes that never reached the new primary: {error}");
@@ -69,44 +75,46 @@ pub fn set_aside(node: &Node, primary: &History) -> Result<(), SetAsideError> {
         None => None,
     };
     if from.is_none() {
-        keep_snapshot(node)?;
+        keep_snapshot(replication)?;
     }
     attempts.lock().saved = Some(Saved { log: own, from });
     Ok(())
 }
 
-pub(super) fn is_empty(node: &Node) -> bool {
-    node.with_engine(|engine| engine.db.stored_keys() == 0 && engine.libraries().next().is_none())
+pub(super) fn is_empty(shard: &LocalShard) -> bool {
+    shard.with_engine(|engine| engine.db.stored_keys() == 0 && engine.libraries().next().is_none())
 }
 
 /// Whether it comes from another shard, which still has all that this log holds.
-fn is_copy_of_another_shard(node: &Node, own: &History) -> bool {
-    let topology = node.cluster.topology();
-    let Some((logged, shard)) = own.assignment.zip(topology.shard_of(node.cluster.me.node)) else { return false };
-    logged.shard != shard.id && logged.is_kept_by_its_shard(&topology) && !own.has_run_alone()
+fn is_copy_of_another_shard(shard: &LocalShard, own: &History) -> bool {
+    let topology = shard.membership.topology();
+    let Some((logged, joined)) = own.assignment.zip(topology.shard_of(shard.membership.me.node)) else { return false };
+    logged.shard != joined.id && logged.is_kept_by_its_shard(&topology) && !own.has_run_alone()
 }
 
 /// Without a log on disk, a replica restarts with a snapshot and no history. The snapshot says where in the log it was
 /// saved, which speaks for the data until the node leads or completes a sync.
-fn is_saved_copy(node: &Node, own: &History, primary: &History) -> bool {
-    let settings = node.config.get();
+fn is_saved_copy(replication: &Replication, own: &History, primary: &History) -> bool {
+    let shard = &replication.shard;
+    let settings = shard.config.get();
     let has_led = own.assignment.is_some() || own.eras.len() > 1;
     // Any other node forgets its eras when its log is switched off.
-    let has_started_as_replica = node.cluster.is_watched() || settings.replicaof.is_some();
-    if settings.appendonly || !has_started_as_replica || has_led || node.replication.attempts.lock().has_succeeded {
+    let has_started_as_replica = shard.membership.is_watched() || settings.replicaof.is_some();
+    if settings.appendonly || !has_started_as_replica || has_led || replication.attempts.lock().has_succeeded {
         return false;
     }
     let dump = dump_file::path(&settings);
-    let is_loaded = Fingerprint::at(&dump).is_some_and(|file| node.store.owns_dump(file));
+    let is_loaded = Fingerprint::at(&dump).is_some_and(|file| shard.store.owns_dump(file));
     is_loaded && Origin::of(&dump).log_point.is_some_and(|point| primary.has_passed(point))
 }
 
-fn keep_commands(node: &Node, from: u64) -> io::Result<()> {
-    let file = node.config.get().dir.join(format!("unreplicated-{}.txt", clock::unix_ms()));
+fn keep_commands(replication: &Replication, from: u64) -> io::Result<()> {
+    let shard = &replication.shard;
+    let file = shard.config.get().dir.join(format!("unreplicated-{}.txt", clock::unix_ms()));
     let keep = || -> io::Result<u64> {
-        let Listed { commands, slots_with_pieces } = write(node, from, &file)?;
+        let Listed { commands, slots_with_pieces } = write(shard, from, &file)?;
         if !slots_with_pieces.is_empty() {
-            set_aside::save(node, Some(&slots_with_pieces.into_iter().collect()))?;
+            set_aside::save(&replication.snapshots, Some(&slots_with_pieces.into_iter().collect()))?;
         }
         Ok(commands)
     };
@@ -115,19 +123,19 @@ fn keep_commands(node: &Node, from: u64) -> io::Result<()> {
         return fs::remove_file(file);
     }
     tracing::warn!("{commands} commands never reached the new primary; they are kept in {file:?}");
-    node.replication.emit(Event::Diverged { commands, file });
+    replication.emit(Event::Diverged { commands, file });
     Ok(())
 }
 
 /// A node with no persistence at all has been told that its data need not outlast it.
-fn keep_snapshot(node: &Node) -> io::Result<()> {
-    let settings = node.config.get();
+fn keep_snapshot(replication: &Replication) -> io::Result<()> {
+    let settings = replication.shard.config.get();
     let is_disposable = !settings.appendonly && settings.save.is_empty();
-    if is_disposable || is_empty(node) {
+    if is_disposable || is_empty(&replication.shard) {
         return Ok(());
     }
-    let file = set_aside::save(node, None)?;
-    node.replication.emit(Event::Diverged { commands: 0, file });
+    let file = set_aside::save(&replication.snapshots, None)?;
+    replication.emit(Event::Diverged { commands: 0, file });
     Ok(())
 }
 
@@ -153,8 +161,8 @@ impl Listed {
 }
 
 /// Lists the log from the offset `from` on.
-fn write(node: &Node, from: u64, path: &Path) -> io::Result<Listed> {
-    let mut out = BufWriter::new(WriteBehind::new(folder::create(path)?, node.store.space_to_spare()));
+fn write(shard: &LocalShard, from: u64, path: &Path) -> io::Result<Listed> {
+    let mut out = BufWriter::new(WriteBehind::new(durable::create(path)?, shard.store.space_to_spare()));
     writeln!(out, "# Writes that this node had and its new primary did not, from offset {from} on.")?;
     let mut listed = Listed::default();
     let mut list = |mut offset, run: Run<'_>| {
@@ -165,7 +173,7 @@ fn write(node: &Node, from: u64, path: &Path) -> io::Result<Listed> {
         }
         Ok(())
     };
-    if let Some(mut tap) = node.log.fanout.tap(from) {
+    if let Some(mut tap) = shard.log.fanout.tap(from) {
         let (mut assembler, mut offset) = (Assembler::default(), from);
         while assembler.fill_from(&mut tap)? {
             while let Some(run) = assembler.next_run()? {
@@ -174,12 +182,12 @@ fn write(node: &Node, from: u64, path: &Path) -> io::Result<Listed> {
             }
         }
     } else {
-        let manifest = node.store.folder.manifest().ok().flatten().filter(|_| node.log.writer.is_persistent());
+        let manifest = shard.store.folder.manifest().ok().flatten().filter(|_| shard.log.writer.is_persistent());
         let manifest = manifest.ok_or_else(|| io::Error::other("they are older than the backlog"))?;
         if manifest.base.is_some_and(|base| base.history.end > from) {
             return Err(io::Error::other("they are older than the last rewrite of the log"));
         }
-        reader::read(&node.store.folder, &manifest.tails, from, list).map_err(io::Error::other)?;
+        reader::read(&shard.store.folder, &manifest.tails, from, list).map_err(io::Error::other)?;
     }
     out.into_inner()?.into_inner().sync_data()?;
     Ok(listed)

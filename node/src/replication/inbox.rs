@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-const PARCEL_LEN: usize = 256 << 10;
+const CHUNK_LEN: usize = 256 << 10;
 
-/// Beyond this many parcels the link is not read, which slows the primary down or takes the replica out of sync.
+/// Beyond this many chunks the link is not read, which slows the primary down or takes the replica out of sync.
 const CAPACITY: usize = 64;
 
 /// Bytes of the two streams that share a link.
 #[derive(Default)]
-pub struct Parcel {
+pub struct Chunk {
     pub log: Vec<u8>,
     pub snapshot: Vec<u8>,
     /// Whether `snapshot` holds the last of it.
@@ -28,28 +28,28 @@ pub struct Inbox {
 
 #[derive(Default)]
 struct State {
-    parcels: VecDeque<Parcel>,
+    chunks: VecDeque<Chunk>,
     is_closed: bool,
 }
 
 impl Inbox {
-    pub fn put(&self, add: impl FnOnce(&mut Parcel)) {
+    pub fn put(&self, add: impl FnOnce(&mut Chunk)) {
         let mut state = self.state.lock();
-        let open = state.parcels.pop_back_if(|last| last.log.len() + last.snapshot.len() < PARCEL_LEN);
-        let mut parcel = open.unwrap_or_default();
-        add(&mut parcel);
-        state.parcels.push_back(parcel);
+        let open = state.chunks.pop_back_if(|last| last.log.len() + last.snapshot.len() < CHUNK_LEN);
+        let mut chunk = open.unwrap_or_default();
+        add(&mut chunk);
+        state.chunks.push_back(chunk);
     }
 
     /// Wakes the taker. It is apart from [`Inbox::put`] so that the acknowledgement can go out first.
-    pub fn ring(&self) {
-        if !self.state.lock().parcels.is_empty() {
+    pub fn notify(&self) {
+        if !self.state.lock().chunks.is_empty() {
             self.filled.notify_one();
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.state.lock().parcels.len() >= CAPACITY
+        self.state.lock().chunks.len() >= CAPACITY
     }
 
     pub async fn room(&self) {
@@ -64,17 +64,17 @@ impl Inbox {
         self.filled.notify_one();
     }
 
-    /// Blocks until there is a parcel, or none will come.
-    pub fn take(&self) -> Option<Parcel> {
-        self.filled.wait_while(&mut self.state.lock(), |state| state.parcels.is_empty() && !state.is_closed);
+    /// Blocks until there is a chunk, or none will come.
+    pub fn take(&self) -> Option<Chunk> {
+        self.filled.wait_while(&mut self.state.lock(), |state| state.chunks.is_empty() && !state.is_closed);
         self.take_now()
     }
 
-    pub fn take_now(&self) -> Option<Parcel> {
+    pub fn take_now(&self) -> Option<Chunk> {
         let mut state = self.state.lock();
-        if state.parcels.len() >= CAPACITY {
+        if state.chunks.len() >= CAPACITY {
             self.emptied.notify_one();
         }
-        state.parcels.pop_front()
+        state.chunks.pop_front()
     }
 }

@@ -5,39 +5,38 @@
 
 mod applier;
 mod arrivals;
-mod commands;
 mod divergence;
-pub mod frame;
 mod handshake;
 mod inbox;
 mod primary;
+mod redis_primary;
 mod replica;
 mod roles;
-mod spill;
 
-use std::sync::Weak;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-pub(crate) use applier::replace_data;
 use arrivals::Arrivals;
-pub use commands::FAMILY;
 use divergence::Attempts;
-pub(crate) use divergence::{SetAsideError, set_aside};
 pub use handshake::Mandate;
 use inbox::Inbox;
 use parking_lot::Mutex;
 use picket_protocol::topology::{Address, Epoch, Incarnation};
 use picket_rules::member::Ack;
 pub use primary::{serve_acks, serve_data};
+pub use redis_primary::NO_PSYNC;
 use replica::Follower;
-pub use roles::{count, drain, fence, follow, lead, let_replicas_catch_up, record, release, start};
-pub(crate) use spill::Spill;
 use tokio::sync::{mpsc, watch};
 
-use crate::clock;
 use crate::config::Settings;
+use crate::persistence::import::provenance::Provenance;
+use crate::persistence::rewriter::Rewriter;
+use crate::shard::LocalShard;
+use crate::snapshot::Snapshots;
+use crate::system::clock;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -103,12 +102,15 @@ pub struct Stats {
 }
 
 pub struct Replication {
+    shard: Arc<LocalShard>,
+    snapshots: Arc<Snapshots>,
+    rewriter: Arc<Rewriter>,
+    provenance: Arc<Provenance>,
     state: watch::Sender<State>,
     /// Held for the length of a change of role.
     follower: tokio::sync::Mutex<Option<Follower>>,
     events: Mutex<Option<mpsc::UnboundedSender<Event>>>,
     promised_until: Mutex<Option<Duration>>,
-    is_whole: AtomicBool,
     attempts: Mutex<Attempts>,
     /// That of the link to the primary, while there is one.
     inbox: Mutex<Weak<Inbox>>,
@@ -117,21 +119,24 @@ pub struct Replication {
 }
 
 impl Replication {
-    /// Fenced, until [`start`].
-    pub fn new(settings: &Settings, is_watched: bool) -> Self {
-        let (follower, events, promised_until, stats) = Default::default();
-        let shown_primary = configured_primary(settings).or_else(|| is_watched.then(nobody));
-        let state = watch::Sender::new(State { role: Role::Fenced, link: LinkState::Down, shown_primary });
+    /// Fenced, until [`start`](Self::start).
+    pub fn new(rewriter: Arc<Rewriter>, provenance: Arc<Provenance>) -> Self {
+        let shard = rewriter.shard.clone();
+        let shown_primary =
+            configured_primary(&shard.config.get()).or_else(|| shard.membership.is_watched().then(nobody));
         Self {
-            state,
-            follower,
-            events,
-            promised_until,
-            is_whole: true.into(),
+            shard,
+            snapshots: rewriter.snapshots.clone(),
+            rewriter,
+            provenance,
+            state: watch::Sender::new(State { role: Role::Fenced, link: LinkState::Down, shown_primary }),
+            follower: tokio::sync::Mutex::default(),
+            events: Mutex::default(),
+            promised_until: Mutex::default(),
             attempts: Mutex::default(),
             inbox: Mutex::default(),
             arrivals: Arrivals::default(),
-            stats,
+            stats: Stats::default(),
         }
     }
 
@@ -169,19 +174,12 @@ impl Replication {
         *self.promised_until.lock()
     }
 
-    /// False while the node lacks data that it once had, because a full sync is unfinished or a record was unusable.
-    pub fn is_whole(&self) -> bool {
-        self.is_whole.load(SeqCst)
-    }
-
     /// Returns what it was.
-    pub(crate) fn set_whole(&self, is_whole: bool) -> bool {
-        self.is_whole.swap(is_whole, SeqCst)
-    }
-
-    /// Returns what it was.
-    pub(crate) fn set_link(&self, mut link: LinkState) -> LinkState {
-        self.state.send_modify(|state| std::mem::swap(&mut state.link, &mut link));
+    fn set_link(&self, mut link: LinkState) -> LinkState {
+        self.state.send_modify(|state| {
+            self.shard.conditions.set_link_up(link == LinkState::Up);
+            std::mem::swap(&mut state.link, &mut link);
+        });
         link
     }
 
@@ -190,7 +188,7 @@ impl Replication {
         *promised = Some(until).max(*promised);
     }
 
-    pub(crate) fn note_traffic(&self, received: u64) {
+    fn note_traffic(&self, received: u64) {
         self.stats.heard_at_ms.store(clock::uptime().as_millis() as u64, Relaxed);
         self.stats.received.store(received, Relaxed);
     }

@@ -1,7 +1,9 @@
 //! A primary's side of a replica's two links. It runs on the control runtime.
 
 use std::io::{self, Read, Write};
-use std::{sync::Arc, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use picket_protocol::topology::Address;
 use picket_rules::member;
@@ -9,15 +11,16 @@ use picket_runtime::net::Stream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::frame::{self, Frame, FrameReader, Heartbeat, LONGEST_PAYLOAD};
 use super::handshake::{Hello, Mandate, Welcome};
-use super::spill::Spill;
-use super::{Event, LinkState, Role, State};
+use super::{Event, LinkState, Replication, Role, State};
 use crate::log::fanout::Fanout;
 use crate::log::feed::{Feed, Outlet, Replica};
-use crate::log::schedule;
+use crate::log::frame::{self, Frame, FrameReader, Heartbeat, LONGEST_PAYLOAD};
+use crate::persistence::schedule;
+use crate::snapshot;
 use crate::snapshot::Snapshots;
-use crate::{Node, clock, snapshot};
+use crate::system::clock;
+use crate::system::spill::Spill;
 
 /// How often a snapshot that waits for its replica looks whether it should hurry.
 const HURRY_CHECK_PERIOD: Duration = Duration::from_millis(10);
@@ -28,17 +31,23 @@ const HEARTBEATS_PER_LEASE: u32 = 5;
 const LONGEST_PARKING: Duration = Duration::from_secs(1);
 
 /// Serves a data link until it ends.
-pub async fn serve_data(node: Arc<Node>, socket: Stream) -> io::Result<()> {
+pub async fn serve_data(replication: Arc<Replication>, socket: Stream) -> io::Result<()> {
     let peer = Address::from(socket.socket().peer_addr()?);
     let mut frames = FrameReader::new(socket);
-    let Hello { mandate, host, port, history } = timeout(node.config.get().repl_timeout, frames.message()).await??;
+    let Hello { mandate, host, port, history } =
+        timeout(replication.shard.config.get().repl_timeout, frames.message()).await??;
     let address = host.and_then(|host| format!("{host}:{port}").parse().ok()).unwrap_or(Address { port, ..peer });
     let replica = Replica::new(mandate.map(|mandate| mandate.replica), address);
-    let link =
-        Arc::new(Link { id: fastrand::u64(..), mandate, replica, outlet: Outlet::new(frames.into_inner()), node });
+    let link = Arc::new(Link {
+        id: fastrand::u64(..),
+        mandate,
+        replica,
+        outlet: Outlet::new(frames.into_inner()),
+        replication,
+    });
 
-    let Link { node, replica, .. } = &*link;
-    let mut state = node.replication.state.subscribe();
+    let Link { replication, replica, .. } = &*link;
+    let mut state = replication.state.subscribe();
     let _ = timeout(LONGEST_PARKING, state.wait_for(|state| link.refusal(state).is_none())).await;
     let refusal = link.refusal(&state.borrow());
     if let Some(reason) = refusal {
@@ -50,11 +59,11 @@ pub async fn serve_data(node: Arc<Node>, socket: Stream) -> io::Result<()> {
             .map(drop);
     }
 
-    node.log.share();
-    let stats = &node.replication.stats;
+    replication.shard.log.share();
+    let stats = &replication.stats;
     if link.attach(|| {
-        let is_near = history.end >= schedule::oldest_worth_replaying(node);
-        (is_near && history.is_prefix_of(&node.log.history()))
+        let is_near = history.end >= schedule::oldest_worth_replaying(&replication.snapshots);
+        (is_near && history.is_prefix_of(&replication.shard.log.history()))
             .then_some((history.end, Welcome::Partial { token: link.id }))
     }) {
         stats.partial_syncs.fetch_add(1, Relaxed);
@@ -70,33 +79,33 @@ pub async fn serve_data(node: Arc<Node>, socket: Stream) -> io::Result<()> {
     }
 
     let ending = link.tend().await;
-    node.log.fanout.detach(link.id);
+    replication.shard.log.fanout.detach(link.id);
     tracing::info!("the link to the replica {} has ended", replica.address);
-    replica.member.inspect(|&replica| node.replication.emit(Event::LinkClosed { replica }));
+    replica.member.inspect(|&replica| replication.emit(Event::LinkClosed { replica }));
     ending
 }
 
 /// Serves a link of acknowledgements until it ends, and then ends its data link.
-pub async fn serve_acks(node: Arc<Node>, socket: Stream) -> io::Result<()> {
+pub async fn serve_acks(replication: Arc<Replication>, socket: Stream) -> io::Result<()> {
     let mut frames = FrameReader::new(socket);
-    let id = timeout(node.config.get().repl_timeout, frames.message()).await??;
-    let ending = read_acks(&node, id, &mut frames).await;
-    node.log.fanout.detach(id);
+    let id = timeout(replication.shard.config.get().repl_timeout, frames.message()).await??;
+    let ending = read_acks(&replication, id, &mut frames).await;
+    replication.shard.log.fanout.detach(id);
     ending
 }
 
-async fn read_acks(node: &Node, id: u64, frames: &mut FrameReader<Stream>) -> io::Result<()> {
+async fn read_acks(replication: &Replication, id: u64, frames: &mut FrameReader<Stream>) -> io::Result<()> {
     // A change of role ends every feed, so whatever is acknowledged below belongs to this epoch.
-    let (epoch, patience) = (node.replication.state.borrow().role.led_epoch(), node.config.get().repl_timeout);
+    let (epoch, max_wait) = (replication.state.borrow().role.led_epoch(), replication.shard.config.get().repl_timeout);
     let mut reported = Duration::ZERO;
     loop {
-        let Frame::Ack(ack) = timeout(patience, frames.next()).await?? else { return Err(frame::unexpected()) };
-        if let (Some(replica), Some(epoch)) = (node.log.fanout.acknowledge(id, ack)?, epoch)
+        let Frame::Ack(ack) = timeout(max_wait, frames.next()).await?? else { return Err(frame::unexpected()) };
+        if let (Some(replica), Some(epoch)) = (replication.shard.log.fanout.acknowledge(id, ack)?, epoch)
             && ack.is_live
             && ack.heartbeat.sent > reported
         {
             let Heartbeat { sent: heartbeat_sent, lease: lease_length } = ack.heartbeat;
-            node.replication.emit(Event::Acked(member::Ack {
+            replication.emit(Event::Acked(member::Ack {
                 replica,
                 epoch,
                 offset: ack.received,
@@ -111,7 +120,7 @@ async fn read_acks(node: &Node, id: u64, frames: &mut FrameReader<Stream>) -> io
 }
 
 struct Link {
-    node: Arc<Node>,
+    replication: Arc<Replication>,
     id: u64,
     mandate: Option<Mandate>,
     replica: Replica,
@@ -121,7 +130,7 @@ struct Link {
 impl Link {
     fn refusal(&self, state: &State) -> Option<&'static str> {
         match (self.mandate, &state.role) {
-            (Some(mandate), _) if self.node.cluster.topology().cluster != Some(mandate.cluster) => {
+            (Some(mandate), _) if self.replication.shard.membership.topology().cluster != Some(mandate.cluster) => {
                 Some("it is not a member of that cluster")
             }
             (Some(mandate), role) if role.led_epoch() != Some(mandate.epoch) => Some("it does not lead in that epoch"),
@@ -133,7 +142,7 @@ impl Link {
 
     /// Starts the feed at the offset that `plan` names, with no change of role in between. Returns whether it could.
     fn attach(&self, plan: impl FnOnce() -> Option<(u64, Welcome)>) -> bool {
-        let state = self.node.replication.state.borrow();
+        let state = self.replication.state.borrow();
         let Some((from, welcome)) = plan().filter(|_| self.refusal(&state).is_none()) else { return false };
         let mut feed = Feed::new(
             self.id,
@@ -142,19 +151,19 @@ impl Link {
             from,
         );
         feed.queue(frame::message(&welcome));
-        self.node.log.fanout.attach(feed)
+        self.replication.shard.log.fanout.attach(feed)
     }
 
     /// Sends heartbeats, and whatever the socket did not take at once, until the feed ends.
     async fn tend(&self) -> io::Result<()> {
-        let fanout = &self.node.log.fanout;
+        let fanout = &self.replication.shard.log.fanout;
         let mut next_beat = std::pin::pin!(sleep(Duration::ZERO));
         let mut is_behind = false;
         loop {
             tokio::select! {
                 biased;
                 () = &mut next_beat => {
-                    let settings = self.node.config.get();
+                    let settings = self.replication.shard.config.get();
                     let lease = settings.replica_max_lag_ms;
                     next_beat.as_mut().reset(Instant::now() + lease / HEARTBEATS_PER_LEASE);
                     fanout.drop_stalled(settings.repl_timeout);
@@ -175,18 +184,19 @@ impl Link {
     }
 
     fn send_snapshot(&self, attached: oneshot::Sender<()>) {
-        let Self { node, id, replica, .. } = self;
+        let Self { replication, id, replica, .. } = self;
         let at_cut = || {
-            let history = node.log.history();
+            let history = replication.shard.log.history();
             if self.attach(|| Some((history.end, Welcome::Full { token: *id, history }))) {
                 let _ = attached.send(());
             }
         };
-        let spill = Spill::new(&node.config.get().dir, node.store.space_to_spare());
-        let mut sink = SnapshotSink { fanout: &node.log.fanout, snapshots: &node.snapshots, id: *id, spill };
-        if let Err(error) = snapshot::write(node, at_cut, &mut sink).and_then(|_| sink.finish()) {
+        let spill = Spill::new(&replication.shard.config.get().dir, replication.shard.store.space_to_spare());
+        let mut sink =
+            SnapshotSink { fanout: &replication.shard.log.fanout, snapshots: &replication.snapshots, id: *id, spill };
+        if let Err(error) = snapshot::write(&replication.snapshots, at_cut, &mut sink).and_then(|_| sink.finish()) {
             tracing::warn!("the full sync of the replica {} failed: {error}", replica.address);
-            node.log.fanout.detach(*id);
+            replication.shard.log.fanout.detach(*id);
         }
     }
 }
@@ -203,9 +213,9 @@ struct SnapshotSink<'a> {
 
 impl SnapshotSink<'_> {
     /// Sends spilled bytes while the feed has room, for which it waits once. Returns whether it has room for more.
-    fn forward(&mut self, mut patience: Duration) -> io::Result<bool> {
+    fn forward(&mut self, mut max_wait: Duration) -> io::Result<bool> {
         let mut piece = Vec::new();
-        while self.fanout.has_room(self.id, std::mem::take(&mut patience))? {
+        while self.fanout.has_room(self.id, std::mem::take(&mut max_wait))? {
             if self.spill.is_empty() {
                 return Ok(true);
             }
@@ -228,13 +238,13 @@ impl Write for SnapshotSink<'_> {
         if piece.is_empty() {
             return Ok(0);
         }
-        let mut patience = Duration::ZERO;
-        while !self.forward(patience)? {
+        let mut max_wait = Duration::ZERO;
+        while !self.forward(max_wait)? {
             // If the disk has no room either, the snapshot goes at the replica's pace after all.
             if self.snapshots.should_hurry() && self.spill.push(piece).is_ok() {
                 return self.spill.wait_for_disk().map(|()| piece.len());
             }
-            patience = HURRY_CHECK_PERIOD;
+            max_wait = HURRY_CHECK_PERIOD;
         }
         self.fanout.send(self.id, Some(Frame::Snapshot(piece))).map(|()| piece.len())
     }

@@ -1,9 +1,10 @@
 //! A replica's side of its two links: it dials, receives and acknowledges, on the control runtime.
 
+use std::io;
 use std::sync::Arc;
-use std::{io, time::Duration};
+use std::time::Duration;
 
-use picket_runtime::link::{self, Credential, DialError, Kind};
+use picket_runtime::link::{self, Credential, DialError, Kind, Secret};
 use picket_runtime::net::Stream;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncWriteExt;
@@ -12,14 +13,16 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::arrivals::Intake;
-use super::frame::{self, Ack, Frame, FrameReader, Heartbeat};
+use super::divergence::SetAsideError;
 use super::handshake::{Hello, Welcome};
 use super::inbox::Inbox;
-use super::{LinkState, SetAsideError, Upstream, applier};
+use super::{LinkState, Replication, Upstream, applier, redis_primary};
+use crate::config::Settings;
 use crate::log::History;
+use crate::log::frame::{self, Ack, Frame, FrameReader, Heartbeat};
 use crate::log::marks::Mark;
 use crate::log::record::Boundary;
-use crate::{Node, clock, import, links};
+use crate::system::clock;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
@@ -37,7 +40,7 @@ const SILENCE_WHEN_WATCHED: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum FollowerMode {
     Follow,
     /// Stop acknowledging, and receive all that the primary may have answered for.
     Fence,
@@ -46,38 +49,38 @@ pub enum Order {
 
 /// The task that follows a primary.
 pub struct Follower {
-    order: watch::Sender<Order>,
+    mode: watch::Sender<FollowerMode>,
     task: JoinHandle<()>,
 }
 
 impl Follower {
-    pub fn start(node: Arc<Node>, upstream: Upstream) -> Self {
-        let (order, orders) = watch::channel(Order::Follow);
-        Self { order, task: tokio::spawn(follow(node, upstream, orders)) }
+    pub fn start(replication: Arc<Replication>, upstream: Upstream) -> Self {
+        let (mode, modes) = watch::channel(FollowerMode::Follow);
+        Self { mode, task: tokio::spawn(follow(replication, upstream, modes)) }
     }
 
     /// Returns once everything that was received is applied and written.
-    pub async fn end(self, order: Order) {
-        self.order.send_replace(order);
+    pub async fn end(self, mode: FollowerMode) {
+        self.mode.send_replace(mode);
         self.task.await.expect("the follower does not panic");
     }
 }
 
-async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver<Order>) {
+async fn follow(replication: Arc<Replication>, upstream: Upstream, mut modes: watch::Receiver<FollowerMode>) {
     let (mut pause, mut last_complaint) = (FIRST_RETRY, String::new());
-    while *orders.borrow() == Order::Follow {
+    while *modes.borrow() == FollowerMode::Follow {
         let opened = tokio::select! {
-            opened = Session::open(&node, &upstream) => opened,
-            _ = orders.changed() => break,
+            opened = Session::open(&replication, &upstream) => opened,
+            _ = modes.changed() => break,
         };
         let outcome = match opened {
-            Ok(session) => session.run(&mut orders).await,
+            Ok(session) => session.run(&mut modes).await,
             Err(DialError::Foreign) if upstream.mandate.is_none() => {
-                import::follow(&node, upstream.address.clone(), orders.changed()).await
+                redis_primary::follow(&replication, upstream.address.clone(), modes.changed()).await
             }
             Err(error) => Err(io::Error::other(error)),
         };
-        if node.replication.set_link(LinkState::Down) == LinkState::Up {
+        if replication.set_link(LinkState::Down) == LinkState::Up {
             (pause, last_complaint) = (FIRST_RETRY, String::new());
         }
         let Err(error) = outcome else { break };
@@ -91,13 +94,19 @@ async fn follow(node: Arc<Node>, upstream: Upstream, mut orders: watch::Receiver
             tracing::warn!("no link to the primary {}: {complaint}", upstream.address);
             last_complaint = complaint;
         }
-        let _ = timeout(pause, orders.wait_for(|&order| order != Order::Follow)).await;
+        let _ = timeout(pause, modes.wait_for(|&mode| mode != FollowerMode::Follow)).await;
         pause *= 2;
     }
 }
 
+/// What a replica offers in place of a cluster secret: a user's name, which has no blank, then a blank and the password.
+fn login(settings: &Settings) -> Option<Secret> {
+    let password = settings.masterauth.as_ref().map_or("", Secret::expose);
+    Secret::new(&format!("{} {password}", settings.masteruser.as_deref().unwrap_or("default")))
+}
+
 struct Session<'a> {
-    node: &'a Arc<Node>,
+    replication: &'a Arc<Replication>,
     frames: FrameReader<Stream>,
     /// `None` once it has failed, or the replica is fenced. The data link is read to its end all the same.
     acks: Option<Stream>,
@@ -115,16 +124,17 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    async fn open(node: &'a Arc<Node>, upstream: &Upstream) -> Result<Self, DialError> {
-        let settings = node.config.get();
-        let login = links::replica_login(&settings);
+    async fn open(replication: &'a Arc<Replication>, upstream: &Upstream) -> Result<Self, DialError> {
+        let shard = &replication.shard;
+        let settings = shard.config.get();
+        let login = login(&settings);
         let credential = match (&settings.cluster_secret, &login) {
             (Some(secret), _) => Credential::Secret(secret),
             (None, Some(login)) if upstream.mandate.is_none() => Credential::Login(login),
             _ => Credential::None,
         };
         let dial = |kind| link::dial_with(upstream.address.endpoint(), kind, credential);
-        let history = if node.replication.is_whole() { node.log.history() } else { History::default() };
+        let history = if shard.conditions.is_whole() { shard.log.history() } else { History::default() };
         let own_end = history.end;
         let port = settings.announced_port();
         let hello = Hello { mandate: upstream.mandate, host: settings.cluster_announce_ip.clone(), port, history };
@@ -142,8 +152,8 @@ impl<'a> Session<'a> {
         let kind = if snapshot.is_some() { "full" } else { "partial" };
         tracing::info!("following the primary {} after a {kind} sync", upstream.address);
         Ok(Self {
-            node,
-            intake: node.replication.arrivals.open(frames.source().socket())?,
+            replication,
+            intake: replication.arrivals.open(frames.source().socket())?,
             frames,
             acks: Some(acks),
             unsent_ack: Vec::new(),
@@ -157,29 +167,29 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Succeeds when an order ends it.
-    async fn run(mut self, orders: &mut watch::Receiver<Order>) -> io::Result<()> {
-        self.node.replication.set_link(if self.snapshot.is_some() { LinkState::Syncing } else { LinkState::Up });
-        *self.node.replication.inbox.lock() = Arc::downgrade(&self.inbox);
-        let (node, inbox, snapshot) = (self.node.clone(), self.inbox.clone(), self.snapshot.take());
-        let mut applier = tokio::task::spawn_blocking(move || applier::run(&node, &inbox, snapshot));
+    /// Succeeds when a change of mode ends it.
+    async fn run(mut self, modes: &mut watch::Receiver<FollowerMode>) -> io::Result<()> {
+        self.replication.set_link(if self.snapshot.is_some() { LinkState::Syncing } else { LinkState::Up });
+        *self.replication.inbox.lock() = Arc::downgrade(&self.inbox);
+        let (replication, inbox, snapshot) = (self.replication.clone(), self.inbox.clone(), self.snapshot.take());
+        let mut applier = tokio::task::spawn_blocking(move || applier::run(&replication, &inbox, snapshot));
         let received = tokio::select! {
-            received = self.receive(orders) => received,
+            received = self.receive(modes) => received,
             applied = &mut applier => return applied?,
         };
         self.inbox.close();
         drop(self);
         let applied = applier.await?;
-        if *orders.borrow() == Order::Follow { received.and(applied) } else { Ok(()) }
+        if *modes.borrow() == FollowerMode::Follow { received.and(applied) } else { Ok(()) }
     }
 
-    async fn receive(&mut self, orders: &mut watch::Receiver<Order>) -> io::Result<()> {
-        let (marks, mut heard_at, mut is_fenced) = (&self.node.log.marks, Instant::now(), false);
+    async fn receive(&mut self, modes: &mut watch::Receiver<FollowerMode>) -> io::Result<()> {
+        let (marks, mut heard_at, mut is_fenced) = (&self.replication.shard.log.marks, Instant::now(), false);
         loop {
             self.unpack()?;
             self.intake.note_received(self.received.offset());
             self.acknowledge();
-            self.inbox.ring();
+            self.inbox.notify();
             // Every reply that the primary released precedes a heartbeat that it sent after its lease had ended.
             if is_fenced && self.heartbeat.sent > self.acked_heartbeat.sent + self.acked_heartbeat.lease {
                 return Ok(());
@@ -190,8 +200,8 @@ impl<'a> Session<'a> {
                 || wanted.iter().zip([&marks.flushed, &marks.synced]).position(|(&at, mark)| is_reached(at, mark));
             tokio::select! {
                 biased;
-                _ = orders.changed(), if !is_fenced => {
-                    if *orders.borrow() != Order::Fence || self.node.replication.link() != LinkState::Up {
+                _ = modes.changed(), if !is_fenced => {
+                    if *modes.borrow() != FollowerMode::Fence || self.replication.link() != LinkState::Up {
                         return Ok(());
                     }
                     (self.acks, self.silence_limit, is_fenced) = (None, SILENCE_WHEN_FENCED, true);
@@ -200,7 +210,7 @@ impl<'a> Session<'a> {
                 read = async { inbox.room().await; intake.read(frames.fill()).await } => {
                     read?;
                     heard_at = Instant::now();
-                    self.node.replication.note_traffic(self.received.offset());
+                    self.replication.note_traffic(self.received.offset());
                 }
                 () = sleep_until((heard_at + self.silence_limit).min(Instant::now() + KEEPALIVE)) => {
                     if self.has_unread_bytes() {
@@ -218,15 +228,15 @@ impl<'a> Session<'a> {
             match frame {
                 Frame::Log(bytes) => {
                     self.received.advance(bytes);
-                    self.inbox.put(|parcel| parcel.log.extend_from_slice(bytes));
+                    self.inbox.put(|chunk| chunk.log.extend_from_slice(bytes));
                 }
-                Frame::Snapshot([]) => self.inbox.put(|parcel| parcel.ends_snapshot = true),
-                Frame::Snapshot(bytes) => self.inbox.put(|parcel| parcel.snapshot.extend_from_slice(bytes)),
+                Frame::Snapshot([]) => self.inbox.put(|chunk| chunk.ends_snapshot = true),
+                Frame::Snapshot(bytes) => self.inbox.put(|chunk| chunk.snapshot.extend_from_slice(bytes)),
                 Frame::Heartbeat(heartbeat) => self.heartbeat = heartbeat,
                 Frame::ApplyWanted(offset) => self.wanted[0] = self.wanted[0].max(Some(offset)),
                 Frame::SyncWanted(offset) => {
                     self.wanted[1] = self.wanted[1].max(Some(offset));
-                    self.node.log.writer.want_sync(offset);
+                    self.replication.shard.log.writer.want_sync(offset);
                 }
                 Frame::Message(_) | Frame::Ack(_) => return Err(frame::unexpected()),
             }
@@ -237,7 +247,8 @@ impl<'a> Session<'a> {
     /// Never waits: while the link is clogged, acknowledgements are skipped.
     fn acknowledge(&mut self) {
         let Some(socket) = &self.acks else { return };
-        let Node { log, replication, .. } = &**self.node;
+        let replication = self.replication;
+        let log = &replication.shard.log;
         if self.unsent_ack.is_empty() {
             if self.acked_heartbeat != self.heartbeat {
                 self.acked_heartbeat = self.heartbeat;
@@ -246,7 +257,7 @@ impl<'a> Session<'a> {
             let is_live = replication.link() == LinkState::Up;
             let synced = log.writer.is_persistent().then(|| log.marks.synced.get());
             let (received, applied) = (self.received.offset(), log.marks.flushed.get());
-            let has_disk_fault = log.writer.is_faulty() || self.node.health.is_disk_hung();
+            let has_disk_fault = log.writer.is_faulty() || self.replication.shard.conditions.is_disk_hung();
             let ack = Ack { received, applied, synced, heartbeat: self.heartbeat, is_live, has_disk_fault };
             Frame::Ack(ack).encode(&mut self.unsent_ack);
         }

@@ -13,9 +13,10 @@ use picket_engine::keyspace::Slice;
 use picket_protocol::slot::SlotSet;
 use picket_rdb::{Checksum, Version, write};
 
+use super::Snapshots;
 use super::queue::{Limits, Queue};
 use super::relief::Relief;
-use crate::node::Node;
+use crate::shard::LocalShard;
 
 /// How much is encoded in one hold of the engine's lock: a fraction of a millisecond's work.
 pub(super) const SLICE: usize = 64 << 10;
@@ -39,7 +40,7 @@ pub const LOG_OFFSET_FIELD: &str = "picket-log-offset";
 
 /// A snapshot that is under way. Dropping it gives it up.
 pub struct Snapshot<'a> {
-    node: &'a Node,
+    shard: &'a LocalShard,
     preamble: Preamble,
     /// When this thread last gave up the processor.
     rested_at: Instant,
@@ -86,18 +87,18 @@ pub enum Run<'a> {
 }
 
 /// Writes all data as an RDB file. `at_cut` runs under the engine's lock, at the instant that the file shows.
-pub fn write(node: &Node, at_cut: impl FnOnce(), sink: &mut impl Write) -> io::Result<()> {
+pub fn write(snapshots: &Snapshots, at_cut: impl FnOnce(), sink: &mut impl Write) -> io::Result<()> {
     let mut facts = Vec::new();
-    let snapshot = Snapshot::begin(node, None, || {
-        write::aux(&mut facts, LOG_OFFSET_FIELD, node.log.end().to_string().as_bytes());
+    let snapshot = Snapshot::begin(snapshots, None, || {
+        write::aux(&mut facts, LOG_OFFSET_FIELD, snapshots.shard.log.end().to_string().as_bytes());
         at_cut();
     });
     write_file(snapshot, &facts, sink)
 }
 
 /// Writes the keys of `slots`, hidden or not, as an RDB file. It has no function libraries.
-pub fn write_slots(node: &Node, slots: &SlotSet, sink: &mut impl Write) -> io::Result<()> {
-    write_file(Snapshot::begin(node, Some(slots), || ()), &[], sink)
+pub fn write_slots(snapshots: &Snapshots, slots: &SlotSet, sink: &mut impl Write) -> io::Result<()> {
+    write_file(Snapshot::begin(snapshots, Some(slots), || ()), &[], sink)
 }
 
 fn write_file(snapshot: Snapshot, facts: &[u8], sink: &mut impl Write) -> io::Result<()> {
@@ -117,12 +118,12 @@ fn write_file(snapshot: Snapshot, facts: &[u8], sink: &mut impl Write) -> io::Re
 
 impl<'a> Snapshot<'a> {
     /// Waits for the snapshot before it to end. `at_cut` runs under the engine's lock.
-    pub fn begin(node: &'a Node, slots: Option<&SlotSet>, at_cut: impl FnOnce()) -> Self {
-        Self::begin_with(node, slots, |_| at_cut())
+    pub fn begin(snapshots: &'a Snapshots, slots: Option<&SlotSet>, at_cut: impl FnOnce()) -> Self {
+        Self::begin_with(snapshots, slots, |_| at_cut())
     }
 
-    pub(super) fn begin_with(node: &'a Node, slots: Option<&SlotSet>, at_cut: impl FnOnce(&mut Engine)) -> Self {
-        Self::take_up(node, node.snapshots.take_turn(), |engine| {
+    pub fn begin_with(snapshots: &'a Snapshots, slots: Option<&SlotSet>, at_cut: impl FnOnce(&mut Engine)) -> Self {
+        Self::take_up(snapshots, snapshots.take_turn(), |engine| {
             engine.db.begin_snapshot(slots).expect("snapshots take turns");
             let preamble = Preamble::of(engine, slots);
             at_cut(engine);
@@ -131,32 +132,37 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Takes up one that the engine began while `turn` was held. It has the keys only.
-    pub(super) fn begun(node: &'a Node, turn: MutexGuard<'a, ()>) -> Self {
-        Self::take_up(node, turn, |_| Preamble::default())
+    pub(super) fn begun(snapshots: &'a Snapshots, turn: MutexGuard<'a, ()>) -> Self {
+        Self::take_up(snapshots, turn, |_| Preamble::default())
     }
 
-    fn take_up(node: &'a Node, turn: MutexGuard<'a, ()>, begin: impl FnOnce(&mut Engine) -> Preamble) -> Self {
-        let settings = node.config.get();
+    fn take_up(
+        snapshots: &'a Snapshots,
+        turn: MutexGuard<'a, ()>,
+        begin: impl FnOnce(&mut Engine) -> Preamble,
+    ) -> Self {
+        let shard = &snapshots.shard;
+        let settings = shard.config.get();
         let memory = match settings.maxmemory {
             0 => MOST_MEMORY,
             limit => (limit / MEMORY_DIVISOR).clamp(LEAST_MEMORY, MOST_MEMORY),
         };
-        let spared_disk_space = node.store.space_to_spare();
+        let spared_disk_space = shard.store.space_to_spare();
         let limits = Limits { spill_above: SPILL_ABOVE, memory, timeout: QUEUE_TIMEOUT, spared_disk_space };
         let queue = Queue::new(&settings.dir, limits);
-        *node.snapshots.queue.lock() = Arc::downgrade(&queue);
-        let relief =
-            Relief::start(node.snapshots.node.upgrade().expect("a node outlives its snapshots"), queue.clone());
-        let preamble = node.with_engine(|engine| {
+        *snapshots.queue.lock() = Arc::downgrade(&queue);
+        shard.set_snapshot_buffer(Arc::downgrade(&queue));
+        let relief = Relief::start(shard.clone(), queue.clone());
+        let preamble = shard.with_engine(|engine| {
             let preamble = begin(engine);
             engine.db.watch_snapshot(relief.waker(), memory);
             preamble
         });
-        Self { node, preamble, rested_at: Instant::now(), queue, relief: Some(relief), has_more: true, _turn: turn }
+        Self { shard, preamble, rested_at: Instant::now(), queue, relief: Some(relief), has_more: true, _turn: turn }
     }
 
     /// Hands out every record, cut into slices of bounded size. Returns the oldest version that holds them.
-    pub(super) fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
+    pub fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
         emit(&self.preamble.libraries)?;
         emit(&self.preamble.size_hint)?;
         while let Some(slice) = self.next_slice()? {
@@ -194,7 +200,7 @@ impl<'a> Snapshot<'a> {
                 thread::sleep(REST);
                 self.rested_at = Instant::now();
             }
-            self.has_more = self.queue.fill_from(self.node, |db, slices| db.advance_snapshot(SLICE, slices));
+            self.has_more = self.queue.fill_from(self.shard, |db, slices| db.advance_snapshot(SLICE, slices));
         }
     }
 
@@ -204,7 +210,7 @@ impl<'a> Snapshot<'a> {
 
     fn end(&mut self) -> Version {
         self.relief = None;
-        self.node.with_engine(|engine| {
+        self.shard.with_engine(|engine| {
             engine.wake_held();
             engine.db.end_snapshot()
         })
@@ -215,8 +221,8 @@ impl Drop for Snapshot<'_> {
     fn drop(&mut self) {
         if self.relief.is_some() {
             self.queue.close("it was dropped");
-            self.node.with_engine(|engine| engine.db.abandon_snapshot());
-            while self.queue.fill_from(self.node, |db, slices| db.advance_snapshot(SLICE, slices)) {}
+            self.shard.with_engine(|engine| engine.db.abandon_snapshot());
+            while self.queue.fill_from(self.shard, |db, slices| db.advance_snapshot(SLICE, slices)) {}
             self.end();
         }
     }

@@ -1,35 +1,21 @@
-//! `PICKET.DIGEST`: a digest of each slot, taken by a primary and its replicas at one and the same place in the log.
+//! A digest of each slot, taken by a primary and its replicas at one and the same place in the log.
 //!
-//! `ARM token` reserves the node's next snapshot. `MARK token`, sent to the primary, goes into the log, and every armed
-//! node cuts its snapshot where it meets that. `RESULT token` collects the digests, which are made off the engine's
-//! lock. `ARM` and `RESULT` answer nil until they are ready.
+//! Arming a node reserves its next snapshot. A mark then goes into the primary's log, and every armed node cuts its
+//! snapshot where it meets that. The digests are made off the engine's lock.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome};
+use picket_engine::Engine;
 use picket_engine::keyspace::KeyDigest;
 use picket_protocol::slot::{Slot, key_slot};
 use picket_rdb::{Piece, Record};
 
-use super::{Run, Snapshot};
-use crate::commands;
-use crate::node::Node;
-
-pub const FAMILY: Family = Family {
-    group: Group::Server,
-    commands: &[Command::container("picket.digest", STEPS, "Digests the data, to compare replicas with a primary.")],
-};
-
-const STEPS: &[Command] = &[
-    Command::server("arm", 3, arm, "Prepares to digest the data as it will be at a mark.").admin(),
-    Command::server("mark", 3, mark, "Writes the mark into the log.").admin().with(Flags::WRITE),
-    Command::server("result", 3, result, "Returns `slot keys digest` for each slot that has keys.").admin(),
-    Command::HELP,
-];
+use super::{Run, Snapshot, Snapshots};
 
 /// No other snapshot can start while a node is armed.
 const LONGEST_WAIT_FOR_MARK: Duration = Duration::from_secs(10);
@@ -37,7 +23,7 @@ const LONGEST_WAIT_FOR_MARK: Duration = Duration::from_secs(10);
 const PIECE_LEN: usize = 1 << 20;
 
 /// The number of keys and the sum of their digests.
-type Digests = BTreeMap<Slot, (usize, u64)>;
+pub type Digests = BTreeMap<Slot, (usize, u64)>;
 
 /// The latest comparison: its token and how far it has come.
 #[derive(Default)]
@@ -53,59 +39,57 @@ enum Stage {
     Ended(io::Result<Digests>),
 }
 
-fn arm(call: &mut Call) -> Outcome {
-    let (node, token) = (commands::node(call), &call.args[0]);
-    let mut latest = node.snapshots.comparison.latest.lock();
+#[derive(Debug, thiserror::Error)]
+pub enum DigestError {
+    #[error("another comparison is running")]
+    Busy,
+    #[error("no such comparison")]
+    Unknown,
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Returns whether the node is armed yet. Until then it waits for its turn to take a snapshot.
+pub fn arm(snapshots: &Arc<Snapshots>, token: &[u8]) -> Result<bool, DigestError> {
+    let mut latest = snapshots.comparison.latest.lock();
     match &*latest {
-        Some((known, Stage::Queued)) if known == token => call.reply.null(),
-        Some((known, _)) if known == token => call.reply.ok(),
+        Some((known, stage)) if known == token => Ok(!matches!(stage, Stage::Queued)),
         None | Some((_, Stage::Ended(_))) => {
-            let node = node.clone();
-            let spawned = thread::Builder::new().name("digest".into()).spawn(move || take_part(&node));
-            spawned.map_err(|error| format!("ERR cannot start a thread: {error}"))?;
+            let snapshots = snapshots.clone();
+            let spawned = thread::Builder::new().name("digest".into()).spawn(move || take_part(&snapshots));
+            spawned.map_err(DigestError::Thread)?;
             *latest = Some((token.to_vec(), Stage::Queued));
-            call.reply.null();
+            Ok(false)
         }
-        Some(_) => return Err(Error::new("ERR another comparison is running")),
+        Some(_) => Err(DigestError::Busy),
     }
-    Ok(())
 }
 
-/// It cannot fail, since it is also replayed by nodes that are not armed.
-fn mark(call: &mut Call) -> Outcome {
-    let comparison = &commands::node(call).snapshots.comparison;
-    if let Some((known, stage @ Stage::Armed)) = &mut *comparison.latest.lock()
-        && *known == call.args[0]
+/// Cuts the snapshot here, if the node is armed with this token.
+pub fn mark(snapshots: &Snapshots, engine: &mut Engine, token: &[u8]) {
+    if let Some((known, stage @ Stage::Armed)) = &mut *snapshots.comparison.latest.lock()
+        && known == token
     {
-        call.engine.db.begin_snapshot(None).expect("an armed node has the turn");
+        engine.db.begin_snapshot(None).expect("an armed node has the turn");
         *stage = Stage::Digesting;
-        comparison.marked.notify_one();
+        snapshots.comparison.marked.notify_one();
     }
-    call.engine.db.log_command();
-    call.reply.ok();
-    Ok(())
 }
 
-fn result(call: &mut Call) -> Outcome {
-    let comparison = &commands::node(call).snapshots.comparison;
-    match comparison.latest.lock().as_ref().filter(|(known, _)| *known == call.args[0]) {
-        None => return Err(Error::new("ERR no such comparison")),
-        Some((_, Stage::Ended(Err(error)))) => return Err(format!("ERR {error}").into()),
-        Some((_, Stage::Ended(Ok(digests)))) => {
-            call.reply.array(3 * digests.len());
-            for (&slot, &(keys, digest)) in digests {
-                call.reply.count(slot.into());
-                call.reply.count(keys);
-                call.reply.integer(digest.cast_signed());
-            }
-        }
-        Some(_) => call.reply.null(),
+/// `None` until the digests are ready.
+pub fn result(snapshots: &Snapshots, token: &[u8]) -> Result<Option<Digests>, DigestError> {
+    match snapshots.comparison.latest.lock().as_ref().filter(|(known, _)| known == token) {
+        None => Err(DigestError::Unknown),
+        Some((_, Stage::Ended(Err(error)))) => Err(DigestError::Failed(error.to_string())),
+        Some((_, Stage::Ended(Ok(digests)))) => Ok(Some(digests.clone())),
+        Some(_) => Ok(None),
     }
-    Ok(())
 }
 
-fn take_part(node: &Node) {
-    let (turn, Comparison { latest, marked }) = (node.snapshots.take_turn(), &node.snapshots.comparison);
+fn take_part(snapshots: &Snapshots) {
+    let (turn, Comparison { latest, marked }) = (snapshots.take_turn(), &snapshots.comparison);
     let enter = |latest: &mut Option<(_, Stage)>, stage| latest.as_mut().expect("it was queued").1 = stage;
     let mut state = latest.lock();
     enter(&mut state, Stage::Armed);
@@ -114,7 +98,7 @@ fn take_part(node: &Node) {
         return enter(&mut state, Stage::Ended(Err(io::Error::other("the mark did not arrive in time"))));
     }
     drop(state);
-    let digests = digest(Snapshot::begun(node, turn));
+    let digests = digest(Snapshot::begun(snapshots, turn));
     enter(&mut latest.lock(), Stage::Ended(digests));
 }
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::Node;
-use crate::space::{self, Shortage};
+use super::Snapshots;
+use crate::shard::LocalShard;
+use crate::system::space::{self, Shortage};
 
 /// For data that no snapshot has covered yet: 200 MB a second.
 const NANOS_PER_BYTE: u64 = 5;
@@ -73,60 +74,60 @@ impl Knowledge {
 }
 
 /// Looks at the memory in use, and returns what a snapshot would take now.
-pub fn refresh(node: &Node) -> Cost {
-    let memory = data_memory(node);
-    let mut knowledge = node.snapshots.forecast.0.lock();
+pub fn refresh(snapshots: &Snapshots) -> Cost {
+    let memory = data_memory(&snapshots.shard);
+    let mut knowledge = snapshots.forecast.0.lock();
     knowledge.memory = memory;
     knowledge.cost()
 }
 
 /// Fails if a snapshot would not leave `spare` bytes of the disk free. It writes nothing, but may take a snapshot.
-pub fn check_room(node: &Node, spare: u64) -> Result<(), Shortage> {
+pub fn check_room(snapshots: &Snapshots, spare: u64) -> Result<(), Shortage> {
     let check = |bytes: u64| {
         if bytes < space::CHECK_STEP {
             return Ok(());
         }
-        space::check(bytes + spare, space::available_in(&node.config.get().dir))
+        space::check(bytes + spare, space::available_in(&snapshots.shard.config.get().dir))
     };
-    let Err(shortage) = check(refresh(node).bytes) else { return Ok(()) };
-    let known = node.snapshots.forecast.0.lock().measured_bytes();
-    let measured = known.or_else(|| Some(measure(node, || (), io::sink()).ok()?.bytes));
+    let Err(shortage) = check(refresh(snapshots).bytes) else { return Ok(()) };
+    let known = snapshots.forecast.0.lock().measured_bytes();
+    let measured = known.or_else(|| Some(measure(snapshots, || (), io::sink()).ok()?.bytes));
     measured.map_or(Err(shortage), check)
 }
 
 /// Like [`write`](super::write), and learns from it.
-pub fn measure(node: &Node, at_cut: impl FnOnce(), sink: impl Write) -> io::Result<Cost> {
+pub fn measure(snapshots: &Snapshots, at_cut: impl FnOnce(), sink: impl Write) -> io::Result<Cost> {
     let mut counter = Counter { sink, bytes: 0 };
     let mut gauge = None;
     let at_cut = || {
-        gauge = Some(Gauge::start(node));
+        gauge = Some(Gauge::start(&snapshots.shard));
         at_cut();
     };
-    super::write(node, at_cut, &mut counter)?;
-    Ok(gauge.expect("a snapshot has a cut").finish(node, counter.bytes))
+    super::write(snapshots, at_cut, &mut counter)?;
+    Ok(gauge.expect("a snapshot has a cut").finish(snapshots, counter.bytes))
 }
 
 /// Measures one snapshot of all data.
-pub(super) struct Gauge {
+pub struct Gauge {
     memory: u64,
     began: Instant,
 }
 
 impl Gauge {
     /// Call it at the cut. The wait for a turn is no part of the cost, and later changes are not in the snapshot.
-    pub fn start(node: &Node) -> Self {
-        Self { memory: data_memory(node), began: Instant::now() }
+    pub fn start(shard: &LocalShard) -> Self {
+        Self { memory: data_memory(shard), began: Instant::now() }
     }
 
-    pub fn finish(self, node: &Node, bytes: u64) -> Cost {
+    pub fn finish(self, snapshots: &Snapshots, bytes: u64) -> Cost {
         let cost = Cost { bytes, time: self.began.elapsed() };
-        node.snapshots.forecast.0.lock().last = Some(Measurement { memory: self.memory, cost, at: Instant::now() });
+        snapshots.forecast.0.lock().last = Some(Measurement { memory: self.memory, cost, at: Instant::now() });
         cost
     }
 }
 
-fn data_memory(node: &Node) -> u64 {
-    node.memory.usage().allocated.saturating_sub(node.log.memory()) as u64
+fn data_memory(shard: &LocalShard) -> u64 {
+    shard.memory.usage().allocated.saturating_sub(shard.log.memory()) as u64
 }
 
 struct Counter<W> {

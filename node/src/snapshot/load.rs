@@ -9,8 +9,9 @@ use picket_engine::types::{self, InvalidValue};
 use picket_protocol::resp::encode_command;
 use picket_rdb::{DatabaseSize, Key, Piece, Reader, Record};
 
+use super::Snapshots;
 use super::capture::SLICE;
-use crate::node::Node;
+use crate::shard::LocalShard;
 
 /// Few enough for their memory to be in the processor's cache still when they are inserted.
 const KEYS_PER_HOLD: usize = 1024;
@@ -22,13 +23,17 @@ pub const PIECE_LEN: usize = 2 << 20;
 /// Adds a file's keys and function libraries, unlogged, and returns the number of keys.
 ///
 /// Keys that have expired are kept, since a log that follows may still touch them. It reads nothing past the file.
-pub fn load(node: &Node, source: impl BufRead) -> io::Result<u64> {
-    load_noting_facts(node, source, |_, _| ())
+pub fn load(shard: &LocalShard, source: impl BufRead) -> io::Result<u64> {
+    load_noting_facts(shard, source, |_, _| ())
 }
 
 /// The same, and shows `note` the name and value of each fact that the file states about itself.
-pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut(&[u8], &[u8])) -> io::Result<u64> {
-    let (mut reader, mut entries, mut keys) = (Reader::new(source)?.in_pieces(PIECE_LEN), Entries::new(node), 0);
+pub fn load_noting_facts(
+    shard: &LocalShard,
+    source: impl BufRead,
+    mut note: impl FnMut(&[u8], &[u8]),
+) -> io::Result<u64> {
+    let (mut reader, mut entries, mut keys) = (Reader::new(source)?.in_pieces(PIECE_LEN), Entries::new(shard), 0);
     while let Some(record) = reader.next_record()? {
         match &record {
             Record::Key(_) => keys += 1,
@@ -36,25 +41,25 @@ pub fn load_noting_facts(node: &Node, source: impl BufRead, mut note: impl FnMut
             Record::Aux { name, value } => note(name, value),
             Record::FunctionLibrary(_) | Record::Skipped(_) => {}
         }
-        entries.take_in(node, record)?;
+        entries.take_in(shard, record)?;
         if let Some(size) = reader.take_declared_size() {
             entries.expected = Some(size);
         }
     }
-    node.with_engine(|engine| entries.insert(engine));
+    shard.with_engine(|engine| entries.insert(engine));
     Ok(keys)
 }
 
 /// Replaces each key by what a snapshot would bring back, in one hold of the lock.
-pub(super) fn reload(node: &Node) -> io::Result<()> {
-    let _turn = node.snapshots.take_turn();
-    node.with_engine(|engine| {
+pub fn reload(snapshots: &Snapshots) -> io::Result<()> {
+    let _turn = snapshots.take_turn();
+    snapshots.shard.with_engine(|engine| {
         let mut slices = Vec::new();
         engine.db.begin_snapshot(None).expect("snapshots take turns");
         while engine.db.advance_snapshot(SLICE, &mut slices) {}
         engine.db.end_snapshot();
         let records: Vec<u8> = slices.into_iter().flat_map(|slice| slice.bytes).collect();
-        Entries::decode(node, &records).map(|mut entries| entries.insert(engine))
+        Entries::decode(&snapshots.shard, &records).map(|mut entries| entries.insert(engine))
     })
 }
 
@@ -75,15 +80,15 @@ pub struct Entries {
 }
 
 impl Entries {
-    pub fn new(node: &Node) -> Self {
-        let settings = node.config.get();
+    pub fn new(shard: &LocalShard) -> Self {
+        let settings = shard.config.get();
         let databases = if settings.cluster_enabled { 1 } else { settings.databases };
         Self { list: Vec::new(), expected: None, databases, packing: settings.for_engine().packing }
     }
 
     /// Reads what [`Snapshot::runs`](super::Snapshot::runs) handed out whole. It needs no lock.
-    pub fn decode(node: &Node, records: &[u8]) -> io::Result<Self> {
-        let (mut reader, mut entries) = (picket_rdb::read_fragment(records)?, Self::new(node));
+    pub fn decode(shard: &LocalShard, records: &[u8]) -> io::Result<Self> {
+        let (mut reader, mut entries) = (picket_rdb::read_fragment(records)?, Self::new(shard));
         while let Some(record) = reader.next_record()? {
             if let Record::Key(key) = record {
                 entries.push(key)?;
@@ -94,13 +99,13 @@ impl Entries {
 
     /// Takes a file's next record. Keys go into the engine once there are enough of them.
     #[inline]
-    pub fn take_in(&mut self, node: &Node, record: Record<'_>) -> io::Result<()> {
+    pub fn take_in(&mut self, shard: &LocalShard, record: Record<'_>) -> io::Result<()> {
         match record {
             Record::Key(key) => {
                 self.push(key)?;
                 let proof = self.expected.map_or(0, |size| size.keys / PROOF_DIVISOR);
                 if self.list.len() >= KEYS_PER_HOLD.max(proof as usize) {
-                    node.with_engine(|engine| {
+                    shard.with_engine(|engine| {
                         if let Some(DatabaseSize { db, keys }) = self.expected.take() {
                             engine.db.reserve(db as usize, keys as usize);
                         }
@@ -109,7 +114,7 @@ impl Entries {
                 }
             }
             Record::Piece(piece) => self.add_piece(piece)?,
-            Record::FunctionLibrary(code) => node.with_engine(|engine| load_library(engine, &code))?,
+            Record::FunctionLibrary(code) => shard.with_engine(|engine| load_library(engine, &code))?,
             Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
             Record::Aux { .. } => {}
         }

@@ -3,47 +3,44 @@
 //! Taking and loading one block, so they run on threads of their own.
 
 mod capture;
-pub mod commands;
 pub mod digest;
-pub mod dump_file;
 pub mod forecast;
 mod load;
 mod queue;
 mod relief;
-pub mod saves;
 
+use std::sync::Arc;
 use std::sync::Weak;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::{LOG_OFFSET_FIELD, Run, Snapshot, write, write_slots};
-pub use load::{Entries, PIECE_LEN, load, load_noting_facts};
+pub use load::{Entries, PIECE_LEN, load, load_noting_facts, reload};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::node::Node;
+use crate::shard::LocalShard;
 
 pub struct Snapshots {
-    node: Weak<Node>,
+    pub shard: Arc<LocalShard>,
     /// The engine takes one snapshot at a time.
     turn: Mutex<()>,
     /// How many wait for the turn.
     waiting: AtomicUsize,
     /// That of the running one.
     queue: Mutex<Weak<queue::Queue>>,
-    pub saves: saves::Saves,
     pub forecast: forecast::Forecast,
     comparison: digest::Comparison,
 }
 
 impl Snapshots {
-    pub fn new(node: Weak<Node>) -> Self {
-        let (turn, queue, saves, comparison) = Default::default();
-        Self { node, turn, waiting: AtomicUsize::new(0), queue, saves, forecast: Default::default(), comparison }
-    }
-
-    /// The encoded bytes that wait in memory for a snapshot's consumer.
-    pub fn memory(&self) -> usize {
-        let queue = self.queue.lock().upgrade();
-        queue.map_or(0, |queue| queue.memory())
+    pub fn new(shard: Arc<LocalShard>) -> Self {
+        Self {
+            shard,
+            turn: Mutex::default(),
+            waiting: AtomicUsize::new(0),
+            queue: Mutex::default(),
+            forecast: Default::default(),
+            comparison: Default::default(),
+        }
     }
 
     /// Whether the running snapshot had better end soon, however slow its consumer is: another waits for its turn, or

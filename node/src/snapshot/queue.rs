@@ -18,9 +18,9 @@ use std::{io, mem, thread};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use picket_engine::keyspace::{Db, Sequence, Slice};
 
-use crate::node::Node;
-use crate::space;
-use crate::writeback::Writeback;
+use crate::shard::{Buffer, LocalShard};
+use crate::system::space;
+use crate::system::writeback::Writeback;
 
 /// Each file is freed once it has been read, so the disk gets its space back while the snapshot goes on.
 const SPILL_FILE_LEN: u64 = 256 << 20;
@@ -77,15 +77,15 @@ impl Queue {
     /// Queues the slices that `take` gets from the engine, and returns what it says. It never waits for the queue.
     ///
     /// They are queued under the engine's lock, so a slice that the consumer does not find has not been made yet.
-    pub fn fill_from(&self, node: &Node, take: impl FnOnce(&mut Db, &mut Vec<Slice>) -> bool) -> bool {
-        let answer = node.with_engine(|engine| {
+    pub fn fill_from(&self, shard: &LocalShard, take: impl FnOnce(&mut Db, &mut Vec<Slice>) -> bool) -> bool {
+        let answer = shard.with_engine(|engine| {
             let mut slices = Vec::new();
             let answer = take(&mut engine.db, &mut slices);
             slices.into_iter().for_each(|slice| self.push(slice));
             engine.wake_held();
             answer
         });
-        node.give_way();
+        shard.give_way();
         answer
     }
 
@@ -143,10 +143,6 @@ impl Queue {
         self.overflowing.notify_all();
         drop(state);
         drop(slices);
-    }
-
-    pub fn memory(&self) -> usize {
-        self.state.lock().memory
     }
 
     pub fn has_overflowed(&self) -> bool {
@@ -211,6 +207,12 @@ impl Queue {
     }
 }
 
+impl Buffer for Queue {
+    fn bytes(&self) -> usize {
+        self.state.lock().memory
+    }
+}
+
 impl State {
     fn check_open(&self) -> io::Result<()> {
         match &self.closed {
@@ -254,7 +256,7 @@ mod tests {
                 let keys = (index + 1 == SLICES_IN_A_RUN).then_some(1);
                 queue.push(Slice { sequence: *sequence, bytes: vec![*first + index; SLICE_LEN], keys });
                 *sequence = sequence.next_in_run();
-                assert!(queue.memory() <= queue.limits.memory);
+                assert!(queue.bytes() <= queue.limits.memory);
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::{Condvar, Mutex};
 
 use super::queue::Queue;
-use crate::node::Node;
+use crate::shard::LocalShard;
 
 /// More than the walker takes in one hold of the lock, since writers may be waiting for the memory.
 const SLICE: usize = 512 << 10;
@@ -35,10 +35,10 @@ enum State {
 }
 
 impl Relief {
-    pub fn start(node: Arc<Node>, queue: Arc<Queue>) -> Self {
+    pub fn start(shard: Arc<LocalShard>, queue: Arc<Queue>) -> Self {
         let shared = Arc::new(Shared { queue, state: Mutex::new(State::Idle), changed: Condvar::new() });
         let own = shared.clone();
-        let spawned = thread::Builder::new().name("snapshot-relief".into()).spawn(move || own.serve(&node));
+        let spawned = thread::Builder::new().name("snapshot-relief".into()).spawn(move || own.serve(&shard));
         let thread = spawned.inspect_err(|error| shared.queue.close(&format!("cannot start a thread: {error}"))).ok();
         Self { shared, thread }
     }
@@ -71,12 +71,12 @@ impl Wake for Shared {
 }
 
 impl Shared {
-    fn serve(&self, node: &Node) {
+    fn serve(&self, shard: &LocalShard) {
         while self.wait_for_call() {
-            if let Err(error) = self.relieve(node) {
+            if let Err(error) = self.relieve(shard) {
                 // Closed first, so that the consumer cannot take what is left for a whole snapshot.
                 self.queue.close(&error.to_string());
-                node.with_engine(|engine| {
+                shard.with_engine(|engine| {
                     engine.db.abandon_snapshot();
                     engine.wake_held();
                 });
@@ -95,11 +95,11 @@ impl Shared {
         true
     }
 
-    fn relieve(&self, node: &Node) -> io::Result<()> {
+    fn relieve(&self, shard: &LocalShard) -> io::Result<()> {
         let mut wants_more = true;
         while wants_more {
             self.queue.wait_for_room()?;
-            wants_more = self.queue.fill_from(node, |db, slices| db.relieve_snapshot(SLICE, slices));
+            wants_more = self.queue.fill_from(shard, |db, slices| db.relieve_snapshot(SLICE, slices));
         }
         // The next round would have seen to what the last one left.
         self.queue.spill_surplus();

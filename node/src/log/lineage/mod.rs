@@ -13,13 +13,14 @@
 mod witness;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
 use witness::{Testimony, Witness};
 
 use super::folder::Folder;
-use crate::platform;
+use crate::system::platform;
 
 const NAME: &str = "lineage.json";
 

@@ -11,7 +11,7 @@ use crate::log::folder::{Folder, Manifest, TailEntry};
 use crate::log::listing;
 use crate::log::reader::Ending;
 use crate::log::reader::scan::{self, Stretch};
-use crate::{clock, durable};
+use crate::system::{clock, durable};
 
 impl Files<'_> {
     /// Makes a data folder `REASON-TIME`, within this one, with the log as it is. Returns `None` if there is no log.

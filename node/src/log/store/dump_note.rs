@@ -82,7 +82,7 @@ impl Store {
     }
 
     /// For a snapshot that is about to be put in place. A start must know that it outdates the log from that instant on.
-    pub fn announce_dump(&self, note: DumpNote) {
+    pub fn note_coming_dump(&self, note: DumpNote) {
         let _dump = self.dump.lock();
         self.write_dump_note(Some(note));
     }

@@ -8,7 +8,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 pub use dump_note::{DumpNote, Fingerprint};
@@ -19,7 +20,7 @@ use super::lineage::Lineage;
 use super::reader::{Ending, Remainder};
 use super::tail::{self, Header, Tail};
 use super::{History, Log};
-use crate::durable;
+use crate::system::durable;
 
 /// What any other file leaves free at the least, so that the log can renew its reserve.
 pub const LEAST_SPARE: u64 = 4 * tail::RESERVE;
@@ -171,7 +172,7 @@ impl Files<'_> {
         let is_new = ending.offset != log.end() || !ending.is_current_format;
         let tail = if is_new {
             manifest.tails.push(TailEntry { number: self.number, is_anchored: true });
-            Tail::new(folder::create(&folder.tail_path(self.number))?, 0)
+            Tail::new(durable::create(&folder.tail_path(self.number))?, 0)
         } else {
             file.seek(SeekFrom::End(0))?;
             Tail::new(file, ending.file_len)
@@ -195,7 +196,7 @@ impl Files<'_> {
             self.number = number;
             return Ok(());
         }
-        let mut tail = Tail::new(folder::create(&folder.tail_path(self.number))?, 0);
+        let mut tail = Tail::new(durable::create(&folder.tail_path(self.number))?, 0);
         // On a full disk the base needs the space more. The reserve is made up once the old files are gone.
         if !log.writer.is_faulty() {
             tail.reserve(0)?;
@@ -235,7 +236,7 @@ impl Files<'_> {
     pub fn create_base(&mut self) -> io::Result<File> {
         self.keep_if_disowned()?;
         self.ensure_manifest()?;
-        folder::create(&self.base_draft())
+        durable::create(&self.base_draft())
     }
 
     fn base_draft(&self) -> PathBuf {

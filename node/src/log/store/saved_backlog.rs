@@ -13,7 +13,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use super::Store;
 use crate::log::History;
 use crate::log::folder::Manifest;
-use crate::{durable, space};
+use crate::system::{durable, space};
 
 pub(super) const NAME: &str = "backlog.bin";
 

@@ -1,6 +1,6 @@
 //! The commands that change a cluster. Each returns only once its result is live, so nothing here waits.
 
-use picket_tests::{Deployment, Plan, Program, Server};
+use picket_tests::{Deployment, Plan, Program, Server, until};
 use serde_json::json;
 
 #[test]

@@ -1,0 +1,259 @@
+//! The frames on replication and slot-move links: a tag byte, a little-endian 32-bit length, and a payload.
+
+use std::io;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+/// The longest payload. Larger things travel in pieces, so that heartbeats can pass between them.
+pub const LONGEST_PAYLOAD: usize = 256 << 10;
+
+const HEADER_LEN: usize = 5;
+const NO_DISK: u64 = u64::MAX;
+
+mod tag {
+    pub const MESSAGE: u8 = b'm';
+    pub const LOG: u8 = b'l';
+    pub const SNAPSHOT: u8 = b's';
+    pub const HEARTBEAT: u8 = b'h';
+    pub const APPLY_WANTED: u8 = b'w';
+    pub const SYNC_WANTED: u8 = b'f';
+    pub const ACK: u8 = b'a';
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame<'a> {
+    /// JSON, for everything that is said only a few times on a link.
+    Message(&'a [u8]),
+    /// The next bytes of the log, cut without regard to records.
+    Log(&'a [u8]),
+    /// The next bytes of a full sync's snapshot. An empty one ends it.
+    Snapshot(&'a [u8]),
+    Heartbeat(Heartbeat),
+    /// Asks for an acknowledgement as soon as the log is applied up to this offset.
+    ApplyWanted(u64),
+    /// Asks for an fsync of the log up to this offset, and an acknowledgement of it, at once.
+    SyncWanted(u64),
+    Ack(Ack),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Heartbeat {
+    /// On the primary's clock.
+    pub sent: Duration,
+    /// How long after `sent` an acknowledgement of it lets the primary answer.
+    pub lease: Duration,
+}
+
+/// Where a replica stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ack {
+    /// The end of the last record that has arrived whole.
+    pub received: u64,
+    /// Its readers see the log up to here.
+    pub applied: u64,
+    /// `None` if it keeps no log on disk.
+    pub synced: Option<u64>,
+    /// The newest that it has received.
+    pub heartbeat: Heartbeat,
+    /// False until a full sync is loaded.
+    pub is_live: bool,
+    /// Whether it cannot write its log.
+    pub has_disk_fault: bool,
+}
+
+impl<'a> Frame<'a> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut put = |tag, payload: &[u8]| {
+            out.extend_from_slice(&header(tag, payload.len()));
+            out.extend_from_slice(payload);
+        };
+        let micros = |time: Duration| time.as_micros() as u64;
+        match *self {
+            Self::Message(bytes) => put(tag::MESSAGE, bytes),
+            Self::Log(bytes) => put(tag::LOG, bytes),
+            Self::Snapshot(bytes) => put(tag::SNAPSHOT, bytes),
+            Self::Heartbeat(Heartbeat { sent, lease }) => {
+                put(tag::HEARTBEAT, [micros(sent), micros(lease)].map(u64::to_le_bytes).as_flattened());
+            }
+            Self::ApplyWanted(offset) => put(tag::APPLY_WANTED, &offset.to_le_bytes()),
+            Self::SyncWanted(offset) => put(tag::SYNC_WANTED, &offset.to_le_bytes()),
+            Self::Ack(Ack {
+                received,
+                applied,
+                synced,
+                heartbeat: Heartbeat { sent, lease },
+                is_live,
+                has_disk_fault,
+            }) => {
+                let synced = synced.unwrap_or(NO_DISK);
+                let words =
+                    [micros(sent), micros(lease), received, applied, synced, is_live.into(), has_disk_fault.into()];
+                put(tag::ACK, words.map(u64::to_le_bytes).as_flattened());
+            }
+        }
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.encode(&mut bytes);
+        bytes
+    }
+
+    fn decode(tag: u8, payload: &'a [u8]) -> Option<Self> {
+        let word = |index: usize| payload.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
+        let time = |index| word(index).map(Duration::from_micros);
+        let heartbeat = || Some(Heartbeat { sent: time(0)?, lease: time(1)? });
+        Some(match tag {
+            tag::MESSAGE => Self::Message(payload),
+            tag::LOG => Self::Log(payload),
+            tag::SNAPSHOT => Self::Snapshot(payload),
+            tag::HEARTBEAT => Self::Heartbeat(heartbeat()?),
+            tag::APPLY_WANTED => Self::ApplyWanted(word(0)?),
+            tag::SYNC_WANTED => Self::SyncWanted(word(0)?),
+            tag::ACK => Self::Ack(Ack {
+                received: word(2)?,
+                applied: word(3)?,
+                synced: Some(word(4)?).filter(|&synced| synced != NO_DISK),
+                heartbeat: heartbeat()?,
+                is_live: word(5)? != 0,
+                has_disk_fault: word(6)? != 0,
+            }),
+            _ => return None,
+        })
+    }
+}
+
+fn header(tag: u8, payload_len: usize) -> [u8; HEADER_LEN] {
+    let [a, b, c, d] = (payload_len as u32).to_le_bytes();
+    [tag, a, b, c, d]
+}
+
+/// The start of a [`Frame::Log`], for a sender that writes the payload from where it lies.
+pub fn log_header(payload_len: usize) -> [u8; HEADER_LEN] {
+    header(tag::LOG, payload_len)
+}
+
+/// An encoded [`Frame::Message`].
+pub fn message(message: &impl Serialize) -> Vec<u8> {
+    Frame::Message(&serde_json::to_vec(message).expect("messages are plain data")).to_vec()
+}
+
+/// The error for a frame that is malformed or out of place.
+pub fn unexpected() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the peer broke the link's protocol")
+}
+
+/// Reads frames from a socket.
+pub struct FrameReader<R> {
+    source: R,
+    buffer: Vec<u8>,
+    taken: usize,
+}
+
+impl<R: AsyncRead + Unpin> FrameReader<R> {
+    pub fn new(source: R) -> Self {
+        Self { source, buffer: Vec::with_capacity(4096), taken: 0 }
+    }
+
+    pub fn source(&self) -> &R {
+        &self.source
+    }
+
+    /// The socket. Bytes that were read ahead are lost.
+    pub fn into_inner(self) -> R {
+        self.source
+    }
+
+    /// The next frame among the bytes that were already read.
+    pub fn buffered(&mut self) -> io::Result<Option<Frame<'_>>> {
+        let Some(length) = self.whole_frame_len()? else { return Ok(None) };
+        let frame = &self.buffer[self.taken..][..length];
+        self.taken += length;
+        Frame::decode(frame[0], &frame[HEADER_LEN..]).map(Some).ok_or_else(unexpected)
+    }
+
+    /// Reads more bytes; a closed link is `UnexpectedEof`. Cancelling the wait loses nothing.
+    pub async fn fill(&mut self) -> io::Result<()> {
+        let was_full = self.buffer.len() == self.buffer.capacity();
+        self.buffer.drain(..self.taken);
+        self.taken = 0;
+        if was_full {
+            let grown = (2 * self.buffer.capacity()).min(2 * LONGEST_PAYLOAD);
+            self.buffer.reserve_exact(grown.saturating_sub(self.buffer.len()));
+        }
+        match self.source.read_buf(&mut self.buffer).await? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the link was closed")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for the next frame. Cancelling the wait loses nothing.
+    pub async fn next(&mut self) -> io::Result<Frame<'_>> {
+        while self.whole_frame_len()?.is_none() {
+            self.fill().await?;
+        }
+        self.buffered()?.ok_or_else(unexpected)
+    }
+
+    /// Waits for the next frame, which must be a [`Frame::Message`].
+    pub async fn message<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        match self.next().await? {
+            Frame::Message(json) => Ok(serde_json::from_slice(json)?),
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn whole_frame_len(&self) -> io::Result<Option<usize>> {
+        let Some(([_, length @ ..], rest)) = self.buffer[self.taken..].split_first_chunk::<HEADER_LEN>() else {
+            return Ok(None);
+        };
+        match u32::from_le_bytes(*length) as usize {
+            length if length > LONGEST_PAYLOAD => Err(unexpected()),
+            length => Ok((length <= rest.len()).then_some(HEADER_LEN + length)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn every_frame_reads_back() {
+        let heartbeat = Heartbeat { sent: Duration::from_micros(123_456), lease: Duration::from_millis(100) };
+        let piece = vec![7; LONGEST_PAYLOAD];
+        let frames = [
+            Frame::Message(b"{}"),
+            Frame::Log(&piece),
+            Frame::Snapshot(b""),
+            Frame::Heartbeat(heartbeat),
+            Frame::ApplyWanted(8),
+            Frame::SyncWanted(9),
+            Frame::Ack(Ack {
+                received: 6,
+                applied: 5,
+                synced: Some(4),
+                heartbeat,
+                is_live: true,
+                has_disk_fault: true,
+            }),
+            Frame::Ack(Ack::default()),
+        ];
+        let bytes = frames.map(Frame::to_vec).concat();
+        let mut reader = FrameReader::new(&bytes[..]);
+        for frame in frames {
+            assert!(reader.next().await.unwrap() == frame);
+        }
+        assert_eq!(reader.next().await.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+    }
+
+    #[tokio::test]
+    async fn a_bad_frame_is_refused_before_its_payload_is_awaited() {
+        for bytes in [header(tag::LOG, LONGEST_PAYLOAD + 1), header(b'?', 0), header(tag::ACK, 0)] {
+            assert_eq!(FrameReader::new(&bytes[..]).next().await.unwrap_err().kind(), io::ErrorKind::InvalidData);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A node's life, from claiming its port to its exit.
+
+pub mod daemon;
+mod defragmentation;
+mod maintenance;
+mod metrics;
+mod watchdog;
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use picket_runtime::logging::Logging;
+use picket_runtime::startup::{self, FolderLock, StartError};
+use tokio::net::TcpListener;
+use tokio::runtime::Builder;
+
+use crate::cluster::broadcast;
+use crate::config::{Config, Settings};
+use crate::log::folder::{Folder, LogError};
+use crate::node::{Node, shutdown};
+use crate::persistence::import::{self, ImportError};
+use crate::persistence::{fsync, recovery};
+use crate::repair::salvage;
+use crate::shard::{Runtimes, memory_limit, users};
+use crate::system::{durable, memory};
+use crate::{commands, connection};
+
+/// A poll for events also ends the wait of connections that share a write of the log, so ready ones should run first.
+const TURNS_BETWEEN_POLLS: u32 = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("{cause}\n{advice}")]
+    Unloadable { cause: LogError, advice: String },
+    #[error(transparent)]
+    Import(#[from] ImportError),
+    #[error(transparent)]
+    Tls(#[from] picket_runtime::net::TlsError),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// Returns once the node has been shut down.
+pub fn run(config: Config) -> Result<(), ServerError> {
+    let settings = config.get();
+    let runtime = |name, threads| {
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name(name).event_interval(TURNS_BETWEEN_POLLS).enable_all().build()
+    };
+    let (door, control) = (runtime("accept", 1)?, runtime("control", 1)?);
+    let workers = runtime("worker", settings.worker_count())?;
+    let _context = control.enter();
+
+    settings.for_tls().install()?;
+    let listeners = door.block_on(async { listen(&settings, settings.port) })?;
+    let monitors = if settings.metrics_port == 0 { Vec::new() } else { listen(&settings, settings.metrics_port)? };
+    let _folder = FolderLock::acquire(&settings.dir)?;
+    let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
+    config.log_surprises();
+    memory::tune_allocator(!settings.disable_thp);
+    durable::remove_drafts(&settings.dir);
+    durable::remove_drafts(Folder::within(&settings.dir).path());
+
+    let runtimes = Runtimes { control: control.handle().clone(), workers: workers.handle().clone() };
+    let node = Node::open(config, commands::FAMILIES, runtimes)?;
+    users::load(&node.shard)?;
+    memory_limit::watch(&node.shard)?;
+    control.spawn(shutdown::on_signals(node.clone())?);
+    control.spawn(follow_log_level(node.clone(), logging));
+    control.spawn(watchdog::run(node.clone()));
+    node.cluster.prepare();
+    // A load that fails must not end it: clients are served until the process is gone.
+    let loading = ManuallyDrop::new(node.shard.conditions.begin_loading());
+    for listener in listeners {
+        door.spawn(connection::accept(node.connections.clone(), listener));
+    }
+    for listener in monitors {
+        control.spawn(picket_runtime::metrics::serve(listener, node.clone()));
+    }
+    workers.spawn(maintenance::run(node.clone()));
+    if settings.cluster_enabled {
+        workers.spawn(broadcast::run(node.shard.clone()));
+    }
+    load(&node)?;
+    control.block_on(node.replication.start());
+    drop(ManuallyDrop::into_inner(loading));
+    fsync::start(node.shard.clone())?;
+    node.rewriter.start()?;
+    defragmentation::start(&node.shard)?;
+    node.cluster.start();
+    workers.spawn(node.saves.clone().follow_rules());
+    tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
+    let _presence = daemon::notify_ready(&settings);
+
+    shutdown::wait(&node);
+    // Freeing the data key by key would only delay the exit.
+    std::mem::forget((node, workers, door));
+    drop(_context);
+    control.shutdown_background();
+    Ok(())
+}
+
+/// Loads the data. With `appendonly`, the log holds it afterwards.
+fn load(node: &Node) -> Result<(), ServerError> {
+    let shard = &node.shard;
+    if shard.membership.is_watched() {
+        shard.log.share();
+    }
+    let (mut files, keeps_log) = (shard.store.files(), shard.config.get().appendonly);
+    let with_advice = |cause| ServerError::Unloadable { advice: salvage::advice(shard, &cause), cause };
+    let is_from_log =
+        import::prefers_log(shard) && recovery::load(&node.rewriter, &mut files, keeps_log).map_err(with_advice)?;
+    if is_from_log {
+        import::pass_over_dump(shard);
+    } else {
+        import::load_files(shard)?;
+        import::pass_over_log(shard, &mut files);
+    }
+    if let Err(error) = files.tidy() {
+        tracing::warn!("cannot clear away the files that the log's manifest does not name: {error}");
+    }
+    if !keeps_log {
+        shard.store.abandon();
+        shard.with_lock(|_, locked| shard.log.stop_recording(locked));
+    } else if !is_from_log {
+        node.rewriter.rewrite(&mut files).unwrap_or_else(|error| shard.log.writer.fail(&error));
+    }
+    node.provenance.recall(is_from_log);
+    Ok(())
+}
+
+fn listen(settings: &Settings, port: u16) -> Result<Vec<TcpListener>, StartError> {
+    let mut listeners = Vec::new();
+    for address in &settings.bind {
+        match startup::listen((address.ip, port).into()) {
+            Ok(listener) => listeners.push(listener),
+            Err(StartError::Listen { .. }) if address.optional => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(listeners)
+}
+
+async fn follow_log_level(node: Arc<Node>, logging: Logging) {
+    let mut settings = node.shard.config.subscribe();
+    while settings.changed().await.is_ok() {
+        logging.set_level(settings.borrow().loglevel);
+    }
+}
