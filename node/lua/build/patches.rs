@@ -47,6 +47,9 @@ pub const PATCHES: &[Patch] = &[
     patch("luaconf.h", "LUAL_BUFFERSIZE\t\tBUFSIZ", Replace("LUAL_BUFFERSIZE 2048")),
     // A push for which the caller has made no room is a bug, and must not write past the stack.
     patch("lapi.c", "api_check(L, L->top < L->ci->top);", After("if (L->top >= L->stack_last + EXTRA_STACK) abort();")),
+    // `pcall` and `xpcall` push their status after results that may fill their frame, which the checks of a debug build
+    // forbid. The stack has the room, since the results have moved down over the function.
+    patch("lapi.c", "adjustresults(L, nresults);\n  lua_unlock(L);\n  return status;", Before("if (L->top >= L->ci->top && nresults == LUA_MULTRET) L->ci->top = L->top + 1;")),
     // This text is needed where no error may be raised, so it must never have to be allocated.
     patch("lstate.c", "luaX_init(L);", After(r#"luaS_fix(luaS_newliteral(L, "error in error handling"));"#)),
 

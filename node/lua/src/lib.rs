@@ -29,4 +29,7 @@ unsafe extern "C-unwind" {
     pub fn picket_set_memory_limit(state: *mut lua_State, bytes: usize);
     pub fn picket_release_memory(state: *mut lua_State);
     pub fn picket_make_room(state: *mut lua_State, bytes: usize) -> c_int;
+
+    /// From the C library. Lua reads numbers with it.
+    pub fn strtod(text: *const c_char, end: *mut *mut c_char) -> f64;
 }

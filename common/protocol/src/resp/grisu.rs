@@ -1,22 +1,17 @@
-//! Grisu2, from Loitsch's "Printing Floating-Point Numbers Quickly and Accurately with Integers", as Redis applies it.
+//! Grisu2, from Loitsch's "Printing Binarying-Point Numbers Quickly and Accurately with Integers", as Redis applies it.
 //!
 //! It scales the interval of the reals that round to a double by a power of ten, in 64-bit arithmetic, and takes digits
 //! until they lie within it. Its rounding errors decide some of the digits, so it takes Redis's very choice of
 //! powers to give its text.
 
-/// `mantissa` times two to the `exponent`.
-#[derive(Clone, Copy)]
-struct Float {
-    mantissa: u64,
-    exponent: i32,
-}
+use super::decimal::{Binary, Decimal, HIDDEN_BIT, TENS, log10_of_two_to_the};
 
 const FIRST_POWER: i32 = -348;
 const POWER_STEP: i32 = 8;
 
 /// Of ten, each rounded to 64 bits.
-static POWERS: [Float; 87] = {
-    let mut powers = [Float { mantissa: 0, exponent: 0 }; 87];
+static POWERS: [Binary; 87] = {
+    let mut powers = [Binary { mantissa: 0, exponent: 0 }; 87];
     let mut index = 0;
     while index < powers.len() {
         powers[index] = power_of_ten(FIRST_POWER + POWER_STEP * index as i32);
@@ -25,7 +20,7 @@ static POWERS: [Float; 87] = {
     powers
 };
 
-const fn power_of_ten(mut power: i32) -> Float {
+const fn power_of_ten(mut power: i32) -> Binary {
     /// Above 120 bits, which are enough that no error reaches the 64 that are kept.
     const SPARE_BITS: i32 = 8;
     let mut mantissa = 1_u128 << 119;
@@ -37,46 +32,101 @@ const fn power_of_ten(mut power: i32) -> Float {
         mantissa = if excess > 0 { mantissa >> excess } else { mantissa << -excess };
         exponent += excess;
     }
-    Float { mantissa: ((mantissa + (1 << 55)) >> 56) as u64, exponent: exponent + 56 }
+    Binary { mantissa: ((mantissa + (1 << 55)) >> 56) as u64, exponent: exponent + 56 }
 }
 
-/// A positive, finite number as an integer and the power of ten to multiply that by.
-pub fn decimal(number: f64) -> (u64, isize) {
-    let Interval { low, value, high, exponent } = Interval::around(number);
-    let (power, scale) = scale_for(exponent);
-    let scaled = |mantissa: u64| (u128::from(mantissa) * u128::from(scale.mantissa) + (1 << 63)) >> 64;
-    // Each end may be off by one, so the interval is narrowed by that.
-    let high = scaled(high) - 1;
-    let mut width = high - (scaled(low) + 1);
-    let mut distance = high - scaled(value);
+/// Of a positive, finite number.
+///
+/// Grisu2 takes one digit after another from the interval's upper end. That can end in only two ways, so this goes
+/// straight there. Take the last place whose unit is wider than the interval. The interval holds at most one multiple of
+/// that unit, and every shorter decimal in it is that same number. If it holds none, the next place is the last.
+pub fn decimal(number: f64) -> Decimal {
+    let scaled = Scaled::new(number);
+    let places = scaled.places_wider_than_interval();
 
-    // Digits come from the upper end. `unit` is what a one in the place of the next digit is worth.
-    let one = 1_u128 << -(exponent + scale.exponent + 64);
-    let mut place = (high / one).ilog10() as i32;
-    let mut unit = one * 10_u128.pow(place as u32);
-    let mut rest = high;
-    let mut digits = 0;
-    loop {
-        digits = 10 * digits + (rest / unit) as u64;
-        rest %= unit;
-        if rest < width || rest == width && place >= 0 {
-            break;
+    let cut = scaled.cut(places);
+    if cut.rest <= cut.width {
+        let short = Decimal { digits: cut.digits, exponent: -places }.without_trailing_zeros();
+        // Redis counts the lower end as part of the interval only until it has passed the point.
+        if cut.rest < cut.width || short.exponent >= 0 {
+            return Decimal { exponent: short.exponent - scaled.power, ..short };
         }
-        if place > 0 {
-            unit /= 10;
-        } else {
-            rest *= 10;
-            width *= 10;
-            distance *= 10;
-        }
-        place -= 1;
     }
+
+    let Cut { mut digits, mut rest, unit, width, distance } = scaled.cut(places + 1);
     // The last digit goes down for as long as that stays within the interval and comes closer to the number.
     while rest < distance && width - rest >= unit && 2 * (distance - rest) > unit {
         digits -= 1;
         rest += unit;
     }
-    (digits, (place - power) as isize)
+    Decimal { digits, exponent: -(places + 1) - scaled.power }
+}
+
+/// An [`Interval`] times ten to the `power`, in fixed point.
+struct Scaled {
+    high: u64,
+    /// From `high` down to the lower end.
+    width: u64,
+    /// From `high` down to the number.
+    distance: u64,
+    fraction_bits: u32,
+    power: i32,
+}
+
+/// The upper end of an interval, cut off after some digit. All but the digits are measured alike.
+struct Cut {
+    digits: u64,
+    /// What was cut off.
+    rest: u128,
+    /// What a one in the last digit is worth.
+    unit: u128,
+    width: u128,
+    distance: u128,
+}
+
+impl Scaled {
+    #[inline]
+    fn new(number: f64) -> Self {
+        let Interval { low, value, high, exponent } = Interval::around(number);
+        let (power, scale) = scale_for(exponent);
+        let scaled = |mantissa: u64| ((u128::from(mantissa) * u128::from(scale.mantissa) + (1 << 63)) >> 64) as u64;
+        // Each end may be off by one, so the interval is narrowed by that.
+        let high = scaled(high) - 1;
+        Self {
+            high,
+            width: high - (scaled(low) + 1),
+            distance: high - scaled(value),
+            fraction_bits: (exponent + scale.exponent + 64).unsigned_abs(),
+            power,
+        }
+    }
+
+    /// How many places after the point have a unit that is wider than the interval. Only for a subnormal number can
+    /// that be negative, which means a place before the point.
+    #[inline]
+    fn places_wider_than_interval(&self) -> i32 {
+        if let whole @ 1.. = self.width >> self.fraction_bits {
+            return -1 - whole.ilog10() as i32;
+        }
+        // The width's bits leave two answers, and the higher one is tried.
+        let places = log10_of_two_to_the((self.fraction_bits - self.width.ilog2()) as i32);
+        places - i32::from((self.width * TENS[places as usize]) >> self.fraction_bits != 0)
+    }
+
+    /// After so many places behind the point.
+    #[inline(always)]
+    fn cut(&self, places: i32) -> Cut {
+        let [high, width, distance] = [self.high, self.width, self.distance].map(u128::from);
+        let one = 1 << self.fraction_bits;
+        let factor = u128::from(TENS[places.unsigned_abs() as usize]);
+        if places < 0 {
+            let unit = one * factor;
+            return Cut { digits: (high / unit) as u64, rest: high % unit, unit, width, distance };
+        }
+        let high = high * factor;
+        let digits = (high >> self.fraction_bits) as u64;
+        Cut { digits, rest: high & (one - 1), unit: one, width: width * factor, distance: distance * factor }
+    }
 }
 
 /// A double and the points halfway to its neighbours, all times two to the `exponent`. `high` fills its 64 bits.
@@ -89,12 +139,7 @@ struct Interval {
 
 impl Interval {
     fn around(number: f64) -> Self {
-        const HIDDEN_BIT: u64 = 1 << 52;
-        let fraction = number.to_bits() % HIDDEN_BIT;
-        let (mantissa, exponent) = match (number.to_bits() / HIDDEN_BIT) as i32 {
-            0 => (fraction, -1074),
-            biased => (HIDDEN_BIT + fraction, biased - 1075),
-        };
+        let Binary { mantissa, exponent } = Binary::new(number);
         let shift = mantissa.leading_zeros();
         let value = mantissa << shift;
         let half_step = 1 << (shift - 1);
@@ -105,9 +150,11 @@ impl Interval {
 }
 
 /// A power of ten, and its value, that leaves a mantissa with this exponent from 32 to 60 bits after the point.
-fn scale_for(exponent: i32) -> (i32, Float) {
+#[inline]
+fn scale_for(exponent: i32) -> (i32, Binary) {
     // Two powers may fit. Redis comes from this estimate, and takes the first that it meets.
-    let estimate = (f64::from(-(exponent + POWERS.len() as i32)) * std::f64::consts::LOG10_2) as i32;
+    let bits = -(exponent + POWERS.len() as i32);
+    let estimate = bits.signum() * log10_of_two_to_the(bits.abs());
     let mut index = (estimate - FIRST_POWER) / POWER_STEP;
     loop {
         let scale = POWERS[index as usize];

@@ -1,6 +1,7 @@
 //! RESP, the wire format of Redis: requests in and replies out, and the reverse for a client.
 
 mod args;
+mod decimal;
 mod grisu;
 mod inline;
 mod number;

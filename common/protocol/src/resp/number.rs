@@ -1,5 +1,6 @@
 //! Numbers as Redis reads and prints them.
 
+use super::decimal::{Decimal, TENS};
 use super::grisu;
 
 /// Accepts only the one way to print the number: no `+`, no leading zeros, no blanks, no `-0`.
@@ -19,31 +20,20 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
     if negative { 0_i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
 }
 
-/// The shortest text that reads back as the same double, laid out as Redis does it.
+/// The text of a double.
 pub struct Double {
     text: [u8; 48],
     len: usize,
 }
 
 impl Double {
-    const LARGEST_WHOLE: f64 = (1_u64 << 62) as f64;
+    const EMPTY: Self = Self { text: [0; 48], len: 0 };
 
+    /// As Redis replies it. It reads back as the same double, but is not always the shortest text that does.
     #[inline]
     pub fn new(number: f64) -> Self {
-        Self::with(number, Self::push_shortest)
-    }
-
-    /// With the very digits of Redis, which for about one double in a thousand are not the shortest. It is slower, so it
-    /// is for text that becomes data.
-    #[inline]
-    pub fn as_in_redis(number: f64) -> Self {
-        Self::with(number, Self::push_grisu)
-    }
-
-    /// `push_digits` gets what is neither a small whole number nor a word, without its sign.
-    #[inline]
-    fn with(number: f64, push_digits: fn(&mut Self, f64)) -> Self {
-        let mut double = Self { text: [0; 48], len: 0 };
+        const LARGEST_WHOLE: f64 = (1_u64 << 62) as f64;
+        let mut double = Self::EMPTY;
         if number.is_nan() {
             double.push(b"nan");
             return double;
@@ -52,11 +42,26 @@ impl Double {
             double.push(b"-");
         }
         match number.abs() {
+            whole if whole <= LARGEST_WHOLE && whole as i64 as f64 == whole => double.push_integer(whole as i64),
             f64::INFINITY => double.push(b"inf"),
-            whole if whole <= Self::LARGEST_WHOLE && whole as i64 as f64 == whole => {
-                double.push(itoa::Buffer::new().format(whole as i64).as_bytes());
+            other => double.push_as_redis(grisu::decimal(other)),
+        }
+        double
+    }
+
+    /// As C's `%.*g` prints it, for a precision from 1 to 17.
+    pub fn rounded(number: f64, precision: usize) -> Self {
+        let mut double = Self::EMPTY;
+        if number.is_sign_negative() {
+            double.push(b"-");
+        }
+        match number.abs() {
+            whole if whole < TENS[precision] as f64 && whole as i64 as f64 == whole => {
+                double.push_integer(whole as i64)
             }
-            other => push_digits(&mut double, other),
+            f64::INFINITY => double.push(b"inf"),
+            other if other.is_nan() => double.push(b"nan"),
+            other => double.push_as_c(Decimal::rounded(other, precision), precision),
         }
         double
     }
@@ -66,49 +71,68 @@ impl Double {
         &self.text[..self.len]
     }
 
-    fn push_grisu(&mut self, number: f64) {
-        let (significand, exponent) = grisu::decimal(number);
+    fn push_as_redis(&mut self, decimal: Decimal) {
         let mut buffer = itoa::Buffer::new();
-        let digits = buffer.format(significand).as_bytes();
-        self.lay_out(digits, exponent + digits.len() as isize);
-    }
-
-    fn push_shortest(&mut self, number: f64) {
-        let mut buffer = zmij::Buffer::new();
-        let printed = buffer.format_finite(number);
-        let (mantissa, exponent) = printed.split_once('e').unwrap_or((printed, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let mut joined = Self { text: [0; 48], len: 0 };
-        joined.push(whole.as_bytes());
-        joined.push(fraction.as_bytes());
-        let padded = joined.as_bytes();
-        let leading = padded.iter().take_while(|&&digit| digit == b'0').count();
-        let trailing = padded.iter().rev().take_while(|&&digit| digit == b'0').count();
-        let digits = &padded[leading..padded.len() - trailing];
-        let exponent = exponent.parse::<isize>().expect("zmij prints an exponent");
-        self.lay_out(digits, exponent + whole.len() as isize - leading as isize);
-    }
-
-    /// The number is 0.DIGITS times ten to the `point`.
-    fn lay_out(&mut self, digits: &[u8], point: isize) {
-        let zeros_after = point - digits.len() as isize;
-        if (0..8).contains(&zeros_after) {
-            self.push(digits);
-            self.push(&b"0000000"[..zeros_after as usize]);
-        } else if zeros_after < 0 && (zeros_after > -7 || (point - 1).abs() < 4) {
-            let (before, after) = digits.split_at(point.max(0) as usize);
-            self.push(if before.is_empty() { b"0" } else { before });
-            self.push(&b".000000"[..1 + point.min(0).unsigned_abs()]);
-            self.push(after);
+        let digits = buffer.format(decimal.digits).as_bytes();
+        let magnitude = decimal.exponent + digits.len() as i32 - 1;
+        if (-6..8).contains(&decimal.exponent) || decimal.exponent < 0 && magnitude.abs() < 4 {
+            self.push_positional(digits, magnitude);
         } else {
-            self.push(&digits[..1]);
-            if digits.len() > 1 {
-                self.push(b".");
-                self.push(&digits[1..]);
-            }
-            self.push(if point > 0 { b"e+" } else { b"e" });
-            self.push(itoa::Buffer::new().format(point - 1).as_bytes());
+            self.push_scientific(digits, magnitude, 1);
         }
+    }
+
+    fn push_as_c(&mut self, decimal: Decimal, precision: usize) {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(decimal.digits).as_bytes();
+        let magnitude = decimal.exponent + digits.len() as i32 - 1;
+        if (-4..precision as i32).contains(&magnitude) {
+            self.push_positional(digits, magnitude);
+        } else {
+            self.push_scientific(digits, magnitude, 2);
+        }
+    }
+
+    /// `magnitude` is the power of ten of the first digit.
+    #[inline]
+    fn push_positional(&mut self, digits: &[u8], magnitude: i32) {
+        match usize::try_from(magnitude) {
+            Ok(last_whole) if last_whole + 1 < digits.len() => {
+                self.push(&digits[..=last_whole]);
+                self.push(b".");
+                self.push(&digits[last_whole + 1..]);
+            }
+            Ok(last_whole) => {
+                self.push(digits);
+                self.push_zeros(last_whole + 1 - digits.len());
+            }
+            Err(_) => {
+                self.push(b"0.");
+                self.push_zeros(magnitude.unsigned_abs() as usize - 1);
+                self.push(digits);
+            }
+        }
+    }
+
+    /// The exponent takes at least `width` digits.
+    fn push_scientific(&mut self, digits: &[u8], magnitude: i32, width: usize) {
+        self.push_positional(digits, 0);
+        self.push(if magnitude < 0 { b"e-" } else { b"e+" });
+        let mut buffer = itoa::Buffer::new();
+        let exponent = buffer.format(magnitude.unsigned_abs()).as_bytes();
+        self.push_zeros(width.saturating_sub(exponent.len()));
+        self.push(exponent);
+    }
+
+    #[inline]
+    fn push_integer(&mut self, number: i64) {
+        self.push(itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    #[inline]
+    fn push_zeros(&mut self, count: usize) {
+        self.text[self.len..][..count].fill(b'0');
+        self.len += count;
     }
 
     #[inline]
@@ -166,22 +190,39 @@ mod tests {
             ("0.347485839085414", "0.34748583908541397"),
             ("1700000004822.9062", "1700000004822.9063"),
             ("1e+23", "99999999999999990000000"),
+            ("151017.12915039062", "1.5101712915039063e+5"),
             ("-2.5", "-2.5"),
+            ("5.43230922487e-312", "5.43230922487e-312"),
             ("5e-324", "5e-324"),
             ("1.7976931348623157e+308", "1.7976931348623157e+308"),
         ] {
             let number = shortest.parse().unwrap();
-            assert_eq!(Double::new(number).as_bytes(), shortest.as_bytes());
-            assert_eq!(Double::as_in_redis(number).as_bytes(), in_redis.as_bytes());
+            assert_eq!(Double::new(number).as_bytes(), in_redis.as_bytes());
+        }
+    }
+
+    #[test]
+    fn rounded_doubles_are_those_of_printf() {
+        for (number, precision, text) in [
+            (0.1, 17, "0.10000000000000001"),
+            (1.5e-7, 17, "1.4999999999999999e-07"),
+            (1e17, 17, "1e+17"),
+            (-0.0, 17, "-0"),
+            (0.0001, 14, "0.0001"),
+            (999.9, 3, "1e+03"),
+            (99.99, 3, "100"),
+            (2.5, 1, "2"),
+            (5e-324, 14, "4.9406564584125e-324"),
+            (-f64::NAN, 1, "-nan"),
+        ] {
+            assert_eq!(Double::rounded(number, precision).as_bytes().escape_ascii().to_string(), text);
         }
     }
 
     proptest! {
         #[test]
         fn doubles_read_back(number in any::<f64>()) {
-            for double in [Double::new(number), Double::as_in_redis(number)] {
-                prop_assert_eq!(str::from_utf8(double.as_bytes()).unwrap().parse(), Ok(number));
-            }
+            prop_assert_eq!(str::from_utf8(Double::new(number).as_bytes()).unwrap().parse(), Ok(number));
         }
     }
 }

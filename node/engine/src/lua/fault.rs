@@ -18,9 +18,9 @@ pub enum CompileError {
 #[derive(Debug)]
 pub enum Fault {
     /// Raised as a string, after the caller's position.
-    Message(Cow<'static, str>),
+    Message(Cow<'static, [u8]>),
     /// The same, as a complaint about an argument.
-    Argument(Slot, Cow<'static, str>),
+    Argument(Slot, Vec<u8>),
     /// Raised as a string, as it is.
     Bare(&'static str),
     /// Raised as a table, with this in its field `err`.
@@ -34,7 +34,11 @@ impl Fault {
     pub const TOO_DEEP: Self = Self::message("reached lua stack limit");
 
     pub const fn message(text: &'static str) -> Self {
-        Self::Message(Cow::Borrowed(text))
+        Self::Message(Cow::Borrowed(text.as_bytes()))
+    }
+
+    pub fn argument(slot: Slot, problem: impl Into<Vec<u8>>) -> Self {
+        Self::Argument(slot, problem.into())
     }
 
     pub const fn reply(text: &'static str) -> Self {
@@ -44,6 +48,6 @@ impl Fault {
 
 impl From<String> for Fault {
     fn from(text: String) -> Self {
-        Self::Message(text.into())
+        Self::Message(text.into_bytes().into())
     }
 }

@@ -17,12 +17,15 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
 pub use fault::{CompileError, Fault};
-pub use number::format_number;
+pub use number::{parse_leading_number, to_signed, to_unsigned};
 use picket_lua_sys::{self as ffi, lua_Debug, lua_State};
 pub use stack::{Kept, Slot, Stack, Value};
 
 /// Past this Lua has limits of its own, such as on the size of a table, and would raise errors about them under Rust.
 const MOST_MEMORY: usize = 1 << 30;
+
+/// The slot at the bottom of the stack, where the handler of every call stays.
+const ERROR_HANDLER: Slot = 1;
 
 /// Reads its arguments from the stack, pushes its results, and says how many.
 pub type Native<C> = fn(&mut Stack, &mut C) -> Result<usize, Fault>;
@@ -35,19 +38,21 @@ pub trait Context: Sized + 'static {
     fn tick(&mut self) -> bool;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The error's value is on top of the stack.
+#[derive(Debug)]
+pub enum Failure {
+    /// What the error handler made of the error is on top of the stack.
     Raised,
+    /// Lua does not say where.
     OutOfMemory,
     /// By [`Context::tick`].
-    Stopped,
+    Stopped(Option<Place>),
 }
 
-pub struct Failure {
-    pub cause: Cause,
-    /// The chunk's name and the line, as in `@user_script:1`. Lua does not say where it ran out of memory.
-    pub place: Option<String>,
+#[derive(Debug)]
+pub struct Place {
+    /// Its name, such as `@user_script`.
+    pub chunk: String,
+    pub line: i32,
 }
 
 /// What the callbacks of one interpreter share.
@@ -56,8 +61,8 @@ struct Shared {
     context: Cell<*mut c_void>,
     /// Where the thread's stack stood when the script was called.
     stack_base: Cell<usize>,
-    is_stopped: Cell<bool>,
-    place: Cell<Option<String>>,
+    /// Set when the script is stopped.
+    stop: Cell<Option<Failure>>,
 }
 
 pub struct Lua<C> {
@@ -75,8 +80,7 @@ impl<C: Context> Lua<C> {
             limit: Cell::new(usize::MAX),
             context: Cell::new(ptr::null_mut()),
             stack_base: Cell::new(0),
-            is_stopped: Cell::new(false),
-            place: Cell::new(None),
+            stop: Cell::new(None),
         })));
         // SAFETY: `Shared` lives until the state is closed. Opening a library could fail only for lack of memory.
         unsafe {
@@ -85,9 +89,8 @@ impl<C: Context> Lua<C> {
                 ffi::lua_pushcfunction(state, open);
                 ffi::lua_call(state, 0, 0);
             }
-            // It stays at the bottom of the stack, as the handler of every call.
-            ffi::lua_pushcfunction(state, note_error);
-            Self { stack: Stack::new(state, shared, 1), context: PhantomData }
+            ffi::lua_pushnil(state);
+            Self { stack: Stack::new(state, shared, ERROR_HANDLER), context: PhantomData }
         }
     }
 
@@ -121,6 +124,13 @@ impl<C: Context> Lua<C> {
         Ok(())
     }
 
+    /// Pops the function that is given every error that a call does not catch, at the place where it is raised.
+    pub fn set_error_handler(&mut self) {
+        assert!(self.stack.get(self.stack.top()) == Value::Function);
+        // SAFETY: a value is on top, and the slot is below it.
+        unsafe { ffi::lua_replace(self.stack.state, ERROR_HANDLER as c_int) };
+    }
+
     /// Calls the function at `function` with all that is above it, and leaves its first result there.
     #[inline]
     pub fn call(&mut self, function: Slot, context: &mut C) -> Result<(), Failure> {
@@ -129,15 +139,13 @@ impl<C: Context> Lua<C> {
         shared.context.set(ptr::from_mut(context).cast());
         shared.stack_base.set(stack_position());
         // SAFETY: the function and its arguments are on the stack, the handler is below them, and errors end here.
-        let status = unsafe { ffi::picket_call(state, arguments, 1) };
-        let place = shared.place.take();
-        let cause = match status {
-            _ if shared.is_stopped.take() => Cause::Stopped,
-            0 => return Ok(()),
-            ffi::LUA_ERRMEM => Cause::OutOfMemory,
-            _ => Cause::Raised,
-        };
-        Err(Failure { cause, place })
+        let status = unsafe { ffi::picket_call(state, arguments, ERROR_HANDLER as c_int) };
+        match (shared.stop.take(), status) {
+            (Some(stop), _) => Err(stop),
+            (None, 0) => Ok(()),
+            (None, ffi::LUA_ERRMEM) => Err(Failure::OutOfMemory),
+            (None, _) => Err(Failure::Raised),
+        }
     }
 
     /// Whether a script has left so much behind that it should be collected now, since the next may be long in coming.
@@ -225,17 +233,10 @@ unsafe extern "C" fn tick<C: Context>(state: *mut lua_State) -> c_int {
         let shared = shared_of(state);
         let may_go_on = (*shared.context.get().cast::<C>()).tick();
         if !may_go_on {
-            shared.is_stopped.set(true);
-            shared.place.set(place_of(state, 0));
+            shared.stop.set(Some(Failure::Stopped(place_of(state, 0))));
         }
         may_go_on.into()
     }
-}
-
-unsafe extern "C-unwind" fn note_error(state: *mut lua_State) -> c_int {
-    // SAFETY: Lua calls this with a living state, and with the error, which stays as the result.
-    unsafe { shared_of(state).place.set(place_of(state, 1)) };
-    1
 }
 
 /// Where the function at this level of the call stack is, or its caller if it is not written in Lua. Redis names the
@@ -243,7 +244,7 @@ unsafe extern "C-unwind" fn note_error(state: *mut lua_State) -> c_int {
 ///
 /// # Safety
 /// `state` is a thread of a living [`Lua`].
-unsafe fn place_of(state: *mut lua_State, level: c_int) -> Option<String> {
+unsafe fn place_of(state: *mut lua_State, level: c_int) -> Option<Place> {
     // SAFETY: zeroes are a valid `lua_Debug`, and `lua_getinfo` fills in the fields that are read. It raises nothing.
     unsafe {
         let frame_at = |level| {
@@ -258,6 +259,6 @@ unsafe fn place_of(state: *mut lua_State, level: c_int) -> Option<String> {
         if CStr::from_ptr(frame.what) == c"C" {
             frame = frame_at(level + 1)?;
         }
-        Some(format!("{}:{}", CStr::from_ptr(frame.source).to_string_lossy(), frame.currentline))
+        Some(Place { chunk: CStr::from_ptr(frame.source).to_string_lossy().into_owned(), line: frame.currentline })
     }
 }

@@ -1,23 +1,32 @@
-//! Numbers as Lua prints them.
+//! Numbers as C reads and converts them, which is how Lua and Redis's libraries do.
 
-/// As C's `%.*g` prints it.
-pub fn format_number(number: f64, digits: usize) -> String {
-    if !number.is_finite() {
-        let sign = if number.is_sign_negative() { "-" } else { "" };
-        return format!("{sign}{}", if number.is_nan() { "nan" } else { "inf" });
+use std::ffi::CStr;
+use std::ptr;
+
+use picket_lua_sys as ffi;
+
+const TWO_TO_THE_63: f64 = (1_u64 << 63) as f64;
+
+/// As a cast does on x86-64, where NaN and whatever does not fit become the lowest integer.
+#[inline]
+pub fn to_signed(number: f64) -> i64 {
+    if number < TWO_TO_THE_63 { number as i64 } else { i64::MIN }
+}
+
+/// As a cast does on x86-64, by way of a signed one. So negative numbers wrap, and those from 2^64 up become zero.
+pub fn to_unsigned(number: f64) -> u64 {
+    if number >= TWO_TO_THE_63 {
+        to_signed(number - TWO_TO_THE_63).cast_unsigned() ^ 1 << 63
+    } else {
+        to_signed(number).cast_unsigned()
     }
-    if number.fract() == 0.0 && number != 0.0 && number.abs() < 10_f64.powi(digits as i32) {
-        return (number as i64).to_string();
-    }
-    let trimmed = |text: &str| {
-        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
-    };
-    let scientific = format!("{number:.*e}", digits - 1);
-    let (mantissa, exponent) = scientific.split_once('e').expect("it was printed with an exponent");
-    match exponent.parse::<isize>().expect("an exponent is a number") {
-        exponent if (-4..digits as isize).contains(&exponent) => {
-            trimmed(&format!("{number:.*}", (digits as isize - 1 - exponent) as usize))
-        }
-        exponent => format!("{}e{exponent:+03}", trimmed(mantissa)),
-    }
+}
+
+/// The number that `strtod` finds at the start of `text`, and its length.
+pub fn parse_leading_number(text: &CStr) -> Option<(f64, usize)> {
+    let mut end = ptr::null_mut();
+    // SAFETY: the text ends in a zero.
+    let number = unsafe { ffi::strtod(text.as_ptr(), &mut end) };
+    let length = end.addr() - text.as_ptr().addr();
+    (length > 0).then_some((number, length))
 }

@@ -5,9 +5,10 @@ use std::ffi::{CStr, c_int};
 use std::ptr::{self, NonNull};
 
 use picket_lua_sys::{self as ffi, lua_State};
+use picket_protocol::resp::Double;
 
 use super::fault::{CompileError, Fault};
-use super::{Shared, format_number, stack_position};
+use super::{Place, Shared, place_of, stack_position, to_signed};
 
 /// How much of the thread's stack a script and the native function that it has called may take together.
 const NATIVE_STACK: usize = 1024 * 1024;
@@ -61,12 +62,25 @@ impl Stack {
         if has_room { Ok(()) } else { Err(Fault::OUT_OF_MEMORY) }
     }
 
-    /// Must come before each step of a recursion, or of a loop that leaves values behind. It allows eight pushes.
+    /// Must come before each step of a recursion. It allows eight pushes.
     pub fn check_depth(&self) -> Result<(), Fault> {
         let has_room = self.shared().stack_base.get().abs_diff(stack_position()) < NATIVE_STACK
             // SAFETY: it answers zero where it cannot grow the stack.
             && unsafe { ffi::lua_checkstack(self.state, 12) } != 0;
         if has_room { Ok(()) } else { Err(Fault::TOO_DEEP) }
+    }
+
+    /// Allows so many pushes, for a loop that leaves as many results as Lua can take. `problem` is Redis's complaint.
+    pub fn reserve(&self, slots: c_int, problem: &str) -> Result<(), Fault> {
+        // SAFETY: it answers zero where it cannot grow the stack.
+        let has_room = unsafe { ffi::lua_checkstack(self.state, slots) } != 0;
+        if has_room { Ok(()) } else { Err(format!("stack overflow ({problem})").into()) }
+    }
+
+    /// Where a function on the call stack is. Level 0 is the running native function, and 1 is its caller.
+    pub fn place(&self, level: c_int) -> Option<Place> {
+        // SAFETY: the state is alive.
+        unsafe { place_of(self.state, level) }
     }
 
     pub fn top(&self) -> Slot {
@@ -89,11 +103,11 @@ impl Stack {
         self.truncate(self.floor);
     }
 
-    /// Moves the value on top under all the others.
-    pub fn sink_to_bottom(&mut self) {
-        assert!(self.top() > self.floor, "a value was pushed");
-        // SAFETY: there is a value on top, and the place is within the stack.
-        unsafe { ffi::lua_insert(self.state, index(self.floor + 1)) };
+    /// Moves the value on top to `slot`, and those from there on up by one.
+    pub fn insert(&mut self, slot: Slot) {
+        assert!((self.floor + 1..=self.top()).contains(&slot), "the slot was pushed");
+        // SAFETY: there is a value on top, and the slot is within the stack.
+        unsafe { ffi::lua_insert(self.state, index(slot)) };
     }
 
     /// Nil for a slot above the top.
@@ -123,7 +137,7 @@ impl Stack {
     pub fn text(&self, slot: Slot) -> Option<Cow<'_, [u8]>> {
         match self.get(slot) {
             Value::String(bytes) => Some(bytes.into()),
-            Value::Number(number) => Some(format_number(number, 14).into_bytes().into()),
+            Value::Number(number) => Some(Double::rounded(number, 14).as_bytes().to_vec().into()),
             _ => None,
         }
     }
@@ -142,8 +156,12 @@ impl Stack {
         self.number(slot).ok_or_else(|| self.mismatch(slot, "number"))
     }
 
+    pub fn integer_argument(&self, slot: Slot) -> Result<i64, Fault> {
+        self.number_argument(slot).map(to_signed)
+    }
+
     pub fn integer_argument_or(&self, slot: Slot, default: i64) -> Result<i64, Fault> {
-        if self.get(slot) == Value::Nil { Ok(default) } else { Ok(self.number_argument(slot)? as i64) }
+        if self.get(slot) == Value::Nil { Ok(default) } else { self.integer_argument(slot) }
     }
 
     pub fn type_name(&self, slot: Slot) -> &'static str {
@@ -152,12 +170,13 @@ impl Stack {
     }
 
     fn mismatch(&self, slot: Slot, expected: &str) -> Fault {
-        Fault::Argument(slot, format!("{expected} expected, got {}", self.type_name(slot)).into())
+        Fault::argument(slot, format!("{expected} expected, got {}", self.type_name(slot)))
     }
 
     pub fn push_nil(&mut self) {
         // SAFETY: a push, here and below, has room and so raises nothing: a native function starts with 20 spare
-        // slots, and `check_depth` comes before it uses more. The allocator refuses nothing while Rust runs.
+        // slots, and `check_depth` or `reserve` comes before it uses more.
+        // The allocator refuses nothing while Rust runs.
         unsafe { ffi::lua_pushnil(self.state) }
     }
 
@@ -278,9 +297,9 @@ impl Stack {
     }
 
     /// Pushes a field's value, and says where.
-    pub fn push_field(&mut self, table: Slot, name: &'static str) -> Slot {
+    pub fn push_field(&mut self, table: Slot, name: impl AsRef<[u8]>) -> Slot {
         let table = self.expect_table(table);
-        self.push_short_string(name.as_bytes());
+        self.push_short_string(name.as_ref());
         // SAFETY: it is a table, and the key is on top.
         unsafe { ffi::lua_rawget_(self.state, table) };
         self.top()
@@ -354,7 +373,8 @@ impl Stack {
     pub fn push_error(&mut self, fault: &Fault) {
         self.clear();
         match fault {
-            Fault::Message(text) | Fault::Argument(_, text) => self.push_short_string(text.as_bytes()),
+            Fault::Message(text) => self.push_short_string(text),
+            Fault::Argument(_, text) => self.push_short_string(text),
             Fault::Bare(text) => self.push_short_string(text.as_bytes()),
             Fault::Reply(text) | Fault::Command(text) => {
                 // SAFETY: a push.

@@ -9,7 +9,7 @@ use super::convert;
 use super::run::Run;
 use crate::command::Flags;
 use crate::engine::{Engine, LogLevel};
-use crate::lua::{Fault, Stack, Value, format_number};
+use crate::lua::{Fault, Stack, Value, to_signed};
 
 /// Buffers that one command has made larger than this are not kept for the next.
 const KEPT_BYTES: usize = 1 << 20;
@@ -65,9 +65,10 @@ fn take_request(stack: &mut Stack, request: &mut OwnedArgs) -> Result<(), Fault>
     for slot in 1..=count {
         match stack.get(slot) {
             Value::String(word) => request.push(word),
-            Value::Number(number) if number.is_nan() => request.push(format_number(number, 1).as_bytes()),
+            // Unlike one in a reply, this keeps its sign.
+            Value::Number(number) if number.is_nan() => request.push(Double::rounded(number, 1).as_bytes()),
             // Adding zero makes a negative zero positive.
-            Value::Number(number) => request.push(Double::as_in_redis(number + 0.0).as_bytes()),
+            Value::Number(number) => request.push(Double::new(number + 0.0).as_bytes()),
             _ => return Err(Fault::reply("ERR Lua redis lib command arguments must be strings or integers")),
         }
         if request.args().encoded().len() > stack.memory_limit() {
@@ -97,10 +98,10 @@ pub fn error_reply(stack: &mut Stack) -> Result<usize, Fault> {
             Some(blank) => (&text[..blank], &text[blank + 1..]),
             None => (&b"ERR"[..], text),
         };
-        while let [b'\r' | b'\n', rest @ ..] | [rest @ .., b'\r' | b'\n'] = message {
+        while let [b'\r' | b'\n', rest @ ..] = message {
             message = rest;
         }
-        [code, b" ", message].concat()
+        [code, b" ", convert::trim_line_breaks_at_end(message)].concat()
     })
 }
 
@@ -122,7 +123,8 @@ pub fn log(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
     if stack.top() < 2 {
         return Err(Fault::reply("ERR redis.log() requires two arguments or more."));
     }
-    let level = match stack.number(1).ok_or(Fault::reply("ERR First argument must be a number (log level)."))? as i64 {
+    let level = stack.number(1).ok_or(Fault::reply("ERR First argument must be a number (log level)."))?;
+    let level = match to_signed(level) {
         0 => LogLevel::Debug,
         1 => LogLevel::Verbose,
         2 => LogLevel::Notice,
@@ -147,7 +149,7 @@ pub fn setresp(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
 
 /// Only checks its argument. Every write is logged, or replicas and restarts would not have the primary's data.
 pub fn set_repl(stack: &mut Stack) -> Result<usize, Fault> {
-    match stack.number(1).unwrap_or_default() as i64 {
+    match stack.number(1).map_or(0, to_signed) {
         _ if stack.top() != 1 => Err(Fault::reply("ERR redis.set_repl() requires one argument.")),
         0..=3 => Ok(0),
         _ => Err(Fault::reply("ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.")),

@@ -3,12 +3,13 @@
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
 
 use crate::command::{Error, Outcome};
-use crate::lua::{Cause, Fault, Slot, Stack, Value};
+use crate::lua::{Fault, Slot, Stack, Value, to_signed};
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::Message(text) | Fault::Argument(_, text) => format!("ERR {text}").into(),
+            Fault::Message(text) => format!("ERR {}", String::from_utf8_lossy(&text)).into(),
+            Fault::Argument(_, text) => format!("ERR {}", String::from_utf8_lossy(&text)).into(),
             Fault::Bare(text) => format!("ERR {text}").into(),
             Fault::Reply(text) | Fault::Command(text) => Self::Text(text),
         }
@@ -109,23 +110,42 @@ pub fn write_result(stack: &mut Stack, slot: Slot, protocol: Protocol, reply: &m
     }
 }
 
-/// The text of an error reply, for a call that failed on its own.
-pub fn describe_failure(stack: &mut Stack, cause: Cause) -> String {
-    let raised = stack.top();
-    let (code, text) = match (cause, stack.get(raised)) {
-        (Cause::OutOfMemory, _) => return Error::from(Fault::OUT_OF_MEMORY).text("").into_owned(),
-        (_, Value::Table) => {
-            let field = stack.push_field(raised, "err");
-            ("", stack.text(field).unwrap_or(b"ERR unknown error".into()))
-        }
-        (_, Value::Boolean(value)) => ("ERR ", value.to_string().into_bytes().into()),
-        _ => ("ERR ", stack.text(raised).unwrap_or(stack.type_name(raised).as_bytes().into())),
-    };
-    format!("{code}{}", String::from_utf8_lossy(until_nul(&text)))
+/// An error that a script did not catch.
+pub struct Raised {
+    /// It starts with a code, such as `ERR`.
+    pub text: String,
+    /// The chunk and the line, as in `@user_script:1`.
+    pub place: Option<String>,
 }
 
+/// Reads what the error handler has left on top of the stack.
+pub fn read_raised(stack: &mut Stack) -> Raised {
+    let text_at = |stack: &Stack, slot| Some(String::from_utf8_lossy(until_nul(&stack.text(slot)?)).into_owned());
+    let handled = stack.top();
+    if stack.get(handled) != Value::Table {
+        // The handler could not run, and Lua says why.
+        return Raised { text: format!("ERR {}", text_at(stack, handled).unwrap_or_default()), place: None };
+    }
+    let [text, source, line] = ["err", "source", "line"].map(|name| {
+        let field = stack.push_field(handled, name);
+        text_at(stack, field)
+    });
+    Raised {
+        text: text.unwrap_or_else(|| "ERR unknown error".to_owned()),
+        place: source.zip(line).map(|(source, line)| format!("{source}:{line}")),
+    }
+}
+
+/// All that C sees of a string.
 pub fn until_nul(text: &[u8]) -> &[u8] {
     &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+pub fn trim_line_breaks_at_end(mut text: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r' | b'\n'] = text {
+        text = rest;
+    }
+    text
 }
 
 struct Writer<'a> {
@@ -140,10 +160,7 @@ impl Writer<'_> {
     fn value(&mut self, stack: &mut Stack, slot: Slot) -> Result<(), Fault> {
         match stack.get(slot) {
             Value::String(bytes) => self.reply.bulk(bytes),
-            // What does not fit comes out as it does from C on x86.
-            Value::Number(number) => {
-                self.reply.integer(if number < i64::MAX as f64 { number as i64 } else { i64::MIN })
-            }
+            Value::Number(number) => self.reply.integer(to_signed(number)),
             Value::Boolean(value) if self.protocol == Protocol::Resp3 => self.reply.boolean(value),
             Value::Boolean(true) => self.reply.integer(1),
             Value::Table => match stack.check_depth() {
@@ -187,7 +204,7 @@ impl Writer<'_> {
     /// Says whether the field makes its table stand for something other than an array, and if so writes that.
     fn special(&mut self, stack: &mut Stack, name: &str, field: Slot) -> Result<bool, Fault> {
         match (stack.get(field), name) {
-            (Value::String(text), "err") => self.reply.error(until_nul(text)),
+            (Value::String(text), "err") => self.reply.error(trim_line_breaks_at_end(until_nul(text))),
             (Value::String(text), "ok") => self.reply.status(until_nul(text)),
             (Value::Number(number), "double") => self.reply.double(number),
             (Value::String(digits), "big_number") => self.reply.big_number(digits),
@@ -196,6 +213,7 @@ impl Writer<'_> {
                 let (Value::String(format), Value::String(text)) = (stack.get(format), stack.get(text)) else {
                     return Ok(false);
                 };
+                let format = until_nul(format);
                 self.reply.verbatim_as(std::array::from_fn(|index| *format.get(index).unwrap_or(&b' ')), text);
             }
             (Value::Table, "map" | "set") => {

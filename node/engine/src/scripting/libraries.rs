@@ -10,7 +10,7 @@ use super::flags::{ScriptFlags, split_first_line};
 use super::{Sandbox, convert};
 use crate::command::{Error, Outcome, printable};
 use crate::engine::{Engine, LogLevel};
-use crate::lua::{Cause, CompileError, Fault, Kept, Slot, Stack, Value};
+use crate::lua::{CompileError, Failure, Fault, Kept, Slot, Stack, Value};
 
 const BAD_NAME: &str =
     "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
@@ -256,9 +256,10 @@ fn register(
     })?;
     sandbox.begin_loading(chunk);
     engine.scripts.load = Some(Load { functions: Vec::new(), deadline });
-    let problem = sandbox.lua.call(chunk, engine).err().map(|failure| match failure.cause {
-        Cause::Stopped => "ERR FUNCTION LOAD timeout".to_owned(),
-        other => convert::describe_failure(sandbox.lua.stack(), other),
+    let problem = sandbox.lua.call(chunk, engine).err().map(|failure| match failure {
+        Failure::Stopped(_) => "ERR FUNCTION LOAD timeout".to_owned(),
+        Failure::OutOfMemory => Error::from(Fault::OUT_OF_MEMORY).text("").into_owned(),
+        Failure::Raised => convert::read_raised(sandbox.lua.stack()).text,
     });
     let functions = engine.scripts.load.take().expect("the load is still there").functions;
     sandbox.end_loading();
@@ -273,7 +274,7 @@ fn register(
 }
 
 struct Registration {
-    name: Slot,
+    name: Vec<u8>,
     callback: Slot,
     description: Option<Vec<u8>>,
     flags: ScriptFlags,
@@ -291,7 +292,8 @@ pub fn register_function(stack: &mut Stack, engine: &mut Engine) -> Result<usize
             ));
         }
         (2, Value::String(_) | Value::Number(_), Value::Function) => {
-            Registration { name: 1, callback: 2, description: None, flags: ScriptFlags::empty() }
+            let name = stack.text_argument(1)?.into_owned();
+            Registration { name, callback: 2, description: None, flags: ScriptFlags::empty() }
         }
         (2, Value::String(_) | Value::Number(_), _) => {
             return Err(Fault::reply("ERR second argument to redis.register_function must be a function"));
@@ -299,7 +301,7 @@ pub fn register_function(stack: &mut Stack, engine: &mut Engine) -> Result<usize
         (2, ..) => return Err(Fault::reply("ERR first argument to redis.register_function must be a string")),
         _ => return Err(Fault::reply("ERR wrong number of arguments to redis.register_function")),
     };
-    let name = stack.text(name).and_then(|name| valid_name(&name)).ok_or(Fault::reply(BAD_NAME))?;
+    let name = valid_name(&name).ok_or(Fault::reply(BAD_NAME))?;
     if load.functions.iter().any(|function| function.name.eq_ignore_ascii_case(&name)) {
         return Err(Fault::reply("ERR Function already exists in the library"));
     }
@@ -317,33 +319,57 @@ pub fn register_function_as_server(stack: &mut Stack, engine: &mut Engine) -> Re
     })
 }
 
-/// From the table that is the first argument.
+/// From the table that is the first argument. Its keys may be in any letter case.
 fn named_arguments(stack: &mut Stack) -> Result<Registration, Fault> {
-    stack.for_each_pair(1, |stack, key| {
-        let problem = match (&*stack.text(key).unwrap_or_default(), stack.get(key + 1)) {
-            (b"function_name" | b"description", Value::String(_) | Value::Number(_))
-            | (b"callback", Value::Function)
-            | (b"flags", Value::Table) => return Ok(()),
-            (b"function_name", _) => "function_name argument given to redis.register_function must be a string",
-            (b"description", _) => "description argument given to redis.register_function must be a string",
-            (b"callback", _) => "callback argument given to redis.register_function must be a function",
-            (b"flags", _) => "flags argument to redis.register_function must be a table representing function flags",
-            _ => "unknown argument given to redis.register_function",
-        };
-        Err(Fault::Reply(format!("ERR {problem}").into()))
-    })?;
-    let [name, callback, description, names] =
-        ["function_name", "callback", "description", "flags"].map(|field| stack.push_field(1, field));
+    let refusal = |problem: &str| Fault::Reply(format!("ERR {problem}").into());
+    let mut name = None;
+    let mut description = None;
+    let mut callback_key = None;
     let mut flags = ScriptFlags::empty();
-    if stack.get(names) == Value::Table {
-        stack.for_each_pair(names, |stack, key| {
-            let flag = stack.text(key + 1).and_then(|name| ScriptFlags::named(&name));
-            flag.map(|flag| flags |= flag).ok_or(Fault::reply("ERR unknown flag given"))
-        })?;
+    stack.for_each_pair(1, |stack, key| {
+        let value = key + 1;
+        let key = stack.text(key).map(Vec::from);
+        let key = key.ok_or_else(|| refusal("named argument key given to redis.register_function is not a string"))?;
+        let text = |argument: &str| {
+            let text = stack.text(value).map(Vec::from);
+            text.ok_or_else(|| {
+                refusal(&format!("{argument} argument given to redis.register_function must be a string"))
+            })
+        };
+        match (&convert::until_nul(&key).to_ascii_lowercase()[..], stack.get(value)) {
+            (b"function_name", _) => name = Some(text("function_name")?),
+            (b"description", _) => description = Some(text("description")?),
+            (b"callback", Value::Function) => callback_key = Some(key),
+            (b"callback", _) => {
+                return Err(refusal("callback argument given to redis.register_function must be a function"));
+            }
+            (b"flags", Value::Table) => flags = listed_flags(stack, value)?,
+            (b"flags", _) => {
+                return Err(refusal(
+                    "flags argument to redis.register_function must be a table representing function flags",
+                ));
+            }
+            _ => return Err(refusal("unknown argument given to redis.register_function")),
+        }
+        Ok(())
+    })?;
+    let name = name.ok_or_else(|| refusal("redis.register_function must get a function name argument"))?;
+    let callback_key = callback_key.ok_or_else(|| refusal("redis.register_function must get a callback argument"))?;
+    Ok(Registration { name, callback: stack.push_field(1, callback_key), description, flags })
+}
+
+/// As in Redis, the list ends at its first nil, and other fields are passed over.
+fn listed_flags(stack: &mut Stack, list: Slot) -> Result<ScriptFlags, Fault> {
+    let mut flags = ScriptFlags::empty();
+    for position in 1.. {
+        let item = stack.push_item(list, position);
+        if stack.get(item) == Value::Nil {
+            break;
+        }
+        let flag = stack.text(item).and_then(|name| ScriptFlags::named(convert::until_nul(&name)));
+        flags |= flag.ok_or(Fault::reply("ERR unknown flag given"))?;
+        stack.pop();
     }
-    match (stack.get(name), stack.get(callback)) {
-        (Value::Nil, _) => Err(Fault::reply("ERR redis.register_function must get a function name argument")),
-        (_, Value::Nil) => Err(Fault::reply("ERR redis.register_function must get a callback argument")),
-        _ => Ok(Registration { name, callback, description: stack.text(description).map(Vec::from), flags }),
-    }
+    stack.pop();
+    Ok(flags)
 }

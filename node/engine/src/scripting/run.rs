@@ -4,13 +4,14 @@ use picket_protocol::resp::{Args, Protocol, Reply};
 use picket_protocol::slot::Slot;
 
 use super::busy::Watch;
+use super::convert::Raised;
 use super::flags::ScriptFlags;
 use super::{Sandbox, convert};
 use crate::admission::Refusal;
 use crate::clients::{ClientKey, Origin};
 use crate::command::{Call, Error, Flags, Outcome, Resolved};
 use crate::engine::Engine;
-use crate::lua::{Cause, Failure, Fault, Kept, Stack};
+use crate::lua::{Failure, Fault, Kept, Place, Stack};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -108,16 +109,25 @@ fn execute(
     pass_arguments(stack, sandbox.globals, program.kind, lists)?;
     match sandbox.lua.call(function, engine) {
         Ok(()) => convert::write_result(sandbox.lua.stack(), function, engine.running().protocol, reply),
-        Err(Failure { cause, place }) => {
-            let problem = match cause {
-                Cause::Stopped => engine.running().watch.stop_reason.unwrap_or_default().to_owned(),
-                other => convert::describe_failure(sandbox.lua.stack(), other),
-            };
-            let chunk = if program.kind == Kind::Script { "@user_script" } else { "@user_function" };
-            let place = place.unwrap_or_else(|| format!("{chunk}:?"));
-            Err(format!("{problem} script: {}, on {place}.", program.name.escape_ascii()).into())
-        }
+        Err(failure) => Err(describe_failure(sandbox.lua.stack(), engine.running(), program, failure)),
     }
+}
+
+#[cold]
+fn describe_failure(stack: &mut Stack, run: &Run, program: &Program, failure: Failure) -> Error {
+    let somewhere = if program.kind == Kind::Script { "@user_script:?" } else { "@user_function:?" }.to_owned();
+    let (text, place) = match failure {
+        Failure::Raised => match convert::read_raised(stack) {
+            Raised { text, place: Some(place) } => (text, place),
+            Raised { text, place: None } => return text.into(),
+        },
+        Failure::OutOfMemory => (Error::from(Fault::OUT_OF_MEMORY).text("").into_owned(), somewhere),
+        Failure::Stopped(place) => {
+            let place = place.map_or(somewhere, |Place { chunk, line }| format!("{chunk}:{line}"));
+            (run.watch.stop_reason.unwrap_or_default().to_owned(), place)
+        }
+    };
+    format!("{text} script: {}, on {place}.", program.name.escape_ascii()).into()
 }
 
 /// A script finds its keys and its other arguments in globals. A function is given them, and has no such globals.

@@ -6,7 +6,7 @@ local function library(name, members, functions, state)
   return members
 end
 
-local sandbox = library('sandbox', {}, 'freeze refuse_global')
+local sandbox = library('sandbox', {}, 'freeze refuse_global place_of_error')
 
 -- They reach files, or the environments and finalizers of other scripts.
 dofile, loadfile, print, getfenv, setfenv, newproxy = nil
@@ -56,6 +56,18 @@ local loading_globals = strict {
 local library_lookup = { __index = _G }
 local library_environment = setmetatable({}, library_lookup)
 
+-- Makes a plain table of what a script has raised. As in Redis, the place is assigned to the script's own table and
+-- then read back, so its metamethods have their say. They run here, where the script can still be stopped.
+local function handle_error(raised)
+  if type(raised) ~= 'table' then raised = { err = 'ERR ' .. tostring(raised) } end
+  local source, line = sandbox.place_of_error()
+  if source then
+    raised.source = source
+    raised.line = line
+  end
+  return { err = raised.err, source = raised.source, line = raised.line }
+end
+
 local is_frozen = {}
 
 local function freeze_all(value)
@@ -66,12 +78,13 @@ local function freeze_all(value)
   for _, member in pairs(value) do freeze_all(member) end
 end
 
-local tables = {
+local exports = {
+  handle_error = handle_error,
   globals = strict(_G),
   loading_globals = loading_globals,
   library_lookup = library_lookup,
   library_environment = library_environment,
 }
-freeze_all(tables)
+freeze_all(exports)
 freeze_all(getmetatable(''))
-return tables
+return exports

@@ -4,6 +4,7 @@ use picket_protocol::REDIS_VERSION;
 
 use super::codecs::json_settings::{Setting, configure};
 use super::codecs::{json_decode, json_encode, msgpack, structs};
+use super::convert::until_nul;
 use super::{api, bit, libraries};
 use crate::engine::Engine;
 use crate::lua::{Context, Fault, Kept, Lua, Native, Slot, Stack};
@@ -23,6 +24,7 @@ impl Context for Engine {
     const NATIVES: &[(&str, Native<Self>)] = &[
         ("sandbox.freeze", |stack, _| freeze(stack)),
         ("sandbox.refuse_global", |stack, _| refuse_global(stack)),
+        ("sandbox.place_of_error", |stack, _| place_of_error(stack)),
         ("redis.call", api::call),
         ("redis.pcall", api::pcall),
         ("redis.acl_check_cmd", api::acl_check_cmd),
@@ -86,12 +88,14 @@ impl Sandbox {
         lua.push_natives()?;
         lua.stack().push_string(REDIS_VERSION.as_bytes())?;
         lua.stack().push_number(version_number.into());
-        lua.call(build, engine).map_err(|failure| format!("it failed at {:?}", failure.place))?;
+        lua.call(build, engine).map_err(|failure| format!("{failure:?}"))?;
         let names = ["globals", "loading_globals", "library_environment", "library_lookup"];
         let [globals, loading_globals, library_environment, library_lookup] = names.map(|name| {
             let slot = lua.stack().push_field(build, name);
             lua.stack().keep(slot)
         });
+        lua.stack().push_field(build, "handle_error");
+        lua.set_error_handler();
         lua.stack().clear();
         Ok(Self { lua, globals, loading_globals, library_environment, library_lookup })
     }
@@ -142,14 +146,23 @@ fn freeze(stack: &mut Stack) -> Result<usize, Fault> {
     Ok(0)
 }
 
+/// Returns the chunk and the line of the function that has raised the error which is being handled.
+fn place_of_error(stack: &mut Stack) -> Result<usize, Fault> {
+    const BELOW_THE_HANDLER: i32 = 2;
+    let Some(place) = stack.place(BELOW_THE_HANDLER) else { return Ok(0) };
+    stack.push_string(place.chunk.as_bytes())?;
+    stack.push_number(place.line.into());
+    Ok(2)
+}
+
 /// The `__index` of the globals. Its complaints about its arguments are Redis's.
 fn refuse_global(stack: &mut Stack) -> Result<usize, Fault> {
     Err(match stack.text(2) {
         _ if stack.top() != 2 => Fault::message("Wrong number of arguments to luaProtectedTableError"),
         None => Fault::message("Second argument to luaProtectedTableError must be a string or number"),
         Some(name) => {
-            format!("Script attempted to access nonexistent global variable '{}'", String::from_utf8_lossy(&name))
-                .into()
+            let problem = b"Script attempted to access nonexistent global variable '";
+            Fault::Message([problem, until_nul(&name), b"'"].concat().into())
         }
     })
 }

@@ -42,6 +42,7 @@ fn a_function_returns_all_its_values() {
     check_lua(
         &mut Bench::new(),
         r#"local function f() return redis.call('echo', ('a=1')) --[[ ) ]] :match('(.)=(.)') end return {f()} => ["a", "1"]
+        return select('#', pcall(unpack, {}, 1, 100)) + select('#', xpcall(function() return unpack({}, 1, 100) end, error)) => 202
         local function f(server) return server.address:match('(.):(.)') end return {f{address = 'h:1'}} => ["h", "1"]
         local function f() return cjson.encode((function() return redis.call('echo', 'a') end)()):byte(1, 2) end return {f()} => [34, 97]"#,
     );
@@ -175,6 +176,7 @@ fn memory_and_depth_are_bounded() {
         local function f() coroutine.wrap(f)() end return select(2, pcall(f)):sub(-16) => "C stack overflow"
         local t = setmetatable({}, {__tostring = tostring}) tostring(t) => -ERR C stack overflow
         local function f() assert(load(f)) end return select(2, pcall(f)):sub(-16) => "C stack overflow"
+        local t = {} error(setmetatable(t, {__index = function() error(t) end})) => -ERR C stack overflow
         return loadstring(('('):rep(1e5)) => nil
         return ('a'):rep(1e6):find(('a?'):rep(1e6)) => -ERR user_script:1: pattern too complex
         local function f(n) if n == 0 then return ('a'):rep(1990):find(('a?'):rep(1990)) end return ('a'):gsub('a', function() return f(n - 1) end) end return f(190) => "1"
@@ -194,6 +196,7 @@ fn a_slow_script_answers_others_and_nothing_saves_it_from_a_kill() {
         "table.sort({1, 2}, function() while true do end end)",
         "::again:: goto again",
         "repeat until false",
+        "error(setmetatable({}, {__index = function() while true do end end}))",
         "local function f() return f() end f()",
         "local function f(n) if n > 0 then coroutine.wrap(f)(n - 1) coroutine.wrap(f)(n - 1) end end f(99)",
         "('a'):rep(99):find(('a*'):rep(20) .. 'b')",
@@ -245,6 +248,15 @@ fn a_library_loads_whole_or_not_at_all() {
         FCALL_RO echo 0 => -ERR Can not execute a script with write flag using *_ro command.
         FUNCTION LIST => [["library_name", "lib", "engine", "LUA", "functions", [["name", "Echo", "description", nil, "flags", []]]]]"##
     ));
+}
+
+#[test]
+fn named_arguments_are_read_as_redis_reads_them() {
+    check(
+        r##"FUNCTION LOAD "#!lua name=lib\nredis.register_function{Function_Name='f', CALLBACK=function() end, Flags={'no-writes', nil, 'x', ['allow-oom']=true}}" => "lib"
+        FUNCTION LIST => [["library_name", "lib", "engine", "LUA", "functions", [["name", "f", "description", nil, "flags", [no-writes]]]]]
+        FUNCTION LOAD "#!lua name=other\nredis.register_function{[true]=1}" => -ERR Error registering functions: ERR named argument key given to redis.register_function is not a string"##,
+    );
 }
 
 #[test]

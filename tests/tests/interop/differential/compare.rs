@@ -14,7 +14,7 @@ pub fn agree(comparison: &str, ours: &Value, theirs: &Value) -> bool {
         return ours == theirs || quotes_oddly && ours.split('\'').next() == theirs.split('\'').next();
     }
     let normalise: fn(Value) -> Value = match comparison.split_once(' ').unwrap_or((comparison, "")) {
-        ("", _) => shorten_double,
+        ("", _) => return ours == theirs,
         ("within", slack) => return is_near(ours, theirs, slack.parse().expect("a number")),
         ("shape", "") => blank,
         ("unordered", "") => |value| sort(value, 1),
@@ -54,15 +54,6 @@ fn is_near(ours: &Value, theirs: &Value, slack: u64) -> bool {
         }
         _ => ours == theirs,
     }
-}
-
-/// Picket prints the fewest digits that read back as the same double. Redis now and then prints more.
-fn shorten_double(value: Value) -> Value {
-    value
-        .as_str()
-        .filter(|text| text.contains('.') && text.len() > 12)
-        .and_then(|text| text.parse().ok())
-        .map_or(value, Value::Double)
 }
 
 fn blank(value: Value) -> Value {

@@ -48,6 +48,7 @@ local function f(n) return n == 0 and 0 or 1 + f(n - 1) end return f(15000)
 return show(xpcall(function() error('x') end, function(e) return e .. '!' end))
 return show(xpcall(function(...) return select('#', ...) end, error, 1, 2))
 return show(xpcall(error, error))
+return select('#', pcall(pcall, unpack, {}, 1, 100))
 return show(xpcall(function() redis.call('nope') end, function(e) return e end))
 return show(coroutine.resume(coroutine.create(function() pcall(coroutine.yield) return 1 end)))
 local co = coroutine.wrap(function(a) while true do a = coroutine.yield(a * 2) end end) return {co(1), co(5)}
@@ -157,6 +158,14 @@ error('cut\0short')
 error({})
 error({err = 'CODE text'})
 error({err = 7})
+error(cjson.null)
+error({err = 'A b', source = 'mine', line = 3})
+error(setmetatable({}, {__index = {err = 'MY inherited'}}))
+error(setmetatable({}, {__index = function(_, name) return redis.call('echo', 'MY ' .. name) end}))
+error(setmetatable({err = 'A b'}, {__newindex = function() end}))
+error(setmetatable({err = 'A b'}, {__newindex = {}, __index = {source = 'mine', line = 3}}))
+error(setmetatable({err = 'A b'}, {__newindex = function() error('again') end}))
+return setmetatable({}, {__index = {err = 'MY inherited'}})
 error(redis.error_reply('MY error'))
 error(redis.status_reply('fine'))
 local function f() error('tail') end return f()
@@ -195,6 +204,7 @@ x = 1
 return x
 return _G[{}]
 return _G[5]
+return try(function() return _G['\255\0x'] end)
 function f() end
 string.rep = nil
 redis.call = nil
@@ -233,6 +243,7 @@ return show(redis.error_reply('a'), redis.error_reply('-A b'), redis.error_reply
 return show(redis.error_reply('\na\n'), redis.error_reply(' a'), redis.error_reply('A b\0c'), redis.status_reply('a\0b'))
 return {err = 'no code'}
 return {err = ''}
+return {err = '\r\nA b\nc\r\n'}
 return {err = '-ERR dash'}
 return {ok = 'a\r\nb'}
 return {1, {err = 'E inner'}, {ok = 'fine'}}
@@ -241,7 +252,9 @@ redis.sha1hex()
 redis.setresp(4)
 return show(redis.setresp(2.5))
 redis.log(9, 'x')
+redis.log(0/0, 'x')
 redis.set_repl(9)
+redis.set_repl(0/0)
 
 -- bit
 return show(bit.tobit(2^32 + 5), bit.tobit(2^31), bit.tobit(1.5), bit.tobit(2.5), bit.tobit(-1.5), bit.tobit('0x10'))
@@ -262,6 +275,10 @@ return cjson.encode{[2^31] = 1}
 return cjson.encode{[1700000000123] = 1, [1700000000456] = 2, 3}
 return show(cjson.decode('[0x.8, 0x1p-2, -0x0p9999, 0x1.]'))
 return cjson.decode('0x1p')
+return struct.pack('dddd', unpack(cjson.decode('[nan(1), -NaN(), nan(0x_), 0x1.b86b78ffe710088f80p+42]')))
+return show(try(cjson.decode, 'nan(1'), try(cjson.decode, '[+]'), try(cjson.decode, '-+1'), try(cjson.decode, 'infinit'))
+return cjson.encode{[1/0] = 1, [2] = 2}
+local own = cjson.new() return show(own.encode_keep_buffer('off\0x'), try(own.encode_keep_buffer, '\255'), try(own.encode_max_depth, 2^63))
 return cjson.encode{[true] = 1}
 return cjson.encode(type)
 return cjson.encode()
@@ -304,6 +321,18 @@ return cmsgpack.unpack('\193')
 return cmsgpack.unpack()
 return cmsgpack.pack()
 return show(cmsgpack.unpack_one('\1\2\3', 1), cmsgpack.unpack_limit('\1\2\3', 0, 0))
+return show(try(cmsgpack.unpack_limit, '\1\2', 2^63), try(cmsgpack.unpack_limit, '\1\2', 2^32), try(cmsgpack.unpack_one, '\1', 0/0))
+return show(try(cmsgpack.unpack_limit, '\1\2', 1, 2^32 + 1), try(cmsgpack.unpack_limit, '\1\2', 1, -2^32 - 1))
+return select('#', cmsgpack.unpack(('\1'):rep(7999)))
+return select('#', cmsgpack.unpack(('\1'):rep(8000)))
+return select('#', cmsgpack.unpack_limit(('\1'):rep(8000), 7999))
+return select('#', struct.unpack(('b'):rep(7997), ('b'):rep(8000)))
+return select('#', struct.unpack(('b'):rep(7998), ('b'):rep(8000)))
+return struct.pack('LLLLLLi9', 2^64 - 2^11, 2^64, 2^64 + 2^12, 1/0, 0/0, -2^64, -1)
+for size = 0, 32 do ARGV[size + 1] = show(struct.unpack('i' .. size, ('\1\130\3\132\5\6\7\8'):rep(4))) end return ARGV
+return show(try(struct.unpack, 'dc0', struct.pack('d', 0/0)), try(struct.unpack, 'dc0', struct.pack('d', 2^64)))
+return show(try(struct.unpack, 'b', 'a', -1), try(struct.unpack, '', 'a', -5), try(struct.unpack, 'b', 'a', 2^63))
+return show(try(struct.pack), try(struct.pack, 'dz'), try(struct.pack, '\255'), try(struct.unpack, 'z'), try(struct.size, 'bz7h'))
 return struct.pack('>I2<i3dfsc2', 258, -2, 0.1, 0.1, 'a', 'bcd')
 return struct.pack('lLb', 2^63, -1, 300)
 return show(struct.unpack('>HBc0', '\1\2\2abc'))

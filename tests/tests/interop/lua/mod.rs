@@ -87,6 +87,25 @@ fn numbers_reach_commands_with_the_digits_of_redis() {
 }
 
 #[test]
+fn scores_are_replied_with_the_digits_of_redis() {
+    let mut pair = Pair::start();
+    let mut rng = fastrand::Rng::with_seed(1);
+    // A long name makes the set a large one, whose scores ZSCAN spells in another way.
+    for member in ["m", &"m".repeat(65)] {
+        pair.ask(&["FLUSHALL"], member);
+        for _ in 0..2000 {
+            let digits = rng.u64(..) >> rng.u32(..64);
+            let exponent = if rng.bool() { rng.i32(-20..5) } else { rng.i32(-320..285) };
+            let score = format!("{digits}e{exponent}");
+            pair.ask(&["ZADD", "z", &score, member], &score);
+            pair.ask(&["ZSCORE", "z", member], &score);
+            pair.ask(&["ZSCAN", "z", "0"], &score);
+        }
+    }
+    pair.expect_no_difference();
+}
+
+#[test]
 fn generated_tables_are_spelled_as_redis_spells_them() {
     let mut pair = Pair::start();
     for seed in 0..1000 {

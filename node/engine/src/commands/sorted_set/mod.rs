@@ -15,6 +15,7 @@ use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::Db;
 use crate::keyspace::checksum::mix;
 use crate::structures::ranking::{Order, Scored};
+use crate::types::Value;
 use crate::types::sorted_set::SortedSet;
 
 pub const FAMILY: Family = Family {
@@ -87,9 +88,12 @@ fn zrandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 fn zscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (cursor, set) = (scan::cursor(&args[1])?, db.read::<SortedSet>(&args[0])?);
     let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
+    // Here alone, Redis gives the scores of a large set to 17 digits.
+    let is_large = matches!(set, Some(Value::Large(_)));
     let next = set.unwrap_or(SortedSet::EMPTY).scan(cursor, page.count, |(name, score)| {
         if page.offer(name) {
-            page.add(Double::new(score).as_bytes());
+            let text = if is_large { Double::rounded(score, 17) } else { Double::new(score) };
+            page.add(text.as_bytes());
         }
     });
     page.reply(next, reply);

@@ -13,6 +13,20 @@ fn check_both_forms(transcript: &str) {
 }
 
 #[test]
+fn scores_have_the_digits_of_redis() {
+    check_both_forms(
+        r#"ZADD z 0.347485839085414 a => 1
+        ZSCORE z a => "0.34748583908541397"
+        ZINCRBY z 1e23 b => "99999999999999990000000""#,
+    );
+    let mut bench = Bench::new();
+    bench.check("ZADD z 0.1 a");
+    bench.check(r#"ZSCAN z 0 => ["0", ["a", "0.1"]]"#);
+    bench.check(&format!("ZADD z 1 {}", "b".repeat(65)));
+    bench.check(r#"ZSCAN z 0 MATCH a => ["0", ["a", "0.10000000000000001"]]"#);
+}
+
+#[test]
 fn a_sorted_set_behaves_like_its_model_as_it_outgrows_its_packing() {
     let (mut bench, mut rng, mut model) = (Bench::new(), fastrand::Rng::with_seed(1), BTreeMap::new());
     for step in 0..1500 {

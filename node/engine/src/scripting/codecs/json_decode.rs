@@ -1,7 +1,9 @@
 //! `cjson.decode`. It is laxer than JSON: strings are any bytes, and numbers are whatever C can read.
 
+use std::ffi::CString;
+
 use super::json_settings::{ARRAY_MARK, ON, Setting, Settings, expect_one_argument};
-use crate::lua::{Fault, Slot, Stack};
+use crate::lua::{Fault, Slot, Stack, parse_leading_number};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Token {
@@ -14,6 +16,8 @@ enum Token {
     End,
     Invalid(&'static str),
 }
+
+const INVALID_NUMBER: (Token, usize) = (Token::Invalid("invalid number"), 0);
 
 struct Decoder<'a> {
     text: &'a [u8],
@@ -144,12 +148,10 @@ impl Decoder<'_> {
             [b't', b'r', b'u', b'e', ..] => (Token::Boolean(true), 4),
             [b'f', b'a', b'l', b's', b'e', ..] => (Token::Boolean(false), 5),
             [b'n', b'u', b'l', b'l', ..] => (Token::Null, 4),
-            rest @ [b'-' | b'0'..=b'9', ..] => {
-                number(rest).filter(|_| self.is_lax || is_strict(rest)).unwrap_or((Token::Invalid("invalid number"), 0))
-            }
-            rest => {
-                number(rest).filter(|_| self.is_lax && rest[0] != b'.').unwrap_or((Token::Invalid("invalid token"), 0))
-            }
+            rest @ [b'-' | b'0'..=b'9', ..] if self.is_lax || !is_lax_number(rest) => number(rest),
+            [b'-' | b'0'..=b'9', ..] => INVALID_NUMBER,
+            rest if self.is_lax && is_lax_number(rest) => number(rest),
+            _ => (Token::Invalid("invalid token"), 0),
         };
         self.at += length;
         token
@@ -203,37 +205,25 @@ fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
     Some((character, 6 * character.len_utf16()))
 }
 
-fn is_strict(number: &[u8]) -> bool {
-    !matches!(number.strip_prefix(b"-").unwrap_or(number), [b'0', b'0'..=b'9' | b'x' | b'X', ..] | [b'A'..=b'z', ..])
+/// Whether `text` starts like a number that C reads and JSON does not allow.
+fn is_lax_number(text: &[u8]) -> bool {
+    match text.strip_prefix(b"-").unwrap_or(text) {
+        [b'+', ..] | [b'0', b'0'..=b'9' | b'x' | b'X', ..] => true,
+        rest => {
+            rest.get(..3).is_some_and(|word| word.eq_ignore_ascii_case(b"inf") || word.eq_ignore_ascii_case(b"nan"))
+        }
+    }
 }
 
 /// The longest start of `text` that is a number, and its length.
-fn number(text: &[u8]) -> Option<(Token, usize)> {
-    let skip = |at: usize, belongs: fn(&u8) -> bool| at + text[at..].iter().take_while(|byte| belongs(byte)).count();
-    let skip_one = |at: usize, of: &[u8]| at + usize::from(text.get(at).is_some_and(|byte| of.contains(byte)));
-    let start = skip_one(0, b"+-");
-    let starts_with =
-        |word: &str| text[start..].get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word.as_bytes()));
-    // The end of the exponent that starts at `at` with one of the letters, or `at` if there is none.
-    let skip_exponent = |at: usize, letters: &[u8]| {
-        let digits = skip_one(skip_one(at, letters), b"+-");
-        let end = skip(digits, u8::is_ascii_digit);
-        if skip_one(at, letters) > at && end > digits { end } else { at }
-    };
-    if starts_with("0x") && text.get(skip_one(start + 2, b".")).is_some_and(u8::is_ascii_hexdigit) {
-        let fraction = skip_one(skip(start + 2, u8::is_ascii_hexdigit), b".");
-        let mantissa = skip(fraction, u8::is_ascii_hexdigit);
-        let end = skip_exponent(mantissa, b"pP");
-        let exponent: f64 =
-            if end > mantissa { str::from_utf8(&text[mantissa + 1..end]).ok()?.parse().ok()? } else { 0.0 };
-        let digits = text[start + 2..mantissa].iter().filter_map(|&digit| char::from(digit).to_digit(16));
-        let whole = digits.fold(0.0, |sum, digit| sum * 16.0 + f64::from(digit));
-        let magnitude = if whole == 0.0 { 0.0 } else { whole * (exponent - 4.0 * (mantissa - fraction) as f64).exp2() };
-        return Some((Token::Number(if text[0] == b'-' { -magnitude } else { magnitude }), end));
-    }
-    let end = ["infinity", "inf", "nan"].into_iter().find(|word| starts_with(word)).map_or_else(
-        || skip_exponent(skip(skip_one(skip(start, u8::is_ascii_digit), b"."), u8::is_ascii_digit), b"eE"),
-        |word| start + word.len(),
-    );
-    Some((Token::Number(str::from_utf8(&text[..end]).ok()?.parse().ok()?), end))
+fn number(text: &[u8]) -> (Token, usize) {
+    let could_belong =
+        |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.' | b'(' | b'_' | b')');
+    let word = &text[..text.iter().take_while(could_belong).count()];
+    // Rust reads a decimal as C does, and faster. C is left with the likes of `0x1f`, `nan(1)` and `1e`.
+    let decimal = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
+    decimal
+        .map(|number| (number, word.len()))
+        .or_else(|| parse_leading_number(&CString::new(word).expect("the word has no zero")))
+        .map_or(INVALID_NUMBER, |(number, length)| (Token::Number(number), length))
 }

@@ -1,14 +1,16 @@
 //! `cjson.encode`.
 
+use picket_protocol::resp::Double;
+
 use super::json_settings::{ARRAY_MARK, OFF, ON, Setting, Settings, expect_one_argument};
-use crate::lua::{Fault, Slot, Stack, Value, format_number};
+use crate::lua::{Fault, Slot, Stack, Value};
 
 struct Encoder {
     out: Vec<u8>,
     max_depth: usize,
     precision: usize,
     /// What stands for NaN and the infinities, unless they are refused.
-    invalid_numbers: Option<fn(f64) -> String>,
+    invalid_numbers: Option<fn(f64) -> &'static str>,
     sparse: Sparse,
 }
 
@@ -28,8 +30,12 @@ pub fn encode(stack: &mut Stack) -> Result<usize, Fault> {
         precision: settings.get(Setting::Precision) as usize,
         invalid_numbers: match settings.get(Setting::EncodeInvalidNumbers) {
             OFF => None,
-            ON => Some(|number| if number.is_nan() { "nan".to_owned() } else { format_number(number, 1) }),
-            _ => Some(|_| "null".to_owned()),
+            ON => Some(|number| match number {
+                f64::INFINITY => "inf",
+                f64::NEG_INFINITY => "-inf",
+                _ => "nan",
+            }),
+            _ => Some(|_| "null"),
         },
         sparse: Sparse {
             becomes_object: settings.get(Setting::SparseBecomesObject) == ON,
@@ -74,12 +80,11 @@ impl Encoder {
     }
 
     fn number(&mut self, number: f64) -> Result<(), Fault> {
-        let text = match self.invalid_numbers {
-            _ if number.is_finite() => format_number(number, self.precision),
-            Some(spell) => spell(number),
+        match self.invalid_numbers {
+            _ if number.is_finite() => self.out.extend_from_slice(Double::rounded(number, self.precision).as_bytes()),
+            Some(spell) => self.out.extend_from_slice(spell(number).as_bytes()),
             None => return Err(Fault::message("Cannot serialise number: must not be NaN or Inf")),
-        };
-        self.out.extend_from_slice(text.as_bytes());
+        }
         Ok(())
     }
 
@@ -108,7 +113,7 @@ impl Encoder {
         }
         let (mut highest, mut count) = (0.0_f64, 0.0);
         let has_only_indexes = stack.for_each_pair(table, |stack, key| match stack.get(key) {
-            Value::Number(index) if index >= 1.0 && index.fract() == 0.0 => {
+            Value::Number(index) if index >= 1.0 && index.floor() == index => {
                 if index > highest {
                     // Redis keeps it in a C int. So a table whose keys are times in milliseconds is an object.
                     highest = if index <= i32::MAX.into() { index } else { i32::MIN.into() };

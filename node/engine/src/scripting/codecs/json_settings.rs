@@ -1,6 +1,7 @@
 //! The settings of one instance of cjson. Those that a script has changed are in the table that is its natives' state.
 
 use crate::lua::{Fault, Slot, Stack, Value};
+use crate::scripting::convert::until_nul;
 
 #[derive(Clone, Copy)]
 pub enum Setting {
@@ -68,7 +69,7 @@ impl Settings {
 /// Takes an argument for each of the settings, changes those whose argument is not nil, and returns them all.
 pub fn configure(stack: &mut Stack, settings: &[Setting]) -> Result<usize, Fault> {
     if stack.top() > settings.len() {
-        return Err(Fault::Argument(settings.len() + 1, "found too many arguments".into()));
+        return Err(Fault::argument(settings.len() + 1, "found too many arguments"));
     }
     while stack.top() < settings.len() {
         stack.push_nil();
@@ -94,22 +95,21 @@ fn parse(stack: &Stack, slot: Slot, values: &Values) -> Result<i32, Fault> {
         (Values::Words(_), Value::Boolean(value)) => Ok(value.into()),
         (&Values::Words(count), _) => {
             let word = stack.text_argument(slot)?;
-            match WORDS[..count].iter().position(|known| known.as_bytes() == &*word) {
+            let word = until_nul(&word);
+            match WORDS[..count].iter().position(|known| known.as_bytes() == word) {
                 Some(place) => Ok(place as i32),
-                None => {
-                    Err(Fault::Argument(slot, format!("invalid option '{}'", String::from_utf8_lossy(&word)).into()))
-                }
+                None => Err(Fault::argument(slot, [b"invalid option '", word, b"'"].concat())),
             }
         }
-        (&Values::Between(least, most), _) => match stack.number_argument(slot)? as i64 as i32 {
+        (&Values::Between(least, most), _) => match stack.integer_argument(slot)? as i32 {
             number if (least..=most).contains(&number) => Ok(number),
             // Redis blames the first argument, whichever it was.
-            _ => Err(Fault::Argument(1, format!("expected integer between {least} and {most}").into())),
+            _ => Err(Fault::argument(1, format!("expected integer between {least} and {most}"))),
         },
     }
 }
 
 /// `encode` and `decode` take exactly one argument.
 pub fn expect_one_argument(stack: &Stack) -> Result<(), Fault> {
-    if stack.top() == 1 { Ok(()) } else { Err(Fault::Argument(1, "expected 1 argument".into())) }
+    if stack.top() == 1 { Ok(()) } else { Err(Fault::argument(1, "expected 1 argument")) }
 }

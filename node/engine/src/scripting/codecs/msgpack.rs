@@ -8,7 +8,7 @@ const NIL: u8 = 0xc0;
 
 pub fn pack(stack: &mut Stack) -> Result<usize, Fault> {
     if stack.top() == 0 {
-        return Err(Fault::Argument(0, "MessagePack pack needs input.".into()));
+        return Err(Fault::argument(0, "MessagePack pack needs input."));
     }
     let mut out = Vec::new();
     (1..=stack.top()).try_for_each(|slot| put_value(stack, slot, 0, &mut out))?;
@@ -98,26 +98,32 @@ pub fn unpack_one(stack: &mut Stack) -> Result<usize, Fault> {
 }
 
 pub fn unpack_limit(stack: &mut Stack) -> Result<usize, Fault> {
-    unpack_from(stack, stack.number_argument(2)? as i64, stack.integer_argument_or(3, 0)?)
+    unpack_from(stack, stack.integer_argument(2)?, stack.integer_argument_or(3, 0)?)
 }
 
 /// Returns the offset of what is left, or -1, and then the values. With neither limit nor offset: just all the values.
 fn unpack_from(stack: &mut Stack, limit: i64, offset: i64) -> Result<usize, Fault> {
-    let (bytes, wants_all) = (stack.text_argument(1)?.into_owned(), limit == 0 && offset == 0);
+    let bytes = stack.text_argument(1)?.into_owned();
+    let wants_all = limit == 0 && offset == 0;
+    // Redis's complaints cut the offset to 32 bits, and the first gives the length for the limit.
+    let (shown_offset, length) = (offset as i32, bytes.len());
     if limit < 0 || offset < 0 {
-        return Err(format!("Invalid request to unpack with offset of {offset} and limit of {}.", bytes.len()).into());
+        return Err(format!("Invalid request to unpack with offset of {shown_offset} and limit of {length}.").into());
     }
-    let too_far = || format!("Start offset {offset} greater than input length {}.", bytes.len());
+    let too_far = || format!("Start offset {shown_offset} greater than input length {length}.");
     let mut rest = bytes.get(offset as usize..).ok_or_else(too_far)?;
-    stack.clear();
-    while !rest.is_empty() && (wants_all || (stack.top() as i64) < limit) {
+    stack.truncate(1);
+    let mut count = 0;
+    while !rest.is_empty() && (wants_all || count < limit) {
         take_value(stack, &mut rest)?;
+        count += 1;
     }
     if !wants_all {
-        stack.push_number(if rest.is_empty() { -1.0 } else { (bytes.len() - rest.len()) as f64 });
-        stack.sink_to_bottom();
+        stack.reserve(1, "in function mp_unpack_full")?;
+        stack.push_number(if rest.is_empty() { -1.0 } else { (length - rest.len()) as f64 });
+        stack.insert(2);
     }
-    Ok(stack.top())
+    Ok(stack.top() - 1)
 }
 
 fn take<'a>(bytes: &mut &'a [u8], count: u64) -> Result<&'a [u8], Fault> {
@@ -129,8 +135,8 @@ fn take_unsigned(bytes: &mut &[u8], width: u64) -> Result<u64, Fault> {
 }
 
 fn take_value(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
-    stack.check_depth()?;
     let marker = take(bytes, 1)?[0];
+    stack.reserve(1, "too many return values at once; use unpack_one or unpack_limit instead.")?;
     let length = match marker {
         0x80..=0x9f => u64::from(marker & 0x0f),
         0xa0..=0xbf => u64::from(marker & 0x1f),
@@ -151,6 +157,7 @@ fn take_value(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
         }
         0xa0..=0xbf | 0xd9..=0xdb => stack.push_string(take(bytes, length)?)?,
         0x90..=0x9f | 0xdc | 0xdd => {
+            stack.check_depth()?;
             // Tables grow from nothing, as in Redis, so that their fields come in the same order.
             let table = stack.push_table(0, 0)?;
             for position in 1..=length as usize {
@@ -159,6 +166,7 @@ fn take_value(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
             }
         }
         0x80..=0x8f | 0xde | 0xdf => {
+            stack.check_depth()?;
             let table = stack.push_table(0, 0)?;
             for _ in 0..length {
                 take_value(stack, bytes)?;

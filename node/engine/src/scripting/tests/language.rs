@@ -49,6 +49,19 @@ fn errors_read_as_they_do_in_redis() {
 }
 
 #[test]
+fn a_raised_table_is_read_through_its_metatable() {
+    let mut bench = Bench::new();
+    check_lua(
+        &mut bench,
+        r#"error(setmetatable({}, {__index = {err = 'MY inherited'}})) => -MY inherited
+        error(setmetatable({}, {__index = function(_, name) return redis.call('echo', 'MY ' .. name) end})) => -MY err
+        error(setmetatable({err = 'A b'}, {__newindex = function() error('again') end})) => -ERR user_script:1: again
+        error(cjson.null) => -ERR userdata: (nil)"#,
+    );
+    bench.check(r#"EVAL "error(setmetatable({err = 'A b'}, {__newindex = {}}))" 0 => -A b"#);
+}
+
+#[test]
 fn goto_follows_the_rules_of_later_versions() {
     check_lua(
         &mut Bench::new(),
