@@ -193,7 +193,8 @@ fn a_reply_that_does_not_fit_is_an_error() {
             assert_eq!(refusal.code(), Some("OOM"), "{refusal}");
         }
         client.text("FLUSHALL");
-        node.wait_for("lazyfree_pending_objects", "0");
+        // Nothing stops a script that has begun to write, so the next needs all its room at the start.
+        until("the memory to be given back", || node.status_bytes("RssAnon") < 40 * MB);
     }
 
     run_script(&mut client, "redis.call('SETRANGE', 'k', 999999, 'x')");
