@@ -13,8 +13,6 @@ use picket_runtime::link::{self, DialError, Kind, Secret};
 use picket_runtime::net::{Tls, TlsFiles};
 use tokio::time::timeout;
 
-use crate::local;
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -77,14 +75,14 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn new(options: Options) -> Result<Self> {
+    pub fn new(options: Options, default_sentinels: fn() -> Vec<Address>) -> Result<Self> {
         let files =
             TlsFiles { cert: options.tls_cert_file, key: options.tls_key_file, ca_cert: options.tls_ca_cert_file };
         Tls { files, accepts: None, dials: options.tls }.install()?;
         Ok(Self {
             secret: secret(options.cluster_secret.as_deref(), options.cluster_secret_file.as_deref())?,
             password: secret(options.password.as_deref(), options.password_file.as_deref())?,
-            seeds: if options.sentinel.is_empty() { local::default_sentinels() } else { options.sentinel },
+            seeds: if options.sentinel.is_empty() { default_sentinels() } else { options.sentinel },
             patience: Duration::from_secs(options.timeout.max(1).into()),
             user: options.user,
         })

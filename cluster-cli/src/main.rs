@@ -13,7 +13,6 @@ mod inspect;
 mod local;
 mod lookup;
 mod plan;
-mod top;
 mod transfer;
 
 use std::process::ExitCode;
@@ -64,7 +63,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(Invocation { command, access }: Invocation) -> Result<()> {
-    let access = Access::new(access)?;
+    let access = Access::new(access, local::default_sentinels)?;
     match command {
         Command::Local(command) => command.run(access).await,
         Command::Inspect(command) => command.run(&mut Admin::new(access)).await,

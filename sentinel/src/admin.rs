@@ -11,11 +11,8 @@ use picket_runtime::net::Stream;
 use tokio::time::timeout;
 
 use crate::peers::{self, Call, PeerError, PeerLink};
-use crate::sentinel::ROUND_TRIPS_TO_CALL;
+use crate::sentinel::{COMMIT_TIMEOUT, ROUND_TRIPS_TO_CALL};
 use crate::{Sentinel, enrolment, membership, nodes, raft};
-
-/// A commit takes milliseconds, or else never comes because the leader has been cut off.
-pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Between attempts at a request that was refused for now.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(20);

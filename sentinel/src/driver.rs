@@ -9,7 +9,7 @@ use picket_protocol::topology::{self, Address, SentinelId};
 use picket_rules::{Action, Event};
 use tokio::{sync::watch, task::AbortHandle, time::sleep_until};
 
-use crate::events::Herald;
+use crate::events::EventPublisher;
 use crate::nodes::NodeLinks;
 use crate::{Sentinel, peers, raft};
 
@@ -20,7 +20,7 @@ struct Driver {
     opinion: watch::Sender<Opinion>,
     leader: Option<SentinelId>,
     members: Vec<topology::Sentinel>,
-    herald: Herald,
+    publisher: EventPublisher,
 }
 
 /// Runs for as long as the sentinel does.
@@ -32,7 +32,7 @@ pub async fn drive(sentinel: Arc<Sentinel>) {
         opinion: watch::Sender::new(Opinion { from: sentinel.id, ..Opinion::default() }),
         leader: None,
         members: Vec::new(),
-        herald: Herald::new(&sentinel),
+        publisher: EventPublisher::new(&sentinel),
         sentinel: Arc::clone(&sentinel),
     };
     driver.follow_commits();
@@ -59,7 +59,7 @@ impl Driver {
         self.follow_peers();
         // The states on the way to the present would send subscribers to former primaries.
         if self.sentinel.has_caught_up() || !self.sentinel.peers.is_anyone_ahead() {
-            self.herald.announce(&self.sentinel);
+            self.publisher.publish_changes(&self.sentinel);
         }
     }
 

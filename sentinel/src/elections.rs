@@ -15,7 +15,8 @@ use openraft::{Instant as _, ServerState};
 use picket_protocol::topology::SentinelId;
 use tokio::{sync::watch, time::timeout};
 
-use crate::raft::{self, Types};
+use crate::raft;
+use crate::raft_types::Types;
 use crate::{Sentinel, reversion};
 
 const CHECK_PERIOD: Duration = Duration::from_millis(50);

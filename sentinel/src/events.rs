@@ -8,17 +8,11 @@ use std::sync::Arc;
 use picket_protocol::topology::{self, Address, NodeId, SentinelId, Shard, Topology};
 
 use crate::Sentinel;
+use crate::notice::Notice;
 use crate::store::Image;
 
-/// One published message.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Notice {
-    pub channel: &'static str,
-    pub text: String,
-}
-
 /// Remembers what was last announced.
-pub struct Herald(View);
+pub struct EventPublisher(View);
 
 struct View {
     image: Arc<Image>,
@@ -26,12 +20,12 @@ struct View {
     suspected_sentinels: BTreeSet<SentinelId>,
 }
 
-impl Herald {
+impl EventPublisher {
     pub fn new(sentinel: &Sentinel) -> Self {
         Self(View::of(sentinel))
     }
 
-    pub fn announce(&mut self, sentinel: &Sentinel) {
+    pub fn publish_changes(&mut self, sentinel: &Sentinel) {
         let old = std::mem::replace(&mut self.0, View::of(sentinel));
         let new = &self.0;
         if old.topology().version == new.topology().version
@@ -41,9 +35,9 @@ impl Herald {
             return;
         }
         log_changes(&old, new);
-        let mut bulletin = Bulletin { old: &old, new, notices: Vec::new() };
-        bulletin.compose();
-        for notice in bulletin.notices {
+        let mut builder = NoticeBuilder { old: &old, new, notices: Vec::new() };
+        builder.compose();
+        for notice in builder.notices {
             sentinel.notices.send(Arc::new(notice)).ok();
         }
     }
@@ -111,13 +105,13 @@ fn log_changes(old: &View, new: &View) {
 }
 
 /// The notices for the step from one view to the next, in the order in which Redis would publish them.
-struct Bulletin<'a> {
+struct NoticeBuilder<'a> {
     old: &'a View,
     new: &'a View,
     notices: Vec<Notice>,
 }
 
-impl Bulletin<'_> {
+impl NoticeBuilder<'_> {
     fn compose(&mut self) {
         let (old, new) = (self.old, self.new);
         let is_group = |shard: &&Shard| shard.name.is_some();

@@ -5,7 +5,6 @@
 mod link;
 mod network;
 mod ping;
-mod serve;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -22,9 +21,8 @@ use self::link::Spares;
 pub use self::link::{PeerError, PeerLink};
 pub use self::network::Network;
 pub use self::ping::ping;
-pub use self::serve::serve;
 pub use self::wire::{Answer, Call, Card, Unattached};
-use crate::raft::Membership;
+use crate::raft_types::Membership;
 use crate::store::{HighWater, Image, Progress};
 
 /// A sentinel that has not answered for this long is down.
@@ -226,11 +224,11 @@ impl Peers {
         self.committed.borrow().membership.nodes().any(|(_, recorded)| recorded == address)
     }
 
-    fn record_expectation(&self) {
+    pub fn record_expectation(&self) {
         self.known.lock().expected = Some(Instant::now());
     }
 
-    fn record_high_waters(&self, card: &Card) {
+    pub fn record_high_waters(&self, card: &Card) {
         let mut known = self.known.lock();
         for (&id, &theirs) in &card.high_waters {
             let ours = known.high_waters.entry(id).or_default();
@@ -256,7 +254,7 @@ impl Peers {
         self.known.lock().cards.remove(address);
     }
 
-    fn record_claim(&self, card: Card) {
+    pub fn record_claim(&self, card: Card) {
         if let Some(address) = card.address {
             self.known.lock().claims.insert(card.id, address);
         }

@@ -1,27 +1,15 @@
-//! How the sentinels use openraft: its types, its timing, and who counts as the leader.
+//! How the sentinels use openraft: its timing, and who counts as the leader.
 
 use std::{sync::Arc, time::Duration};
 
-use openraft::alias::{EntryOf, LeaderIdOf, LogIdOf, StoredMembershipOf, VoteOf};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant, SnapshotPolicy};
-use picket_protocol::control::Outcome;
-use picket_protocol::topology::{Address, SentinelId};
-use picket_rules::Command;
+use picket_protocol::topology::SentinelId;
 
+use crate::raft_types::{Membership, Types};
 use crate::store::{Image, Machine};
 
-openraft::declare_raft_types!(
-    /// An entry that is not a command has no outcome.
-    pub Types: D = Command, R = Option<Outcome>, NodeId = SentinelId, Node = Address
-);
-
 pub type Raft = openraft::Raft<Types, Machine>;
-pub type Entry = EntryOf<Types>;
-pub type LeaderId = LeaderIdOf<Types>;
-pub type LogId = LogIdOf<Types>;
-pub type Vote = VoteOf<Types>;
-pub type Membership = StoredMembershipOf<Types>;
 
 /// A leader out of touch with the majority for this long, beyond what distance explains, is no longer asked anything.
 const LEADER_SILENCE: Duration = Duration::from_secs(1);

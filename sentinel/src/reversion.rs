@@ -20,7 +20,8 @@ use futures_util::future::join_all;
 use openraft::raft::VoteRequest;
 
 use crate::Sentinel;
-use crate::raft::{self, Types, Vote};
+use crate::raft;
+use crate::raft_types::{Types, Vote};
 use crate::store::HighWater;
 
 /// Asks every other sentinel for its marks, once.

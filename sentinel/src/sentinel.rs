@@ -13,8 +13,7 @@ use tokio::sync::{Notify, Semaphore, broadcast, watch};
 use tokio::time::timeout;
 
 use crate::Error;
-use crate::admin::COMMIT_TIMEOUT;
-use crate::events::Notice;
+use crate::notice::Notice;
 use crate::peers::{Network, Peers};
 use crate::raft::{self, Raft};
 use crate::settings::Settings;
@@ -22,6 +21,9 @@ use crate::store::{Image, Progress, Store};
 
 /// A subscriber that falls this many notices behind is disconnected.
 const NOTICE_BACKLOG: usize = 8192;
+
+/// A commit takes milliseconds, or else never comes because the leader has been cut off.
+pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -35,7 +37,7 @@ pub struct Sentinel {
     pub raft: Raft,
     pub peers: Arc<Peers>,
     /// One for each client that `maxclients` allows.
-    pub seats: Arc<Semaphore>,
+    pub permits: Arc<Semaphore>,
     pub notices: broadcast::Sender<Arc<Notice>>,
     /// Signalled when the watcher has something new to think about.
     pub news: Notify,
@@ -68,7 +70,7 @@ impl Sentinel {
         let started = Instant::now();
         Ok(Arc::new(Self {
             id,
-            seats: Arc::new(Semaphore::new(settings.maxclients as usize)),
+            permits: Arc::new(Semaphore::new(settings.maxclients as usize)),
             settings,
             guard,
             raft,

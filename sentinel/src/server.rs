@@ -5,6 +5,8 @@ mod connection;
 mod groups;
 mod info;
 mod orders;
+mod peer_calls;
+mod rejection;
 mod session;
 mod subscriptions;
 
@@ -21,8 +23,8 @@ pub async fn accept(sentinel: Arc<Sentinel>, listener: TcpListener) {
     let lobby = Lobby::default();
     for id in 1.. {
         let (socket, peer) = next_connection(&listener).await;
-        let seat = connection::take_seat(&sentinel, peer);
-        let place = if seat.is_ok() { None } else { Some(lobby.enter().await) };
-        tokio::spawn(connection::serve(Arc::clone(&sentinel), socket, peer, id, seat, place));
+        let permit = connection::take_permit(&sentinel, peer);
+        let place = if permit.is_ok() { None } else { Some(lobby.enter().await) };
+        tokio::spawn(connection::serve(Arc::clone(&sentinel), socket, peer, id, permit, place));
     }
 }

@@ -1,6 +1,7 @@
 //! What a sentinel keeps in its data folder: its id, Raft's log, and a snapshot of the committed state.
 
 mod disk;
+mod image;
 mod log;
 mod machine;
 mod progress;
@@ -11,8 +12,9 @@ use picket_protocol::topology::SentinelId;
 
 pub use self::disk::OpenError;
 use self::disk::{Contents, Disk};
+pub use self::image::Image;
 use self::log::{Log, Memory};
-pub use self::machine::{Image, Machine};
+pub use self::machine::Machine;
 pub use self::progress::{HighWater, Progress};
 
 pub struct Store {
@@ -42,7 +44,7 @@ mod tests {
     use tempfile::{TempDir, tempdir};
 
     use super::*;
-    use crate::raft::{Entry, LogId, Types, Vote};
+    use crate::raft_types::{Entry, LogId, Types, Vote};
 
     struct InFreshFolder;
 

@@ -2,7 +2,8 @@
 //!
 //! It has no background, and its colours are of middle brightness, so that it suits light and dark pages.
 
-use crate::speed::DEEP;
+/// A pipeline of this depth or more counts as deep.
+pub const DEEP: usize = 32;
 
 const INK: &str = "#777e88";
 const DEEP_COLOUR: &str = "#2f81f7";

@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 
 use crate::connection::Connection;
 use crate::subject::Subject;
+use crate::rows::number;
 use crate::template::Template;
 
 const ROUNDS: usize = 3;
@@ -56,5 +57,14 @@ impl Load {
         };
         try_join_all(connections.into_iter().map(&drive)).await?;
         Ok((self.requests - unsent.get()) as f64 / start.elapsed().as_secs_f64())
+    }
+}
+
+impl Subject {
+    /// `fill` is a count and a command, or empty. Returns the count.
+    pub async fn fill(&self, fill: &str) -> io::Result<usize> {
+        let Some((count, command)) = fill.split_once(' ') else { return Ok(0) };
+        let load = Load { connections: 8, depth: 32, requests: number(count), time: Duration::MAX };
+        load.run(self, command).await.map(|_| load.requests)
     }
 }

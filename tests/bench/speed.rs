@@ -4,14 +4,11 @@ use std::{env, fs, io};
 
 use tokio::task::JoinSet;
 
-use crate::chart::{self, Bar};
+use crate::chart::{self, Bar, DEEP};
 use crate::connection::Connection;
 use crate::load::Load;
 use crate::rows::{Row, print_heading};
 use crate::subject::{SYSTEMS, Subject};
-
-/// From this depth on, the server's own work counts for more than the kernel's.
-pub const DEEP: usize = 32;
 
 pub async fn run(rows: Vec<Row>) -> io::Result<()> {
     print_heading(&["Thousands a second", "Depth", "Picket", "Redis", "Valkey", "Ratio"]);

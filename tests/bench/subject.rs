@@ -9,7 +9,6 @@ use picket_runtime::net::{Stream, Tls, TlsFiles};
 use picket_tests::{Certificates, Deployment, Host, Plan, Ports, Program, Server, until};
 use tokio::net::TcpStream;
 
-use crate::load::Load;
 use crate::rows::number;
 
 pub const SYSTEMS: [Program; 3] = [Program::Node, Program::Redis, Program::Valkey];
@@ -110,13 +109,6 @@ impl Subject {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         Ok(Stream::plain(socket))
-    }
-
-    /// `fill` is a count and a command, or empty. Returns the count.
-    pub async fn fill(&self, fill: &str) -> io::Result<usize> {
-        let Some((count, command)) = fill.split_once(' ') else { return Ok(0) };
-        let load = Load { connections: 8, depth: 32, requests: number(count), time: Duration::MAX };
-        load.run(self, command).await.map(|_| load.requests)
     }
 
     /// Less the program's code.

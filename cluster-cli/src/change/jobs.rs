@@ -7,9 +7,9 @@ use picket_protocol::control::Request;
 use picket_protocol::topology::JobId;
 use serde::Serialize;
 
-use super::Consent;
-use super::progress::{self, JobView, slot_count};
+use super::{Consent, progress};
 use crate::admin::Admin;
+use crate::inspect::job_view::{JobView, slot_count};
 use crate::output::{Format, Table, listed, printable, units};
 
 #[derive(clap::Args)]

@@ -9,9 +9,10 @@ use picket_protocol::control::{Request, Status};
 use picket_protocol::slot::{SLOT_COUNT, SlotSet};
 use picket_protocol::topology::{ShardId, Transfer};
 
-use super::progress::{JobOptions, slot_count};
+use super::progress::JobOptions;
 use crate::access::Access;
 use crate::admin::Admin;
+use crate::inspect::job_view::slot_count;
 use crate::inspect::survey::Survey;
 use crate::lookup::{self, ShardName};
 use crate::output::{Table, units};

@@ -8,17 +8,17 @@ mod disks;
 mod events;
 pub mod findings;
 mod hotkeys;
+pub mod job_view;
 mod locate;
 pub mod overview;
-mod slot_map;
 pub mod survey;
+mod top;
 
 use anyhow::Result;
 
 use self::overview::Overview;
 use crate::admin::Admin;
 use crate::output::Format;
-use crate::top;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,5 +1,7 @@
 //! `status`: the whole cluster at a glance.
 
+mod slot_map;
+
 use std::fmt;
 
 use console::{StyledObject, style};
@@ -9,8 +11,7 @@ use picket_protocol::topology::{Address, Epoch, Node, NodeId, Sentinel, Shard, S
 use serde::Serialize;
 
 use super::findings::{self, Finding, Severity};
-use super::slot_map;
-use crate::change::progress::JobView;
+use super::job_view::JobView;
 use crate::lookup;
 use crate::output::{Table, listed, printable, units};
 

@@ -14,8 +14,7 @@ use picket_protocol::topology::Address;
 use picket_runtime::startup::FolderLock;
 
 use self::layout::{Layout, Shape};
-use self::process::{Process, Straggler};
-use self::secrets::Secrets;
+use self::process::{Process, Secrets, Straggler};
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::change::create;

@@ -14,17 +14,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use picket_protocol::topology::Address;
+use picket_runtime::link::Secret;
 use picket_runtime::startup::FolderLock;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::secrets::Secrets;
-
 const CHECK_PERIOD: Duration = Duration::from_millis(10);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const UNLOCK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// By the name of its variable. `None` takes the variable away.
+pub type Secrets = [(&'static str, Option<Secret>); 2];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {

@@ -8,9 +8,8 @@ use picket_protocol::topology::{NodeId, ShardId};
 use picket_runtime::startup::FolderLock;
 
 use super::layout::Layout;
-use super::process::{self, Process, Straggler};
-use super::secrets::{self, Secrets};
-use super::{admin_of_running, until_sentinels_are_up, until_settled};
+use super::process::{self, Process, Secrets, Straggler};
+use super::{admin_of_running, secrets, until_sentinels_are_up, until_settled};
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::change::failover::until_succeeded;

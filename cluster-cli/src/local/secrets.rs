@@ -7,11 +7,8 @@ use picket_protocol::topology::CLUSTER_USERS;
 use picket_runtime::link::Secret;
 
 use super::layout::Layout;
-use super::process::Process;
+use super::process::{Process, Secrets};
 use crate::access::Access;
-
-/// By the name of its variable. `None` takes the variable away.
-pub type Secrets = [(&'static str, Option<Secret>); 2];
 
 /// Notes in the layout whether they include a password.
 ///

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use picket_rdb::{Version, write};
 
-use super::sender::Existing;
+use super::policy::Existing;
 use crate::access::Connection;
 
 #[derive(Default)]

@@ -9,6 +9,7 @@ mod item;
 mod library;
 mod live_source;
 mod manifest;
+mod policy;
 mod sender;
 mod setback;
 mod shard_writer;

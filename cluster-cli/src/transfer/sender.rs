@@ -13,36 +13,11 @@ use tokio::time::{Instant, sleep};
 
 use super::item::Item;
 use super::library::Libraries;
+use super::policy::{BATCH_BYTES, BATCH_KEYS, Policy};
 use super::setback::is_passing;
 use super::shard_writer::{Fate, ShardWriter};
 use super::target::{Primary, Target};
 use crate::admin::{Admin, POLL_PERIOD};
-
-/// A batch is sent at this many keys or bytes. Its replies fit a socket's buffer, so neither side waits for the other.
-const BATCH_KEYS: usize = 2048;
-pub const BATCH_BYTES: usize = 4 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub existing: Existing,
-    pub allows_eviction: bool,
-}
-
-/// What to do with a key or a library that is there already.
-#[derive(Clone, Copy)]
-pub enum Existing {
-    Keep,
-    Replace,
-}
-
-impl Existing {
-    pub fn restore_options(self) -> &'static [&'static [u8]] {
-        match self {
-            Self::Keep => &[b"ABSTTL"],
-            Self::Replace => &[b"ABSTTL", b"REPLACE"],
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Tally {

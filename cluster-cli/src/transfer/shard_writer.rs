@@ -11,7 +11,7 @@ use picket_runtime::client::ClientError;
 use super::confirm::{self, Confirmed, confirm};
 use super::item::Item;
 use super::library::Libraries;
-use super::sender::{BATCH_BYTES, Existing, Policy};
+use super::policy::{BATCH_BYTES, Existing, Policy};
 use super::setback::may_pass;
 use crate::access::{Access, Connection, refusal_code};
 use crate::output::units;

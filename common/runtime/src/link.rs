@@ -8,15 +8,17 @@ mod channel;
 mod guard;
 mod opening;
 mod proof;
+mod refusal;
 mod secret;
 
 use std::{fmt, io, time::Duration};
 
 pub use caller::Caller;
 pub use channel::{Channel, Receiver, Sender};
-pub use guard::{Guard, PROTECTED_MODE_ERROR, Refusal};
+pub use guard::{Guard, PROTECTED_MODE_ERROR};
 pub use opening::{Admission, Credential, Opening, dial, dial_with};
 pub use proof::Destination;
+pub use refusal::Refusal;
 pub use secret::Secret;
 
 /// The command that opens a link.

@@ -1,13 +1,13 @@
 //! The log of a server: lines of text or JSON, and none while all is well.
 
-mod scribe;
+mod writer;
 
 use std::io::{self, IsTerminal};
 use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, str::FromStr, sync::Arc};
 
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt};
 
-use self::scribe::Scribe;
+use self::writer::BackgroundWriter;
 use crate::startup::StartError;
 
 /// Overrides `loglevel` with `tracing` directives, such as `info,openraft=debug`.
@@ -82,9 +82,9 @@ impl Logging {
         let writer = match file {
             Some(path) => {
                 let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
-                Scribe::new(opened.map_err(|cause| StartError::LogFile { path: path.into(), cause })?)
+                BackgroundWriter::new(opened.map_err(|cause| StartError::LogFile { path: path.into(), cause })?)
             }
-            None => Scribe::new(io::stdout()),
+            None => BackgroundWriter::new(io::stdout()),
         };
         let lines = fmt::layer().with_writer(Arc::new(writer)).with_target(false).log_internal_errors(false);
         let lines = match format {

@@ -15,10 +15,10 @@ pub use checksum::Checksum;
 pub use error::{Error, Fault};
 pub use format::{ValueType, Version};
 pub use read::{
-    DatabaseSize, Decoder, Extent, Key, PayloadReader, Piece, Reader, Record, Seal, has_header, read_fragment,
+    DatabaseSize, Decoder, Extent, PayloadReader, Piece, Reader, Record, Seal, has_header, read_fragment,
     read_libraries, selected_database,
 };
 pub use value::{
-    Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Members, Pairs, PendingEntry, Stream, StreamEntries,
-    StreamId, StreamSummary, Value,
+    Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Key, Members, Pairs, PendingEntry, Stream,
+    StreamEntries, StreamId, StreamSummary, Value,
 };

@@ -5,6 +5,15 @@
 
 use std::slice;
 
+#[derive(Debug)]
+pub struct Key<'a> {
+    pub db: u64,
+    pub name: &'a [u8],
+    /// In Unix milliseconds, at most `i64::MAX`. It may have passed.
+    pub deadline: Option<u64>,
+    pub value: Value<'a>,
+}
+
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
     String(&'a [u8]),

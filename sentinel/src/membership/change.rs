@@ -8,7 +8,8 @@ use picket_protocol::control::{Outcome, Refusal, Request};
 use picket_protocol::topology::{self, Address, SentinelId};
 use tokio::time::timeout;
 
-use crate::admin::{self, COMMIT_TIMEOUT};
+use crate::admin;
+use crate::sentinel::COMMIT_TIMEOUT;
 use crate::{Sentinel, raft};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);

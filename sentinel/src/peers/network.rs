@@ -13,7 +13,7 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use picket_protocol::topology::{Address, SentinelId};
 
 use super::{Answer, Call, PeerError, PeerLink, Peers};
-use crate::raft::{Types, Vote};
+use crate::raft_types::{Types, Vote};
 use crate::reversion;
 use crate::store::Image;
 

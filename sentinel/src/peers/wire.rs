@@ -11,7 +11,7 @@ use picket_protocol::control::{Opinion, Outcome, Request, SentinelFault};
 use picket_protocol::topology::{Address, SentinelId};
 use serde::{Deserialize, Serialize};
 
-use crate::raft::{Types, Vote};
+use crate::raft_types::{Types, Vote};
 use crate::store::{HighWater, Image};
 
 /// How a sentinel introduces itself.

@@ -5,22 +5,10 @@ use std::ops::RangeInclusive;
 use futures_util::future::BoxFuture;
 use picket_protocol::resp::Args;
 
-use super::session::{self, OPERATOR, Session};
-use super::subscriptions::{Target, subscribe, unsubscribe};
+use super::rejection::{Done, Rejection, shown};
+use super::session::{self, OPERATOR, Session, subscribe, unsubscribe};
+use super::subscriptions::Target;
 use super::{groups, info, orders};
-
-/// The text of an error reply, its code first.
-#[derive(Debug)]
-pub struct Rejection(pub String);
-
-impl From<&str> for Rejection {
-    fn from(text: &str) -> Self {
-        Self(text.to_owned())
-    }
-}
-
-/// A handler writes its own reply, unless it is an error.
-pub type Done = Result<(), Rejection>;
 
 struct Command {
     /// The name, then the subcommand if it has one, then the arguments, as the help shows them.
@@ -209,9 +197,4 @@ fn wrong_arity(name: &str) -> Rejection {
 fn accept(session: &mut Session, _: Args) -> Done {
     session.reply.ok();
     Ok(())
-}
-
-/// A client's word, made short and harmless for an error reply.
-pub fn shown(word: &[u8]) -> String {
-    word[..word.len().min(128)].escape_ascii().to_string()
 }

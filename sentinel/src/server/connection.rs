@@ -12,15 +12,15 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
-use super::commands;
 use super::session::Session;
-use crate::{Sentinel, admin, peers};
+use super::{commands, peer_calls};
+use crate::{Sentinel, admin};
 
 /// No command of a sentinel comes near this.
 const LARGEST_REQUEST: usize = 1 << 20;
 const BATCH: usize = 64;
 
-/// As in Redis. Subscribers never speak, so nothing else would free the seat of one whose host has vanished.
+/// As in Redis. Subscribers never speak, so nothing else would free the permit of one whose host has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(300);
 
 enum Ending {
@@ -29,22 +29,22 @@ enum Ending {
 }
 
 /// A place among `maxclients`, or the error for a client that cannot have one.
-type Seat = Result<OwnedSemaphorePermit, &'static str>;
+type Permit = Result<OwnedSemaphorePermit, &'static str>;
 
-/// A connection without a seat has a `place` in the lobby.
+/// A connection without a permit has a `place` in the lobby.
 pub async fn serve(
     sentinel: Arc<Sentinel>,
     socket: TcpStream,
     peer: SocketAddr,
     id: i64,
-    seat: Seat,
+    permit: Permit,
     place: Option<Place>,
 ) -> io::Result<()> {
     let own = socket.local_addr()?;
     keep_alive(&socket, KEEPALIVE)?;
     let conversation = async {
         let mut socket = Stream::accept(socket).await?;
-        let ending = converse(&mut Session::new(Arc::clone(&sentinel), own, peer, id), &mut socket, &seat).await?;
+        let ending = converse(&mut Session::new(Arc::clone(&sentinel), own, peer, id), &mut socket, &permit).await?;
         io::Result::Ok((socket, ending))
     };
     let (mut socket, ending) = match &place {
@@ -53,25 +53,25 @@ pub async fn serve(
     };
     if let Ending::Link(admission) = ending {
         let kind = admission.accept(&mut socket).await?;
-        drop((seat, place));
+        drop((permit, place));
         match kind {
-            Kind::Peer => peers::serve(&sentinel, socket).await,
+            Kind::Peer => peer_calls::serve(&sentinel, socket).await,
             _ => admin::serve(&sentinel, socket).await,
         }
     }
     Ok(())
 }
 
-pub fn take_seat(sentinel: &Sentinel, peer: SocketAddr) -> Seat {
+pub fn take_permit(sentinel: &Sentinel, peer: SocketAddr) -> Permit {
     if sentinel.guard.denies_client(peer.ip()) {
         return Err(PROTECTED_MODE_ERROR);
     }
-    Arc::clone(&sentinel.seats).try_acquire_owned().map_err(|_| "ERR max number of clients reached")
+    Arc::clone(&sentinel.permits).try_acquire_owned().map_err(|_| "ERR max number of clients reached")
 }
 
-async fn converse(session: &mut Session, socket: &mut Stream, seat: &Seat) -> io::Result<Ending> {
+async fn converse(session: &mut Session, socket: &mut Stream, permit: &Permit) -> io::Result<Ending> {
     let (mut input, mut parser, mut is_opening) = (Vec::new(), Parser::default(), true);
-    let (refusal, opening_ends) = (seat.as_ref().err().copied(), Instant::now() + link::OPENING_TIME);
+    let (refusal, opening_ends) = (permit.as_ref().err().copied(), Instant::now() + link::OPENING_TIME);
     loop {
         let limits = Limits { max_bulk_len: LARGEST_REQUEST, authenticated: session.is_authenticated };
         match parser.parse(&input, limits, BATCH) {

@@ -8,7 +8,7 @@ use picket_protocol::resp::{Args, Reply};
 use picket_protocol::topology::{self, Address, NodeId, Shard, Topology};
 use picket_rules::Policy;
 
-use super::commands::{Done, Rejection};
+use super::rejection::{Done, Rejection};
 use super::session::Session;
 use crate::Sentinel;
 use crate::events::run_id;

@@ -8,8 +8,8 @@ use picket_protocol::control::Status;
 use picket_protocol::resp::Args;
 use picket_protocol::topology::Shard;
 
-use super::commands::Done;
 use super::groups;
+use super::rejection::Done;
 use super::session::Session;
 use crate::Sentinel;
 use crate::events::run_id;
@@ -56,7 +56,7 @@ fn server(sentinel: &Sentinel) -> Fields {
 fn clients(sentinel: &Sentinel) -> Fields {
     let most = sentinel.settings.maxclients;
     fields! {
-        "connected_clients": most as usize - sentinel.seats.available_permits(),
+        "connected_clients": most as usize - sentinel.permits.available_permits(),
         "pubsub_clients": sentinel.notices.receiver_count(),
         "maxclients": most,
     }

@@ -9,13 +9,13 @@ use picket_protocol::topology::{Address, NodeId, Topology};
 use picket_rules::Policy;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::commands::{Done, Rejection, shown};
 use super::groups::named;
+use super::rejection::{Done, Rejection, shown};
 use super::session::Session;
 use crate::{Sentinel, admin, nodes};
 
 /// Long enough for an election, or for a node to register.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Options of Redis Sentinel that tools set out of habit. A majority always decides, failovers need no time limit or
 /// pacing, and links use the cluster secret.
@@ -90,7 +90,7 @@ pub async fn monitor(session: &mut Session, args: Args<'_>) -> Done {
         return Ok(());
     }
 
-    let followers = timeout(PATIENCE, followers_of(sentinel, &address)).await;
+    let followers = timeout(TIMEOUT, followers_of(sentinel, &address)).await;
     let followers = followers.unwrap_or_else(|_| Err(Rejection(format!("ERR {address} does not answer"))))?;
     // If one of them is refused, none is enrolled.
     for address in followers.iter().chain([&address]).cloned() {
@@ -134,7 +134,7 @@ async fn order(session: &mut Session, request: Request) -> Done {
 }
 
 async fn ask_patiently(sentinel: &Arc<Sentinel>, request: Request) -> Result<Answer, Refusal> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match admin::handle(sentinel, request.clone()).await {
             Err(refusal) if refusal.is_transient() && Instant::now() < deadline => sleep(admin::RETRY_PAUSE).await,
@@ -144,7 +144,7 @@ async fn ask_patiently(sentinel: &Arc<Sentinel>, request: Request) -> Result<Ans
 }
 
 async fn wait_for(sentinel: &Sentinel, holds: impl Fn(&Topology) -> bool) {
-    timeout(PATIENCE, sentinel.committed.clone().wait_for(|image| holds(&image.state.topology))).await.ok();
+    timeout(TIMEOUT, sentinel.committed.clone().wait_for(|image| holds(&image.state.topology))).await.ok();
 }
 
 fn address(host: &[u8], port: &[u8]) -> Option<Address> {

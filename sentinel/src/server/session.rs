@@ -6,8 +6,8 @@ use picket_protocol::REDIS_VERSION;
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
 use picket_runtime::link::Caller;
 
-use super::commands::{Done, Rejection, shown};
-use super::subscriptions::Subscriptions;
+use super::rejection::{Done, Rejection, shown};
+use super::subscriptions::{Subscriptions, Target};
 use crate::Sentinel;
 
 /// The user whose password is the cluster secret.
@@ -177,4 +177,12 @@ pub fn hang_up(session: &mut Session, _: Args) -> Done {
 pub fn shutdown(session: &mut Session, args: Args) -> Done {
     session.sentinel.stop.notify_one();
     hang_up(session, args)
+}
+
+pub fn subscribe(session: &mut Session, target: Target, names: Args) -> Done {
+    session.subscriptions.subscribe(&session.sentinel.notices, target, names, &mut session.reply)
+}
+
+pub fn unsubscribe(session: &mut Session, target: Target, names: Args) -> Done {
+    session.subscriptions.unsubscribe(target, names, &mut session.reply)
 }

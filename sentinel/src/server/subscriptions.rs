@@ -4,11 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use picket_protocol::glob;
 use picket_protocol::resp::{Args, Reply};
-use tokio::sync::broadcast::{Receiver, error::RecvError};
+use tokio::sync::broadcast::{Receiver, Sender, error::RecvError};
 
-use super::commands::Done;
-use super::session::Session;
-use crate::events::Notice;
+use super::rejection::Done;
+use crate::notice::Notice;
 
 /// A sentinel has a dozen or so channels. These bounds keep one client from slowing the thread that fails over.
 const MOST_SUBSCRIPTIONS: usize = 256;
@@ -53,6 +52,36 @@ impl Subscriptions {
         Ok(())
     }
 
+    pub fn subscribe(&mut self, notices: &Sender<Arc<Notice>>, target: Target, names: Args, reply: &mut Reply) -> Done {
+        if self.count() + names.len() > MOST_SUBSCRIPTIONS || names.into_iter().any(|name| name.len() > LONGEST_NAME) {
+            return Err("ERR a sentinel allows a client 256 subscriptions, with names of up to 256 bytes".into());
+        }
+        self.feed.get_or_insert_with(|| notices.subscribe());
+        for name in names {
+            self.names(target).insert(name.to_vec());
+            self.confirm(reply, target, "subscribe", Some(name));
+        }
+        Ok(())
+    }
+
+    pub fn unsubscribe(&mut self, target: Target, names: Args, reply: &mut Reply) -> Done {
+        let names: Vec<_> = match names.is_empty() {
+            true => self.names(target).iter().cloned().collect(),
+            false => names.map(<[u8]>::to_vec).collect(),
+        };
+        if names.is_empty() {
+            self.confirm(reply, target, "unsubscribe", None);
+        }
+        for name in &names {
+            self.names(target).remove(name);
+            self.confirm(reply, target, "unsubscribe", Some(name));
+        }
+        if self.count() == 0 {
+            self.feed = None;
+        }
+        Ok(())
+    }
+
     fn count(&self) -> usize {
         self.channels.len() + self.patterns.len()
     }
@@ -73,38 +102,4 @@ impl Subscriptions {
         reply.bulk_or_null(name);
         reply.count(self.count());
     }
-}
-
-pub fn subscribe(session: &mut Session, target: Target, names: Args) -> Done {
-    let Session { subscriptions, reply, sentinel, .. } = session;
-    if subscriptions.count() + names.len() > MOST_SUBSCRIPTIONS
-        || names.into_iter().any(|name| name.len() > LONGEST_NAME)
-    {
-        return Err("ERR a sentinel allows a client 256 subscriptions, with names of up to 256 bytes".into());
-    }
-    subscriptions.feed.get_or_insert_with(|| sentinel.notices.subscribe());
-    for name in names {
-        subscriptions.names(target).insert(name.to_vec());
-        subscriptions.confirm(reply, target, "subscribe", Some(name));
-    }
-    Ok(())
-}
-
-pub fn unsubscribe(session: &mut Session, target: Target, names: Args) -> Done {
-    let Session { subscriptions, reply, .. } = session;
-    let names: Vec<_> = match names.is_empty() {
-        true => subscriptions.names(target).iter().cloned().collect(),
-        false => names.map(<[u8]>::to_vec).collect(),
-    };
-    if names.is_empty() {
-        subscriptions.confirm(reply, target, "unsubscribe", None);
-    }
-    for name in &names {
-        subscriptions.names(target).remove(name);
-        subscriptions.confirm(reply, target, "unsubscribe", Some(name));
-    }
-    if subscriptions.count() == 0 {
-        subscriptions.feed = None;
-    }
-    Ok(())
 }

@@ -18,7 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
 use super::{HighWater, Image, Progress};
-use crate::raft::{Entry, LogId, Types, Vote};
+use crate::raft_types::{Entry, LogId, Types, Vote};
 
 pub const FILE_NAME: &str = "sentinel.redb";
 

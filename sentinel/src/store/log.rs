@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::disk::{Change, Disk, Waiter};
-use crate::raft::{Entry, LogId, Types, Vote};
+use crate::raft_types::{Entry, LogId, Types, Vote};
 
 #[derive(Clone)]
 pub struct Log {

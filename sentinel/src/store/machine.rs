@@ -3,50 +3,15 @@
 use std::{io, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
-use openraft::alias::{SnapshotMetaOf, SnapshotOf};
+use openraft::alias::SnapshotMetaOf;
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::{EntryPayload, RaftSnapshotBuilder};
+use openraft::RaftSnapshotBuilder;
 use parking_lot::Mutex;
-use picket_protocol::control::Outcome;
-use picket_protocol::topology::SentinelId;
-use picket_rules::State;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::disk::{Change, Disk};
-use crate::raft::{Entry, LogId, Membership, Types};
-
-pub type Snapshot = SnapshotOf<Types, Arc<Image>>;
-
-/// The committed state at one point of the log. A snapshot is one of these.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Image {
-    pub applied: Option<LogId>,
-    pub membership: Membership,
-    pub state: State,
-}
-
-impl Image {
-    pub fn into_snapshot(self: Arc<Self>) -> Snapshot {
-        let meta = SnapshotMetaOf::<Types> { last_log_id: self.applied, last_membership: self.membership.clone() };
-        Snapshot { meta, snapshot: self }
-    }
-
-    /// Whether `leader` wrote the last entry applied.
-    pub fn was_led_by(&self, leader: SentinelId) -> bool {
-        self.applied.is_some_and(|last| last.leader_id.node_id == leader)
-    }
-
-    fn apply(&mut self, entry: Entry) -> Option<Outcome> {
-        self.applied = Some(entry.log_id);
-        match entry.payload {
-            EntryPayload::Normal(command) => return Some(self.state.apply(command)),
-            EntryPayload::Membership(members) => self.membership = Membership::new(self.applied, members),
-            EntryPayload::Blank => {}
-        }
-        None
-    }
-}
+use super::image::{Image, Snapshot};
+use crate::raft_types::{LogId, Membership, Types};
 
 #[derive(Clone)]
 pub struct Machine {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::raft::{LeaderId, LogId};
+use crate::raft_types::{LeaderId, LogId};
 
 /// A write that takes this long has hung, or waits for room.
 const STUCK_AFTER: Duration = Duration::from_secs(2);

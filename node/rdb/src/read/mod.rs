@@ -23,8 +23,9 @@ pub use payload::{PayloadReader, Seal};
 
 use crate::error::ensure;
 use crate::format::opcode;
+use crate::value::Key;
 use crate::write::{self, HEADER_LEN};
-use crate::{Error, Fault, Value, ValueType, Version};
+use crate::{Error, Fault, ValueType, Version};
 
 #[derive(Debug)]
 pub enum Record<'a> {
@@ -39,15 +40,6 @@ pub enum Record<'a> {
     },
     /// Something that holds no key was passed over. The text says what.
     Skipped(String),
-}
-
-#[derive(Debug)]
-pub struct Key<'a> {
-    pub db: u64,
-    pub name: &'a [u8],
-    /// In Unix milliseconds, at most `i64::MAX`. It may have passed.
-    pub deadline: Option<u64>,
-    pub value: Value<'a>,
 }
 
 /// A key with some of its value, which is a valid value by itself. The pieces of a key follow each other.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{iter, thread};
 
 /// A line is waited for this long, so that a crash loses none while all is well. It is less than a lease.
-const PATIENCE: Duration = Duration::from_millis(40);
+const TIMEOUT: Duration = Duration::from_millis(40);
 
 /// Lines past these are dropped, and counted.
 const BACKLOG: usize = 4096;
@@ -16,35 +16,35 @@ const BACKLOG: usize = 4096;
 /// The text, and a sender that is dropped once it is written.
 type Line = (Vec<u8>, Sender<()>);
 
-pub struct Scribe {
+pub struct BackgroundWriter {
     lines: SyncSender<Line>,
-    arrears: Arc<Arrears>,
+    backlog: Arc<Backlog>,
 }
 
 #[derive(Default)]
-struct Arrears {
+struct Backlog {
     /// No line is waited for until the backlog is gone.
     is_behind: AtomicBool,
     dropped: AtomicU64,
 }
 
-impl Scribe {
+impl BackgroundWriter {
     pub fn new(out: impl Write + Send + 'static) -> Self {
-        let ((lines, queue), arrears) = (mpsc::sync_channel(BACKLOG), Arc::<Arrears>::default());
-        let shared = Arc::clone(&arrears);
-        let thread = thread::Builder::new().name("scribe".into());
+        let ((lines, queue), backlog) = (mpsc::sync_channel(BACKLOG), Arc::<Backlog>::default());
+        let shared = Arc::clone(&backlog);
+        let thread = thread::Builder::new().name("writer".into());
         thread.spawn(move || transcribe(&queue, out, &shared)).expect("a starting process can start a thread");
-        Self { lines, arrears }
+        Self { lines, backlog }
     }
 }
 
 /// Each call takes one whole line.
-impl Write for &Scribe {
+impl Write for &BackgroundWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let (Arrears { is_behind, dropped }, (written, on_written)) = (&*self.arrears, mpsc::channel());
+        let (Backlog { is_behind, dropped }, (written, on_written)) = (&*self.backlog, mpsc::channel());
         if self.lines.try_send((line.to_vec(), written)).is_err() {
             dropped.fetch_add(1, SeqCst);
-        } else if !is_behind.load(SeqCst) && on_written.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+        } else if !is_behind.load(SeqCst) && on_written.recv_timeout(TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
             is_behind.store(true, SeqCst);
         }
         Ok(line.len())
@@ -55,16 +55,16 @@ impl Write for &Scribe {
     }
 }
 
-fn transcribe(queue: &Receiver<Line>, mut out: impl Write, arrears: &Arrears) {
+fn transcribe(queue: &Receiver<Line>, mut out: impl Write, backlog: &Backlog) {
     for first in queue {
         for (text, _written) in iter::once(first).chain(queue.try_iter()) {
             // There is nowhere to report a failure.
             _ = out.write_all(&text);
         }
-        if let dropped @ 1.. = arrears.dropped.swap(0, SeqCst) {
+        if let dropped @ 1.. = backlog.dropped.swap(0, SeqCst) {
             tracing::warn!("{dropped} lines of this log were dropped while it could not be written");
         }
-        arrears.is_behind.store(false, SeqCst);
+        backlog.is_behind.store(false, SeqCst);
     }
 }
 
@@ -77,9 +77,9 @@ mod tests {
     #[test]
     fn a_pipe_that_nobody_reads_blocks_no_caller_and_later_gives_whole_lines_in_order() {
         let (mut reader, writer) = io::pipe().unwrap();
-        let scribe = Scribe::new(writer);
-        (0..4 * BACKLOG).for_each(|number| (&scribe).write_all(format!("{number:099}\n").as_bytes()).unwrap());
-        drop(scribe);
+        let writer = BackgroundWriter::new(writer);
+        (0..4 * BACKLOG).for_each(|number| (&writer).write_all(format!("{number:099}\n").as_bytes()).unwrap());
+        drop(writer);
 
         let mut text = String::new();
         reader.read_to_string(&mut text).unwrap();

@@ -3,7 +3,7 @@
 use console::{Color, Style};
 use picket_protocol::slot::{SLOT_COUNT, SlotSet};
 
-use super::overview::ShardView;
+use super::ShardView;
 
 const CELLS: usize = 64;
 const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Yellow, Color::Green];

@@ -8,8 +8,8 @@ use picket_runtime::link::Channel;
 use picket_runtime::net::Stream;
 use tokio::time::timeout;
 
-use super::{Answer, Call};
 use crate::elections::{self, Round};
+use crate::peers::{Answer, Call};
 use crate::{Sentinel, admin, raft, reversion};
 
 /// Frees the link of a host that vanished. A caller that was only quiet dials again.
