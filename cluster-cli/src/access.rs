@@ -70,7 +70,7 @@ pub struct Access {
     pub seeds: Vec<Address>,
     pub secret: Option<Secret>,
     pub password: Option<Secret>,
-    pub patience: Duration,
+    pub timeout: Duration,
     pub user: String,
 }
 
@@ -83,7 +83,7 @@ impl Access {
             secret: secret(options.cluster_secret.as_deref(), options.cluster_secret_file.as_deref())?,
             password: secret(options.password.as_deref(), options.password_file.as_deref())?,
             seeds: if options.sentinel.is_empty() { default_sentinels() } else { options.sentinel },
-            patience: Duration::from_secs(options.timeout.max(1).into()),
+            timeout: Duration::from_secs(options.timeout.max(1).into()),
             user: options.user,
         })
     }
@@ -98,7 +98,7 @@ impl Access {
         let client = timeout(CONNECT_TIMEOUT, Client::connect(address.endpoint())).await;
         let client = client.unwrap_or_else(|elapsed| Err(elapsed.into()));
         let client = client.with_context(|| format!("cannot reach {address}"))?;
-        let mut connection = Connection { client, address: address.clone(), patience: self.patience };
+        let mut connection = Connection { client, address: address.clone(), timeout: self.timeout };
         if let Some(password) = &self.password {
             self.verify(address).await?;
             connection.call(&["AUTH", &self.user, password.expose()]).await?;
@@ -136,7 +136,7 @@ pub struct Connection {
     pub client: Client,
     pub address: Address,
     /// How long each reply may take.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Connection {
@@ -156,8 +156,8 @@ impl Connection {
 
     /// Sends what is queued on the client, and returns the next reply, which may be a [`Value::Error`].
     pub async fn reply(&mut self) -> Result<Value> {
-        let Ok(reply) = timeout(self.patience, self.client.reply()).await else {
-            bail!(Silence { address: self.address.clone(), patience: self.patience });
+        let Ok(reply) = timeout(self.timeout, self.client.reply()).await else {
+            bail!(Silence { address: self.address.clone(), timeout: self.timeout });
         };
         reply.with_context(|| self.address.clone())
     }
@@ -191,12 +191,12 @@ impl Connection {
 #[derive(Debug)]
 pub struct Silence {
     address: Address,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl fmt::Display for Silence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} did not answer within {} s; see --timeout", self.address, self.patience.as_secs())
+        write!(f, "{} did not answer within {} s; see --timeout", self.address, self.timeout.as_secs())
     }
 }
 

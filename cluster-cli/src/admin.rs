@@ -46,13 +46,13 @@ impl Admin {
         Self { access, known, link: None, dialled: None, cluster: None, newest_version: 0 }
     }
 
-    /// Asks until the request is answered or refused for good, or patience runs out.
+    /// Asks until the request is answered or refused for good, or the timeout is over.
     pub async fn request(&mut self, request: Request) -> Result<Answer> {
         if !is_question(&request) {
             // The link may have died while the user thought, and a change cannot be sent twice.
             self.link = None;
         }
-        let deadline = Instant::now() + self.access.patience;
+        let deadline = Instant::now() + self.access.timeout;
         loop {
             match self.attempt(&request).await {
                 Ok(answer) => {
@@ -95,7 +95,7 @@ impl Admin {
 
     /// The leader's view, or an error. Only that can show that there is nothing to do.
     pub async fn leaders_status(&mut self) -> Result<Status> {
-        let deadline = Instant::now() + self.access.patience;
+        let deadline = Instant::now() + self.access.timeout;
         loop {
             let status = self.status().await?;
             if self.is_leaders(&status) {
@@ -147,7 +147,7 @@ impl Admin {
 
     /// Waits until `what`, which `is_so` recognises, and returns the status that shows it.
     pub async fn until(&mut self, what: &str, mut is_so: impl FnMut(&Status) -> bool) -> Result<Status> {
-        let deadline = Instant::now() + EFFECT_TIMEOUT.max(self.access.patience);
+        let deadline = Instant::now() + EFFECT_TIMEOUT.max(self.access.timeout);
         self.watch(|status| match is_so(status) {
             false if Instant::now() > deadline => bail!("gave up waiting until {what}; see `cluster-cli status`"),
             is_so => Ok(is_so),
@@ -165,7 +165,7 @@ impl Admin {
                     return Ok(status);
                 }
                 current_at = Instant::now();
-            } else if current_at.elapsed() > self.access.patience {
+            } else if current_at.elapsed() > self.access.timeout {
                 bail!("the sentinels that answer have missed changes; check that a majority of them is running");
             }
             sleep(POLL_PERIOD).await;

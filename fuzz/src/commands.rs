@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use picket_engine::Next;
-use picket_engine::keyspace::{Compaction, EvictionPolicy};
+use picket_engine::keyspace::{Defragmentation, EvictionPolicy};
 use picket_engine::settings::{Packing, Settings};
-use picket_engine::testing::Bench;
+use picket_engine::testing::Fixture;
 use picket_protocol::resp::split_words;
 
 use crate::workload::{Request, Workload};
@@ -25,19 +25,19 @@ const LONGEST_WAIT_MS: u64 = 1 << 30;
 /// What the workload lacks: structures that split and merge, and clients that listen or wait.
 const EXTRAS: &str = include_str!("extras.txt");
 
-const CHORES: &[fn(&mut Bench)] = &[
-    |bench| bench.now += 20,
-    |bench| bench.now += 200_000_000,
-    |bench| _ = bench.batch(|engine| engine.expire_some(100)),
-    |bench| {
-        let mut round = Compaction::default();
-        while bench.engine.db.reallocate_some(&mut round) {}
+const CHORES: &[fn(&mut Fixture)] = &[
+    |fixture| fixture.now += 20,
+    |fixture| fixture.now += 200_000_000,
+    |fixture| _ = fixture.batch(|engine| engine.expire_some(100)),
+    |fixture| {
+        let mut round = Defragmentation::default();
+        while fixture.engine.db.reallocate_some(&mut round) {}
     },
-    |bench| bench.configure(|settings| settings.packing = TIGHT),
-    |bench| bench.configure(|settings| settings.packing = Packing::default()),
-    |bench| bench.configure(|settings| settings.notify_keyspace_events = "AKEnm".parse().unwrap()),
-    |bench| evict(bench, EvictionPolicy::AllKeysLru),
-    |bench| evict(bench, EvictionPolicy::VolatileTtl),
+    |fixture| fixture.configure(|settings| settings.packing = TIGHT),
+    |fixture| fixture.configure(|settings| settings.packing = Packing::default()),
+    |fixture| fixture.configure(|settings| settings.notify_keyspace_events = "AKEnm".parse().unwrap()),
+    |fixture| evict(fixture, EvictionPolicy::AllKeysLru),
+    |fixture| evict(fixture, EvictionPolicy::VolatileTtl),
 ];
 
 /// Makes a value large after a few commands.
@@ -60,37 +60,37 @@ pub fn settings() -> Settings {
     Settings { proto_max_bulk_len: 64 << 10, lua_memory_limit: 2 << 20, ..Settings::default() }
 }
 
-pub fn bench() -> Bench {
-    let mut bench = Bench::new();
-    bench.engine.set_settings(settings());
-    bench
+pub fn fixture() -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.engine.set_settings(settings());
+    fixture
 }
 
 fn check(input: &[u8]) {
-    run(&mut bench(), input);
+    run(&mut fixture(), input);
 }
 
-pub fn run(bench: &mut Bench, lines: &[u8]) {
+pub fn run(fixture: &mut Fixture, lines: &[u8]) {
     let mut allowance = MOST_COMMANDS;
     for words in lines.split(|&byte| byte == b'\n').filter_map(|line| split_words(line).ok()) {
         let number = |digits: Option<&[u8]>| str::from_utf8(digits?).ok()?.parse::<usize>().ok();
         match &words[..] {
-            [chore] if let Some(index) = number(chore.strip_prefix(b"!")) => CHORES[index % CHORES.len()](bench),
+            [chore] if let Some(index) = number(chore.strip_prefix(b"!")) => CHORES[index % CHORES.len()](fixture),
             [times, words @ ..] if let Some(times) = number(times.strip_suffix(b"*")) => {
                 let times = times.min(allowance);
                 allowance -= times;
-                (0..times).for_each(|round| send(bench, &numbered(words, round)));
+                (0..times).for_each(|round| send(fixture, &numbered(words, round)));
             }
-            [client, words @ ..] if client == b"b>" => _ = bench.send("b", words),
-            words => send(bench, words),
+            [client, words @ ..] if client == b"b>" => _ = fixture.send("b", words),
+            words => send(fixture, words),
         }
     }
 }
 
 /// As client `a`, for whom the clock jumps to the end of any wait.
-pub fn send(bench: &mut Bench, words: &[Vec<u8>]) {
-    if let (_, Next::Blocked(Some(deadline))) = bench.send("a", words) {
-        bench.now = deadline.min(bench.now + LONGEST_WAIT_MS);
+pub fn send(fixture: &mut Fixture, words: &[Vec<u8>]) {
+    if let (_, Next::Blocked(Some(deadline))) = fixture.send("a", words) {
+        fixture.now = deadline.min(fixture.now + LONGEST_WAIT_MS);
     }
 }
 
@@ -99,11 +99,11 @@ fn numbered(words: &[Vec<u8>], round: usize) -> Vec<Vec<u8>> {
     words.iter().map(|word| word.split(|&byte| byte == b'#').collect::<Vec<_>>().join(digits.as_bytes())).collect()
 }
 
-fn evict(bench: &mut Bench, policy: EvictionPolicy) {
-    bench.configure(|settings| (settings.maxmemory, settings.maxmemory_policy) = (1, policy));
-    bench.host.used_memory.store(1 << 30, Relaxed);
-    bench.send("evictor", &["SET", "last", "straw"]);
-    bench.host.used_memory.store(0, Relaxed);
+fn evict(fixture: &mut Fixture, policy: EvictionPolicy) {
+    fixture.configure(|settings| (settings.maxmemory, settings.maxmemory_policy) = (1, policy));
+    fixture.host.used_memory.store(1 << 30, Relaxed);
+    fixture.send("evictor", &["SET", "last", "straw"]);
+    fixture.host.used_memory.store(0, Relaxed);
 }
 
 /// About `count` commands of the workload that the end-to-end tests use.

@@ -12,9 +12,9 @@ use picket_engine::Engine;
 use picket_engine::keyspace::Layout;
 use picket_engine::testing::TestHost;
 use picket_node::log::folder::{Folder, TailEntry};
+use picket_node::log::frame::{Ack, Frame, FrameReader};
 use picket_node::log::record::{Assembler, Boundary, Kind, Record};
 use picket_node::log::{Era, reader, tail};
-use picket_node::log::frame::{Ack, Frame, FrameReader};
 
 use crate::{Target, commands};
 
@@ -80,13 +80,13 @@ fn read_file(file: &[u8]) -> Vec<Vec<u8>> {
 }
 
 fn enrich(input: &mut Vec<u8>, rng: &mut Rng) {
-    let mut bench = commands::bench();
-    commands::requests(rng, 4).iter().for_each(|request| commands::send(&mut bench, &request.words));
+    let mut fixture = commands::fixture();
+    commands::requests(rng, 4).iter().for_each(|request| commands::send(&mut fixture, &request.words));
     let as_frames = rng.u8(..4) == 0;
     if as_frames {
         *input = Frame::Ack(Ack::default()).to_vec();
     }
-    for (_, body) in &bench.log {
+    for (_, body) in &fixture.log {
         if as_frames {
             let mut record = Vec::new();
             journal(body).encode(&mut record);

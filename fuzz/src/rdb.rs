@@ -45,14 +45,14 @@ fn check_file(file: &[u8]) {
 }
 
 fn restore_and_use(payload: &[u8]) {
-    let mut bench = commands::bench();
+    let mut fixture = commands::fixture();
     if payload.len().is_multiple_of(2) {
-        bench.configure(|settings| settings.packing = commands::TIGHT);
+        fixture.configure(|settings| settings.packing = commands::TIGHT);
     }
-    bench.call(&[&b"RESTORE"[..], b"k", b"0", payload]);
-    let kind = bench.run("TYPE k");
+    fixture.call(&[&b"RESTORE"[..], b"k", b"0", payload]);
+    let kind = fixture.run("TYPE k");
     if let Some(uses) = USES.lines().find_map(|line| line.strip_prefix(&kind)) {
-        commands::run(&mut bench, format!("COPY k copy; {uses}").replace("; ", "\n").as_bytes());
+        commands::run(&mut fixture, format!("COPY k copy; {uses}").replace("; ", "\n").as_bytes());
     }
 }
 
@@ -78,8 +78,8 @@ fn record_of_a_real_server(rng: &mut Rng) -> Vec<u8> {
 
 /// Without its seal.
 fn own_payload(rng: &mut Rng) -> Vec<u8> {
-    let mut bench = commands::bench();
-    commands::requests(rng, 30).iter().for_each(|request| commands::send(&mut bench, &request.words));
-    let Some(dump) = bench.engine.db.entries().next().map(Entry::dump) else { return Vec::new() };
+    let mut fixture = commands::fixture();
+    commands::requests(rng, 30).iter().for_each(|request| commands::send(&mut fixture, &request.words));
+    let Some(dump) = fixture.engine.db.entries().next().map(Entry::dump) else { return Vec::new() };
     dump[..dump.len() - SEAL_LEN].to_vec()
 }

@@ -15,13 +15,13 @@ const PRELUDE: &[u8] = b"local s, t, n = ARGV[1], {}, 1 ";
 fn check(input: &[u8]) {
     let mut parts = input.splitn(2, |&byte| byte == 0);
     let (code, argument) = ([PRELUDE, parts.next().unwrap()].concat(), parts.next().unwrap_or_default());
-    let mut bench = commands::bench();
-    bench.configure(|settings| settings.busy_reply_threshold_ms = 300);
-    bench.check("HSET h a 1 b 2");
+    let mut fixture = commands::fixture();
+    fixture.configure(|settings| settings.busy_reply_threshold_ms = 300);
+    fixture.check("HSET h a 1 b 2");
     // It may not write, or an endless loop could not be killed.
-    bench.send_while_busy(&["SCRIPT KILL"]);
-    assert!(bench.exchange("a", &[&b"EVAL_RO"[..], &code, b"0", argument]).0.ends_with(b"\r\n"));
-    bench.check(r#"EVAL "return redis.call('hlen', 'h')" 0 => 2"#);
+    fixture.send_while_busy(&["SCRIPT KILL"]);
+    assert!(fixture.exchange("a", &[&b"EVAL_RO"[..], &code, b"0", argument]).0.ends_with(b"\r\n"));
+    fixture.check(r#"EVAL "return redis.call('hlen', 'h')" 0 => 2"#);
 }
 
 fn enrich(input: &mut Vec<u8>, rng: &mut Rng) {

@@ -16,7 +16,7 @@ const CHECK_PERIOD: Duration = Duration::from_millis(100);
 const PROBE_PERIOD: Duration = Duration::from_secs(2);
 
 /// How long a commit may take to arrive, beyond what distance explains.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
+const COMMIT_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs for as long as the sentinel does.
 pub async fn assess(sentinel: Arc<Sentinel>) {
@@ -53,7 +53,7 @@ pub async fn probe(sentinel: Arc<Sentinel>) {
 }
 
 fn fault(sentinel: &Sentinel, since_commit: Duration) -> Option<SentinelFault> {
-    let is_overdue = since_commit > PROBE_PERIOD + COMMIT_PATIENCE + 4 * sentinel.peers.longest_round_trip();
+    let is_overdue = since_commit > PROBE_PERIOD + COMMIT_GRACE + 4 * sentinel.peers.longest_round_trip();
     if sentinel.progress.is_stuck() {
         Some(SentinelFault::CannotWrite)
     } else if sentinel.peers.forgotten().is_some() {

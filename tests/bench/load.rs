@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 use crate::connection::Connection;
-use crate::subject::Subject;
 use crate::rows::number;
+use crate::subject::Subject;
 use crate::template::Template;
 
 const ROUNDS: usize = 3;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use picket_protocol::slot::key_slot;
-use picket_tests::{BUSY_SCRIPT, Deployment, Load, PATIENCE, eventually};
+use picket_tests::{BUSY_SCRIPT, Deployment, Load, TIMEOUT, eventually};
 
 use crate::history::{History, key};
 use crate::report;
@@ -34,7 +34,7 @@ pub fn run(
     let burners: Vec<_> = (0..cores).map(|_| Load::start((), |()| black_box(true))).collect();
     let scripts = run_scripts(deployment, tags);
 
-    let (mut router, mut flushes) = (Router::new(deployment, key_slot(tags[0].as_bytes()), PATIENCE), 0);
+    let (mut router, mut flushes) = (Router::new(deployment, key_slot(tags[0].as_bytes()), TIMEOUT), 0);
     while fill(&mut router, tags[0], keys, || flushes > 0 && began.elapsed() >= length) {
         eventually("a flush", || router.call::<()>(("FLUSHALL", "SYNC")));
         flushes += 1;
@@ -63,7 +63,7 @@ pub fn run(
 
 /// Keeps one shard after another busy, and counts the scripts that ran to their end.
 fn run_scripts(deployment: &Deployment, tags: &[&'static str]) -> Load<usize> {
-    let shard = |tag: &&str| (key(tag, "scripts", 0), Router::new(deployment, key_slot(tag.as_bytes()), PATIENCE));
+    let shard = |tag: &&str| (key(tag, "scripts", 0), Router::new(deployment, key_slot(tag.as_bytes()), TIMEOUT));
     let mut shards: Vec<_> = tags.iter().map(shard).collect();
     Load::start(0, move |count| {
         let (key, router) = &mut shards[0];

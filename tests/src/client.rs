@@ -12,7 +12,7 @@ use redis::{
     Value, from_redis_value_ref,
 };
 
-use crate::{Certificates, PATIENCE};
+use crate::{Certificates, TIMEOUT};
 
 /// A connection to one server.
 pub struct Client(Connection);
@@ -140,7 +140,7 @@ impl Wire {
     #[track_caller]
     pub fn connect(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).expect("the server listens");
-        socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.set_nodelay(true)).expect("an open socket");
+        socket.set_read_timeout(Some(TIMEOUT)).and_then(|()| socket.set_nodelay(true)).expect("an open socket");
         Self(BufReader::new(socket))
     }
 

@@ -39,5 +39,5 @@ pub use programs::{Outcome, Program};
 pub use relay::Relay;
 pub use server::{Host, Server};
 pub use tls::Certificates;
-pub use wait::{PATIENCE, eventually, until};
+pub use wait::{TIMEOUT, eventually, until};
 pub use workload::{Request, Workload};

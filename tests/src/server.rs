@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::Certificates;
-use crate::{Client, Outcome, PATIENCE, Ports, Program, Relay, Wire, eventually, scratch_folder, until};
+use crate::{Client, Outcome, Ports, Program, Relay, TIMEOUT, Wire, eventually, scratch_folder, until};
 
 /// How long to wait for a server that may be frozen or cut off.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -117,7 +117,7 @@ impl Server {
 
     #[track_caller]
     pub fn client(&self) -> Client {
-        self.connect(PATIENCE).expect("the server accepts a connection")
+        self.connect(TIMEOUT).expect("the server accepts a connection")
     }
 
     /// With the [trusted](Certificates::trusted) certificates, if the server was given `--tls` or `--tls-port`.

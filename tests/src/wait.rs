@@ -5,15 +5,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// How long anything may take before a test calls it a failure. It is generous because machines can be loaded.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-/// Retries `attempt` until it succeeds. Past [`PATIENCE`], panics with `what` and the last error.
+/// Retries `attempt` until it succeeds. Past [`TIMEOUT`], panics with `what` and the last error.
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut pause = FIRST_PAUSE;
     loop {
         match attempt() {

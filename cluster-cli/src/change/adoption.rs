@@ -3,18 +3,18 @@
 use anyhow::{Result, ensure};
 use picket_protocol::control::Request;
 
-use super::recruits::Recruit;
+use super::joining::JoiningNode;
 use crate::admin::Admin;
 use crate::output::units;
 
 /// The first node keeps its keys and the others give up theirs, so those may hold nothing but a copy of the first's.
-pub async fn check(admin: &mut Admin, recruits: &[Recruit]) -> Result<()> {
+pub async fn check(admin: &mut Admin, joining: &[JoiningNode]) -> Result<()> {
     // The sentinels refuse a node whose keys their settings would evict.
-    for Recruit { address, .. } in recruits.iter().filter(|recruit| recruit.keys > 0) {
+    for JoiningNode { address, .. } in joining.iter().filter(|joiner| joiner.keys > 0) {
         admin.request(Request::DryRun(Box::new(Request::Meet { address: address.clone() }))).await?;
     }
     let access = &admin.access;
-    let (first, others) = recruits.split_first().expect("a group has a node");
+    let (first, others) = joining.split_first().expect("a group has a node");
     let mut history = None;
     if first.id.is_none() || others.iter().any(|other| other.keys > 0) {
         let info = access.connect(&first.address).await?.info(&["replication"]).await?;
@@ -28,7 +28,7 @@ pub async fn check(admin: &mut Admin, recruits: &[Recruit]) -> Result<()> {
         );
         history = Some(info.text("master_replid").to_owned());
     }
-    for Recruit { address, keys, .. } in others.iter().filter(|other| other.keys > 0) {
+    for JoiningNode { address, keys, .. } in others.iter().filter(|other| other.keys > 0) {
         let info = access.connect(address).await?.info(&["replication"]).await?;
         ensure!(
             info.text("master_link_status") == "up" && Some(info.text("master_replid")) == history.as_deref(),

@@ -17,7 +17,7 @@ use crate::output::{printable, units};
 pub async fn until_caught_up(admin: &mut Admin, id: NodeId, address: &Address) -> Result<()> {
     let spinner = ProgressBar::new_spinner();
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let patience = admin.access.patience;
+    let timeout = admin.access.timeout;
     let mut unhindered_at = Instant::now();
     let has_caught_up = |status: &Status| {
         let shard = status.topology.shard_of(id);
@@ -26,7 +26,7 @@ pub async fn until_caught_up(admin: &mut Admin, id: NodeId, address: &Address) -
         ensure!(!node.down, "{address} went down; it goes on copying {shard} once it is back");
         match findings::obstacle_to_sync(status, shard, id) {
             None => unhindered_at = Instant::now(),
-            Some(found) if unhindered_at.elapsed() > patience => {
+            Some(found) if unhindered_at.elapsed() > timeout => {
                 let obstacle = printable(&format!("{}; {}", found.cause, found.remedy));
                 bail!("{address} is a member of {shard}, but does not catch up: {obstacle}");
             }

@@ -6,7 +6,7 @@ use picket_protocol::slot::SLOT_COUNT;
 use picket_protocol::topology::{Address, NodeId};
 
 use super::catch_up::until_caught_up;
-use super::recruits::{self, Needs, Recruit};
+use super::joining::{self, JoiningNode, Needs};
 use super::{Consent, adoption};
 use crate::admin::Admin;
 use crate::lookup;
@@ -33,18 +33,18 @@ pub struct Create {
 impl Create {
     async fn plan(admin: &mut Admin, nodes: &[Address], shard_count: usize, name: Option<&str>) -> Result<Plan> {
         let is_cluster = name.is_none();
-        let recruits = recruits::find(admin, nodes, Needs { cluster_enabled: is_cluster, empty: is_cluster }).await?;
+        let joining = joining::find(admin, nodes, Needs { cluster_enabled: is_cluster, empty: is_cluster }).await?;
         if !is_cluster {
-            adoption::check(admin, &recruits).await?;
+            adoption::check(admin, &joining).await?;
         }
-        let sites: Vec<_> = recruits.iter().map(|recruit| recruit.site.clone()).collect();
-        Ok(Plan { shards: arrange(&sites, shard_count), recruits, name: name.map(str::to_owned) })
+        let sites: Vec<_> = joining.iter().map(|joiner| joiner.site.clone()).collect();
+        Ok(Plan { shards: arrange(&sites, shard_count), joining, name: name.map(str::to_owned) })
     }
 
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let plan = Self::plan(admin, &self.nodes, self.shard_count()?, self.name.as_deref()).await?;
         let request = |ids: &[NodeId]| vec![plan.request(ids)];
-        if recruits::propose(admin, self.consent, &plan.recruits, plan.describe(), request).await? {
+        if joining::propose(admin, self.consent, &plan.joining, plan.describe(), request).await? {
             // The nodes are looked at afresh, since one may have been written to while the user thought.
             quietly(admin, &self.nodes, self.shard_count()?, self.name.as_deref()).await?;
             say!("The {} is up.", if self.name.is_some() { "group" } else { "cluster" });
@@ -69,10 +69,10 @@ impl Create {
 /// Creates without a word, and returns once the result is live.
 pub async fn quietly(admin: &mut Admin, nodes: &[Address], shard_count: usize, name: Option<&str>) -> Result<()> {
     let plan = Create::plan(admin, nodes, shard_count, name).await?;
-    let ids = recruits::enrol(admin, &plan.recruits).await?;
+    let ids = joining::enrol(admin, &plan.joining).await?;
     admin.request(plan.request(&ids)).await?;
     if plan.adopts() {
-        for (&id, replica) in ids.iter().zip(&plan.recruits).skip(1) {
+        for (&id, replica) in ids.iter().zip(&plan.joining).skip(1) {
             until_caught_up(admin, id, &replica.address).await?;
         }
     }
@@ -88,8 +88,8 @@ pub(super) async fn until_whole(admin: &mut Admin, nodes: &[NodeId]) -> Result<(
 }
 
 struct Plan {
-    recruits: Vec<Recruit>,
-    /// Indices of recruits, the primary first.
+    joining: Vec<JoiningNode>,
+    /// Indices of joining nodes, the primary first.
     shards: Vec<Vec<usize>>,
     name: Option<String>,
 }
@@ -97,7 +97,7 @@ struct Plan {
 impl Plan {
     /// Whether it is a group whose primary brings its data along.
     fn adopts(&self) -> bool {
-        self.name.is_some() && self.recruits[0].keys > 0
+        self.name.is_some() && self.joining[0].keys > 0
     }
 
     fn request(&self, ids: &[NodeId]) -> Request {
@@ -116,13 +116,13 @@ impl Plan {
     fn describe(&self) -> String {
         let mut table = Table::new(&["SLOTS", "PRIMARY", "REPLICAS"]);
         for (members, slots) in self.shards.iter().zip(equal_runs(self.shards.len())) {
-            let mut members = members.iter().map(|&at| &self.recruits[at].address);
+            let mut members = members.iter().map(|&at| &self.joining[at].address);
             let slots = if self.name.is_none() { slots.to_string() } else { String::new() };
             table.add(&[&slots, &listed(members.next()), &listed(members)]);
         }
         match &self.name {
             Some(name) if self.adopts() => {
-                let keys = counted(self.recruits[0].keys, "key");
+                let keys = counted(self.joining[0].keys, "key");
                 format!("Create the group {}, with the {keys} of its primary:\n{table}", printable(name))
             }
             Some(name) => format!("Create the group {}:\n{table}", printable(name)),

@@ -5,8 +5,8 @@ use picket_protocol::control::{Request, Status};
 use picket_protocol::topology::{Address, NodeId, Shard};
 
 use super::catch_up::until_caught_up;
+use super::joining::{self, JoiningNode, Needs};
 use super::progress::JobOptions;
-use super::recruits::{self, Needs, Recruit};
 use super::{Consent, create, reshard};
 use crate::admin::Admin;
 use crate::lookup::{self, ShardName};
@@ -38,22 +38,22 @@ impl AddNode {
             None => lookup::cluster_shards(&status)?,
         };
         let needs = Needs { cluster_enabled: shards[0].name.is_none(), empty: true };
-        let recruits = recruits::find(admin, &self.nodes, needs).await?;
-        for recruit in &recruits {
-            if let Some(shard) = recruit.id.and_then(|id| status.topology.shard_of(id)) {
-                bail!("{} is a member of {shard} already; `replicate` moves a replica", recruit.address);
+        let joining = joining::find(admin, &self.nodes, needs).await?;
+        for joiner in &joining {
+            if let Some(shard) = joiner.id.and_then(|id| status.topology.shard_of(id)) {
+                bail!("{} is a member of {shard} already; `replicate` moves a replica", joiner.address);
             }
         }
         if self.replica || self.replica_of.is_some() {
-            let homes = find_homes(&status, &shards, &recruits);
-            return join(admin, self.consent, &recruits, &homes, false).await;
+            let homes = find_homes(&status, &shards, &joining);
+            return join(admin, self.consent, &joining, &homes, false).await;
         }
 
-        let replicas = listed(recruits[1..].iter().map(|recruit| &recruit.address));
+        let replicas = listed(joining[1..].iter().map(|joiner| &joiner.address));
         let replicas = if replicas.is_empty() { "no replica".to_owned() } else { replicas };
-        let plan = format!("Add a shard without slots, led by {} and followed by {replicas}.", recruits[0].address);
+        let plan = format!("Add a shard without slots, led by {} and followed by {replicas}.", joining[0].address);
         let request = |ids: &[NodeId]| vec![Request::AddShard { primary: ids[0], replicas: ids[1..].to_vec() }];
-        if let Some(ids) = recruits::submit(admin, self.consent, &recruits, plan, request).await? {
+        if let Some(ids) = joining::submit(admin, self.consent, &joining, plan, request).await? {
             create::until_whole(admin, &ids).await?;
             say!("The shard is up. Give it slots with `cluster-cli rebalance`.");
         }
@@ -61,16 +61,16 @@ impl AddNode {
     }
 }
 
-fn find_homes<'a>(status: &Status, shards: &[&'a Shard], recruits: &[Recruit]) -> Vec<&'a Shard> {
+fn find_homes<'a>(status: &Status, shards: &[&'a Shard], joining: &[JoiningNode]) -> Vec<&'a Shard> {
     let living = |shard| lookup::members(status, shard).into_iter().filter(|node| !node.down);
     let mut sites: Vec<Vec<_>> =
         shards.iter().map(|shard| living(shard).map(|it| Site::of(&it.profile)).collect()).collect();
-    let place = |recruit: &Recruit| {
-        let at = neediest(&sites, &recruit.site).expect("there is a shard");
-        sites[at].push(recruit.site.clone());
+    let place = |joiner: &JoiningNode| {
+        let at = neediest(&sites, &joiner.site).expect("there is a shard");
+        sites[at].push(joiner.site.clone());
         shards[at]
     };
-    recruits.iter().map(place).collect()
+    joining.iter().map(place).collect()
 }
 
 #[derive(clap::Args)]
@@ -91,32 +91,32 @@ impl Replicate {
         let status = admin.status().await?;
         let shard = self.shard.find(&admin.access, &status).await?;
         let needs = Needs { cluster_enabled: shard.name.is_none(), empty: !self.discard_data };
-        let recruits = recruits::find(admin, &[self.node], needs).await?;
-        join(admin, self.consent, &recruits, &[shard], self.discard_data).await
+        let joining = joining::find(admin, &[self.node], needs).await?;
+        join(admin, self.consent, &joining, &[shard], self.discard_data).await
     }
 }
 
-/// Makes each recruit a replica of its home, and waits for the copies, however long they take.
+/// Makes each joining node a replica of its home, and waits for the copies, however long they take.
 async fn join(
     admin: &mut Admin,
     consent: Consent,
-    recruits: &[Recruit],
+    joining: &[JoiningNode],
     homes: &[&Shard],
     discard_data: bool,
 ) -> Result<()> {
-    let step = |(Recruit { address, keys, .. }, home): (&Recruit, &&Shard)| {
+    let step = |(JoiningNode { address, keys, .. }, home): (&JoiningNode, &&Shard)| {
         let mut step = format!("Make {address} a replica of {home}.");
         if discard_data && *keys > 0 {
             step += &format!(" It gives up its {}.", units::counted(*keys, "key"));
         }
         step
     };
-    let plan = recruits.iter().zip(homes).map(step).collect::<Vec<_>>().join("\n");
+    let plan = joining.iter().zip(homes).map(step).collect::<Vec<_>>().join("\n");
     let request = |(&node, home): (&NodeId, &&Shard)| Request::Replicate { node, shard: home.id, discard_data };
     let requests = |ids: &[NodeId]| ids.iter().zip(homes).map(request).collect();
-    let Some(ids) = recruits::submit(admin, consent, recruits, plan, requests).await? else { return Ok(()) };
+    let Some(ids) = joining::submit(admin, consent, joining, plan, requests).await? else { return Ok(()) };
 
-    for ((id, Recruit { address, .. }), home) in ids.into_iter().zip(recruits).zip(homes) {
+    for ((id, JoiningNode { address, .. }), home) in ids.into_iter().zip(joining).zip(homes) {
         until_caught_up(admin, id, address).await?;
         say!("{address} has caught up with {home}.");
     }

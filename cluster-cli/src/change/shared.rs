@@ -109,14 +109,14 @@ impl Audience {
         let answers = join_all(down.iter().map(|node| access::answers_ping(&node.profile.address))).await;
         let restarted: Vec<NodeId> =
             down.iter().zip(answers).filter(|(_, answers)| *answers).map(|(node, _)| node.profile.id).collect();
-        let deadline = Instant::now() + admin.access.patience;
+        let deadline = Instant::now() + admin.access.timeout;
         let are_up = |status: &Status| restarted.iter().all(|&id| status.is_reachable(id));
         admin.watch(|status| Ok(are_up(status) || Instant::now() > deadline)).await
     }
 
-    /// One sentinel's suspicion may pass. Past the patience, the node counts as down.
+    /// One sentinel's suspicion may pass. Past the timeout, the node counts as down.
     async fn settled_status(&self, admin: &mut Admin) -> Result<Status> {
-        let deadline = Instant::now() + admin.access.patience;
+        let deadline = Instant::now() + admin.access.timeout;
         let is_settled = |status: &Status| self.nodes(status).all(|it| it.down || status.is_reachable(it.profile.id));
         admin.watch(|status| Ok(is_settled(status) || Instant::now() > deadline)).await
     }

@@ -52,7 +52,7 @@ impl Disks {
             let cause = format!("the disk of {node} lacks {} for a rewrite or a save", units::bytes(lacking));
             disk.findings.push(Finding::warning("disk-space", cause, "make room before its log fills the rest"));
         }
-        connection.patience = connection.patience.min(LISTING_TIMEOUT);
+        connection.timeout = connection.timeout.min(LISTING_TIMEOUT);
         match kept_files(&mut connection).await {
             Ok(files) => disk.kept_files = files,
             Err(error) => {

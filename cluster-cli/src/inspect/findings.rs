@@ -227,7 +227,7 @@ mod tests {
             shard.in_sync.members.insert(id, profile.run);
             status.topology.nodes.insert(id, Node { profile, shard: Some(SHARD), ..Node::default() });
             let mut report = Report::default();
-            report.standing.serving = (id == PRIMARY).then_some(shard.epoch);
+            report.role_state.serving = (id == PRIMARY).then_some(shard.epoch);
             status.nodes.insert(id, NodeStatus { report: Some(report), ..NodeStatus::default() });
         }
         status.topology.shards.insert(SHARD, shard);

@@ -49,7 +49,7 @@ pub struct Backup {
 #[derive(PartialEq)]
 struct Evidence {
     primaries: Vec<Primary>,
-    /// Each primary's time in office.
+    /// Each primary's term.
     eras: Vec<String>,
     /// It shows slots that left a shard and came back.
     moved: Vec<(JobId, Vec<Transfer>)>,
@@ -85,7 +85,7 @@ impl Backup {
 
     /// Waits out a failover.
     async fn settled_evidence(&self, admin: &mut Admin) -> Result<Evidence> {
-        let deadline = Instant::now() + admin.access.patience;
+        let deadline = Instant::now() + admin.access.timeout;
         loop {
             match self.evidence(admin).await {
                 Err(error) if is_passing(&error) && Instant::now() < deadline => sleep(POLL_PERIOD).await,
@@ -169,7 +169,7 @@ impl Backup {
             address: primary.address.clone(),
             user: Some(access.user.clone()),
             password: access.password.clone(),
-            patience: access.patience,
+            timeout: access.timeout,
             dialect: if self.for_valkey { Dialect::Valkey } else { Dialect::Redis },
         };
         let mut left_out = Vec::new();

@@ -11,7 +11,7 @@ pub const LOST: &str = "LOST";
 /// Where a shard's log ended when it was confirmed.
 #[derive(Clone)]
 pub struct Confirmed {
-    /// It names one primary's time in office. While it stays the same, the log has lost nothing.
+    /// It names one primary's term. While it stays the same, the log has lost nothing.
     pub era: String,
     offset: String,
 }
@@ -20,7 +20,7 @@ pub struct Confirmed {
 pub async fn confirm(connection: &mut Connection, earlier: Option<&Confirmed>) -> Result<Confirmed> {
     let mut words = vec!["PICKET.CONFIRM"];
     words.extend(earlier.iter().flat_map(|earlier| [earlier.era.as_str(), earlier.offset.as_str()]));
-    let deadline = Instant::now() + connection.patience;
+    let deadline = Instant::now() + connection.timeout;
     let reply = loop {
         match connection.call(&words).await {
             Err(error) if refusal_code(&error) == Some("TRYAGAIN") && Instant::now() < deadline => {}

@@ -16,21 +16,21 @@ use picket_runtime::psync::{Framing, Source};
 use super::progress_bar;
 
 /// A server says nothing, or only sends empty lines, for as long as it takes to make the snapshot.
-const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+const LEAST_TIMEOUT: Duration = Duration::from_secs(60);
 const BUFFER_SIZE: usize = 256 << 10;
 
 pub struct Download {
     pub address: Address,
     pub user: Option<String>,
     pub password: Option<Secret>,
-    pub patience: Duration,
+    pub timeout: Duration,
     pub dialect: Dialect,
 }
 
 impl Download {
     /// Blocks until the file is complete, and returns how many keys `is_wanted` chose.
     pub fn run(&self, file: &File, bars: &MultiProgress, mut is_wanted: impl FnMut(&Key) -> bool) -> Result<u64> {
-        let mut source = Source(BlockingClient::connect(self.address.endpoint(), self.patience.max(LEAST_PATIENCE))?);
+        let mut source = Source(BlockingClient::connect(self.address.endpoint(), self.timeout.max(LEAST_TIMEOUT))?);
         if let Some(password) = &self.password {
             source.log_in(self.user.as_deref(), password.expose())?;
         }

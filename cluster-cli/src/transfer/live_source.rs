@@ -55,7 +55,7 @@ impl LiveSource {
             address: self.address.clone(),
             user: options.source_user.clone(),
             password: options.source_password.as_deref().and_then(Secret::new),
-            patience: access.patience,
+            timeout: access.timeout,
             dialect: Dialect::Redis,
         };
         // A member of a cluster may still hold old keys of slots that have left it.

@@ -95,7 +95,7 @@ impl<'a> Sender<'a> {
 
     /// Prepares another attempt, or gives the error back.
     async fn recover_from(&mut self, error: anyhow::Error) -> Result<()> {
-        let give_up_at = *self.give_up_at.get_or_insert_with(|| Instant::now() + self.admin.access.patience);
+        let give_up_at = *self.give_up_at.get_or_insert_with(|| Instant::now() + self.admin.access.timeout);
         if !is_passing(&error) || Instant::now() > give_up_at {
             return Err(error);
         }

@@ -58,7 +58,7 @@ impl ShardWriter {
     ) -> Result<Vec<Fate>> {
         let mut link = self.take_link(access, primary, policy).await?;
         let bytes: usize = items.iter().map(|item| item.payload.len()).sum();
-        link.connection.patience = access.patience + Duration::from_secs((bytes / SLOWEST_DECODING) as u64);
+        link.connection.timeout = access.timeout + Duration::from_secs((bytes / SLOWEST_DECODING) as u64);
         let mut fates = Vec::with_capacity(items.len());
         for run in items.chunk_by_mut(|a, b| a.db == b.db) {
             fates.extend(link.write(run, policy.existing).await?);

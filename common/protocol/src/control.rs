@@ -44,14 +44,14 @@ pub struct Report {
     /// Rises with each report of a run, which may reach the leader by more than one way. It is 0 until the node
     /// has loaded its data.
     pub serial: u64,
-    pub standing: Standing,
+    pub role_state: RoleState,
     pub vitals: Vitals,
 }
 
 /// What a node has done about the topology, and what it asks of the sentinels.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
+pub struct RoleState {
     /// The version of the topology that it has.
     pub version: u64,
     /// Its shard in that topology, and the version of the shard's record.

@@ -155,7 +155,7 @@ pub struct InSync {
     pub floor: Position,
 }
 
-/// How the primary came to office, which decides how long it waits before it serves.
+/// How the primary was chosen, which decides how long it waits before it serves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Succession {
@@ -345,7 +345,7 @@ impl Shard {
         self.members.iter().copied().filter(|&member| member != self.primary)
     }
 
-    /// Whether `node` holds the office in this epoch.
+    /// Whether `node` is the primary in this epoch.
     pub fn is_led_by(&self, node: NodeId) -> bool {
         self.primary == node && self.election.is_none()
     }

@@ -3,22 +3,22 @@
 //! Feed it with [`Member::handle`], and call [`Member::poll`] after each batch of inputs and at
 //! [`Member::next_poll`]. Orders are carried out in the order given.
 
+mod in_sync;
 mod moves;
 mod pace;
-mod roster;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_protocol::control::{Fault, Fenced, Orphaned, Report, Request, Standing, Vitals};
+use picket_protocol::control::{Fault, Fenced, Orphaned, Report, Request, RoleState, Vitals};
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{
     Address, Assignment, Cause, ClusterId, Epoch, Incarnation, MoveId, Position, Profile, RunId, Shard, ShardId,
     Strays, Succession, Topology, Update,
 };
 
+use self::in_sync::InSyncTracker;
 use self::moves::Moves;
-use self::roster::Roster;
 use crate::lease::{self, Lease};
 
 /// A node that no sentinel has pinged for this long registers again: they may have forgotten it, or moved.
@@ -100,7 +100,7 @@ pub enum Order {
 
     // The rest take time, and each waits for the one before.
     /// Route commands by the topology that the member has now, and by this.
-    Route(Duty),
+    Route(LocalRouting),
 
     Fence(Epoch),
     Follow {
@@ -140,7 +140,7 @@ pub enum Order {
 
 /// What the topology alone does not say about which commands a node may execute.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Duty {
+pub struct LocalRouting {
     /// It executes its shard's commands.
     pub leads: bool,
     /// Slots in the last stretch of a move. Their commands wait, at both ends, to see which way it goes.
@@ -165,7 +165,7 @@ pub struct Member {
     role: Role,
     /// The shard that the role is in.
     shard: Option<ShardId>,
-    office: Option<Office>,
+    primary_state: Option<PrimaryState>,
     /// The log's, as of the last poll.
     assignment: Option<Assignment>,
     /// Whether the log is ahead of the topology. The node then stays fenced, whatever role it is given.
@@ -174,11 +174,11 @@ pub struct Member {
     not_before: Duration,
     pinged: Duration,
     quorum_until: Duration,
-    standing: Standing,
+    role_state: RoleState,
     serial: u64,
     /// What was last ordered or reported.
-    routed: (u64, Duty),
-    reported: Standing,
+    routed: (u64, LocalRouting),
+    reported: RoleState,
     next_poll: Duration,
 }
 
@@ -191,9 +191,9 @@ enum Role {
 }
 
 /// What a primary keeps, from when its data plane leads until its epoch ends.
-struct Office {
+struct PrimaryState {
     epoch: Epoch,
-    roster: Roster,
+    in_sync: InSyncTracker,
     moves: Moves,
     draining: Option<u64>,
     /// What was last ordered to be recorded.
@@ -210,17 +210,17 @@ impl Member {
             topology: Arc::default(),
             role: Role::None,
             shard: None,
-            office: None,
+            primary_state: None,
             assignment: None,
             is_ahead: false,
             // An earlier run may have granted a lease just before it died.
             not_before: lease::outlived(now, lease_length),
             pinged: now,
             quorum_until: Duration::ZERO,
-            standing: Standing::default(),
+            role_state: RoleState::default(),
             serial: 0,
             routed: Default::default(),
-            reported: Standing::default(),
+            reported: RoleState::default(),
             next_poll: now,
         }
     }
@@ -232,30 +232,30 @@ impl Member {
                 self.quorum_until = if quorum { now + QUORUM_FRESH_FOR } else { self.quorum_until };
             }
             Input::Topology(update) => self.learn(*update),
-            Input::Routed(version) => self.standing.version = version,
-            Input::Fenced(fenced) if self.role == Role::Fenced(fenced.epoch) => self.standing.fenced = Some(fenced),
+            Input::Routed(version) => self.role_state.version = version,
+            Input::Fenced(fenced) if self.role == Role::Fenced(fenced.epoch) => self.role_state.fenced = Some(fenced),
             Input::Leading { epoch, promised_until } if self.role == Role::Primary(epoch) => {
                 self.take_office(now, epoch, promised_until);
             }
             Input::Orphaned { commands, file } => {
                 let epoch = self.shard().map_or(self.topology.epoch, |shard| shard.epoch);
-                self.standing.orphaned = Some(Orphaned { epoch, commands, file });
+                self.role_state.orphaned = Some(Orphaned { epoch, commands, file });
             }
-            Input::Resigning(cause) => self.standing.resigning = cause,
+            Input::Resigning(cause) => self.role_state.resigning = cause,
             Input::Reconfigured { profile, lease_length } => {
                 (self.profile, self.lease_length) = (profile, lease_length)
             }
             input => {
-                let Some(office) = &mut self.office else { return };
+                let Some(primary_state) = &mut self.primary_state else { return };
                 match input {
-                    Input::Acked(ack) if ack.epoch == office.epoch => office.roster.acked(now, ack),
-                    Input::LinkClosed(replica) => office.roster.closed(replica),
-                    Input::Drained { handover } if office.draining == Some(handover) => {
-                        self.standing.drained = Some(handover);
+                    Input::Acked(ack) if ack.epoch == primary_state.epoch => primary_state.in_sync.acked(now, ack),
+                    Input::LinkClosed(replica) => primary_state.in_sync.closed(replica),
+                    Input::Drained { handover } if primary_state.draining == Some(handover) => {
+                        self.role_state.drained = Some(handover);
                     }
-                    Input::ExportCaughtUp(id, outcome) => office.moves.caught_up(id, outcome),
-                    Input::ExportFinished(id, outcome) => office.moves.finished(id, outcome),
-                    Input::SlotsDropped => office.moves.slots_dropped(),
+                    Input::ExportCaughtUp(id, outcome) => primary_state.moves.caught_up(id, outcome),
+                    Input::ExportFinished(id, outcome) => primary_state.moves.finished(id, outcome),
+                    Input::SlotsDropped => primary_state.moves.slots_dropped(),
                     _ => {}
                 }
             }
@@ -267,8 +267,8 @@ impl Member {
         self.next_poll = now + IDLE_TICK;
         self.assignment = log.assignment;
         self.assume_role(&mut orders);
-        let duty = self.govern(now, log, &mut orders);
-        let routed = (self.topology.version, duty);
+        let local_routing = self.govern(now, log, &mut orders);
+        let routed = (self.topology.version, local_routing);
         if routed != self.routed {
             // Commands must be held or redirected before anything relies on that.
             orders.insert(0, Order::Route(routed.1.clone()));
@@ -279,8 +279,8 @@ impl Member {
             orders.insert(0, Order::Record(assignment));
         }
         self.disclose_history();
-        if self.standing != self.reported {
-            self.reported = self.standing.clone();
+        if self.role_state != self.reported {
+            self.reported = self.role_state.clone();
             orders.push(Order::Report);
         }
         orders
@@ -294,10 +294,11 @@ impl Member {
     /// Adds the replicas' lag to `vitals`.
     pub fn report(&mut self, now: Duration, mut vitals: Vitals) -> Report {
         self.serial += 1;
-        vitals.replicas = self.office.as_ref().map_or_else(Vec::new, |it| it.roster.lags(now, vitals.position.offset));
+        vitals.replicas =
+            self.primary_state.as_ref().map_or_else(Vec::new, |it| it.in_sync.lags(now, vitals.position.offset));
         vitals.faults.extend(self.is_ahead.then_some(Fault::OutdatedTopology));
-        let (node, run, standing) = (self.profile.id, self.profile.run, self.reported.clone());
-        Report { cluster: self.cluster, node, run, serial: self.serial, standing, vitals }
+        let (node, run, role_state) = (self.profile.id, self.profile.run, self.reported.clone());
+        Report { cluster: self.cluster, node, run, serial: self.serial, role_state, vitals }
     }
 
     /// What to send any sentinel, again and again, for as long as there is anything.
@@ -362,8 +363,8 @@ impl Member {
         if role == self.role {
             return;
         }
-        if let Some(office) = self.office.take() {
-            office.moves.abandon(orders);
+        if let Some(primary_state) = self.primary_state.take() {
+            primary_state.moves.abandon(orders);
         }
         let is_dissolved = self.shard.is_some_and(|shard| !self.topology.shards.contains_key(&shard));
         let is_released = is_dissolved && !self.profile.cluster_enabled;
@@ -376,8 +377,8 @@ impl Member {
             (Role::Primary(epoch), _) => Order::Lead(epoch),
         });
         self.shard = self.shard().map(|shard| shard.id);
-        let Standing { version, resigning, orphaned, .. } = std::mem::take(&mut self.standing);
-        self.standing = Standing { version, resigning, orphaned, ..Standing::default() };
+        let RoleState { version, resigning, orphaned, .. } = std::mem::take(&mut self.role_state);
+        self.role_state = RoleState { version, resigning, orphaned, ..RoleState::default() };
     }
 
     fn take_office(&mut self, now: Duration, epoch: Epoch, promised_until: Option<Duration>) {
@@ -390,59 +391,60 @@ impl Member {
             Succession::Elected => elected,
             Succession::Appointed => elected.max(lease::outlived(now, self.lease_length)),
         };
-        self.office = Some(Office { epoch, roster: Roster::new(now), moves, draining: None, assignment: None });
+        self.primary_state =
+            Some(PrimaryState { epoch, in_sync: InSyncTracker::new(now), moves, draining: None, assignment: None });
     }
 
     /// A primary's assignment, if it has changed. The log stands still while it is drained.
     fn unrecorded_assignment(&mut self) -> Option<Assignment> {
-        let office = self.office.as_mut().filter(|office| office.draining.is_none())?;
-        let assignment = office.moves.assignment(&self.topology, self.topology.shard_of(self.profile.id)?);
-        (office.assignment.replace(assignment) != Some(assignment)).then_some(assignment)
+        let primary_state = self.primary_state.as_mut().filter(|primary_state| primary_state.draining.is_none())?;
+        let assignment = primary_state.moves.assignment(&self.topology, self.topology.shard_of(self.profile.id)?);
+        (primary_state.assignment.replace(assignment) != Some(assignment)).then_some(assignment)
     }
 
     /// Tells the sentinels what they need to notice that their state, or this log, is not what they take it for.
     fn disclose_history(&mut self) {
-        self.standing.shard = self.topology.shard_of(self.profile.id).map(|shard| (shard.id, shard.version));
-        self.standing.assignment = self.assignment.filter(|_| self.is_ahead || self.role == Role::None);
+        self.role_state.shard = self.topology.shard_of(self.profile.id).map(|shard| (shard.id, shard.version));
+        self.role_state.assignment = self.assignment.filter(|_| self.is_ahead || self.role == Role::None);
         let is_foreign = self.shard().zip(self.assignment).is_some_and(|(shard, it)| !it.is_of(&self.topology, shard));
-        if is_foreign && let Some(fenced) = &mut self.standing.fenced {
+        if is_foreign && let Some(fenced) = &mut self.role_state.fenced {
             // However long another shard's log is, it must not win this one's election.
             fenced.whole = false;
         }
     }
 
     /// A primary's round.
-    fn govern(&mut self, now: Duration, log: LogState, orders: &mut Vec<Order>) -> Duty {
+    fn govern(&mut self, now: Duration, log: LogState, orders: &mut Vec<Order>) -> LocalRouting {
         let topology = &*self.topology;
-        let (Some(office), Some(shard)) = (&mut self.office, topology.shard_of(self.profile.id)) else {
-            return Duty::default();
+        let (Some(primary_state), Some(shard)) = (&mut self.primary_state, topology.shard_of(self.profile.id)) else {
+            return LocalRouting::default();
         };
         let may_admit = now < self.quorum_until && shard.handover.is_none();
-        office.roster.review(now, topology, shard, log, may_admit);
-        if office.roster.enforce(now, shard, now >= self.not_before, orders) {
-            self.standing.serving = Some(office.epoch);
+        primary_state.in_sync.review(now, topology, shard, log, may_admit);
+        if primary_state.in_sync.enforce(now, shard, now >= self.not_before, orders) {
+            self.role_state.serving = Some(primary_state.epoch);
         }
-        self.standing.proposal = office.roster.proposal().cloned();
-        self.standing.unheard = office.roster.unheard().to_vec();
+        self.role_state.proposal = primary_state.in_sync.proposal().cloned();
+        self.role_state.unheard = primary_state.in_sync.unheard().to_vec();
 
-        let held = office.moves.review(now, topology, shard, orders);
-        self.standing.export = office.moves.export();
+        let held = primary_state.moves.review(now, topology, shard, orders);
+        self.role_state.export = primary_state.moves.export();
 
         // A primary that has not served yet may still be waiting out its predecessor, which its successor would not.
         let handover = shard.handover.as_ref().filter(|_| now >= self.not_before);
         let draining = handover.map(|handover| handover.id);
-        if draining != office.draining {
+        if draining != primary_state.draining {
             match handover {
                 Some(handover) => {
                     // A last record, so that even an idle shard's successor has to show that it can apply and write.
-                    orders.push(Order::Record(office.moves.assignment(topology, shard)));
+                    orders.push(Order::Record(primary_state.moves.assignment(topology, shard)));
                     let successor = topology.nodes[&handover.to].profile.incarnation();
                     orders.push(Order::Drain { handover: handover.id, successor });
                 }
                 None => orders.push(Order::Resume),
             }
-            office.draining = draining;
-            self.standing.drained = None;
+            primary_state.draining = draining;
+            self.role_state.drained = None;
         }
 
         if shard.members.len() > 1 {
@@ -451,6 +453,6 @@ impl Member {
         if now < self.not_before {
             self.next_poll = self.next_poll.min(self.not_before);
         }
-        Duty { leads: shard.handover.is_none(), held }
+        LocalRouting { leads: shard.handover.is_none(), held }
     }
 }

@@ -194,7 +194,7 @@ impl Watcher {
             if is_tick || is_stranger {
                 actions.push(Action::Send(id, ToNode::Ping { run, quorum }));
             }
-            let has = self.health.direct_report(id).map(|report| report.standing.version);
+            let has = self.health.direct_report(id).map(|report| report.role_state.version);
             let Some(has) = has.filter(|&has| has < topology.version) else { continue };
             let stuck = feed.behind_since.filter(|&(version, _)| version == has).unwrap_or((has, now));
             feed.behind_since = Some(stuck);

@@ -96,17 +96,17 @@ impl Engine {
         true
     }
 
-    /// Ends a wait. The reply goes behind at most `earlier_mail` bytes of the client's mail.
-    fn answer(&mut self, client: ClientKey, reply: Reply, earlier_mail: usize) {
+    /// Ends a wait. The reply goes behind at most `earlier_pushes` bytes of the client's pushes.
+    fn answer(&mut self, client: ClientKey, reply: Reply, earlier_pushes: usize) {
         let is_silent = self.stop_waiting(client).is_some_and(|blocked| blocked.is_silent);
         let bytes = if is_silent { Vec::new() } else { reply.bytes };
-        self.clients[client].send(|mail| {
-            if mail.bytes.is_empty() {
+        self.clients[client].send(|pushes| {
+            if pushes.bytes.is_empty() {
                 // There may be no room for a copy.
-                mail.bytes = bytes;
+                pushes.bytes = bytes;
             } else {
-                let at = earlier_mail.min(mail.bytes.len());
-                mail.bytes.splice(at..at, bytes);
+                let at = earlier_pushes.min(pushes.bytes.len());
+                pushes.bytes.splice(at..at, bytes);
             }
         });
     }
@@ -144,8 +144,8 @@ impl Engine {
     /// Says whether the client was answered. If not, it keeps its place.
     fn retry(&mut self, client: ClientKey) -> bool {
         let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
-        let (mut reply, earlier_mail) =
-            (self.new_reply(self.clients[client].protocol()), self.clients[client].mailbox.bytes.len());
+        let (mut reply, earlier_pushes) =
+            (self.new_reply(self.clients[client].protocol()), self.clients[client].pushes.bytes.len());
         let command = blocked.resolved.command;
         let may_write = || {
             self.may_write_unasked()
@@ -161,7 +161,7 @@ impl Engine {
         let is_answered = may_run && self.db.wait.take().is_none();
         if is_answered {
             // The reply goes before any invalidation that its own command has caused.
-            self.answer(client, reply, earlier_mail);
+            self.answer(client, reply, earlier_pushes);
         }
         is_answered
     }

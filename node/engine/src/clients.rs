@@ -1,4 +1,4 @@
-//! The connected clients, and the mail that waits for each.
+//! The connected clients, and the pushes that wait for each.
 
 mod memory;
 
@@ -81,7 +81,7 @@ pub struct Client {
     pub(crate) is_suspended: bool,
     /// Since when its next command has waited for a failover or a move.
     pub(crate) held_since: Option<Millis>,
-    /// It is closing because its mailbox was full.
+    /// It is closing because too many pushes waited.
     pub(crate) is_overrun: bool,
     pub(crate) login: Login,
     pub(crate) subscriptions: Option<Box<Subscriptions>>,
@@ -90,14 +90,14 @@ pub struct Client {
     pub(crate) watched: Watched,
     pub(crate) blocked: Option<Box<Blocked>>,
     /// What others sent it since its connection last came by. Its protocol is the client's.
-    pub(crate) mailbox: Reply,
+    pub(crate) pushes: Reply,
     waker: Option<Waker>,
 }
 
 impl Client {
     #[inline]
     pub fn protocol(&self) -> Protocol {
-        self.mailbox.protocol
+        self.pushes.protocol
     }
 
     #[inline]
@@ -123,12 +123,12 @@ impl Client {
         if self.memory.is_evicted() {
             return;
         }
-        if self.mailbox.bytes.is_empty() {
+        if self.pushes.bytes.is_empty() {
             self.wake();
         }
-        let capacity = self.mailbox.bytes.capacity();
-        write(&mut self.mailbox);
-        if self.mailbox.bytes.capacity() != capacity {
+        let capacity = self.pushes.bytes.capacity();
+        write(&mut self.pushes);
+        if self.pushes.bytes.capacity() != capacity {
             self.count_memory();
             self.enforce_ceiling();
         }

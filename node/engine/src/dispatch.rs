@@ -43,13 +43,13 @@ pub struct Progress {
 }
 
 impl Engine {
-    /// Adds the client's mail to `reply`, and runs as many of the requests as it should.
+    /// Adds the client's pushes to `reply`, and runs as many of the requests as it should.
     pub fn execute(&mut self, client: ClientKey, requests: Requests, reply: &mut Reply) -> Progress {
         let deadline = self.clients[client].blocked.as_ref().map(|blocked| blocked.wait.deadline);
         if deadline.flatten().is_some_and(|deadline| deadline <= self.db.now()) {
             self.unblock(client, None);
         }
-        self.collect_mail(client, reply);
+        self.collect_pushes(client, reply);
         if self.is_interrupted(client) {
             return Progress { consumed: 0, next: self.what_next(client) };
         }
@@ -95,7 +95,7 @@ impl Engine {
     fn run(&mut self, client: ClientKey, plan: &Plan, reply: &mut Reply) -> bool {
         let (request, start) = (plan.request, reply.bytes.len());
         if let Some(key) = plan.first_key {
-            self.db.know_key(key, plan.place);
+            self.db.know_key(key, plan.key_hash);
         }
         let verdict = match plan.resolved {
             Some(resolved) => self.admit(client, resolved, request).map(|()| resolved),
@@ -110,9 +110,9 @@ impl Engine {
             }
             Err(Refusal::Hold | Refusal::Unavailable) => return false,
         }
-        self.settle();
+        self.propagate_changes();
         self.clients[client].apply_reply_mode(reply, start);
-        self.collect_mail(client, reply);
+        self.collect_pushes(client, reply);
         true
     }
 
@@ -123,7 +123,7 @@ impl Engine {
             && self.stats.hot_keys.is_due(self.db.now())
         {
             let client = &self.clients[client];
-            let key = (client.origin == Origin::User).then_some((client.db, key, plan.place.hash));
+            let key = (client.origin == Origin::User).then_some((client.db, key, plan.key_hash.hash));
             self.stats.hot_keys.sample(self.db.now(), key, &mut self.db.rng);
         }
         if self.queue_in_transaction(client, resolved, request) {
@@ -194,7 +194,7 @@ impl Engine {
         if self.clients[client].tracker.is_some() {
             self.track(client, resolved, request);
         }
-        self.announce();
+        self.notify_observers();
         if command.flags.contains(Flags::WRITE) {
             self.tend_garbage();
         }
@@ -266,22 +266,22 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn collect_mail(&mut self, client: ClientKey, reply: &mut Reply) {
-        if !self.clients[client].mailbox.bytes.is_empty() {
-            self.empty_mailbox(client, reply);
+    fn collect_pushes(&mut self, client: ClientKey, reply: &mut Reply) {
+        if !self.clients[client].pushes.bytes.is_empty() {
+            self.take_pushes(client, reply);
         }
     }
 
-    /// Mail may tell of any change, so it leaves only under the same conditions as the replies to those changes.
+    /// A push may tell of any change, so it leaves only under the same conditions as the replies to those changes.
     #[cold]
-    fn empty_mailbox(&mut self, client: ClientKey, reply: &mut Reply) {
-        let mail = &mut self.clients[client].mailbox.bytes;
+    fn take_pushes(&mut self, client: ClientKey, reply: &mut Reply) {
+        let pushes = &mut self.clients[client].pushes.bytes;
         if reply.bytes.is_empty() {
-            std::mem::swap(&mut reply.bytes, mail)
+            std::mem::swap(&mut reply.bytes, pushes)
         } else {
-            reply.bytes.append(mail)
+            reply.bytes.append(pushes)
         }
-        mail.shrink_to(16 * 1024);
+        pushes.shrink_to(16 * 1024);
         self.touched_data = true;
         self.db.changes.claims.see_all();
     }

@@ -225,7 +225,7 @@ impl Engine {
 
     #[inline]
     pub fn end_batch(&mut self) -> BatchEnd<'_> {
-        self.settle();
+        self.propagate_changes();
         self.broadcast_invalidations();
         self.tend_garbage();
         let changes = &mut self.db.changes;
@@ -280,10 +280,10 @@ impl Engine {
         self.stop_tracking(client);
     }
 
-    /// For a primary that is deposed: mail that has not left may tell of claims that its successor never got.
-    pub fn withhold_mail(&mut self) {
-        for client in self.clients.iter_mut().filter(|client| !client.mailbox.bytes.is_empty()) {
-            client.mailbox.bytes.clear();
+    /// For a primary that is deposed: pushes that have not left may tell of claims that its successor never got.
+    pub fn withhold_pushes(&mut self) {
+        for client in self.clients.iter_mut().filter(|client| !client.pushes.bytes.is_empty()) {
+            client.pushes.bytes.clear();
             client.close();
         }
     }
@@ -342,13 +342,13 @@ impl Engine {
     pub(crate) fn note_observers(&mut self) {
         self.db.changes.keys_are_observed =
             !self.watchers.is_empty() || !self.blocking.waiters.is_empty() || self.tracking.is_in_use();
-        self.db.changes.audible = self.audible_events();
+        self.db.changes.enabled_events = self.enabled_events();
     }
 
     /// Brings about all that follows from the changes so far.
     #[inline(always)]
-    pub(crate) fn settle(&mut self) {
-        self.announce();
+    pub(crate) fn propagate_changes(&mut self) {
+        self.notify_observers();
         if self.blocking.has_ready_keys() && self.db.replayed_version().is_none() {
             self.serve_waiters();
         }
@@ -356,14 +356,14 @@ impl Engine {
 
     /// Tells everyone who observes keys what has happened to them.
     #[inline(always)]
-    pub(crate) fn announce(&mut self) {
+    pub(crate) fn notify_observers(&mut self) {
         while !self.db.changes.notices.is_empty() {
-            self.announce_notices();
+            self.deliver_notices();
         }
     }
 
     #[inline(never)]
-    fn announce_notices(&mut self) {
+    fn deliver_notices(&mut self) {
         let mut notices = std::mem::replace(&mut self.db.changes.notices, std::mem::take(&mut self.spare_notices));
         for (notice, key) in notices.iter() {
             if notice.is_change {
@@ -372,7 +372,7 @@ impl Engine {
                 self.invalidate(key, notice.event);
             }
             // A slot move repeats here what the slot's own shard has published already.
-            if self.db.changes.audible.has(notice.event.class) && !self.is_served_elsewhere(key) {
+            if self.db.changes.enabled_events.has(notice.event.class) && !self.is_served_elsewhere(key) {
                 self.publish_event(notice.db, key, notice.event);
             }
         }

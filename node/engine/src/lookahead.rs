@@ -6,7 +6,7 @@ use picket_protocol::resp::{Args, Requests};
 use crate::clients::ClientKey;
 use crate::command::{Keys, Resolved};
 use crate::engine::Engine;
-use crate::keyspace::Place;
+use crate::keyspace::KeyHash;
 use crate::structures::packed;
 use crate::structures::table::{Fetch, GROUP};
 
@@ -16,7 +16,7 @@ pub(crate) struct Plan<'a> {
     /// `None` for an unknown command, or a wrong number of words.
     pub resolved: Option<Resolved>,
     pub first_key: Option<&'a [u8]>,
-    pub place: Place,
+    pub key_hash: KeyHash,
 }
 
 pub(crate) type Plans<'a> = ArrayVec<Plan<'a>, GROUP>;
@@ -40,12 +40,12 @@ impl Engine {
             };
             let resolved = found.filter(|found| found.command.accepts(request.len()));
             let first_key = resolved.and_then(|found| found.command.keys.first(request));
-            let place = first_key.map_or_else(Place::default, |key| self.db.place(key));
-            plans.push(Plan { request, resolved, first_key, place });
+            let key_hash = first_key.map_or_else(KeyHash::default, |key| self.db.key_hash(key));
+            plans.push(Plan { request, resolved, first_key, key_hash });
         }
         if plans.len() > 1 {
-            self.db.prefetch(plans, |plan| plan.first_key.and(Some(&mut plan.place)));
-            self.db.prefetch_values(plans.iter().map(|plan| plan.place));
+            self.db.prefetch(plans, |plan| plan.first_key.and(Some(&mut plan.key_hash)));
+            self.db.prefetch_values(plans.iter().map(|plan| plan.key_hash));
             if names_members && self.prefetch_members(plans, Fetch::Slots) {
                 self.prefetch_members(plans, Fetch::Item);
             }
@@ -57,22 +57,22 @@ impl Engine {
 
     /// A command with many keys fetches them itself, but one with few would wait nearly as long.
     fn prefetch_further_keys(&self, plans: &[Plan]) {
-        let mut places = ArrayVec::<_, { 2 * GROUP }>::new();
+        let mut key_hashes = ArrayVec::<_, { 2 * GROUP }>::new();
         for plan in plans.iter().filter(|plan| plan.request.len() <= GROUP) {
-            if places.len() > GROUP {
-                self.db.prefetch(&mut places.take(), |place| Some(place));
+            if key_hashes.len() > GROUP {
+                self.db.prefetch(&mut key_hashes.take(), |key_hash| Some(key_hash));
             }
             let keys = plan.resolved.map_or(Keys::None, |found| found.command.keys).of(plan.request);
-            keys.skip(1).for_each(|key| places.push(self.db.place(key)));
+            keys.skip(1).for_each(|key| key_hashes.push(self.db.key_hash(key)));
         }
-        self.db.prefetch(&mut places, |place| Some(place));
+        self.db.prefetch(&mut key_hashes, |key_hash| Some(key_hash));
     }
 
     /// Says whether any is the member of a large value.
     fn prefetch_members(&self, plans: &[Plan], fetch: Fetch) -> bool {
         let prefetch = |plan: &Plan| {
             let member = plan.request.get(plan.resolved?.command.member_at?)?;
-            Some(self.db.prefetch_member(plan.first_key?, plan.place, member, fetch))
+            Some(self.db.prefetch_member(plan.first_key?, plan.key_hash, member, fetch))
         };
         plans.iter().filter_map(prefetch).fold(false, |any, is_large| any | is_large)
     }

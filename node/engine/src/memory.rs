@@ -85,7 +85,7 @@ impl Engine {
             }
         }
         // A watched key may be among them, and the command in waiting may be EXEC.
-        self.announce();
+        self.notify_observers();
         true
     }
 }

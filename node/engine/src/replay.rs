@@ -58,8 +58,8 @@ pub struct FailedCommand {
 
 impl Engine {
     /// Fetches ahead the first keys of the next few journals. Those of clients that do not pipeline hold no others.
-    pub fn foresee<'a>(&mut self, bodies: impl Iterator<Item = &'a [u8]>) {
-        let (mut parser, mut places) = (Parser::default(), ArrayVec::<_, GROUP>::new());
+    pub fn prefetch_journals<'a>(&mut self, bodies: impl Iterator<Item = &'a [u8]>) {
+        let (mut parser, mut key_hashes) = (Parser::default(), ArrayVec::<_, GROUP>::new());
         self.db.changes.db = 0;
         for Journal { commands, .. } in bodies.take(GROUP).map_while(|body| Journal::parse(body).ok()) {
             if parser.parse(commands, Limits::NONE, 1).is_err() || parser.waiting() == 0 {
@@ -67,11 +67,12 @@ impl Engine {
             }
             let request = parser.requests(commands).at(0);
             let found = self.commands.resolve(request).filter(|found| found.command.accepts(request.len()));
-            places.extend(found.and_then(|found| found.command.keys.first(request)).map(|key| self.db.place(key)));
+            key_hashes
+                .extend(found.and_then(|found| found.command.keys.first(request)).map(|key| self.db.key_hash(key)));
             parser.consume(1);
             parser.release();
         }
-        self.db.prefetch(&mut places, |place| Some(place));
+        self.db.prefetch(&mut key_hashes, |key_hash| Some(key_hash));
     }
 
     /// Runs the journal in a record's `body` as at `time`, and checks its outcome. The caller logs the record as it is.
@@ -121,7 +122,7 @@ impl Engine {
         self.act_for(Origin::User);
         // Where serving blocked clients may change something, that is left to the end of the batch.
         if !self.may_write_unasked() {
-            self.settle();
+            self.propagate_changes();
         }
         result
     }

@@ -19,7 +19,7 @@ pub struct Stats {
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<String, u64>,
     pub connections: u64,
-    /// Those that were closed because their mailbox was full.
+    /// Those that were closed because too many pushes waited.
     pub overrun_clients: u64,
     pub evicted_scripts: u64,
     /// Those that failed here, or came to another result than where they were written.

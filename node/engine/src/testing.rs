@@ -73,7 +73,7 @@ impl Host for TestHost {
     }
 }
 
-pub struct Bench {
+pub struct Fixture {
     pub engine: Engine,
     pub host: Arc<TestHost>,
     pub now: Millis,
@@ -87,13 +87,13 @@ pub struct Bench {
     layout: Layout,
 }
 
-impl Default for Bench {
+impl Default for Fixture {
     fn default() -> Self {
         Self::with_layout(Layout::Databases(16))
     }
 }
 
-impl Bench {
+impl Fixture {
     pub fn new() -> Self {
         Self::default()
     }
@@ -120,7 +120,7 @@ impl Bench {
     }
 
     /// Runs a transcript. Each line is `COMMAND => replies`, as [`Value`] prints them, or a command whose reply must
-    /// only not be an error. `b> COMMAND` is sent by client `b`, and a bare `b> => ...` collects its mail. A line such
+    /// only not be an error. `b> COMMAND` is sent by client `b`, and a bare `b> => ...` collects its pushes. A line such
     /// as `+1500ms` moves the clock. Expected text that ends in `...` is a prefix.
     #[track_caller]
     pub fn check(&mut self, transcript: &str) {
@@ -266,7 +266,7 @@ impl Bench {
     }
 }
 
-impl Drop for Bench {
+impl Drop for Fixture {
     fn drop(&mut self) {
         if std::thread::panicking() {
             return;
@@ -283,8 +283,8 @@ impl Drop for Bench {
     }
 }
 
-/// Runs a transcript on a new engine. See [`Bench::check`].
+/// Runs a transcript on a new engine. See [`Fixture::check`].
 #[track_caller]
 pub fn check(transcript: &str) {
-    Bench::new().check(transcript);
+    Fixture::new().check(transcript);
 }

@@ -122,7 +122,7 @@ fn watch(Call { engine, caller, args, reply }: &mut Call) -> Outcome {
     for key in *args {
         // If the key has expired, it goes now and not under the watch.
         let existed = engine.db.existing(key).is_some();
-        engine.announce();
+        engine.notify_observers();
         if !engine.watchers.clients(db, key).any(|watcher| watcher == *caller) {
             engine.watchers.add(db, key, *caller);
             let watched = &mut engine.clients[*caller].watched;

@@ -156,7 +156,7 @@ async fn receive(shard: &LocalShard, mut socket: Stream) -> io::Result<()> {
             parser.consume(parser.waiting());
             input.drain(..parser.release());
             input.shrink_to(4 * READ);
-            // The subscribers' connections get their turn before more is added to their mail.
+            // The subscribers' connections get their turn before more is added to their pushes.
             tokio::task::yield_now().await;
         }
     }

@@ -159,9 +159,9 @@ impl Driver {
                 Order::Count { replicas, sync_claims } => cluster.replication.count(&replicas, sync_claims),
                 Order::Lease(lease) => shard.gate.set_lease(lease),
                 Order::Report => cluster.news.send_replace(()),
-                Order::Route(duty) => {
+                Order::Route(local_routing) => {
                     let (topology, me) = (self.member.topology().clone(), shard.membership.me);
-                    self.assign(Task::Route(Placement { topology, me, duty }));
+                    self.assign(Task::Route(Placement { topology, me, local_routing }));
                 }
                 order => self.assign(Task::Order(order)),
             }

@@ -16,7 +16,7 @@ use super::routing::{self, Placement};
 use super::{Cluster, driver};
 use crate::moves::Export;
 use crate::persistence::set_aside;
-use crate::replication::{Mandate, Role, Upstream};
+use crate::replication::{FollowOrder, Role, Upstream};
 use crate::shard::{LocalShard, users};
 
 struct Executor {
@@ -109,8 +109,8 @@ impl Executor {
                 let is_new = self.placement.as_ref().is_some_and(Placement::is_newcomer);
                 let membership = &self.shard.membership;
                 let cluster_id = membership.topology().cluster.expect("a role comes after the topology that gives it");
-                let mandate = Some(Mandate { cluster: cluster_id, epoch, replica: membership.me });
-                cluster.replication.follow(Upstream { address: primary, mandate }).await;
+                let follow_order = Some(FollowOrder { cluster: cluster_id, epoch, replica: membership.me });
+                cluster.replication.follow(Upstream { address: primary, follow_order }).await;
                 self.route(!was_replica && !is_new).await;
             }
             Order::Lead(epoch) => {

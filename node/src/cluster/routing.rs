@@ -5,7 +5,7 @@ use std::sync::Arc;
 use picket_engine::routes::{Route, Routes};
 use picket_protocol::slot::{SLOT_COUNT, SlotSet};
 use picket_protocol::topology::{Address, Incarnation, Shard, Topology};
-use picket_rules::member::Duty;
+use picket_rules::member::LocalRouting;
 
 use super::Cluster;
 use crate::replication::Role;
@@ -15,7 +15,7 @@ use crate::replication::Role;
 pub struct Placement {
     pub topology: Arc<Topology>,
     pub me: Incarnation,
-    pub duty: Duty,
+    pub local_routing: LocalRouting,
 }
 
 /// What the node does with its own shard's commands.
@@ -46,7 +46,7 @@ impl Placement {
         match self.shard() {
             _ if !self.topology.is_current(self.me) => RoutingMode::Wait,
             None => RoutingMode::Spare,
-            Some(_) if self.duty.leads => RoutingMode::Lead,
+            Some(_) if self.local_routing.leads => RoutingMode::Lead,
             Some(shard) if shard.primary == self.me.node || shard.election.is_some() => RoutingMode::Wait,
             // The successor must not send clients back to a primary that is about to send them here.
             Some(shard) if shard.handover.as_ref().is_some_and(|handover| handover.to == self.me.node) => {
@@ -68,7 +68,7 @@ impl Placement {
             (None, _) if topology.cluster.is_none() => routes.set(&SlotSet::all(), Route::Hold),
             (None, _) => {}
         }
-        routes.set(&self.duty.held, Route::Hold);
+        routes.set(&self.local_routing.held, Route::Hold);
         routes.is_down =
             needs_full_coverage && topology.cluster.is_some() && topology.assigned_slots().len() < SLOT_COUNT;
         routes
@@ -79,7 +79,11 @@ impl Placement {
 pub fn await_role(cluster: &Cluster) {
     apply(
         cluster,
-        &Placement { topology: Arc::default(), me: cluster.shard.membership.me, duty: Duty::default() },
+        &Placement {
+            topology: Arc::default(),
+            me: cluster.shard.membership.me,
+            local_routing: LocalRouting::default(),
+        },
         false,
     );
 }

@@ -398,7 +398,7 @@ impl Connection {
         self.parser.trim();
         self.output.trim();
         if self.activity.is_idle() {
-            self.shard.try_batch(|engine| engine.clients[self.client].shrink_mailbox());
+            self.shard.try_batch(|engine| engine.clients[self.client].shrink_pushes());
         }
     }
 

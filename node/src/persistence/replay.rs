@@ -102,7 +102,9 @@ fn apply<'a>(
             }
             let plain: Vec<_> = std::iter::from_fn(|| records.next_if(|record| !holds_entries(record))).collect();
             for group in plain.chunks(picket_engine::GROUP) {
-                engine.foresee(group.iter().filter(|record| record.kind == Kind::Journal).map(|record| record.body));
+                engine.prefetch_journals(
+                    group.iter().filter(|record| record.kind == Kind::Journal).map(|record| record.body),
+                );
                 for &record in group {
                     if record.kind == Kind::Journal {
                         run_journal(engine, locked, record)?;

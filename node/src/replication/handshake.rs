@@ -11,7 +11,7 @@ use crate::log::History;
 
 /// The sentinels' order to follow a primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mandate {
+pub struct FollowOrder {
     /// Epochs are small numbers, so another cluster's primary at a reused address may well lead in the same one.
     pub cluster: ClusterId,
     pub epoch: Epoch,
@@ -21,7 +21,7 @@ pub struct Mandate {
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     /// `None` after a plain `REPLICAOF`.
-    pub mandate: Option<Mandate>,
+    pub follow_order: Option<FollowOrder>,
     /// Where the replica serves clients, if not on the host that it calls from.
     pub host: Option<String>,
     pub port: u16,

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use arrivals::Arrivals;
 use divergence::Attempts;
-pub use handshake::Mandate;
+pub use handshake::FollowOrder;
 use inbox::Inbox;
 use parking_lot::Mutex;
 use picket_protocol::topology::{Address, Epoch, Incarnation};
@@ -58,7 +58,7 @@ impl Role {
 pub struct Upstream {
     pub address: Address,
     /// `None` after a plain `REPLICAOF`.
-    pub mandate: Option<Mandate>,
+    pub follow_order: Option<FollowOrder>,
 }
 
 /// How a replica stands with its primary.

@@ -11,7 +11,7 @@ use picket_runtime::net::Stream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::handshake::{Hello, Mandate, Welcome};
+use super::handshake::{FollowOrder, Hello, Welcome};
 use super::{Event, LinkState, Replication, Role, State};
 use crate::log::fanout::Fanout;
 use crate::log::feed::{Feed, Outlet, Replica};
@@ -34,13 +34,13 @@ const LONGEST_PARKING: Duration = Duration::from_secs(1);
 pub async fn serve_data(replication: Arc<Replication>, socket: Stream) -> io::Result<()> {
     let peer = Address::from(socket.socket().peer_addr()?);
     let mut frames = FrameReader::new(socket);
-    let Hello { mandate, host, port, history } =
+    let Hello { follow_order, host, port, history } =
         timeout(replication.shard.config.get().repl_timeout, frames.message()).await??;
     let address = host.and_then(|host| format!("{host}:{port}").parse().ok()).unwrap_or(Address { port, ..peer });
-    let replica = Replica::new(mandate.map(|mandate| mandate.replica), address);
+    let replica = Replica::new(follow_order.map(|follow_order| follow_order.replica), address);
     let link = Arc::new(Link {
         id: fastrand::u64(..),
-        mandate,
+        follow_order,
         replica,
         outlet: Outlet::new(frames.into_inner()),
         replication,
@@ -122,18 +122,22 @@ async fn read_acks(replication: &Replication, id: u64, frames: &mut FrameReader<
 struct Link {
     replication: Arc<Replication>,
     id: u64,
-    mandate: Option<Mandate>,
+    follow_order: Option<FollowOrder>,
     replica: Replica,
     outlet: Arc<Outlet>,
 }
 
 impl Link {
     fn refusal(&self, state: &State) -> Option<&'static str> {
-        match (self.mandate, &state.role) {
-            (Some(mandate), _) if self.replication.shard.membership.topology().cluster != Some(mandate.cluster) => {
+        match (self.follow_order, &state.role) {
+            (Some(follow_order), _)
+                if self.replication.shard.membership.topology().cluster != Some(follow_order.cluster) =>
+            {
                 Some("it is not a member of that cluster")
             }
-            (Some(mandate), role) if role.led_epoch() != Some(mandate.epoch) => Some("it does not lead in that epoch"),
+            (Some(follow_order), role) if role.led_epoch() != Some(follow_order.epoch) => {
+                Some("it does not lead in that epoch")
+            }
             (_, Role::Primary(_)) => None,
             _ if state.link == LinkState::Up => None,
             _ => Some("it is neither a primary nor in sync with one"),

@@ -75,7 +75,7 @@ async fn follow(replication: Arc<Replication>, upstream: Upstream, mut modes: wa
         };
         let outcome = match opened {
             Ok(session) => session.run(&mut modes).await,
-            Err(DialError::Foreign) if upstream.mandate.is_none() => {
+            Err(DialError::Foreign) if upstream.follow_order.is_none() => {
                 redis_primary::follow(&replication, upstream.address.clone(), modes.changed()).await
             }
             Err(error) => Err(io::Error::other(error)),
@@ -130,14 +130,15 @@ impl<'a> Session<'a> {
         let login = login(&settings);
         let credential = match (&settings.cluster_secret, &login) {
             (Some(secret), _) => Credential::Secret(secret),
-            (None, Some(login)) if upstream.mandate.is_none() => Credential::Login(login),
+            (None, Some(login)) if upstream.follow_order.is_none() => Credential::Login(login),
             _ => Credential::None,
         };
         let dial = |kind| link::dial_with(upstream.address.endpoint(), kind, credential);
         let history = if shard.conditions.is_whole() { shard.log.history() } else { History::default() };
         let own_end = history.end;
         let port = settings.announced_port();
-        let hello = Hello { mandate: upstream.mandate, host: settings.cluster_announce_ip.clone(), port, history };
+        let hello =
+            Hello { follow_order: upstream.follow_order, host: settings.cluster_announce_ip.clone(), port, history };
 
         let (mut data, mut acks) = (dial(Kind::Replication).await?, dial(Kind::Acks).await?);
         data.write_all(&frame::message(&hello)).await?;
@@ -158,7 +159,7 @@ impl<'a> Session<'a> {
             acks: Some(acks),
             unsent_ack: Vec::new(),
             inbox: Arc::default(),
-            silence_limit: if upstream.mandate.is_some() { SILENCE_WHEN_WATCHED } else { settings.repl_timeout },
+            silence_limit: if upstream.follow_order.is_some() { SILENCE_WHEN_WATCHED } else { settings.repl_timeout },
             received: Boundary::at(snapshot.as_ref().map_or(own_end, |history| history.end)),
             snapshot,
             wanted: [None; 2],

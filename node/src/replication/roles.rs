@@ -56,8 +56,10 @@ impl Replication {
 
     /// Goes by standalone rules: as a primary that waits for nobody, or as a plain replica of `primary`.
     pub async fn release(self: &Arc<Self>, primary: Option<Address>) {
-        self.change(primary.map_or(Role::Primary(None), |address| Role::Replica(Upstream { address, mandate: None })))
-            .await;
+        self.change(
+            primary.map_or(Role::Primary(None), |address| Role::Replica(Upstream { address, follow_order: None })),
+        )
+        .await;
     }
 
     /// Names the replicas that replies wait for, and whether the disk confirms claims in their place.
@@ -148,7 +150,7 @@ impl Replication {
         let LocalShard { log, gate, .. } = &*self.shard;
         if was_watched {
             if !gate.is_drained() {
-                engine.withhold_mail();
+                engine.withhold_pushes();
             }
             gate.invalidate_tickets(locked);
         }

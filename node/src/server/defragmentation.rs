@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use picket_engine::keyspace::Compaction;
+use picket_engine::keyspace::Defragmentation;
 
 use crate::shard::LocalShard;
 use crate::system::memory;
@@ -35,7 +35,7 @@ fn run(shard: &LocalShard) {
         let waste = usage.waste() - stubborn;
         let is_worth_it = || waste > usage.active / 8 || shard.with_engine(|engine| engine.is_near_cgroup_limit());
         if shard.config.get().activedefrag && !is_draining && waste > LEAST_WASTE && is_worth_it() {
-            let mut round = Compaction::default();
+            let mut round = Defragmentation::default();
             while shard.with_engine(|engine| engine.db.reallocate_some(&mut round)) {
                 shard.give_way();
             }

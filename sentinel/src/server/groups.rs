@@ -69,7 +69,7 @@ pub async fn wait_until_informed(sentinel: &Sentinel) {
 /// Clients believe whichever sentinel they ask. So one that hears from the nodes that it has missed a decision about the
 /// group sends them on to the next. So does one that may have missed some, unless the primary itself bears it out.
 fn check_current(sentinel: &Sentinel, group: &Shard) -> Done {
-    let serving = |node| sentinel.consult(|watcher, _, _| watcher.report(node)?.standing.serving);
+    let serving = |node| sentinel.consult(|watcher, _, _| watcher.report(node)?.role_state.serving);
     if group.replicas().any(|replica| serving(replica) > Some(group.epoch)) {
         return Err("ERR this sentinel is out of touch with the others and has missed a failover; ask another".into());
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use openraft::EntryPayload;
 use openraft::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::storage::RaftStateMachine;
-use openraft::EntryPayload;
 use picket_protocol::control::Outcome;
 use picket_protocol::topology::SentinelId;
 use picket_rules::State;

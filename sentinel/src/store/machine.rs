@@ -3,9 +3,9 @@
 use std::{io, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
+use openraft::RaftSnapshotBuilder;
 use openraft::alias::SnapshotMetaOf;
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::RaftSnapshotBuilder;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

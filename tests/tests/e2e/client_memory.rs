@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
-use picket_tests::{Client, PATIENCE, Server, until};
+use picket_tests::{Client, Server, TIMEOUT, until};
 
 const MB: usize = 1 << 20;
 const KEYS: usize = 2800;
@@ -35,7 +35,7 @@ fn assert_is_mostly_kept(client: &mut Client) {
 /// Sends what the node takes before it closes the connection, and reads nothing.
 fn send_and_ignore(node: &Server, bytes: impl AsRef<[u8]>) -> TcpStream {
     let mut socket = TcpStream::connect(node.address()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     _ = socket.write_all(bytes.as_ref());
     socket
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
-use picket_tests::{Deployment, Outcome, PATIENCE, Plan, Program, Relay, Server, until};
+use picket_tests::{Deployment, Outcome, Plan, Program, Relay, Server, TIMEOUT, until};
 
 fn refused_replica_of(primary: &Server, flags: &[&str]) -> Server {
     let replica = Server::node(&[&["--replicaof", &format!("127.0.0.1 {}", primary.port())], flags].concat());
@@ -44,7 +44,7 @@ fn a_group_with_a_password_and_no_secret_serves_only_its_own_replicas() {
     replica.restart();
     // A node closes its clients when it gets a role.
     let link_status = || {
-        let mut client = replica.connect(PATIENCE).ok()?;
+        let mut client = replica.connect(TIMEOUT).ok()?;
         client.try_call::<()>(("AUTH", "sesame")).and_then(|()| client.try_info()).ok()?.remove("master_link_status")
     };
     until("the replica to follow", || link_status().is_some_and(|status| status == "up"));

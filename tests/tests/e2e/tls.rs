@@ -1,13 +1,13 @@
 //! Who gets in under TLS, and what the others are told.
 
-use picket_tests::{Certificates, Client, PATIENCE, Program, Server, until};
+use picket_tests::{Certificates, Client, Program, Server, TIMEOUT, until};
 
 fn words(flags: &[String]) -> Vec<&str> {
     flags.iter().map(String::as_str).collect()
 }
 
 fn accepts(node: &Server, certificates: &Certificates) -> bool {
-    let client = Client::connect_with(node.address(), PATIENCE, Some(certificates));
+    let client = Client::connect_with(node.address(), TIMEOUT, Some(certificates));
     client.and_then(|mut client| client.try_call::<()>("PING")).is_ok()
 }
 

@@ -123,7 +123,7 @@ impl Status {
     /// Whether a shard's primary is reachable and answers in the current epoch, if only to reads.
     pub fn is_serving(&self, shard: ShardId) -> bool {
         self.topology.shards.get(&shard).is_some_and(|shard| {
-            let serves = |report: &Report| report.standing.serving == Some(shard.epoch);
+            let serves = |report: &Report| report.role_state.serving == Some(shard.epoch);
             shard.handover.is_none()
                 && self.is_reachable(shard.primary)
                 && self.report(shard.primary).is_some_and(serves)
@@ -133,7 +133,7 @@ impl Status {
 
     /// Whether every reachable node has the topology of `version`, or a later one.
     pub fn has_spread(&self, version: u64) -> bool {
-        let has_it = |node: NodeId| self.report(node).is_some_and(|report| report.standing.version >= version);
+        let has_it = |node: NodeId| self.report(node).is_some_and(|report| report.role_state.version >= version);
         self.topology.version >= version && self.nodes.keys().all(|&node| has_it(node) || !self.is_reachable(node))
     }
 
@@ -144,7 +144,7 @@ impl Status {
     /// What the source of a move says of it, once it has started.
     pub fn progress(&self, attempt: &Move) -> Option<(&Export, ExportProgress)> {
         let report = self.report(self.topology.shards.get(&attempt.from)?.primary)?;
-        let export = report.standing.export.as_ref().filter(|export| export.id == attempt.id)?;
+        let export = report.role_state.export.as_ref().filter(|export| export.id == attempt.id)?;
         Some((export, report.vitals.exported))
     }
 }

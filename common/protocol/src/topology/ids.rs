@@ -106,7 +106,7 @@ counted_id! {
     ShardId
 }
 counted_id! {
-    /// One primary's time in office. All shards draw on one counter, so an epoch also names a history.
+    /// One node's term as a shard's primary. All shards draw on one counter, so an epoch also names a history.
     Epoch
 }
 counted_id! {

@@ -12,7 +12,7 @@ use picket_protocol::topology::{Assignment, MoveId, Shard, Strays, Topology};
 use super::Order;
 
 /// How long the slots' commands may be held for the last of their log.
-const FINISH_PATIENCE: Duration = Duration::from_secs(2);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Moves {
     export: Option<Export>,
@@ -94,7 +94,7 @@ impl Moves {
                 Export { id: attempt.id, phase: ExportPhase::Copying }
             });
             if export.phase == ExportPhase::CaughtUp && attempt.sealed.is_some() {
-                (export.phase, self.finish_by) = (ExportPhase::Finishing, now + FINISH_PATIENCE);
+                (export.phase, self.finish_by) = (ExportPhase::Finishing, now + FINISH_TIMEOUT);
                 orders.push(Order::FinishExport(attempt.id));
             }
         }

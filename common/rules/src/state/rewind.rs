@@ -5,7 +5,7 @@
 //! for all its members, and takes the longest log. A node that had joined it since is taken back in first. Slot moves
 //! that the state has lost cannot be made up for: the nodes that took part in them take no role, and say so.
 
-use picket_protocol::control::Standing;
+use picket_protocol::control::RoleState;
 use picket_protocol::topology::{Assignment, Cause, DecisionKind, NodeId, RunId, ShardId, Term};
 use serde::{Deserialize, Serialize};
 
@@ -22,9 +22,9 @@ pub(crate) struct Sighting {
 
 impl State {
     /// `None` unless the node is ahead of this state.
-    pub(crate) fn sight_rewind(&self, witness: NodeId, standing: &Standing) -> Option<Sighting> {
-        let lost = standing.assignment.filter(|logged| self.has_lost(witness, logged));
-        let sighting = Sighting { version: standing.version, shard: standing.shard, lost };
+    pub(crate) fn sight_rewind(&self, witness: NodeId, role_state: &RoleState) -> Option<Sighting> {
+        let lost = role_state.assignment.filter(|logged| self.has_lost(witness, logged));
+        let sighting = Sighting { version: role_state.version, shard: role_state.shard, lost };
         self.is_behind(witness, &sighting, self.topology.version).then_some(sighting)
     }
 

@@ -40,7 +40,7 @@ struct Count<'a> {
 pub(super) fn elect(topology: &Topology, shard: &Shard, health: &Health) -> Result<Choice, Wait> {
     let ballot = |id| Ballot {
         node: &topology.nodes[id],
-        fenced: health.live_report(*id).and_then(|report| report.standing.fenced).filter(|f| f.epoch == shard.epoch),
+        fenced: health.live_report(*id).and_then(|report| report.role_state.fenced).filter(|f| f.epoch == shard.epoch),
         may_answer: health.may_answer(*id) && !topology.nodes[id].down,
         is_seated: shard.in_sync.members.contains_key(id),
         is_in_sync: topology.is_in_sync(*id),
@@ -127,8 +127,8 @@ impl<'a> Count<'a> {
             // Without a log on disk, a member may still have loaded a snapshot.
             let has_snapshot = ballot.position() == Position::START && ballot.has_keys;
             // What a replica did on its own, a flush perhaps, would reach every other copy.
-            let standing = (ballot.is_in_sync, ballot.is_last_primary, !ballot.has_run_alone(), ballot.is_seated);
-            (ballot.position(), has_snapshot, standing, preference)
+            let role_state = (ballot.is_in_sync, ballot.is_last_primary, !ballot.has_run_alone(), ballot.is_seated);
+            (ballot.position(), has_snapshot, role_state, preference)
         })
     }
 

@@ -234,7 +234,7 @@ impl Contact {
         if self.report.as_ref().is_some_and(|kept| kept.serial >= report.serial) {
             return false;
         }
-        let is_news = self.report.as_ref().is_none_or(|kept| kept.standing != report.standing);
+        let is_news = self.report.as_ref().is_none_or(|kept| kept.role_state != report.role_state);
         self.report = Some(report);
         is_news
     }

@@ -7,7 +7,7 @@ use std::hash::Hash;
 use std::mem::{self, Discriminant};
 use std::time::Duration;
 
-use picket_protocol::control::{ExportPhase, Report, Standing};
+use picket_protocol::control::{ExportPhase, Report, RoleState};
 use picket_protocol::topology::{
     Cause, ClusterId, Election, Handover, Job, JobId, Move, Node, NodeId, Sentinel, Shard, ShardId, Topology,
 };
@@ -21,21 +21,21 @@ use crate::{Command, Policy, State, millis};
 /// A proposal that has changed nothing after this long is made again.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// How long an election that could be decided waits for members that have not reported.
-const STRAGGLER_PATIENCE: Duration = Duration::from_millis(400);
+const STRAGGLER_GRACE: Duration = Duration::from_millis(400);
 /// How long a primary may stand still for its successor to catch up.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a primary serves again before a handover that was abandoned is tried anew.
 const HANDOVER_REST: Duration = Duration::from_secs(1);
 /// How long the sentinels watch a primary and a replica that it cannot hear, if both seem well, before they drop the replica.
-const BLAME_PATIENCE: Duration = Duration::from_millis(600);
+const BLAME_GRACE: Duration = Duration::from_millis(600);
 /// An engine that has been stuck for this long is not merely waiting for its turn.
 const NOTABLE_STALL: Duration = Duration::from_millis(500);
 /// How long a primary that is losing packets may try to hand over, before it is deposed.
-const PACKET_LOSS_PATIENCE: Duration = Duration::from_millis(2500);
+const PACKET_LOSS_GRACE: Duration = Duration::from_millis(2500);
 /// The pause before a move that failed is tried again, for each failure so far.
 const MOVE_BACKOFF: Duration = Duration::from_millis(300);
 /// How long a dead spare stays on record.
-const SPARE_PATIENCE: Duration = Duration::from_secs(60);
+const SPARE_GRACE: Duration = Duration::from_secs(60);
 
 /// What a proposal or a wait is about. The number changes whenever the matter has moved on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,7 +95,7 @@ impl<'a> Reconciler<'a> {
     fn look_for_rewind(&mut self) {
         let topology = self.topology();
         for &witness in topology.nodes.keys() {
-            let Some(sighting) = self.standing(witness).and_then(|it| self.state.sight_rewind(witness, it)) else {
+            let Some(sighting) = self.role_state(witness).and_then(|it| self.state.sight_rewind(witness, it)) else {
                 continue;
             };
             self.propose(Matter::Node(witness, topology.pruned), Change::NoteRewind { witness, sighting });
@@ -106,7 +106,7 @@ impl<'a> Reconciler<'a> {
         let (id, epoch, matter) = (shard.id, shard.epoch, Matter::Shard(shard.id, shard.version));
         if shard.election.is_some() {
             if let Ok(choice) = elect(self.topology(), shard, self.health)
-                && (choice.is_final || self.has_waited(Matter::Shard(id, epoch.0), STRAGGLER_PATIENCE))
+                && (choice.is_final || self.has_waited(Matter::Shard(id, epoch.0), STRAGGLER_GRACE))
             {
                 self.propose(matter, Change::Promote { shard: id, epoch, promotion: choice.promotion });
             }
@@ -115,20 +115,20 @@ impl<'a> Reconciler<'a> {
         if let Some(election) = self.grounds_to_depose(shard) {
             return self.propose(matter, Change::Depose { shard: id, epoch, election });
         }
-        let standing = self.standing(shard.primary);
+        let role_state = self.role_state(shard.primary);
         if let Some(handover) = &shard.handover {
             self.tend_handover(shard, handover);
-        } else if let Some(cause) = standing.and_then(|standing| standing.resigning) {
+        } else if let Some(cause) = role_state.and_then(|role_state| role_state.resigning) {
             self.relieve(shard, cause);
         }
-        let Some(standing) = standing else { return };
+        let Some(role_state) = role_state else { return };
         let is_current = |revision| (epoch, shard.in_sync.revision) == revision;
-        if let Some(proposal) = standing.proposal.as_ref().filter(|it| is_current((it.epoch, it.revision)))
-            && self.may_drop_unheard(shard, standing)
+        if let Some(proposal) = role_state.proposal.as_ref().filter(|it| is_current((it.epoch, it.revision)))
+            && self.may_drop_unheard(shard, role_state)
         {
             self.propose(matter, Change::SetInSync { shard: id, proposal: proposal.clone() });
         }
-        if standing.serving == Some(epoch) && self.state.unresumed.contains_key(&id) {
+        if role_state.serving == Some(epoch) && self.state.unresumed.contains_key(&id) {
             self.propose(matter, Change::NoteResumed { shard: id, epoch });
         }
     }
@@ -136,21 +136,21 @@ impl<'a> Reconciler<'a> {
     /// A primary that cannot hear a replica asks to drop it, but either of them may be the one that is losing packets.
     /// To drop a healthy replica for a failing primary would leave nobody to fail over to, so the sentinels go by what
     /// they hear of both. If it is the primary that is erratic, it hands over instead.
-    fn may_drop_unheard(&mut self, shard: &Shard, standing: &Standing) -> bool {
+    fn may_drop_unheard(&mut self, shard: &Shard, role_state: &RoleState) -> bool {
         let topology = self.topology();
         let seems_well = |who| topology.is_current(who) && !self.health.is_unreliable(self.members, who);
-        if !standing.unheard.iter().any(|&who| seems_well(who) && !self.is_to_blame(who.node)) {
+        if !role_state.unheard.iter().any(|&who| seems_well(who) && !self.is_to_blame(who.node)) {
             return true;
         }
         let matter = Matter::Unheard(shard.id, shard.in_sync.revision);
         if seems_well(topology.primary_of(shard).profile.incarnation()) {
-            return self.has_waited(matter, BLAME_PATIENCE);
+            return self.has_waited(matter, BLAME_GRACE);
         }
-        if self.has_waited(matter, PACKET_LOSS_PATIENCE) {
+        if self.has_waited(matter, PACKET_LOSS_GRACE) {
             let election = Election {
                 cause: Cause::PacketLoss,
                 voters: Vec::new(),
-                detection_ms: millis(PACKET_LOSS_PATIENCE),
+                detection_ms: millis(PACKET_LOSS_GRACE),
                 began_ms: self.now.unix_ms,
                 forced: None,
             };
@@ -163,8 +163,8 @@ impl<'a> Reconciler<'a> {
 
     /// Whether a replica's own report shows why it is not heard, or that it could not take over.
     fn is_to_blame(&self, replica: NodeId) -> bool {
-        self.health.live_report(replica).is_some_and(|Report { standing, vitals, .. }| {
-            standing.resigning.is_some() || vitals.is_backlogged || vitals.stalled_ms >= millis(NOTABLE_STALL)
+        self.health.live_report(replica).is_some_and(|Report { role_state, vitals, .. }| {
+            role_state.resigning.is_some() || vitals.is_backlogged || vitals.stalled_ms >= millis(NOTABLE_STALL)
         })
     }
 
@@ -174,7 +174,7 @@ impl<'a> Reconciler<'a> {
         let voters = self.health.agreement(self.members, primary.profile.incarnation())?;
         let anyone_will_do = primary.retired || Policy::of(self.topology(), Some(shard)).accept_loss;
         let could_succeed = |replica| anyone_will_do || shard.in_sync.members.contains_key(&replica);
-        shard.replicas().any(|replica| could_succeed(replica) && self.standing(replica).is_some()).then(|| Election {
+        shard.replicas().any(|replica| could_succeed(replica) && self.role_state(replica).is_some()).then(|| Election {
             cause: self.health.cause(shard.primary),
             voters,
             detection_ms: millis(self.health.silence(shard.primary)),
@@ -187,9 +187,9 @@ impl<'a> Reconciler<'a> {
         let matter = Matter::Shard(shard.id, id);
         let is_possible =
             self.topology().is_in_sync(to) && self.health.may_answer(to) && objection(self.health, to).is_none();
-        if is_possible && self.standing(shard.primary).is_some_and(|standing| standing.drained == Some(id)) {
+        if is_possible && self.role_state(shard.primary).is_some_and(|role_state| role_state.drained == Some(id)) {
             self.propose(matter, Change::CompleteHandover { shard: shard.id, id });
-        } else if !is_possible || self.has_waited(matter, HANDOVER_PATIENCE) {
+        } else if !is_possible || self.has_waited(matter, HANDOVER_TIMEOUT) {
             self.agenda.handover_abandoned.insert(shard.id, self.now.uptime);
             self.propose(matter, Change::AbandonHandover { shard: shard.id, id });
         }
@@ -207,9 +207,9 @@ impl<'a> Reconciler<'a> {
         let (id, shards) = (attempt.id, &self.topology().shards);
         let (source, target) = (&shards[&attempt.from], &shards[&attempt.to]);
         let Some(report) = self.health.live_report(source.primary) else { return };
-        let Some(export) = report.standing.export.as_ref().filter(|export| export.id == id) else { return };
+        let Some(export) = report.role_state.export.as_ref().filter(|export| export.id == id) else { return };
         // The target must hold the slots' commands before the source sends clients there.
-        let target_holds = self.standing(target.primary).is_none_or(|it| Some(it.version) >= attempt.sealed);
+        let target_holds = self.role_state(target.primary).is_none_or(|it| Some(it.version) >= attempt.sealed);
         let change = match &export.phase {
             ExportPhase::CaughtUp if attempt.sealed.is_none() => Change::SealMove { id },
             ExportPhase::Ready if target_holds => {
@@ -252,7 +252,8 @@ impl<'a> Reconciler<'a> {
 
     fn is_ready_to_move(&self, id: ShardId) -> bool {
         let shard = &self.topology().shards[&id];
-        self.state.is_free_to_move(id) && self.standing(shard.primary).is_some_and(|it| it.serving == Some(shard.epoch))
+        self.state.is_free_to_move(id)
+            && self.role_state(shard.primary).is_some_and(|it| it.serving == Some(shard.epoch))
     }
 
     fn tend_node(&mut self, node: &Node) {
@@ -265,14 +266,14 @@ impl<'a> Reconciler<'a> {
             (None, Some(_)) if node.down => self.propose(matter, Change::MarkUp { who }),
             (None, Some(report)) => {
                 let is_unrecorded = |epoch| self.state.orphans_noted.get(&id).is_none_or(|noted| *noted < epoch);
-                if let Some(orphaned) = report.standing.orphaned.as_ref().filter(|it| is_unrecorded(it.epoch)) {
+                if let Some(orphaned) = report.role_state.orphaned.as_ref().filter(|it| is_unrecorded(it.epoch)) {
                     self.propose(matter, Change::NoteOrphaned { node: id, orphaned: orphaned.clone() });
                 }
                 if node.shard.is_none() && !node.retired && report.vitals.keys == 0 {
                     self.fill_vacancy(node);
                 }
             }
-            _ if self.state.is_dispensable(id) && (node.retired || self.health.silence(id) > SPARE_PATIENCE) => {
+            _ if self.state.is_dispensable(id) && (node.retired || self.health.silence(id) > SPARE_GRACE) => {
                 self.propose(matter, Change::Erase { who });
             }
             _ => {}
@@ -293,12 +294,12 @@ impl<'a> Reconciler<'a> {
         &self.state.topology
     }
 
-    fn standing(&self, node: NodeId) -> Option<&'a Standing> {
-        self.health.live_report(node).map(|report| &report.standing)
+    fn role_state(&self, node: NodeId) -> Option<&'a RoleState> {
+        self.health.live_report(node).map(|report| &report.role_state)
     }
 
-    fn has_waited(&mut self, matter: Matter, patience: Duration) -> bool {
-        self.now.uptime >= *self.agenda.waiting.resume(matter).or_insert(self.now.uptime) + patience
+    fn has_waited(&mut self, matter: Matter, grace: Duration) -> bool {
+        self.now.uptime >= *self.agenda.waiting.resume(matter).or_insert(self.now.uptime) + grace
     }
 
     fn propose(&mut self, matter: Matter, change: Change) {
@@ -319,7 +320,7 @@ pub(super) fn best_successor(topology: &Topology, shard: &Shard, health: &Health
 
 /// Why a member says that it is unfit to lead, if it does.
 pub(super) fn objection(health: &Health, node: NodeId) -> Option<Cause> {
-    health.live_report(node)?.standing.resigning
+    health.live_report(node)?.role_state.resigning
 }
 
 impl<K: Copy + Eq + Hash> Timers<K> {

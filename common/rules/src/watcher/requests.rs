@@ -70,13 +70,13 @@ impl Watcher {
                 return Ok(Handling::Enrol(address.clone(), ToNode::Enrol { cluster, sentinels }));
             }
             Request::CreateCluster { shards } => {
-                shards.iter().try_for_each(|plan| self.check_recruits(state, plan.primary, &plan.replicas, false))?;
+                shards.iter().try_for_each(|plan| self.check_joining(state, plan.primary, &plan.replicas, false))?;
             }
-            Request::AddShard { primary, replicas } => self.check_recruits(state, *primary, replicas, false)?,
+            Request::AddShard { primary, replicas } => self.check_joining(state, *primary, replicas, false)?,
             Request::CreateGroup { primary, replicas, adopt, .. } => {
-                self.check_recruits(state, *primary, replicas, *adopt)?;
+                self.check_joining(state, *primary, replicas, *adopt)?;
             }
-            Request::Replicate { node, discard_data, .. } => self.check_recruits(state, *node, &[], *discard_data)?,
+            Request::Replicate { node, discard_data, .. } => self.check_joining(state, *node, &[], *discard_data)?,
             Request::Reshard { transfers } | Request::RemoveNode { transfers, .. } => {
                 self.check_room(state, transfers)?
             }
@@ -113,7 +113,7 @@ impl Watcher {
     }
 
     /// Spares that are put to use must answer and, unless `may_hold_data`, have no keys that could be a last copy.
-    fn check_recruits(&self, state: &State, first: NodeId, rest: &[NodeId], may_hold_data: bool) -> Checked {
+    fn check_joining(&self, state: &State, first: NodeId, rest: &[NodeId], may_hold_data: bool) -> Checked {
         let known = [&first].into_iter().chain(rest).filter_map(|id| state.topology.nodes.get(id));
         for Profile { id, address, cluster_enabled, .. } in
             known.filter(|node| node.shard.is_none()).map(|node| &node.profile)
@@ -124,7 +124,7 @@ impl Watcher {
             let keys = report.vitals.keys;
             // A group's primary would serve such keys. A cluster's has no slots for them.
             let is_old_copy =
-                *cluster_enabled && report.standing.assignment.is_some_and(|it| state.has_superseded(&it));
+                *cluster_enabled && report.role_state.assignment.is_some_and(|it| state.has_superseded(&it));
             require!(
                 may_hold_data || keys == 0 || is_old_copy,
                 "{address} holds {keys} keys; start it on another data folder, and load its snapshot with \
@@ -162,7 +162,7 @@ impl Watcher {
             let reachable = shard.members.iter().filter(|&&id| !shard.is_led_by(id));
             let reports = reachable.filter_map(|&id| self.health.live_report(id));
             let best = reports.max_by_key(|report| {
-                let is_whole = report.standing.fenced.is_none_or(|fenced| fenced.whole);
+                let is_whole = report.role_state.fenced.is_none_or(|fenced| fenced.whole);
                 (!shard.newcomers.contains(&report.node), is_whole, report.vitals.position)
             });
             best.map(|report| report.node).filter(|_| accept_loss)

@@ -268,9 +268,9 @@ impl Process {
                     self.plane.obey(now, Order::Lease(Lease::Unlimited), network);
                 }
                 Order::Count { .. } | Order::Lease(_) => self.plane.obey(now, order, network),
-                Order::Route(ref duty) => {
-                    let shard = self.member.shard().filter(|_| duty.leads);
-                    let serves = shard.map(|shard| (shard.id, served_by(shard).difference(&duty.held)));
+                Order::Route(ref local_routing) => {
+                    let shard = self.member.shard().filter(|_| local_routing.leads);
+                    let serves = shard.map(|shard| (shard.id, served_by(shard).difference(&local_routing.held)));
                     self.routes.push_back((self.member.topology().version, serves));
                     self.queue.push_back(order);
                 }

@@ -116,11 +116,11 @@ pub fn sort_lookup(request: Args) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Bench;
+    use crate::testing::Fixture;
 
     #[test]
     fn only_real_commands_are_listed() {
-        let commands = Bench::new().engine.commands.clone();
+        let commands = Fixture::new().engine.commands.clone();
         // MEMORY is declared by the node.
         let mut names = LESSER.iter().flat_map(|(_, names)| names.split(' ')).filter(|name| *name != "memory|usage");
         assert_eq!(names.find(|name| commands.find(name.as_bytes()).is_none()), None);

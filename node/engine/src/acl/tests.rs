@@ -1,10 +1,10 @@
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
 /// With client `b` logged in as the user `u`, who has these rules.
-fn with_user(rules: &str) -> Bench {
-    let mut bench = Bench::new();
-    bench.check(&format!("ACL SETUSER u on >secret {rules} \n b> AUTH u secret"));
-    bench
+fn with_user(rules: &str) -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.check(&format!("ACL SETUSER u on >secret {rules} \n b> AUTH u secret"));
+    fixture
 }
 
 #[test]
@@ -87,28 +87,28 @@ fn scripts_are_bound_too() {
 
 #[test]
 fn a_description_reads_back_as_the_same_user() {
-    let mut bench = with_user("~a* %R~b* %W~b* %W~c &ch* +@read -get +get +select|0 (+set ~z*)");
+    let mut fixture = with_user("~a* %R~b* %W~b* %W~c &ch* +@read -get +get +select|0 (+set ~z*)");
     let hash = "2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b";
     let line = format!(
         "user u on sanitize-payload #{hash} ~a* ~b* %W~c resetchannels &ch* -@all +@read +get +select|0 \
          (~z* resetchannels -@all +set)\n"
     );
-    assert_eq!(String::from_utf8(bench.engine.own_users_text()).unwrap(), line);
-    let before = bench.engine.acl.own.clone();
-    bench.engine.load_users(format!("\u{feff}# a comment\r\n\n{line}").as_bytes()).unwrap();
-    assert!(bench.engine.acl.own == before);
+    assert_eq!(String::from_utf8(fixture.engine.own_users_text()).unwrap(), line);
+    let before = fixture.engine.acl.own.clone();
+    fixture.engine.load_users(format!("\u{feff}# a comment\r\n\n{line}").as_bytes()).unwrap();
+    assert!(fixture.engine.acl.own == before);
 }
 
 #[test]
 fn a_bad_rule_changes_nothing() {
-    let mut bench = with_user("+ping");
-    bench.check(
+    let mut fixture = with_user("+ping");
+    fixture.check(
         "ACL SETUSER u -ping +nope => -ERR Error in ACL SETUSER modifier '+nope': Unknown command or category name in ACL
         ACL SETUSER u -ping (+get => -ERR Unmatched parenthesis in acl selector starting at '(+get'.",
     );
-    let fault = bench.engine.load_users(b"user v on\nuser u <hunter2").unwrap_err().to_string();
+    let fault = fixture.engine.load_users(b"user v on\nuser u <hunter2").unwrap_err().to_string();
     assert_eq!(fault, "line 2: The password you are trying to remove from the user does not exist");
-    bench.check(
+    fixture.check(
         r#"b> PING => PONG
         ACL USERS => ["default", "u"]"#,
     );
@@ -116,11 +116,11 @@ fn a_bad_rule_changes_nothing() {
 
 #[test]
 fn the_clusters_users_yield_to_the_nodes_own_and_shut_out_who_came_early() {
-    let mut bench = with_user("+@all");
+    let mut fixture = with_user("+@all");
     let lines =
         ["user u off", "user default on >shared +@all", "user app on nopass +ping", "user typo on nopass +pnig"];
-    assert!(bench.engine.share_users(lines.map(str::as_bytes).into_iter()).is_err());
-    bench.check(
+    assert!(fixture.engine.share_users(lines.map(str::as_bytes).into_iter()).is_err());
+    fixture.check(
         "PING => -NOAUTH Authentication required.
         AUTH shared => OK
         c> AUTH u secret => OK
@@ -128,6 +128,6 @@ fn the_clusters_users_yield_to_the_nodes_own_and_shut_out_who_came_early() {
         c> AUTH app any => OK
         ACL SETUSER app off => -ERR The user 'app' belongs to the cluster: use cluster-cli acl",
     );
-    bench.engine.share_users(std::iter::empty()).unwrap();
-    bench.check("c> PING => (closed)");
+    fixture.engine.share_users(std::iter::empty()).unwrap();
+    fixture.check("c> PING => (closed)");
 }

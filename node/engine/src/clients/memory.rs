@@ -48,7 +48,7 @@ impl MemoryTotal {
 pub struct MemoryAccount {
     total: Arc<MemoryTotal>,
     in_connection: AtomicUsize,
-    /// Its mailbox, its queued commands, and the keys that it watches or waits for.
+    /// Its pushes, its queued commands, and the keys that it watches or waits for.
     in_engine: AtomicUsize,
     is_stalled: AtomicBool,
     is_evicted: AtomicBool,
@@ -120,11 +120,11 @@ impl Client {
     #[inline]
     pub fn count_memory(&mut self) {
         let blocked = self.blocked.as_ref().map_or(0, |blocked| blocked.request.memory());
-        let bytes = self.mailbox.bytes.capacity() + self.queued_bytes() + self.watched.bytes + blocked;
+        let bytes = self.pushes.bytes.capacity() + self.queued_bytes() + self.watched.bytes + blocked;
         self.memory.set(&self.memory.in_engine, bytes);
     }
 
-    /// To be called after mail has made it grow. No review could see that coming.
+    /// To be called after pushes have made it grow. No review could see that coming.
     pub(super) fn enforce_ceiling(&mut self) {
         if self.memory.bytes() >= NOTABLE && !self.no_evict && !self.memory.total.has_room_for(self.reserve()) {
             self.evict();
@@ -138,19 +138,19 @@ impl Client {
         // Where others are as large, the next is likely to be. Huge pages round each up, by as much as a quarter.
         let for_others = own.min(others) + others / 4;
         // A message is also held by its sender, and in its encoded form.
-        for_others + 2 * self.mailbox.bytes.capacity()
+        for_others + 2 * self.pushes.bytes.capacity()
     }
 
-    pub fn shrink_mailbox(&mut self) {
-        self.mailbox.bytes.shrink_to_fit();
+    pub fn shrink_pushes(&mut self) {
+        self.pushes.bytes.shrink_to_fit();
         self.count_memory();
     }
 
     /// Has its connection close at once, without the replies that it holds.
     #[cold]
     pub fn evict(&mut self) {
-        let mail = std::mem::take(&mut self.mailbox.bytes);
-        let rest = self.memory.in_engine.load(Relaxed).saturating_sub(mail.capacity());
+        let pushes = std::mem::take(&mut self.pushes.bytes);
+        let rest = self.memory.in_engine.load(Relaxed).saturating_sub(pushes.capacity());
         self.memory.set(&self.memory.in_engine, rest);
         self.memory.is_evicted.store(true, Relaxed);
         self.close();

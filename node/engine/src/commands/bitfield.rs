@@ -7,7 +7,7 @@ use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::Db;
 use crate::structures::bits;
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::Bitmap,
@@ -128,7 +128,7 @@ fn bitfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         get_fields(read(db, &args[0])?, &operations, reply);
         return Ok(());
     };
-    let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
+    let mut text = db.edit_or_create::<Str>(args.at(0), "setbit")?;
     if len > text.bytes().len() {
         text.range_mut(len..len);
     }

@@ -10,7 +10,7 @@ use crate::keyspace::{Db, Deadline, Edit};
 use crate::structures::bits;
 use crate::structures::vectors::with_wide_vectors;
 use crate::types::Value;
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::Bitmap,
@@ -28,7 +28,7 @@ pub const FAMILY: Family = Family {
 };
 
 pub(super) fn read<'a>(db: &'a mut Db, key: &[u8]) -> Outcome<&'a [u8]> {
-    Ok(db.read::<Text>(key)?.unwrap_or(Value::EMPTY).bytes())
+    Ok(db.read::<Str>(key)?.unwrap_or(Value::EMPTY).bytes())
 }
 
 /// An offset in so many `units` of bits.
@@ -49,7 +49,7 @@ fn setbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let &[digit @ (b'0' | b'1')] = &args[2] else {
         return Err(Error::new("ERR bit is not an integer or out of range"));
     };
-    let mut text = db.edit_or_create::<Text>(args.at(0), "setbit")?;
+    let mut text = db.edit_or_create::<Str>(args.at(0), "setbit")?;
     let (old, new) = (bits::get(text.bytes(), offset, 1), u64::from(digit - b'0'));
     if old != new || offset / 8 >= text.bytes().len() {
         set_bits(&mut text, offset, 1, new);
@@ -59,7 +59,7 @@ fn setbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 #[inline]
-pub(super) fn set_bits(text: &mut Edit<Text>, offset: usize, width: usize, number: u64) {
+pub(super) fn set_bits(text: &mut Edit<Str>, offset: usize, width: usize, number: u64) {
     bits::set(text.range_mut(offset / 8..(offset + width).div_ceil(8)), offset % 8, width, number);
 }
 
@@ -100,7 +100,7 @@ fn bitpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     }
     let number = |index| args.get(index).map(parse::integer).transpose();
     let (start, unit, end) = (number(2)?, parse_unit(args.get(4))?, number(3)?);
-    let found = db.read::<Text>(&args[0])?.map(Value::bytes).map_or((!wanted).then_some(0), |bytes| {
+    let found = db.read::<Str>(&args[0])?.map(Value::bytes).map_or((!wanted).then_some(0), |bytes| {
         let range = bit_range(bytes, start.unwrap_or(0), end.unwrap_or(-1), unit);
         // Without an end, zeros are taken to follow the string.
         let beyond = (!wanted && end.is_none() && !range.is_empty()).then_some(range.end);
@@ -123,7 +123,7 @@ fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         b"NOT" => return Err(Error::new("ERR BITOP NOT must be called with a single source key.")),
         _ => return Err(Error::SYNTAX),
     };
-    let values = db.read_all::<Text>(keys)?;
+    let values = db.read_all::<Str>(keys)?;
     let sources = values.iter().map(|value| value.unwrap_or(Value::EMPTY).bytes());
     let len = sources.clone().map(<[u8]>::len).max().unwrap_or(0);
     let mut result = Vec::with_capacity(len);
@@ -137,7 +137,7 @@ fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     if len == 0 {
         db.remove(destination);
     } else {
-        db.put(destination, Text::new(result), Deadline::Clear, "set");
+        db.put(destination, Str::new(result), Deadline::Clear, "set");
     }
     reply.count(len);
     Ok(())
@@ -159,7 +159,7 @@ fn merge(result: &mut [u8], source: &[u8], operator: impl Fn(u8, u8) -> u8) {
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
     #[test]
     fn bits_are_set_counted_found_and_combined() {
@@ -183,11 +183,11 @@ mod tests {
 
     #[test]
     fn the_log_replays_under_a_lower_limit_than_it_was_written_with() {
-        let mut bench = Bench::new();
-        bench.check("SETBIT k 800 1 \n APPEND k x");
-        let mut replica = bench.fresh_engine();
+        let mut fixture = Fixture::new();
+        fixture.check("SETBIT k 800 1 \n APPEND k x");
+        let mut replica = fixture.fresh_engine();
         replica.db.settings.proto_max_bulk_len = 10;
-        bench.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
-        assert_eq!(replica.db.digest(), bench.engine.db.digest());
+        fixture.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
+        assert_eq!(replica.db.digest(), fixture.engine.db.digest());
     }
 }

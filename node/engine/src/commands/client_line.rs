@@ -14,7 +14,7 @@ pub fn describe(engine: &Engine, keys: impl IntoIterator<Item = ClientKey>) -> S
     let seconds_since = |time: u64| engine.db.now().saturating_sub(time) / 1000;
     for client in keys.into_iter().map(|key| &engine.clients[key]) {
         let [input, output] = client.buffered;
-        let output = output + client.mailbox.bytes.len();
+        let output = output + client.pushes.bytes.len();
         let fields: &[(&str, &dyn std::fmt::Display)] = &[
             ("id", &client.id),
             ("addr", &client.peer.address),

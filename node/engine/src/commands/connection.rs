@@ -92,7 +92,7 @@ fn hello(call: &mut Call) -> Outcome {
 
 fn set_protocol(call: &mut Call, protocol: Protocol) {
     call.reply.protocol = protocol;
-    call.client().mailbox.protocol = protocol;
+    call.client().pushes.protocol = protocol;
 }
 
 fn auth(call: &mut Call) -> Outcome {
@@ -132,13 +132,13 @@ fn quit(call: &mut Call) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
     #[test]
     fn a_password_guards_everything_but_the_handshake() {
-        let mut bench = Bench::new();
-        bench.configure(|settings| settings.requirepass = b"secret".to_vec());
-        bench.check(
+        let mut fixture = Fixture::new();
+        fixture.configure(|settings| settings.requirepass = b"secret".to_vec());
+        fixture.check(
             r#"GET k => -NOAUTH Authentication required.
             AUTH secre => -WRONGPASS...
             HELLO 3 => -NOAUTH HELLO must be called...

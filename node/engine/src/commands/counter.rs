@@ -5,7 +5,7 @@ use picket_protocol::resp::{Args, Reply};
 use crate::command::{Command, Error, Family, Group, Outcome, parse};
 use crate::keyspace::Db;
 use crate::structures::long_double::LongDouble;
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::String,
@@ -28,20 +28,20 @@ fn decrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 #[inline(always)]
 fn add(db: &mut Db, args: Args, reply: &mut Reply, step: i64) -> Outcome {
-    let mut text = db.edit_or_create::<Text>(args.at(0), "incrby")?;
+    let mut text = db.edit_or_create::<Str>(args.at(0), "incrby")?;
     let old = if text.is_new() { 0 } else { parse::integer(text.bytes())? };
     let new = old.checked_add(step).ok_or(Error::OVERFLOW)?;
-    text.set(Text::new(itoa::Buffer::new().format(new).as_bytes()));
+    text.set(Str::new(itoa::Buffer::new().format(new).as_bytes()));
     reply.integer(new);
     Ok(())
 }
 
 fn incrbyfloat(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let mut text = db.edit_or_create::<Text>(args.at(0), "incrbyfloat")?;
+    let mut text = db.edit_or_create::<Str>(args.at(0), "incrbyfloat")?;
     let number = |word: &[u8]| LongDouble::parse(word).ok_or(Error::NOT_FLOAT);
     let sum = number(if text.is_new() { b"0" } else { text.bytes() })?.checked_add(number(&args[1])?);
     let sum = sum.ok_or(Error::new("ERR increment would produce NaN or Infinity"))?.to_string();
-    text.set(Text::new(sum.as_bytes()));
+    text.set(Str::new(sum.as_bytes()));
     reply.bulk(sum);
     Ok(())
 }

@@ -122,7 +122,7 @@ mod tests {
     use picket_protocol::resp::Value;
     use picket_rdb::{Version, write};
 
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
     /// Valkey 9.1's dump of the string `b`.
     const PAYLOAD: &str = r#""\x00\x01bP\x00\xd9\x0eq\x008\xb1uw""#;
@@ -158,10 +158,10 @@ mod tests {
                 "XINFO STREAM k FULL; XAUTOCLAIM k g d 0 0; XREADGROUP GROUP g c STREAMS k >; XADD k * a 1; XDEL k 2",
             ),
         ];
-        let (mut bench, mut rng) = (Bench::new(), fastrand::Rng::with_seed(1));
+        let (mut fixture, mut rng) = (Fixture::new(), fastrand::Rng::with_seed(1));
         for (making, using) in TYPES {
-            bench.check(&format!("DEL k\n{}", making.replace(';', "\n")));
-            let Value::Bulk(dump) = bench.call(&["DUMP", "k"]) else { panic!("{making} made nothing") };
+            fixture.check(&format!("DEL k\n{}", making.replace(';', "\n")));
+            let Value::Bulk(dump) = fixture.call(&["DUMP", "k"]) else { panic!("{making} made nothing") };
             let mut restored = 0;
             for _ in 0..600 {
                 let mut payload = dump[..dump.len() - 10].to_vec();
@@ -170,9 +170,9 @@ mod tests {
                     payload[at] = if rng.bool() { rng.u8(..) } else { payload[from] };
                 }
                 write::seal_payload(&mut payload, 0, Version::REDIS_7_4);
-                if let Value::Status(_) = bench.call(&[&b"RESTORE"[..], b"k", b"0", &payload, b"REPLACE"]) {
+                if let Value::Status(_) = fixture.call(&[&b"RESTORE"[..], b"k", b"0", &payload, b"REPLACE"]) {
                     restored += 1;
-                    using.split(';').for_each(|command| _ = bench.run(command));
+                    using.split(';').for_each(|command| _ = fixture.run(command));
                 }
             }
             assert!((1..600).contains(&restored), "{making}: {restored}");

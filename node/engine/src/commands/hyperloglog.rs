@@ -8,7 +8,7 @@ use crate::journal::Version;
 use crate::keyspace::{Db, Edit};
 use crate::structures::hyperloglog::sparse::{self, Raise, Run};
 use crate::structures::hyperloglog::{self, Corrupt, HEADER_SIZE, Histogram, REGISTERS, Registers, Sketch, dense};
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::HyperLogLog,
@@ -38,10 +38,10 @@ fn sketch(bytes: &[u8]) -> Outcome<Sketch<'_>> {
 
 /// A key that is missing becomes an empty sketch.
 #[inline(always)]
-fn open<'a>(db: &'a mut Db, key: &'a [u8]) -> Outcome<Edit<'a, Text>> {
-    let mut text = db.edit_or_create::<Text>(key, "pfadd")?;
+fn open<'a>(db: &'a mut Db, key: &'a [u8]) -> Outcome<Edit<'a, Str>> {
+    let mut text = db.edit_or_create::<Str>(key, "pfadd")?;
     if text.is_new() {
-        text.set(Text::new(hyperloglog::EMPTY));
+        text.set(Str::new(hyperloglog::EMPTY));
         hyperloglog::forget_count(text.bytes_mut());
     }
     Ok(text)
@@ -68,7 +68,7 @@ fn pfadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 /// Says whether the register was lower than `value`.
 #[inline(always)]
-fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
+fn raise(text: &mut Edit<Str>, index: usize, value: u8) -> Outcome<bool> {
     let old = sketch(text.bytes())?;
     if old.is_dense() {
         if dense::get(old.body(), index) >= value {
@@ -89,7 +89,7 @@ fn raise(text: &mut Edit<Text>, index: usize, value: u8) -> Outcome<bool> {
             Raise::NeedsDense => {
                 let mut registers = old.registers()?;
                 registers[index] = value;
-                text.set(Text::new(old.dense_with(&registers)));
+                text.set(Str::new(old.dense_with(&registers)));
                 text.log_first(&[b"PFADD", text.key()]);
                 text.log_first(&[b"PFDEBUG", b"TODENSE", text.key()]);
             }
@@ -104,7 +104,7 @@ fn pfcount(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
         reply.integer(Histogram::of(&union(db, keys)?.0).estimate());
         return Ok(());
     }
-    let sketch = sketch(db.read::<Text>(&keys[0])?.map_or(hyperloglog::EMPTY, |text| text.bytes()))?;
+    let sketch = sketch(db.read::<Str>(&keys[0])?.map_or(hyperloglog::EMPTY, |text| text.bytes()))?;
     if let Some(count) = sketch.cached_count() {
         reply.integer(count);
         return Ok(());
@@ -112,7 +112,7 @@ fn pfcount(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
     let count = sketch.count()?;
     // The cache is part of the string, so it changes only through the log.
     if db.may_tidy()
-        && let Some(mut text) = db.edit::<Text>(keys.at(0), "pfcount")?
+        && let Some(mut text) = db.edit::<Str>(keys.at(0), "pfcount")?
     {
         hyperloglog::cache_count(text.bytes_mut(), count);
         text.keep_unpublished();
@@ -125,7 +125,7 @@ fn pfcount(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
 fn union(db: &mut Db, keys: Args) -> Outcome<(Box<Registers>, bool)> {
     let (mut registers, mut any_is_dense) = (Box::new([0; REGISTERS]), false);
     for key in keys {
-        if let Some(text) = db.read::<Text>(key)? {
+        if let Some(text) = db.read::<Str>(key)? {
             let sketch = sketch(text.bytes())?;
             sketch.merge_into(&mut registers)?;
             any_is_dense |= sketch.is_dense();
@@ -138,7 +138,7 @@ fn pfmerge(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
     let (registers, any_is_dense) = union(db, keys)?;
     let mut text = open(db, keys.at(0))?;
     if any_is_dense {
-        text.set(Text::new(sketch(text.bytes())?.dense_with(&registers)));
+        text.set(Str::new(sketch(text.bytes())?.dense_with(&registers)));
     } else {
         let own = sketch(text.bytes())?.registers()?;
         for index in (0..REGISTERS).filter(|&index| registers[index] > own[index]) {
@@ -151,7 +151,7 @@ fn pfmerge(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn pfdebug(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let mut text = db.edit::<Text>(args.at(1), "pfdebug")?.ok_or(Error::new("ERR The specified key does not exist"))?;
+    let mut text = db.edit::<Str>(args.at(1), "pfdebug")?.ok_or(Error::new("ERR The specified key does not exist"))?;
     let old = sketch(text.bytes())?;
     match &*keyword(&args[0]) {
         b"ENCODING" => reply.status(if old.is_dense() { "dense" } else { "sparse" }),
@@ -166,7 +166,7 @@ fn pfdebug(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
                 registers.iter().for_each(|&value| reply.count(value.into()));
             }
             if !old.is_dense() {
-                text.set(Text::new(old.dense_with(&registers)));
+                text.set(Str::new(old.dense_with(&registers)));
                 text.keep_quiet();
             }
         }
@@ -205,39 +205,39 @@ mod tests {
     use picket_protocol::resp::Value;
 
     use super::*;
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
-    fn add_numbers(bench: &mut Bench, key: &str, numbers: std::ops::Range<u32>) {
-        bench.check(&numbers.fold(format!("PFADD {key}"), |line, number| format!("{line} {number}")));
+    fn add_numbers(fixture: &mut Fixture, key: &str, numbers: std::ops::Range<u32>) {
+        fixture.check(&numbers.fold(format!("PFADD {key}"), |line, number| format!("{line} {number}")));
     }
 
-    fn bytes(bench: &Bench, key: &str) -> Vec<u8> {
-        bench.engine.db.peek(key.as_bytes()).unwrap().value::<Text>().unwrap().bytes().to_vec()
+    fn bytes(fixture: &Fixture, key: &str) -> Vec<u8> {
+        fixture.engine.db.peek(key.as_bytes()).unwrap().value::<Str>().unwrap().bytes().to_vec()
     }
 
     /// The digests and counts are a real Redis's.
     #[test]
     fn sketches_have_the_bytes_that_redis_gives_them() {
-        let mut bench = Bench::new();
-        add_numbers(&mut bench, "sparse", 0..1200);
-        add_numbers(&mut bench, "other", 1000..1400);
-        add_numbers(&mut bench, "dense", 500..20_000);
-        bench.check("PFMERGE other sparse \n PFMERGE all sparse dense \n PFCOUNT sparse dense => 19891");
+        let mut fixture = Fixture::new();
+        add_numbers(&mut fixture, "sparse", 0..1200);
+        add_numbers(&mut fixture, "other", 1000..1400);
+        add_numbers(&mut fixture, "dense", 500..20_000);
+        fixture.check("PFMERGE other sparse \n PFMERGE all sparse dense \n PFCOUNT sparse dense => 19891");
         for (key, count, digest) in [
             ("sparse", 1203, "a892be03cdc5dc8dfc8f12c7b5347432e963a75a"),
             ("other", 1411, "50e1bb3e95f9d3b35441fabe017238ecd154eddb"),
             ("dense", 19371, "67fe2325346120ec3d4492688d63aeafc59196ae"),
             ("all", 19891, "4ae2b0d2a806e944d96209a54e455f20cd1f644b"),
         ] {
-            assert_eq!(bench.call(&["PFCOUNT", key]), Value::Integer(count));
-            assert_eq!(sha1_smol::Sha1::from(bytes(&bench, key)).digest().to_string(), digest, "{key}");
+            assert_eq!(fixture.call(&["PFCOUNT", key]), Value::Integer(count));
+            assert_eq!(sha1_smol::Sha1::from(bytes(&fixture, key)).digest().to_string(), digest, "{key}");
         }
     }
 
     #[test]
     fn the_count_is_cached_through_the_log() {
-        let mut bench = Bench::new();
-        bench.check(
+        let mut fixture = Fixture::new();
+        fixture.check(
             r#"PFADD h a => 1
             PFDEBUG DECODE h => "Z:12711 v:2,1 Z:3672"
             GETRANGE h 15 15 => "\x80"
@@ -245,8 +245,8 @@ mod tests {
             PFADD h a => 0
             GETRANGE h 15 15 => "\x00""#,
         );
-        assert_eq!(bench.last_logged(), "PFCOUNT h");
-        bench.check("PFADD h b \n WATCH h \n PFCOUNT h => 2 \n MULTI \n EXEC => nil");
+        assert_eq!(fixture.last_logged(), "PFCOUNT h");
+        fixture.check("PFADD h b \n WATCH h \n PFCOUNT h => 2 \n MULTI \n EXEC => nil");
         check(
             "PFADD h => 1 \n PFADD h => 0 \n PFCOUNT none => 0 \n PFSELFTEST => OK \n SET s x \n PFCOUNT s => -WRONGTYPE Key...",
         );
@@ -254,20 +254,20 @@ mod tests {
 
     #[test]
     fn damaged_sketches_get_errors_and_leave_a_log_that_replays() {
-        let (mut bench, mut rng, mut errors) = (Bench::new(), fastrand::Rng::with_seed(1), 0);
-        add_numbers(&mut bench, "sparse", 0..150);
-        add_numbers(&mut bench, "dense", 0..3000);
+        let (mut fixture, mut rng, mut errors) = (Fixture::new(), fastrand::Rng::with_seed(1), 0);
+        add_numbers(&mut fixture, "sparse", 0..150);
+        add_numbers(&mut fixture, "dense", 0..3000);
         for round in 0..60 {
-            let mut damaged = bytes(&bench, if round % 10 == 0 { "dense" } else { "sparse" });
+            let mut damaged = bytes(&fixture, if round % 10 == 0 { "dense" } else { "sparse" });
             let at = rng.usize(HEADER_SIZE..damaged.len());
             match round % 3 {
                 0 => damaged[at..].fill_with(|| rng.u8(..)),
                 1 => damaged.truncate(at),
                 _ => damaged.resize(at + 70_000, rng.u8(..)),
             }
-            bench.call(&[b"SET", b"bad", &damaged[..]]);
+            fixture.call(&[b"SET", b"bad", &damaged[..]]);
             for line in ["PFADD bad a b c d e f", "PFCOUNT bad", "PFMERGE bad sparse", "PFDEBUG TODENSE bad"] {
-                errors += usize::from(bench.run(line).starts_with("-INVALIDOBJ"));
+                errors += usize::from(fixture.run(line).starts_with("-INVALIDOBJ"));
             }
         }
         assert!(errors > 100);

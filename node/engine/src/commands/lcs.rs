@@ -7,7 +7,7 @@ use crate::command::{Command, Error, Family, Group, Keys, Outcome};
 use crate::keyspace::Db;
 use crate::structures::subsequence::{Match, longest_common};
 use crate::types::Value;
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::String,
@@ -19,7 +19,7 @@ pub const FAMILY: Family = Family {
 fn lcs(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     // Redis's limit, which is on the memory of its table, bounds the time here.
     let most_cells = db.settings.proto_max_bulk_len / size_of::<u32>();
-    let values = db.read_all::<Text>(args.slice(0..2));
+    let values = db.read_all::<Str>(args.slice(0..2));
     let values = values.map_err(|_| Error::new("ERR The specified keys must contain string values"))?;
     let [first, second] = [values[0], values[1]].map(|value| value.unwrap_or(Value::EMPTY).bytes());
     let (mut options, mut shortest) = (args.from(2), 0);

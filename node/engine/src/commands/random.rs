@@ -5,7 +5,7 @@ use picket_protocol::resp::{Args, Reply};
 
 use crate::command::{Error, Outcome, parse};
 use crate::keyspace::Db;
-use crate::types::urn::Urn;
+use crate::types::sampler::Sampler;
 
 /// What a command asks for.
 pub struct Draws {
@@ -39,9 +39,9 @@ impl Draws {
     }
 
     /// `write` writes an item's name, and then its value if it is told to.
-    pub fn reply<U: Urn>(
+    pub fn reply<U: Sampler>(
         mut self,
-        urn: Option<U>,
+        sampler: Option<U>,
         reply: &mut Reply,
         write: impl Fn(&mut Reply, U::Item, bool),
     ) -> Outcome {
@@ -50,23 +50,23 @@ impl Draws {
             reply.open_item(with_values);
             write(reply, item, with_values);
         };
-        match (urn, self.count) {
+        match (sampler, self.count) {
             (None, None) => reply.null(),
             (None, Some(_)) => reply.array(0),
-            (Some(urn), None) => write_item(reply, urn.draw_one(&mut self.rng)),
-            (Some(urn), Some(count @ 0..)) => {
-                reply.items(urn.size().min(count as usize), with_values);
-                urn.draw_distinct(count as usize, &mut self.rng, |item| write_item(reply, item));
+            (Some(sampler), None) => write_item(reply, sampler.draw_one(&mut self.rng)),
+            (Some(sampler), Some(count @ 0..)) => {
+                reply.items(sampler.size().min(count as usize), with_values);
+                sampler.draw_distinct(count as usize, &mut self.rng, |item| write_item(reply, item));
             }
-            (Some(urn), Some(count)) => self.repeat(urn, count.unsigned_abs() as usize, reply, write_item)?,
+            (Some(sampler), Some(count)) => self.repeat(sampler, count.unsigned_abs() as usize, reply, write_item)?,
         }
         Ok(())
     }
 
     /// No amount of data bounds this reply, so `proto-max-bulk-len` does.
-    fn repeat<U: Urn>(
+    fn repeat<U: Sampler>(
         &mut self,
-        urn: U,
+        sampler: U,
         count: usize,
         reply: &mut Reply,
         write: impl Fn(&mut Reply, U::Item),
@@ -78,9 +78,9 @@ impl Draws {
             if left.saturating_mul(Self::SHORTEST_ITEM).saturating_add(reply.bytes.len() - start) > self.longest_reply {
                 return Err(Self::OUT_OF_RANGE);
             }
-            let item = urn.draw(&mut self.rng).map(|(_, item)| item).unwrap_or_else(|| {
+            let item = sampler.draw(&mut self.rng).map(|(_, item)| item).unwrap_or_else(|| {
                 if listed.is_empty() {
-                    listed.extend(urn.items());
+                    listed.extend(sampler.items());
                 }
                 listed[self.rng.usize(..listed.len())]
             });

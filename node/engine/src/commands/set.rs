@@ -10,8 +10,8 @@ use crate::keyspace::{Db, Event, EventClass};
 use crate::structures::packed;
 use crate::types::Value;
 use crate::types::algebra::{self, Aggregate, Operand, Operation, Source};
+use crate::types::sampler::Sampler;
 use crate::types::set::{Member, Set, combine_integers};
-use crate::types::urn::Urn;
 
 pub const FAMILY: Family = Family {
     group: Group::Set,
@@ -232,16 +232,16 @@ fn operands<'a>(sets: &[Value<'a, Set>]) -> Vec<Operand<'a>> {
 mod tests {
     use std::collections::BTreeSet;
 
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
-    fn strings(bench: &mut Bench, line: &str) -> Vec<String> {
-        let reply = bench.run(line);
+    fn strings(fixture: &mut Fixture, line: &str) -> Vec<String> {
+        let reply = fixture.run(line);
         assert!(reply.starts_with('['), "{line}: {reply}");
         reply.split('"').skip(1).step_by(2).map(str::to_owned).collect()
     }
 
-    fn add_numbered(bench: &mut Bench, key: &str, prefix: &str, numbers: impl Iterator<Item = u32>) {
-        bench.check(&numbers.fold(format!("SADD {key}"), |line, number| format!("{line} {prefix}{number}")));
+    fn add_numbered(fixture: &mut Fixture, key: &str, prefix: &str, numbers: impl Iterator<Item = u32>) {
+        fixture.check(&numbers.fold(format!("SADD {key}"), |line, number| format!("{line} {prefix}{number}")));
     }
 
     #[test]
@@ -250,8 +250,8 @@ mod tests {
         let words = |rng: &mut fastrand::Rng| format!("{}{}", ["", "0", "w"][rng.usize(..3)], rng.u8(..40));
         let many = |rng: &mut fastrand::Rng| format!("w{}", rng.u16(..400));
         for (seed, draw) in [numbers, words, many].into_iter().enumerate() {
-            let (mut bench, mut rng, mut model) =
-                (Bench::new(), fastrand::Rng::with_seed(seed as u64), BTreeSet::new());
+            let (mut fixture, mut rng, mut model) =
+                (Fixture::new(), fastrand::Rng::with_seed(seed as u64), BTreeSet::new());
             for _ in 0..1000 {
                 let member = draw(&mut rng);
                 let (command, expected) = match rng.u8(..4) {
@@ -259,10 +259,10 @@ mod tests {
                     1 => ("SISMEMBER", model.contains(&member)),
                     _ => ("SADD", model.insert(member.clone())),
                 };
-                bench.check(&format!("{command} s {member} => {}", u8::from(expected)));
+                fixture.check(&format!("{command} s {member} => {}", u8::from(expected)));
             }
-            assert_eq!(strings(&mut bench, "SMEMBERS s").into_iter().collect::<BTreeSet<_>>(), model);
-            assert_eq!(bench.engine.db.peek(b"s").unwrap().encoding(), ["intset", "listpack", "hashtable"][seed]);
+            assert_eq!(strings(&mut fixture, "SMEMBERS s").into_iter().collect::<BTreeSet<_>>(), model);
+            assert_eq!(fixture.engine.db.peek(b"s").unwrap().encoding(), ["intset", "listpack", "hashtable"][seed]);
         }
     }
 
@@ -287,33 +287,33 @@ mod tests {
 
     #[test]
     fn a_pop_is_logged_as_what_it_took() {
-        let mut bench = Bench::new();
-        add_numbered(&mut bench, "s", "m", 0..300);
-        let mut popped = strings(&mut bench, "SPOP s 2");
-        assert_eq!((bench.last_logged(), bench.claimed), (format!("SREM s {}", popped.join(" ")), true));
-        popped.extend(strings(&mut bench, "SPOP s 200"));
-        popped.extend(strings(&mut bench, "SPOP s 200"));
-        assert_eq!(bench.last_logged(), "DEL s");
+        let mut fixture = Fixture::new();
+        add_numbered(&mut fixture, "s", "m", 0..300);
+        let mut popped = strings(&mut fixture, "SPOP s 2");
+        assert_eq!((fixture.last_logged(), fixture.claimed), (format!("SREM s {}", popped.join(" ")), true));
+        popped.extend(strings(&mut fixture, "SPOP s 200"));
+        popped.extend(strings(&mut fixture, "SPOP s 200"));
+        assert_eq!(fixture.last_logged(), "DEL s");
         assert_eq!((popped.len(), popped.iter().collect::<BTreeSet<_>>().len()), (300, 300));
-        bench.check("SPOP s => nil \n SPOP s 1 => [] \n SPOP s -1 => -ERR value is out of range, must be positive");
+        fixture.check("SPOP s => nil \n SPOP s 1 => [] \n SPOP s -1 => -ERR value is out of range, must be positive");
     }
 
     #[test]
     fn draws_reach_every_member_and_repeat_only_when_asked() {
         for (prefix, len) in [("", 10), ("m", 10), ("m", 150)] {
-            let mut bench = Bench::new();
-            add_numbered(&mut bench, "s", prefix, 0..len as u32);
+            let mut fixture = Fixture::new();
+            add_numbered(&mut fixture, "s", prefix, 0..len as u32);
             for count in [1, 3, len / 2, len + 1] {
                 let mut seen = BTreeSet::new();
                 for _ in 0..len * 25 / count {
-                    let drawn = strings(&mut bench, &format!("SRANDMEMBER s {count}"));
+                    let drawn = strings(&mut fixture, &format!("SRANDMEMBER s {count}"));
                     assert_eq!(drawn.iter().collect::<BTreeSet<_>>().len(), count.min(len));
                     seen.extend(drawn);
                 }
                 assert_eq!(seen.len(), len);
             }
-            assert_eq!(strings(&mut bench, "SRANDMEMBER s -500").len(), 500);
-            bench.check("SRANDMEMBER s -9223372036854775807 => -ERR value is out of range");
+            assert_eq!(strings(&mut fixture, "SRANDMEMBER s -500").len(), 500);
+            fixture.check("SRANDMEMBER s -9223372036854775807 => -ERR value is out of range");
         }
     }
 
@@ -333,10 +333,10 @@ mod tests {
 
     #[test]
     fn sets_combine() {
-        let mut bench = Bench::new();
-        add_numbered(&mut bench, "twos", "", (0..3000).step_by(2));
-        add_numbered(&mut bench, "tens", "", (0..4000).step_by(10));
-        bench.check(
+        let mut fixture = Fixture::new();
+        add_numbered(&mut fixture, "twos", "", (0..3000).step_by(2));
+        add_numbered(&mut fixture, "tens", "", (0..4000).step_by(10));
+        fixture.check(
             r#"SET out x PX 5
             SINTERSTORE out twos tens => 300
             +10ms

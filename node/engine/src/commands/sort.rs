@@ -11,12 +11,12 @@ use crate::command::{Call, Command, Error, Family, Flags, Group, KeyPositions, K
 use crate::keyspace::checksum::sample_members;
 use crate::keyspace::{Db, Entry, Millis};
 use crate::structures::packed;
-use crate::structures::ranking::Order;
+use crate::structures::score_index::Order;
 use crate::types::hash::{Live, reap_field};
 use crate::types::list::List;
 use crate::types::set::Set;
 use crate::types::sorted_set::SortedSet;
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,
@@ -264,7 +264,7 @@ impl<'a> Pattern<'a> {
         let entry = look_up(key)?;
         match field {
             Some(name) => Some(Live { stored: entry.value()?, horizon }.get(name)?.value),
-            None => Some(entry.value::<Text>()?.bytes()),
+            None => Some(entry.value::<Str>()?.bytes()),
         }
     }
 }
@@ -275,7 +275,7 @@ mod tests {
 
     use crate::keyspace::Layout;
     use crate::routes::{Route, Routes};
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
     #[test]
     fn elements_sort_as_numbers_or_as_text() {
@@ -319,9 +319,9 @@ mod tests {
 
     #[test]
     fn patterns_cannot_multiply_a_value_without_bound() {
-        let mut bench = Bench::new();
-        bench.configure(|settings| settings.proto_max_bulk_len = 30);
-        bench.check(
+        let mut fixture = Fixture::new();
+        fixture.configure(|settings| settings.proto_max_bulk_len = 30);
+        fixture.check(
             "RPUSH l 1 1 1 1 1
             SET k1 0123456789
             SORT l STORE out => 5
@@ -331,10 +331,10 @@ mod tests {
 
     #[test]
     fn in_a_cluster_patterns_must_stay_in_the_slot() {
-        let (mut bench, mut routes) = (Bench::with_layout(Layout::Slots), Routes::default());
+        let (mut fixture, mut routes) = (Fixture::with_layout(Layout::Slots), Routes::default());
         routes.set(&SlotSet::all(), Route::Serve);
-        bench.engine.set_routes(routes);
-        bench.check(
+        fixture.engine.set_routes(routes);
+        fixture.check(
             r#"RPUSH {a}l 1 => 1
             SORT {a}l BY {a}w* GET # => ["1"]
             SORT {a}l BY {b}w* => -ERR BY option of SORT denied in Cluster mode...

@@ -6,7 +6,7 @@ use crate::command::parse::{self, TimeUnit, keyword};
 use crate::command::{Command, Error, Family, Flags, Group, Keys, Outcome};
 use crate::keyspace::{Db, Deadline, Event, Millis};
 use crate::types::Value;
-use crate::types::string::Text;
+use crate::types::string::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::String,
@@ -34,7 +34,7 @@ pub const FAMILY: Family = Family {
 };
 
 fn get(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(db.read::<Text>(&args[0])?.map(Value::bytes));
+    reply.bulk_or_null(db.read::<Str>(&args[0])?.map(Value::bytes));
     Ok(())
 }
 
@@ -43,19 +43,19 @@ fn mget(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
     db.for_each_key(
         keys,
         |key| key,
-        |db, key| reply.bulk_or_null(db.read::<Text>(key).ok().flatten().map(Value::bytes)),
+        |db, key| reply.bulk_or_null(db.read::<Str>(key).ok().flatten().map(Value::bytes)),
     );
     Ok(())
 }
 
 fn strlen(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    reply.count(db.read::<Text>(&args[0])?.map_or(0, |text| text.bytes().len()));
+    reply.count(db.read::<Str>(&args[0])?.map_or(0, |text| text.bytes().len()));
     Ok(())
 }
 
 fn getrange(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let (start, end) = (parse::integer(&args[1])?, parse::integer(&args[2])?);
-    let bytes = db.read::<Text>(&args[0])?.map_or(&[][..], Value::bytes);
+    let bytes = db.read::<Str>(&args[0])?.map_or(&[][..], Value::bytes);
     // Unlike in a list, an end before the first byte stands for the first byte.
     let is_reversed = start < 0 && end < 0 && start > end;
     let range = parse::index_range(start, end.max(-(bytes.len() as i64)), bytes.len());
@@ -76,8 +76,8 @@ impl Condition<'_> {
         Ok(match self {
             Self::Missing => db.existing(key).is_none(),
             Self::Exists => db.existing(key).is_some(),
-            Self::Equals(expected) => db.read::<Text>(key)?.is_some_and(|text| text.bytes() == expected),
-            Self::Differs(expected) => db.read::<Text>(key)?.is_none_or(|text| text.bytes() != expected),
+            Self::Equals(expected) => db.read::<Str>(key)?.is_some_and(|text| text.bytes() == expected),
+            Self::Differs(expected) => db.read::<Str>(key)?.is_none_or(|text| text.bytes() != expected),
         })
     }
 }
@@ -150,7 +150,7 @@ fn store(db: &mut Db, key: &[u8], value: &[u8], deadline: Deadline) {
         db.remove_as_past(key);
         return;
     }
-    db.put(key, Text::new(value), deadline, "set");
+    db.put(key, Str::new(value), deadline, "set");
     if let Deadline::At(_) = deadline {
         db.notify(key, Event::generic("expire"));
     }
@@ -237,7 +237,7 @@ fn delex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let key = args.at(0);
     let holds = match args.len() {
         1 => true,
-        3 => match db.existing(key).map(|entry| entry.value::<Text>()) {
+        3 => match db.existing(key).map(|entry| entry.value::<Str>()) {
             None => false,
             Some(None) => return Err(Error::new("ERR Key should be of string type if conditions are specified")),
             Some(Some(text)) => match &*keyword(&args[1]) {
@@ -253,21 +253,21 @@ fn delex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn append(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let mut text = db.edit_or_create::<Text>(args.at(0), "append")?;
+    let mut text = db.edit_or_create::<Str>(args.at(0), "append")?;
     reply.count(text.write_at(text.bytes().len(), &args[1])?);
     Ok(())
 }
 
 fn setrange(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let offset = usize::try_from(parse::integer(&args[1])?).map_err(|_| Error::new("ERR offset is out of range"))?;
-    let mut text = db.edit_or_create::<Text>(args.at(0), "setrange")?;
+    let mut text = db.edit_or_create::<Str>(args.at(0), "setrange")?;
     reply.count(if args[2].is_empty() { text.bytes().len() } else { text.write_at(offset, &args[2])? });
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::{Bench, check};
+    use crate::testing::{Fixture, check};
 
     #[test]
     fn set_obeys_its_options() {
@@ -290,11 +290,11 @@ mod tests {
 
     #[test]
     fn expiry_is_logged_as_a_deletion_before_the_command_that_found_it() {
-        let mut bench = Bench::new();
-        bench.check("SET k 1 PX 10 \n +11ms \n APPEND k x => 1");
-        assert_eq!(bench.last_logged(), "DEL k\nAPPEND k x");
-        bench.check("SET k 1 PXAT 5");
-        assert_eq!(bench.last_logged(), "DEL k");
+        let mut fixture = Fixture::new();
+        fixture.check("SET k 1 PX 10 \n +11ms \n APPEND k x => 1");
+        assert_eq!(fixture.last_logged(), "DEL k\nAPPEND k x");
+        fixture.check("SET k 1 PXAT 5");
+        assert_eq!(fixture.last_logged(), "DEL k");
     }
 
     #[test]

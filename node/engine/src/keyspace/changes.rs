@@ -24,7 +24,7 @@ pub(crate) struct Changes {
     /// Whether any client watches, tracks or waits for keys.
     pub keys_are_observed: bool,
     /// The events that any client could hear.
-    pub audible: EventFilter,
+    pub enabled_events: EventFilter,
     /// How many changes there have ever been.
     pub count: u64,
     pub(super) snapshot: Option<Snapshot>,
@@ -85,7 +85,7 @@ impl Changes {
     #[inline]
     pub(super) fn changed(&mut self, key: &[u8], hash: u64, event: Event) {
         self.changed_quietly(hash);
-        self.announce(key, event, true);
+        self.notify(key, event, true);
     }
 
     #[inline]
@@ -111,8 +111,8 @@ impl Changes {
     }
 
     #[inline]
-    pub(super) fn announce(&mut self, key: &[u8], event: Event, is_change: bool) {
-        if is_change && self.keys_are_observed || self.audible.has(event.class) {
+    pub(super) fn notify(&mut self, key: &[u8], event: Event, is_change: bool) {
+        if is_change && self.keys_are_observed || self.enabled_events.has(event.class) {
             self.notices.push(Notice { db: self.db, event, is_change }, key);
         }
     }

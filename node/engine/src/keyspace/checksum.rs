@@ -13,7 +13,7 @@
 use std::num::NonZeroU32;
 
 use super::{Changes, Db, Entry};
-use crate::types::string::Text;
+use crate::types::string::Str;
 use crate::types::{DataType, Kind, for_kind};
 
 #[derive(Clone, Copy, Default)]
@@ -73,7 +73,7 @@ impl Changes {
         if !self.journal.keeps_checksum() {
             0
         } else if entry.kind() == Kind::String {
-            fingerprint::<Text>(self.db, entry)
+            fingerprint::<Str>(self.db, entry)
         } else {
             fingerprint_of_any(self.db, entry)
         }

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use picket_protocol::resp::Args;
 
-use super::lookup::Spot;
+use super::lookup::Lookup;
 use super::{Db, Entry, Event, EventClass, Millis};
 use crate::settings::Settings;
-use crate::structures::table::Position;
+use crate::structures::table::Bucket;
 use crate::types::{DataType, NewValue, Value};
 
 /// When dropped after a change, it announces that, and deletes the key if the value has become empty.
@@ -16,8 +16,8 @@ pub struct Edit<'a, T: DataType> {
     db: &'a mut Db,
     key: &'a [u8],
     /// As the lookup found it, so without a position if the key is new.
-    spot: Spot,
-    position: Position,
+    lookup: Lookup,
+    position: Bucket,
     event: &'static str,
     state: State,
     /// The fingerprint that the checksum knows the key by.
@@ -64,19 +64,19 @@ impl<T: Effect, E> Effect for Result<T, E> {
 
 impl<'a, T: DataType> Edit<'a, T> {
     #[inline]
-    pub(super) fn new(db: &'a mut Db, key: &'a [u8], spot: Spot, position: Position, event: &'static str) -> Self {
-        let old_fingerprint = Self::fingerprint(db, spot);
-        Self { db, key, spot, position, event, state: State::Untouched, old_fingerprint, data_type: PhantomData }
+    pub(super) fn new(db: &'a mut Db, key: &'a [u8], lookup: Lookup, position: Bucket, event: &'static str) -> Self {
+        let old_fingerprint = Self::fingerprint(db, lookup);
+        Self { db, key, lookup, position, event, state: State::Untouched, old_fingerprint, data_type: PhantomData }
     }
 
     #[inline(always)]
-    fn fingerprint(db: &Db, spot: Spot) -> u64 {
-        db.entry_at(spot).map_or(0, |entry| db.changes.fingerprint_as::<T>(entry))
+    fn fingerprint(db: &Db, lookup: Lookup) -> u64 {
+        db.entry_at(lookup).map_or(0, |entry| db.changes.fingerprint_as::<T>(entry))
     }
 
     #[inline(always)]
     pub fn value(&self) -> Value<'_, T> {
-        self.db.partitions[self.spot.partition].table.at(self.position).own_value()
+        self.db.partitions[self.lookup.partition].table.at(self.position).own_value()
     }
 
     #[inline]
@@ -87,7 +87,7 @@ impl<'a, T: DataType> Edit<'a, T> {
     /// Whether the key did not exist before.
     #[inline]
     pub fn is_new(&self) -> bool {
-        self.spot.position.is_none()
+        self.lookup.position.is_none()
     }
 
     #[inline]
@@ -145,7 +145,7 @@ impl<'a, T: DataType> Edit<'a, T> {
 
     /// Announces the changes so far, if there are any, and names those that follow.
     pub fn then(&mut self, event: &'static str) {
-        self.announce();
+        self.notify();
         self.event = event;
     }
 
@@ -158,7 +158,7 @@ impl<'a, T: DataType> Edit<'a, T> {
     /// stream's bookkeeping.
     pub fn keep_quiet(&mut self) {
         if self.state == State::Changed {
-            self.db.changes.changed_quietly(self.spot.hash);
+            self.db.changes.changed_quietly(self.lookup.hash);
             self.state = State::Announced;
         }
     }
@@ -168,7 +168,7 @@ impl<'a, T: DataType> Edit<'a, T> {
         if self.state == State::Changed {
             self.db.changes.changed(
                 self.key,
-                self.spot.hash,
+                self.lookup.hash,
                 Event { class: EventClass::Unpublished, name: self.event },
             );
             self.state = State::Announced;
@@ -180,11 +180,11 @@ impl<'a, T: DataType> Edit<'a, T> {
     #[cold]
     pub fn aside(&mut self, event: &'static str, work: impl FnOnce(&mut Edit<T>)) {
         let command = self.db.changes.command;
-        work(&mut Edit::new(self.db, self.key, self.spot, self.position, event));
+        work(&mut Edit::new(self.db, self.key, self.lookup, self.position, event));
         self.db.changes.command = command;
-        self.spot = self.db.locate(self.key);
-        self.old_fingerprint = Self::fingerprint(self.db, self.spot);
-        self.position = self.spot.position.unwrap_or_else(|| self.db.insert_empty::<T>(self.key, self.spot));
+        self.lookup = self.db.locate(self.key);
+        self.old_fingerprint = Self::fingerprint(self.db, self.lookup);
+        self.position = self.lookup.position.unwrap_or_else(|| self.db.insert_empty::<T>(self.key, self.lookup));
     }
 
     /// See [`Db::log_as`].
@@ -217,18 +217,22 @@ impl<'a, T: DataType> Edit<'a, T> {
 
     #[inline(always)]
     fn saved_entry(&mut self) -> &mut Entry {
-        let partition = &mut self.db.partitions[self.spot.partition];
+        let partition = &mut self.db.partitions[self.lookup.partition];
         self.db.changes.save_first(partition, self.position);
         partition.table.at_mut(self.position)
     }
 
     #[inline(always)]
-    fn announce(&mut self) {
+    fn notify(&mut self) {
         if self.state == State::Changed {
-            if self.spot.position.replace(self.position).is_none() {
+            if self.lookup.position.replace(self.position).is_none() {
                 self.db.notify(self.key, Event::NEW_KEY);
             }
-            self.db.changes.changed(self.key, self.spot.hash, Event { class: T::KIND.event_class(), name: self.event });
+            self.db.changes.changed(
+                self.key,
+                self.lookup.hash,
+                Event { class: T::KIND.event_class(), name: self.event },
+            );
             self.state = State::Announced;
         }
     }
@@ -236,14 +240,14 @@ impl<'a, T: DataType> Edit<'a, T> {
     /// For a value that is empty, or a new key that was never written.
     #[inline(never)]
     fn remove_key(&mut self) {
-        let here = Spot { position: Some(self.position), ..self.spot };
+        let here = Lookup { position: Some(self.position), ..self.lookup };
         self.db.changes.journal.checksum.replace(self.old_fingerprint, 0);
         if self.is_new() {
             self.db.remove_at(here);
         } else {
-            self.announce();
+            self.notify();
             self.db.remove_at(here).into_iter().for_each(|entry| self.db.changes.discard(entry));
-            self.db.changes.announce(self.key, Event::DELETED, true);
+            self.db.changes.notify(self.key, Event::DELETED, true);
         }
     }
 }
@@ -256,8 +260,8 @@ impl<T: DataType> Drop for Edit<'_, T> {
             State::Untouched => {}
             _ if T::is_empty(self.value()) => self.remove_key(),
             _ => {
-                self.announce();
-                let partition = &mut self.db.partitions[self.spot.partition];
+                self.notify();
+                let partition = &mut self.db.partitions[self.lookup.partition];
                 partition.note_parts::<T>(self.position);
                 let new_fingerprint = self.db.changes.fingerprint_as::<T>(partition.table.at(self.position));
                 self.db.changes.journal.checksum.replace(self.old_fingerprint, new_fingerprint);

@@ -438,7 +438,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::types::string::Text;
+    use crate::types::string::Str;
 
     proptest! {
         #[test]
@@ -447,14 +447,14 @@ mod tests {
             steps in prop::collection::vec((prop_oneof![0..600_usize, Just(70_000)], any::<Option<u64>>()), 1..8),
             access in 0..1_u32 << 24,
         ) {
-            let mut entry = Entry::new(&key, Text::new(b""), None);
+            let mut entry = Entry::new(&key, Str::new(b""), None);
             entry.set_access(access);
             for (len, deadline) in steps {
                 let value = vec![len as u8; len];
                 entry.set_deadline(deadline);
-                entry.set_value(Text::new(&value));
+                entry.set_value(Str::new(&value));
                 entry = entry.copied(b"other").renamed(&key);
-                prop_assert_eq!(entry.own_value::<Text>().bytes(), value);
+                prop_assert_eq!(entry.own_value::<Str>().bytes(), value);
                 prop_assert_eq!((entry.key(), entry.deadline(), entry.access()), (&key[..], deadline, access));
             }
         }
@@ -462,13 +462,13 @@ mod tests {
 
     #[test]
     fn a_large_value_lives_as_long_as_its_alias_and_a_copy_has_none() {
-        let entry = Entry::new(b"a", Text::new(vec![1; 100_000]), None);
+        let entry = Entry::new(b"a", Str::new(vec![1; 100_000]), None);
         // SAFETY: the two are used in turn.
         let alias = unsafe { entry.alias() };
         assert!(entry.is_shared() && !entry.copied(b"b").is_shared());
         let entry = entry.renamed(b"c");
         assert_eq!(entry.large_address(), alias.large_address());
         assert!(entry.into_garbage().is_none() && !alias.is_shared());
-        assert_eq!(alias.own_value::<Text>().bytes(), [1; 100_000]);
+        assert_eq!(alias.own_value::<Str>().bytes(), [1; 100_000]);
     }
 }

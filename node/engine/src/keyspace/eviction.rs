@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Access, Db, Entry, Event, Millis};
-use crate::structures::table::Position;
+use crate::structures::table::Bucket;
 
 /// A sample spans this many databases or slots if it can, since all the keys of one may be hot.
 const PARTITIONS_IN_A_SAMPLE: usize = 8;
@@ -85,7 +85,7 @@ struct Sampled {
     /// Its score, then [`TIE_BITS`].
     rank: u64,
     partition: usize,
-    position: Position,
+    position: Bucket,
 }
 
 struct Victim {

@@ -1,6 +1,6 @@
 //! Deadlines: who acts on them, and the sweep that finds expired keys which nobody asks for.
 
-use super::lookup::Spot;
+use super::lookup::Lookup;
 use super::{Db, Edit, Entry, Event, Millis, SegmentCursor};
 use crate::types::{DataType, for_kind};
 
@@ -75,14 +75,14 @@ impl Db {
     /// Deletes the key, or some of those parts of its value that are due. Says how many keys or parts went.
     ///
     /// This is logged ahead of the running command, so it must leave alone all that the command has seen or done.
-    pub(super) fn expire(&mut self, key: &[u8], spot: Spot) -> usize {
+    pub(super) fn expire(&mut self, key: &[u8], lookup: Lookup) -> usize {
         const EVENT: &str = "hexpired";
-        let (Some(position), Some(entry)) = (spot.position, self.entry_at(spot)) else { return 0 };
+        let (Some(position), Some(entry)) = (lookup.position, self.entry_at(lookup)) else { return 0 };
         let kind = entry.kind();
         let command = self.changes.command;
         if !self.is_live(entry) {
             self.stats.expired_keys += 1;
-            self.reap(key, spot, Event::EXPIRED);
+            self.reap(key, lookup, Event::EXPIRED);
             1
         } else if command.wrote {
             // The command may have put this value here, as RESTORE does.
@@ -90,10 +90,10 @@ impl Db {
         } else if for_kind!(kind, T => T::is_all_expired(entry.own_value(), self.horizon())) {
             // Taken in steps, the key would be there for a command's first lookup and gone for its second.
             self.notify(key, Event { class: kind.event_class(), name: EVENT });
-            self.reap(key, spot, Event::DELETED);
+            self.reap(key, lookup, Event::DELETED);
             1
         } else {
-            let parts = for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, spot, position, EVENT)));
+            let parts = for_kind!(kind, T => T::expire_parts(&mut Edit::new(self, key, lookup, position, EVENT)));
             self.changes.command = command;
             parts
         }
@@ -160,19 +160,19 @@ impl Db {
     /// Expires a key or some of its parts, and says how many. A value that has more due gets in line for another step.
     fn expire_step(&mut self, partition: usize, key: &[u8]) -> usize {
         let is_due =
-            |db: &Self, spot| db.entry_at(spot).and_then(Entry::next_deadline).is_some_and(|at| db.has_expired(at));
+            |db: &Self, lookup| db.entry_at(lookup).and_then(Entry::next_deadline).is_some_and(|at| db.has_expired(at));
         self.in_database(self.database_of(partition), |db| {
-            let spot = db.locate(key);
+            let lookup = db.locate(key);
             // Anything may have happened to a key that stood in line.
-            if !is_due(db, spot) || db.partitions[partition].hidden {
+            if !is_due(db, lookup) || db.partitions[partition].hidden {
                 return 0;
             }
-            let expired = db.expire(key, spot);
-            let spot = db.locate(key);
-            if let Some(position) = spot.position {
+            let expired = db.expire(key, lookup);
+            let lookup = db.locate(key);
+            if let Some(position) = lookup.position {
                 db.partitions[partition].watch_deadline(position);
             }
-            if is_due(db, spot) {
+            if is_due(db, lookup) {
                 db.line_up((partition, key.to_vec()));
             }
             expired

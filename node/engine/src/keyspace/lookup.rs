@@ -5,32 +5,32 @@ use picket_protocol::slot::{Slot, key_slot};
 use super::{Db, Entry, Event, Expiry};
 use crate::command::{Error, Outcome};
 use crate::structures::packed;
-use crate::structures::table::{Fetch, GROUP, Position, shared_hash};
+use crate::structures::table::{Bucket, Fetch, GROUP, shared_hash};
 use crate::types::{DataType, Value, for_kind};
 
 /// What is worked out about a key before its command runs.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Place {
+pub(crate) struct KeyHash {
     pub hash: u64,
     /// Zero outside a cluster.
     pub slot: Slot,
     /// Where fetching ahead found it likely to be.
-    guess: Option<Position>,
+    guess: Option<Bucket>,
 }
 
 /// A key, known by where its bytes are in memory, and its place.
 #[derive(Default)]
 pub(super) struct KnownKey {
     bytes: (usize, usize),
-    place: Place,
+    key_hash: KeyHash,
 }
 
 /// The result of a lookup.
 #[derive(Clone, Copy)]
-pub(super) struct Spot {
+pub(super) struct Lookup {
     pub partition: usize,
     pub hash: u64,
-    pub position: Option<Position>,
+    pub position: Option<Bucket>,
 }
 
 impl Db {
@@ -55,25 +55,25 @@ impl Db {
     /// A key of any type, for a command that reads it. This counts as a use, and as a hit or a miss.
     #[inline(always)]
     pub fn entry(&mut self, key: &[u8]) -> Option<&Entry> {
-        let spot = self.find(key);
-        self.count_read(key, spot.position.is_some());
-        let entry = self.partitions[spot.partition].table.at_mut(spot.position?);
+        let lookup = self.find(key);
+        self.count_read(key, lookup.position.is_some());
+        let entry = self.partitions[lookup.partition].table.at_mut(lookup.position?);
         self.access.touch(entry, &mut self.rng);
         Some(entry)
     }
 
     /// Like [`entry`](Self::entry), but not a use of the key, for the likes of TYPE and TTL.
     pub fn inspect(&mut self, key: &[u8]) -> Option<&Entry> {
-        let spot = self.find(key);
-        self.count_read(key, spot.position.is_some());
-        self.entry_at(spot)
+        let lookup = self.find(key);
+        self.count_read(key, lookup.position.is_some());
+        self.entry_at(lookup)
     }
 
     /// For a command that may go on to write the key. This counts as nothing.
     #[inline]
     pub fn existing(&mut self, key: &[u8]) -> Option<&Entry> {
-        let spot = self.find(key);
-        self.entry_at(spot)
+        let lookup = self.find(key);
+        self.entry_at(lookup)
     }
 
     /// The first of `keys` that exists, for a pop that may choose among them. It must hold a `T`.
@@ -91,18 +91,18 @@ impl Db {
     }
 
     #[inline(always)]
-    pub(crate) fn place(&self, key: &[u8]) -> Place {
-        Place { hash: shared_hash(key), slot: if self.is_cluster() { key_slot(key) } else { 0 }, guess: None }
+    pub(crate) fn key_hash(&self, key: &[u8]) -> KeyHash {
+        KeyHash { hash: shared_hash(key), slot: if self.is_cluster() { key_slot(key) } else { 0 }, guess: None }
     }
 
     #[inline(always)]
-    pub(crate) fn known_place(&self, key: &[u8]) -> Place {
-        if self.known_key.bytes == identity(key) { self.known_key.place } else { self.unknown_place(key) }
+    pub(crate) fn known_place(&self, key: &[u8]) -> KeyHash {
+        if self.known_key.bytes == identity(key) { self.known_key.key_hash } else { self.unknown_place(key) }
     }
 
     #[inline(never)]
-    fn unknown_place(&self, key: &[u8]) -> Place {
-        self.place(key)
+    fn unknown_place(&self, key: &[u8]) -> KeyHash {
+        self.key_hash(key)
     }
 
     /// Calls `visit` for each item, after fetching ahead the keys of several, for a command that has many.
@@ -114,20 +114,20 @@ impl Db {
         mut visit: impl FnMut(&mut Self, I),
     ) {
         loop {
-            let (mut places, mut count) = ([Place::default(); GROUP], 0);
-            for (place, item) in places.iter_mut().zip(items.clone()) {
-                *place = self.known_place(key_of(item));
+            let (mut key_hashes, mut count) = ([KeyHash::default(); GROUP], 0);
+            for (key_hash, item) in key_hashes.iter_mut().zip(items.clone()) {
+                *key_hash = self.known_place(key_of(item));
                 count += 1;
             }
             if count > 1 {
-                self.prefetch(&mut places[..count], |place| Some(place));
+                self.prefetch(&mut key_hashes[..count], |key_hash| Some(key_hash));
             }
-            for (place, item) in places[..count].iter().zip(items.by_ref()) {
-                self.know_key(key_of(item), *place);
+            for (key_hash, item) in key_hashes[..count].iter().zip(items.by_ref()) {
+                self.know_key(key_of(item), *key_hash);
                 visit(self, item);
             }
             self.forget_key();
-            if count < places.len() {
+            if count < key_hashes.len() {
                 return;
             }
         }
@@ -135,8 +135,8 @@ impl Db {
 
     /// Spares the command that is about to run from hashing a key again.
     #[inline(always)]
-    pub(crate) fn know_key(&mut self, key: &[u8], place: Place) {
-        self.known_key = KnownKey { bytes: identity(key), place };
+    pub(crate) fn know_key(&mut self, key: &[u8], key_hash: KeyHash) {
+        self.known_key = KnownKey { bytes: identity(key), key_hash };
     }
 
     /// Must come before the bytes of the known key can change.
@@ -147,22 +147,23 @@ impl Db {
 
     /// Fetches the entries of these keys. The loops are tight, since the processor overlaps only loads that are close.
     #[inline]
-    pub(crate) fn prefetch<I>(&self, items: &mut [I], place_of: impl Fn(&mut I) -> Option<&mut Place>) {
-        let table_of = |place: Place| &self.partitions[self.partition_of(place)].table;
-        for place in items.iter_mut().filter_map(&place_of) {
-            let table = table_of(*place);
-            table.prefetch(table.own_hash(place.hash), Fetch::Slots);
+    pub(crate) fn prefetch<I>(&self, items: &mut [I], key_hash_of: impl Fn(&mut I) -> Option<&mut KeyHash>) {
+        let table_of = |key_hash: KeyHash| &self.partitions[self.partition_of(key_hash)].table;
+        for key_hash in items.iter_mut().filter_map(&key_hash_of) {
+            let table = table_of(*key_hash);
+            table.prefetch(table.own_hash(key_hash.hash), Fetch::Slots);
         }
-        for place in items.iter_mut().filter_map(&place_of) {
-            let table = table_of(*place);
-            place.guess = table.guess(table.own_hash(place.hash));
+        for key_hash in items.iter_mut().filter_map(&key_hash_of) {
+            let table = table_of(*key_hash);
+            key_hash.guess = table.guess(table.own_hash(key_hash.hash));
         }
     }
 
     /// Fetches the rest of entries that are on their way. While entries are short, it looks at only two of a group.
     #[inline]
-    pub(crate) fn prefetch_values(&mut self, places: impl Iterator<Item = Place>) {
-        let entries = places.filter_map(|place| self.partitions[self.partition_of(place)].table.try_at(place.guess?));
+    pub(crate) fn prefetch_values(&mut self, key_hashes: impl Iterator<Item = KeyHash>) {
+        let entries = key_hashes
+            .filter_map(|key_hash| self.partitions[self.partition_of(key_hash)].table.try_at(key_hash.guess?));
         let mut any_is_long = false;
         for (seen, entry) in entries.enumerate() {
             any_is_long |= entry.prefetch_value();
@@ -175,57 +176,57 @@ impl Db {
 
     /// Prefetches inside the value at `key`, and says whether that is a large one.
     #[inline]
-    pub(crate) fn prefetch_member(&self, key: &[u8], place: Place, member: &[u8], fetch: Fetch) -> bool {
-        let Some(entry) = self.search(key, place).1 else { return false };
+    pub(crate) fn prefetch_member(&self, key: &[u8], key_hash: KeyHash, member: &[u8], fetch: Fetch) -> bool {
+        let Some(entry) = self.search(key, key_hash).1 else { return false };
         for_kind!(entry.kind(), T => prefetch_in::<T>(entry.own_value(), member, fetch))
     }
 
     /// Looks a key up as a command should see it: what has expired is gone.
     #[inline(always)]
-    pub(super) fn find(&mut self, key: &[u8]) -> Spot {
-        let (spot, entry) = self.search(key, self.known_place(key));
+    pub(super) fn find(&mut self, key: &[u8]) -> Lookup {
+        let (lookup, entry) = self.search(key, self.known_place(key));
         let is_due = entry.and_then(Entry::next_deadline).is_some_and(|deadline| self.has_expired(deadline));
-        self.changes.claims.see(spot.hash);
-        if is_due { Spot { position: self.find_expiring(key, spot), ..spot } } else { spot }
+        self.changes.claims.see(lookup.hash);
+        if is_due { Lookup { position: self.find_expiring(key, lookup), ..lookup } } else { lookup }
     }
 
     #[cold]
-    fn find_expiring(&mut self, key: &[u8], spot: Spot) -> Option<Position> {
+    fn find_expiring(&mut self, key: &[u8], lookup: Lookup) -> Option<Bucket> {
         // In a slot that is changing hands, only the journals of the move say when a key goes.
-        if self.changes.expiry == Expiry::Delete && !self.partitions[spot.partition].hidden {
-            self.expire(key, spot);
+        if self.changes.expiry == Expiry::Delete && !self.partitions[lookup.partition].hidden {
+            self.expire(key, lookup);
             return self.locate(key).position;
         }
-        spot.position.filter(|_| self.peek(key).is_some())
+        lookup.position.filter(|_| self.peek(key).is_some())
     }
 
     /// Looks a key up as it is stored.
     #[inline(always)]
-    pub(super) fn locate(&self, key: &[u8]) -> Spot {
+    pub(super) fn locate(&self, key: &[u8]) -> Lookup {
         self.search(key, self.known_place(key)).0
     }
 
     #[inline(always)]
-    pub(super) fn search(&self, key: &[u8], place: Place) -> (Spot, Option<&Entry>) {
-        let partition = self.partition_of(place);
+    pub(super) fn search(&self, key: &[u8], key_hash: KeyHash) -> (Lookup, Option<&Entry>) {
+        let partition = self.partition_of(key_hash);
         let table = &self.partitions[partition].table;
-        let found = match place.guess.and_then(|guess| Some((guess, table.try_at(guess)?))) {
+        let found = match key_hash.guess.and_then(|guess| Some((guess, table.try_at(guess)?))) {
             Some((guess, entry)) if packed::same(entry.key(), key) => Some((guess, entry)),
-            _ => table.find(table.own_hash(place.hash), key).map(|position| (position, table.at(position))),
+            _ => table.find(table.own_hash(key_hash.hash), key).map(|position| (position, table.at(position))),
         };
         let (position, entry) = found.unzip();
-        (Spot { partition, hash: place.hash, position }, entry)
+        (Lookup { partition, hash: key_hash.hash, position }, entry)
     }
 
     #[inline(always)]
-    pub(super) fn entry_at(&self, spot: Spot) -> Option<&Entry> {
-        Some(self.partitions[spot.partition].table.at(spot.position?))
+    pub(super) fn entry_at(&self, lookup: Lookup) -> Option<&Entry> {
+        Some(self.partitions[lookup.partition].table.at(lookup.position?))
     }
 
     /// A cluster has only database 0, and elsewhere every slot is 0.
     #[inline]
-    fn partition_of(&self, place: Place) -> usize {
-        self.selected() + usize::from(place.slot)
+    fn partition_of(&self, key_hash: KeyHash) -> usize {
+        self.selected() + usize::from(key_hash.slot)
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::Entry;
 use super::snapshot::Walk;
 use crate::structures::garbage::Garbage;
-use crate::structures::table::{Position, Table};
+use crate::structures::table::{Bucket, Table};
 use crate::types::DataType;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(super) struct SegmentCursor {
 
 impl Partition {
     #[inline]
-    pub fn insert(&mut self, hash: u64, mut entry: Entry) -> Position {
+    pub fn insert(&mut self, hash: u64, mut entry: Entry) -> Bucket {
         entry.set_mark(self.mark);
         self.volatile += usize::from(entry.deadline().is_some());
         let position = self.table.insert(hash, entry);
@@ -38,7 +38,7 @@ impl Partition {
         position
     }
 
-    pub fn remove(&mut self, position: Position) -> Entry {
+    pub fn remove(&mut self, position: Bucket) -> Entry {
         let entry = self.table.remove(position);
         self.volatile -= usize::from(entry.deadline().is_some());
         entry
@@ -46,7 +46,7 @@ impl Partition {
 
     /// For a change that may touch the entry's deadlines.
     #[inline(always)]
-    pub fn update(&mut self, position: Position, change: impl FnOnce(&mut Entry)) {
+    pub fn update(&mut self, position: Bucket, change: impl FnOnce(&mut Entry)) {
         let entry = self.table.at_mut(position);
         self.volatile -= usize::from(entry.deadline().is_some());
         change(entry);
@@ -58,14 +58,14 @@ impl Partition {
 
     /// After a change to the value alone, which may hold deadlines of its own.
     #[inline(always)]
-    pub fn note_parts<T: DataType>(&mut self, position: Position) {
+    pub fn note_parts<T: DataType>(&mut self, position: Bucket) {
         if self.table.at_mut(position).note_parts::<T>() {
             self.watch_deadline(position);
         }
     }
 
     #[inline]
-    pub fn watch_deadline(&mut self, position: Position) {
+    pub fn watch_deadline(&mut self, position: Bucket) {
         if let Some(deadline) = self.table.at(position).next_deadline() {
             self.table.note_deadline(position, deadline);
         }

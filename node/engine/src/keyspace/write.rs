@@ -3,10 +3,10 @@
 use picket_protocol::slot::SlotSet;
 
 use super::checksum::mix;
-use super::lookup::Spot;
+use super::lookup::Lookup;
 use super::{Db, Edit, Entry, Event, Millis, Partition};
 use crate::command::{Error, Outcome};
-use crate::structures::table::{Position, Table};
+use crate::structures::table::{Bucket, Table};
 use crate::types::{DataType, NewValue};
 
 /// What becomes of a key's deadline when its value is replaced.
@@ -21,49 +21,49 @@ impl Db {
     /// Opens a key's value for changing. If it does change, that is announced as `event`.
     #[inline]
     pub fn edit<'a, T: DataType>(&'a mut self, key: &'a [u8], event: &'static str) -> Outcome<Option<Edit<'a, T>>> {
-        let spot = self.find(key);
-        spot.position.map(|_| self.open(key, spot, event)).transpose()
+        let lookup = self.find(key);
+        lookup.position.map(|_| self.open(key, lookup, event)).transpose()
     }
 
     /// Like [`edit`](Self::edit), but a missing key starts as no bytes, packed. It stays only if it is changed.
     #[inline(always)]
     pub fn edit_or_create<'a, T: DataType>(&'a mut self, key: &'a [u8], event: &'static str) -> Outcome<Edit<'a, T>> {
-        let spot = self.find(key);
-        self.open(key, spot, event)
+        let lookup = self.find(key);
+        self.open(key, lookup, event)
     }
 
     #[inline(always)]
-    fn open<'a, T: DataType>(&'a mut self, key: &'a [u8], spot: Spot, event: &'static str) -> Outcome<Edit<'a, T>> {
-        let position = match spot.position {
+    fn open<'a, T: DataType>(&'a mut self, key: &'a [u8], lookup: Lookup, event: &'static str) -> Outcome<Edit<'a, T>> {
+        let position = match lookup.position {
             Some(position) => {
-                let entry = self.partitions[spot.partition].table.at_mut(position);
+                let entry = self.partitions[lookup.partition].table.at_mut(position);
                 entry.value::<T>().ok_or(Error::WRONG_TYPE)?;
                 self.access.touch(entry, &mut self.rng);
                 position
             }
-            None => self.insert_empty::<T>(key, spot),
+            None => self.insert_empty::<T>(key, lookup),
         };
-        Ok(Edit::new(self, key, spot, position, event))
+        Ok(Edit::new(self, key, lookup, position, event))
     }
 
     #[inline(never)]
-    pub(super) fn insert_empty<T: DataType>(&mut self, key: &[u8], spot: Spot) -> Position {
-        self.insert_at(spot, Entry::new::<T>(key, NewValue::Packed(b"".into()), None))
+    pub(super) fn insert_empty<T: DataType>(&mut self, key: &[u8], lookup: Lookup) -> Bucket {
+        self.insert_at(lookup, Entry::new::<T>(key, NewValue::Packed(b"".into()), None))
     }
 
     /// Stores a value, whatever the key held. A collection must not be empty.
     #[inline(always)]
     pub fn put<T: DataType>(&mut self, key: &[u8], value: NewValue<T>, deadline: Deadline, event: &'static str) {
-        let spot = self.find(key);
-        let old = self.entry_at(spot);
+        let lookup = self.find(key);
+        let old = self.entry_at(lookup);
         let deadline = match deadline {
             Deadline::Clear => None,
             Deadline::Keep => old.and_then(Entry::deadline),
             Deadline::At(time) => Some(time),
         };
-        match spot.position {
+        match lookup.position {
             Some(position) if !old.is_some_and(Entry::is_heavy) => self.update_at(
-                spot,
+                lookup,
                 position,
                 #[inline(always)]
                 |entry| {
@@ -71,9 +71,9 @@ impl Db {
                     entry.set_value(value);
                 },
             ),
-            _ => self.store_at(key, spot, Entry::new(key, value, deadline)),
+            _ => self.store_at(key, lookup, Entry::new(key, value, deadline)),
         }
-        self.changes.changed(key, spot.hash, Event { class: T::KIND.event_class(), name: event });
+        self.changes.changed(key, lookup.hash, Event { class: T::KIND.event_class(), name: event });
     }
 
     /// Stores what a command such as SINTERSTORE has worked out. If that is empty, the key is deleted instead.
@@ -88,16 +88,16 @@ impl Db {
     /// Stores a whole entry, whatever its key held.
     pub fn put_entry(&mut self, entry: Entry, event: Event) {
         let key = entry.key().to_vec();
-        let spot = self.find(&key);
-        self.store_at(&key, spot, entry);
-        self.changes.changed(&key, spot.hash, event);
+        let lookup = self.find(&key);
+        self.store_at(&key, lookup, entry);
+        self.changes.changed(&key, lookup.hash, event);
     }
 
     /// Sets the use record that eviction goes by, as RESTORE can.
     pub fn set_access(&mut self, key: &[u8], access: u32) {
-        let spot = self.find(key);
-        if let Some(position) = spot.position {
-            self.partitions[spot.partition].table.at_mut(position).set_access(access);
+        let lookup = self.find(key);
+        if let Some(position) = lookup.position {
+            self.partitions[lookup.partition].table.at_mut(position).set_access(access);
         }
     }
 
@@ -106,10 +106,10 @@ impl Db {
         if deadline.is_some_and(|deadline| self.is_past(deadline)) {
             return self.remove_as_past(key);
         }
-        let spot = self.find(key);
-        let Some(position) = spot.position else { return false };
-        self.update_at(spot, position, |entry| entry.set_deadline(deadline));
-        self.changes.changed(key, spot.hash, Event::generic(if deadline.is_some() { "expire" } else { "persist" }));
+        let lookup = self.find(key);
+        let Some(position) = lookup.position else { return false };
+        self.update_at(lookup, position, |entry| entry.set_deadline(deadline));
+        self.changes.changed(key, lookup.hash, Event::generic(if deadline.is_some() { "expire" } else { "persist" }));
         true
     }
 
@@ -130,9 +130,9 @@ impl Db {
     }
 
     pub fn take(&mut self, key: &[u8], event: Event) -> Option<Entry> {
-        let spot = self.find(key);
-        let entry = self.delete_at(spot)?;
-        self.changes.changed(key, spot.hash, event);
+        let lookup = self.find(key);
+        let entry = self.delete_at(lookup)?;
+        self.changes.changed(key, lookup.hash, event);
         Some(entry)
     }
 
@@ -142,15 +142,15 @@ impl Db {
         let mut group = Vec::new();
         self.in_database(db, |db| {
             loop {
-                group.extend(entries.by_ref().take(16).map(|entry| (db.place(entry.key()), entry)));
+                group.extend(entries.by_ref().take(16).map(|entry| (db.key_hash(entry.key()), entry)));
                 if group.is_empty() {
                     break;
                 }
                 db.prefetch(&mut group, |(place, _)| Some(place));
                 for (place, entry) in group.drain(..) {
-                    let spot = db.search(entry.key(), place).0;
-                    db.remove_at(spot).into_iter().for_each(|old| db.changes.discard(old));
-                    db.insert_at(spot, entry);
+                    let lookup = db.search(entry.key(), place).0;
+                    db.remove_at(lookup).into_iter().for_each(|old| db.changes.discard(old));
+                    db.insert_at(lookup, entry);
                 }
             }
         });
@@ -226,7 +226,7 @@ impl Db {
     /// Announces an event that is not a change of its own, such as the `expire` of a SET with a deadline.
     #[inline]
     pub fn notify(&mut self, key: &[u8], event: Event) {
-        self.changes.announce(key, event, false);
+        self.changes.notify(key, event, false);
     }
 
     /// Logs `words` in place of the running command, for one that would not replay the same. It may be called again.
@@ -252,25 +252,25 @@ impl Db {
     }
 
     #[inline]
-    fn insert_at(&mut self, spot: Spot, mut entry: Entry) -> Position {
+    fn insert_at(&mut self, lookup: Lookup, mut entry: Entry) -> Bucket {
         entry.set_access(self.access.initial());
-        let partition = &mut self.partitions[spot.partition];
-        partition.insert(partition.table.own_hash(spot.hash), entry)
+        let partition = &mut self.partitions[lookup.partition];
+        partition.insert(partition.table.own_hash(lookup.hash), entry)
     }
 
     #[inline(never)]
-    fn store_at(&mut self, key: &[u8], spot: Spot, entry: Entry) {
-        match self.delete_at(spot) {
+    fn store_at(&mut self, key: &[u8], lookup: Lookup, entry: Entry) {
+        match self.delete_at(lookup) {
             Some(old) => self.changes.discard(old),
             None => self.notify(key, Event::NEW_KEY),
         }
         self.changes.journal.checksum.add(self.changes.fingerprint(&entry));
-        self.insert_at(spot, entry);
+        self.insert_at(lookup, entry);
     }
 
     #[inline(always)]
-    fn update_at(&mut self, spot: Spot, position: Position, change: impl FnOnce(&mut Entry)) {
-        let partition = &mut self.partitions[spot.partition];
+    fn update_at(&mut self, lookup: Lookup, position: Bucket, change: impl FnOnce(&mut Entry)) {
+        let partition = &mut self.partitions[lookup.partition];
         self.changes.save_first(partition, position);
         self.access.touch(partition.table.at_mut(position), &mut self.rng);
         let old = self.changes.fingerprint(partition.table.at(position));
@@ -280,26 +280,26 @@ impl Db {
     }
 
     #[inline]
-    fn delete_at(&mut self, spot: Spot) -> Option<Entry> {
-        let entry = self.remove_at(spot)?;
+    fn delete_at(&mut self, lookup: Lookup) -> Option<Entry> {
+        let entry = self.remove_at(lookup)?;
         self.changes.journal.checksum.replace(self.changes.fingerprint(&entry), 0);
         Some(entry)
     }
 
     /// Leaves the checksum to the caller, as [`insert_at`](Self::insert_at) does.
     #[inline]
-    pub(super) fn remove_at(&mut self, spot: Spot) -> Option<Entry> {
-        let (partition, position) = (&mut self.partitions[spot.partition], spot.position?);
+    pub(super) fn remove_at(&mut self, lookup: Lookup) -> Option<Entry> {
+        let (partition, position) = (&mut self.partitions[lookup.partition], lookup.position?);
         self.changes.save_first(partition, position);
         Some(partition.remove(position))
     }
 
     /// Removes a key on the engine's own account. The running command, if there is one, has not written by that.
-    pub(super) fn reap(&mut self, key: &[u8], spot: Spot, event: Event) {
-        if let Some(entry) = self.delete_at(spot) {
+    pub(super) fn reap(&mut self, key: &[u8], lookup: Lookup, event: Event) {
+        if let Some(entry) = self.delete_at(lookup) {
             self.changes.discard(entry);
             self.changes.aside(|changes| {
-                changes.changed(key, spot.hash, event);
+                changes.changed(key, lookup.hash, event);
                 changes.log_instead([b"DEL", key]);
             });
         }

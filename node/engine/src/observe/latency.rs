@@ -132,14 +132,14 @@ fn histogram(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::Bench;
+    use crate::testing::Fixture;
 
     #[test]
     fn delays_past_the_threshold_are_remembered() {
-        let mut bench = Bench::new();
-        bench.check("KEYS * \n LATENCY LATEST => []");
-        bench.configure(|settings| settings.latency_threshold_ms = 1);
-        bench.check(
+        let mut fixture = Fixture::new();
+        fixture.check("KEYS * \n LATENCY LATEST => []");
+        fixture.configure(|settings| settings.latency_threshold_ms = 1);
+        fixture.check(
             r#"KEYS *
             LATENCY LATEST => [["command", 1700000000, 1, 1]]
             LATENCY HISTOGRAM KEYS => ["keys", ["calls", 2, "histogram_usec", [1024, 2]]]

@@ -43,7 +43,7 @@ impl Engine {
         for word in super::shown_words(resolved, request) {
             _ = write!(line, " \"{}\"", word.escape_ascii().to_string().replace("\\'", "'"));
         }
-        self.observers.monitors.iter().for_each(|&monitor| self.clients[monitor].send(|mail| mail.status(&line)));
+        self.observers.monitors.iter().for_each(|&monitor| self.clients[monitor].send(|pushes| pushes.status(&line)));
     }
 }
 

@@ -91,13 +91,13 @@ fn reset(call: &mut Call) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::Bench;
+    use crate::testing::Fixture;
 
     #[test]
     fn slow_commands_are_kept_without_their_passwords() {
-        let mut bench = Bench::new();
-        bench.configure(|settings| (settings.slowlog_threshold_micros, settings.slowlog_max_len) = (0, 2));
-        bench.check(
+        let mut fixture = Fixture::new();
+        fixture.configure(|settings| (settings.slowlog_threshold_micros, settings.slowlog_max_len) = (0, 2));
+        fixture.check(
             r#"PING
             AUTH default hunter2
             SLOWLOG GET 1 => [[1, 1700000000, 1000, ["AUTH", "(redacted)", "(redacted)"], "", ""]]

@@ -78,7 +78,7 @@ fn acknowledge(Call { engine, caller, reply, .. }: &mut Call, topic: Topic, word
     let tally = client.tally(topic);
     match client.reply_mode {
         ReplyMode::On => confirm(reply, word, name, tally),
-        _ => client.send(|mail| confirm(mail, word, name, tally)),
+        _ => client.send(|pushes| confirm(pushes, word, name, tally)),
     }
 }
 

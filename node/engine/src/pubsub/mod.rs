@@ -90,16 +90,16 @@ impl Client {
         self.subscriptions.iter().flat_map(move |names| &names.0[topic as usize])
     }
 
-    /// Like [`send`](Self::send), but a client that would then have more than `limit` in its mailbox is closed instead.
+    /// Like [`send`](Self::send), but a client that would then have more than `limit` of pushes waiting is closed instead.
     #[inline]
     pub(crate) fn push(&mut self, items: usize, encoded: &[u8], limit: usize) {
-        if limit != 0 && self.mailbox.bytes.len() + encoded.len() > limit {
-            (self.mailbox.bytes, self.is_overrun) = (Vec::new(), true);
+        if limit != 0 && self.pushes.bytes.len() + encoded.len() > limit {
+            (self.pushes.bytes, self.is_overrun) = (Vec::new(), true);
             self.close();
         } else if !self.is_closing {
-            self.send(|mail| {
-                mail.push(items);
-                mail.raw(encoded);
+            self.send(|pushes| {
+                pushes.push(items);
+                pushes.raw(encoded);
             });
         }
     }
@@ -168,7 +168,7 @@ impl Engine {
     }
 
     /// The keyspace events that some client could hear.
-    pub(crate) fn audible_events(&self) -> EventFilter {
+    pub(crate) fn enabled_events(&self) -> EventFilter {
         let filter = self.db.settings.notify_keyspace_events;
         let is_published = filter.has(EventClass::Keyspace) || filter.has(EventClass::Keyevent);
         let has_listeners = self.topic_count(Topic::Channel) + self.topic_count(Topic::Pattern) > 0;
@@ -181,7 +181,7 @@ impl Engine {
         for (class, prefix, subject, message) in
             [(EventClass::Keyspace, b"__keyspace@", key, name), (EventClass::Keyevent, b"__keyevent@", name, key)]
         {
-            if self.db.changes.audible.has(class) {
+            if self.db.changes.enabled_events.has(class) {
                 self.deliver(Topic::Channel, &[prefix, db, b"__:", subject].concat(), message);
             }
         }
@@ -194,7 +194,7 @@ impl Engine {
             for client in clients {
                 self.unsubscribe(client, Topic::Shard, &name);
                 let tally = self.clients[client].tally(Topic::Shard);
-                self.clients[client].send(|mail| confirm(mail, Topic::Shard.words()[1], Some(&name), tally));
+                self.clients[client].send(|pushes| confirm(pushes, Topic::Shard.words()[1], Some(&name), tally));
             }
         }
     }

@@ -6,12 +6,12 @@ use picket_protocol::slot::SlotSet;
 use crate::command::Error;
 use crate::keyspace::Layout;
 use crate::routes::{Route, Routes};
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
-fn route_all(bench: &mut Bench, route: Route) {
+fn route_all(fixture: &mut Fixture, route: Route) {
     let mut routes = Routes::default();
     routes.set(&SlotSet::all(), route);
-    bench.batch(|engine| engine.set_routes(routes));
+    fixture.batch(|engine| engine.set_routes(routes));
 }
 
 #[test]
@@ -37,32 +37,32 @@ fn a_message_reaches_channels_and_patterns_but_not_shard_channels() {
 
 #[test]
 fn keyspace_events_are_published_as_the_setting_says() {
-    let mut bench = Bench::new();
-    bench.check("b> PSUBSCRIBE __key* \n SET k 1 \n b> =>");
-    bench.configure(|settings| settings.notify_keyspace_events = "KEx".parse().unwrap());
-    bench.check("SET k 1 PX 5 \n +6ms \n GET k => nil");
+    let mut fixture = Fixture::new();
+    fixture.check("b> PSUBSCRIBE __key* \n SET k 1 \n b> =>");
+    fixture.configure(|settings| settings.notify_keyspace_events = "KEx".parse().unwrap());
+    fixture.check("SET k 1 PX 5 \n +6ms \n GET k => nil");
     assert_eq!(
-        bench.run("b>"),
+        fixture.run("b>"),
         r#"["pmessage", "__key*", "__keyspace@0__:k", "expired"] ["pmessage", "__key*", "__keyevent@0__:expired", "k"]"#
     );
 }
 
 #[test]
 fn a_subscriber_that_does_not_read_is_closed_at_its_limit() {
-    let mut bench = Bench::new();
-    bench.configure(|settings| settings.pubsub_output_limit = 60);
-    bench.check("b> SUBSCRIBE c \n PUBLISH c one \n PUBLISH c two \n PUBLISH c three \n b> => (closed)");
+    let mut fixture = Fixture::new();
+    fixture.configure(|settings| settings.pubsub_output_limit = 60);
+    fixture.check("b> SUBSCRIBE c \n PUBLISH c one \n PUBLISH c two \n PUBLISH c three \n b> => (closed)");
 }
 
 #[test]
 fn a_message_is_logged_only_for_replicas_and_not_delivered_by_a_restart() {
-    let mut primary = Bench::new();
+    let mut primary = Fixture::new();
     primary.check("PUBLISH c unheard");
     assert!(primary.log.is_empty());
     primary.host.has_replicas.store(true, Ordering::Relaxed);
     primary.check("PUBLISH c hi");
 
-    let (mut other, (time, journal)) = (Bench::new(), &primary.log[0]);
+    let (mut other, (time, journal)) = (Fixture::new(), &primary.log[0]);
     other.check("b> SUBSCRIBE c");
     other.batch(|engine| engine.replay(*time, journal)).unwrap();
     other.check(r#"b> => ["message", "c", "hi"]"#);
@@ -73,13 +73,13 @@ fn a_message_is_logged_only_for_replicas_and_not_delivered_by_a_restart() {
 
 #[test]
 fn a_cluster_node_posts_messages_and_ends_the_shard_channels_of_a_slot_that_left() {
-    let mut bench = Bench::with_layout(Layout::Slots);
-    route_all(&mut bench, Route::Serve);
-    bench.engine.take_outbox(Waker::noop());
-    bench.check("b> SSUBSCRIBE foo \n PUBLISH c hi => 0 \n SPUBLISH bar hi => 0");
-    assert_eq!(bench.engine.take_outbox(Waker::noop()).commands, b"*3\r\n$7\r\nPUBLISH\r\n$1\r\nc\r\n$2\r\nhi\r\n");
-    route_all(&mut bench, Route::Replica("there:1".into()));
-    bench.check("b> => \n SPUBLISH foo hi => -MOVED 12182 there:1");
-    route_all(&mut bench, Route::Moved("there:1".into()));
-    bench.check(r#"b> => ["sunsubscribe", "foo", 0]"#);
+    let mut fixture = Fixture::with_layout(Layout::Slots);
+    route_all(&mut fixture, Route::Serve);
+    fixture.engine.take_outbox(Waker::noop());
+    fixture.check("b> SSUBSCRIBE foo \n PUBLISH c hi => 0 \n SPUBLISH bar hi => 0");
+    assert_eq!(fixture.engine.take_outbox(Waker::noop()).commands, b"*3\r\n$7\r\nPUBLISH\r\n$1\r\nc\r\n$2\r\nhi\r\n");
+    route_all(&mut fixture, Route::Replica("there:1".into()));
+    fixture.check("b> => \n SPUBLISH foo hi => -MOVED 12182 there:1");
+    route_all(&mut fixture, Route::Moved("there:1".into()));
+    fixture.check(r#"b> => ["sunsubscribe", "foo", 0]"#);
 }

@@ -232,7 +232,7 @@ impl Engine {
             Err(_) => return Err(Error::new("ERR Script attempted to access a non local key in a cluster node")),
         }
         if !self.running().flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)
-            && let slot = self.db.place(first_key).slot
+            && let slot = self.db.key_hash(first_key).slot
             && *self.running().slot.get_or_insert(slot) != slot
         {
             return Err(Error::new("ERR Script attempted to access keys that do not hash to the same slot"));

@@ -8,14 +8,14 @@ pub mod geo;
 pub mod hyperloglog;
 pub mod long_double;
 pub mod packed;
-pub mod ranking;
+pub mod score_index;
 pub mod short_integer;
 pub mod subsequence;
 pub mod table;
 pub mod undo;
 pub mod vectors;
 
-/// An allocation of this many bytes shares no page with others, so compaction leaves it where it is.
+/// An allocation of this many bytes shares no page with others, so defragmentation leaves it where it is.
 const OWN_PAGES: usize = 16 * 1024;
 
 /// Moves the items to a new allocation with no spare room, unless they fill pages of their own.

@@ -1,5 +1,5 @@
 use crate::Role;
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
 #[test]
 fn waiters_are_served_in_the_order_in_which_they_came() {
@@ -31,18 +31,18 @@ fn a_transaction_wakes_waiters_only_when_it_is_done_and_never_waits_itself() {
 
 #[test]
 fn a_woken_client_waits_for_the_claim_that_served_it() {
-    let mut bench = Bench::new();
-    bench.check("b> BLPOP q 0 => (blocked) \n RPUSH q 1");
-    assert!(bench.claimed);
-    assert_eq!(bench.last_logged(), "RPUSH q 1\nBLPOP q 0");
+    let mut fixture = Fixture::new();
+    fixture.check("b> BLPOP q 0 => (blocked) \n RPUSH q 1");
+    assert!(fixture.claimed);
+    assert_eq!(fixture.last_logged(), "RPUSH q 1\nBLPOP q 0");
 }
 
 #[test]
 fn a_demotion_answers_each_waiter_once() {
-    let mut bench = Bench::new();
-    bench.check("BLPOP q r 0 => (blocked)");
-    bench.batch(|engine| engine.set_role(Role::Replica));
-    let reply = bench.run("");
+    let mut fixture = Fixture::new();
+    fixture.check("BLPOP q r 0 => (blocked)");
+    fixture.batch(|engine| engine.set_role(Role::Replica));
+    let reply = fixture.run("");
     assert!(reply.starts_with("-UNBLOCKED") && reply.ends_with("replica?) (closed)"), "{reply}");
 }
 
@@ -54,8 +54,8 @@ fn a_wait_whose_reply_is_skipped_ends_in_silence() {
 
 #[test]
 fn a_job_that_was_not_collected_is_withheld_from_the_client_of_a_deposed_primary() {
-    let mut bench = Bench::new();
-    bench.check("b> BLPOP q 0 => (blocked) \n RPUSH q job");
-    bench.batch(|engine| engine.withhold_mail());
-    bench.check("b> => (closed) \n PING => PONG");
+    let mut fixture = Fixture::new();
+    fixture.check("b> BLPOP q 0 => (blocked) \n RPUSH q job");
+    fixture.batch(|engine| engine.withhold_pushes());
+    fixture.check("b> => (closed) \n PING => PONG");
 }

@@ -1,18 +1,18 @@
 //! Which replies wait until the replicas have confirmed the log.
 
 use crate::command::{CommandTable, Flags};
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 const LIBRARY: &str = r##"FUNCTION LOAD "#!lua name=lib\nredis.register_function('one', function() return 1 end)""##;
 
 /// Runs `confirmed`, and then `unconfirmed` while the replicas confirm nothing more. Says whether the reply to the last
 /// line would wait.
 fn waits(confirmed: &str, unconfirmed: &str) -> bool {
-    let mut bench = Bench::new();
-    bench.check(confirmed);
-    bench.confirmed = Some(bench.log.len() as u64);
-    bench.check(unconfirmed);
-    bench.claimed
+    let mut fixture = Fixture::new();
+    fixture.check(confirmed);
+    fixture.confirmed = Some(fixture.log.len() as u64);
+    fixture.check(unconfirmed);
+    fixture.claimed
 }
 
 #[test]
@@ -121,15 +121,15 @@ fn a_transaction_is_a_claim_if_it_holds_one_or_reads_and_writes() {
 }
 
 #[test]
-fn mail_waits_for_the_claims_that_it_may_tell_of() {
+fn a_push_waits_for_the_claims_that_it_may_tell_of() {
     assert!(waits("b> BZPOPMIN z 0 => (blocked)", "ZADD z 1 m \n b> => [\"z\", \"m\"..."));
     assert!(waits("b> XREAD BLOCK 0 STREAMS s $ => (blocked)", "XADD s 1-0 f v \n b> => [[..."));
     assert!(waits("b> SUBSCRIBE news", "RPUSH jobs x \n PUBLISH news x \n b> => [\"message\"..."));
 
-    let mut bench = Bench::new();
-    bench.configure(|settings| settings.notify_keyspace_events = "Eg".parse().unwrap());
-    bench.check("SET k 1 \n b> SUBSCRIBE __keyevent@0__:del");
-    bench.confirmed = Some(bench.log.len() as u64);
-    bench.check("DEL k \n b> => [\"message\"...");
-    assert!(bench.claimed);
+    let mut fixture = Fixture::new();
+    fixture.configure(|settings| settings.notify_keyspace_events = "Eg".parse().unwrap());
+    fixture.check("SET k 1 \n b> SUBSCRIBE __keyevent@0__:del");
+    fixture.confirmed = Some(fixture.log.len() as u64);
+    fixture.check("DEL k \n b> => [\"message\"...");
+    assert!(fixture.claimed);
 }

@@ -6,43 +6,43 @@ use picket_protocol::resp::{Value, encode_command};
 
 use super::allocator::allocated;
 use crate::journal::Journal;
-use crate::testing::Bench;
+use crate::testing::Fixture;
 use crate::{Engine, Next};
 
 const MB: usize = 1 << 20;
 
 /// Its host counts what this thread allocates from now on.
-fn metered() -> Bench {
-    let bench = Bench::new();
+fn metered() -> Fixture {
+    let fixture = Fixture::new();
     let start = allocated();
-    *bench.host.meter.lock().unwrap() = Some(Box::new(move || (allocated() - start).max(0) as usize));
-    bench
+    *fixture.host.meter.lock().unwrap() = Some(Box::new(move || (allocated() - start).max(0) as usize));
+    fixture
 }
 
-fn used(bench: &Bench) -> usize {
-    crate::Host::used_memory(&*bench.host)
+fn used(fixture: &Fixture) -> usize {
+    crate::Host::used_memory(&*fixture.host)
 }
 
 /// Runs `body` for each `i` from 1 to `count`. `r` is `redis.call`.
 #[track_caller]
-fn repeat(bench: &mut Bench, count: usize, body: &str) {
-    let reply = bench.call(&["EVAL", &format!("local r = redis.call for i = 1, {count} do {body} end"), "0"]);
+fn repeat(fixture: &mut Fixture, count: usize, body: &str) {
+    let reply = fixture.call(&["EVAL", &format!("local r = redis.call for i = 1, {count} do {body} end"), "0"]);
     assert!(!matches!(reply, Value::Error(_)), "{body}: {reply}");
 }
 
 /// Fills a cache with strings of this size, and sets the limit to what it then holds.
-fn full_cache(size: usize, count: usize) -> Bench {
-    let mut bench = metered();
+fn full_cache(size: usize, count: usize) -> Fixture {
+    let mut fixture = metered();
     // Or the log would grow among what is measured.
-    bench.log.reserve(10_000);
-    repeat(&mut bench, count, &format!("r('setrange', i, {size}, 'x')"));
-    bench.check("PING");
-    let limit = used(&bench);
-    bench.configure(|settings| {
+    fixture.log.reserve(10_000);
+    repeat(&mut fixture, count, &format!("r('setrange', i, {size}, 'x')"));
+    fixture.check("PING");
+    let limit = used(&fixture);
+    fixture.configure(|settings| {
         (settings.maxmemory, settings.maxmemory_policy) = (limit, "allkeys-lru".parse().unwrap())
     });
-    bench.batch(|engine| engine.review_excess());
-    bench
+    fixture.batch(|engine| engine.review_excess());
+    fixture
 }
 
 #[test]
@@ -51,32 +51,32 @@ fn overwritten_values_do_not_pile_up_in_a_batch() {
     for fill in
         ["r('setrange', 'a', 5e6, 'x')", "r('rpush', 'a', ('x'):rep(5e4))", "r('sadd', 'a', ('x'):rep(5e4) .. i)"]
     {
-        let mut bench = metered();
-        repeat(&mut bench, 100, fill);
-        let before = used(&bench);
+        let mut fixture = metered();
+        repeat(&mut fixture, 100, fill);
+        let before = used(&fixture);
 
-        repeat(&mut bench, COPIES, "r('copy', 'a', 'b', 'replace')");
-        bench.check(&format!("MULTI \n {} EXEC", "COPY a b REPLACE \n".repeat(COPIES)));
+        repeat(&mut fixture, COPIES, "r('copy', 'a', 'b', 'replace')");
+        fixture.check(&format!("MULTI \n {} EXEC", "COPY a b REPLACE \n".repeat(COPIES)));
         let mut commands = Vec::new();
         (0..COPIES).for_each(|_| encode_command(&mut commands, ["COPY", "a", "b", "REPLACE"]));
-        bench.adopt(bench.now, &Journal::new(&commands).encode()).unwrap();
+        fixture.adopt(fixture.now, &Journal::new(&commands).encode()).unwrap();
 
-        let most = bench.host.most_garbage.load(Relaxed);
-        assert!((1..=2).contains(&most) && used(&bench) < before + 16 * MB, "{fill}: {most} values waited");
+        let most = fixture.host.most_garbage.load(Relaxed);
+        assert!((1..=2).contains(&most) && used(&fixture) < before + 16 * MB, "{fill}: {most} values waited");
     }
 }
 
 #[test]
 fn deleting_waits_for_no_freeing_and_writing_only_for_its_share() {
-    let mut bench = metered();
-    repeat(&mut bench, 20_000, "r('sadd', 'a', ('x'):rep(500) .. i)");
-    bench.check("COPY a b \n COPY a c \n PING");
-    let before = used(&bench);
-    bench.check("DEL a \n UNLINK b \n FLUSHALL \n SET small v");
-    assert!(used(&bench) > before - MB);
-    bench.check("SETRANGE big 10000000 x");
-    assert!((before + 3 * MB..before + 5 * MB).contains(&used(&bench)));
-    assert_eq!(bench.host.garbage.lock().unwrap().len(), 3);
+    let mut fixture = metered();
+    repeat(&mut fixture, 20_000, "r('sadd', 'a', ('x'):rep(500) .. i)");
+    fixture.check("COPY a b \n COPY a c \n PING");
+    let before = used(&fixture);
+    fixture.check("DEL a \n UNLINK b \n FLUSHALL \n SET small v");
+    assert!(used(&fixture) > before - MB);
+    fixture.check("SETRANGE big 10000000 x");
+    assert!((before + 3 * MB..before + 5 * MB).contains(&used(&fixture)));
+    assert_eq!(fixture.host.garbage.lock().unwrap().len(), 3);
 }
 
 #[test]
@@ -90,10 +90,10 @@ fn every_type_is_freed_in_pieces() {
         "r('xadd', 'a', '*', 'f', 1) r('xgroup', 'create', 'a', i, 0) r('xreadgroup', 'group', i, 'c', 'count', 1, 'streams', 'a', '>')",
     ] {
         for deletion in ["DEL a", "FLUSHALL"] {
-            let mut bench = Bench::new();
-            repeat(&mut bench, 3000, fill);
-            bench.check(deletion);
-            let mut garbage = bench.host.garbage.lock().unwrap().pop_front().unwrap();
+            let mut fixture = Fixture::new();
+            repeat(&mut fixture, 3000, fill);
+            fixture.check(deletion);
+            let mut garbage = fixture.host.garbage.lock().unwrap().pop_front().unwrap();
             let (before, mut largest_piece, mut has_more) = (allocated(), 0, true);
             while has_more {
                 let before_piece = allocated();
@@ -107,41 +107,41 @@ fn every_type_is_freed_in_pieces() {
 
 #[test]
 fn garbage_goes_before_any_key_is_evicted() {
-    let mut bench = full_cache(100_000, 100);
-    bench.check("FLUSHALL");
-    bench.engine.db.stats.evicted_keys = 0;
-    (0..90).for_each(|key| bench.check(&format!("SETRANGE {key} 100000 x")));
-    assert_eq!(bench.engine.db.stats.evicted_keys, 0);
-    assert!(used(&bench) < bench.engine.db.settings.maxmemory + MB);
+    let mut fixture = full_cache(100_000, 100);
+    fixture.check("FLUSHALL");
+    fixture.engine.db.stats.evicted_keys = 0;
+    (0..90).for_each(|key| fixture.check(&format!("SETRANGE {key} 100000 x")));
+    assert_eq!(fixture.engine.db.stats.evicted_keys, 0);
+    assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + MB);
 }
 
 /// Sends a write until it is no longer held. Meanwhile `on_hold` does the node's part.
-fn write(bench: &mut Bench, key: &str, size: usize, mut on_hold: impl FnMut(&mut Bench)) {
-    while let (_, Next::Held) = bench.send("a", &["SETRANGE", key, &size.to_string(), "x"]) {
-        on_hold(bench);
+fn write(fixture: &mut Fixture, key: &str, size: usize, mut on_hold: impl FnMut(&mut Fixture)) {
+    while let (_, Next::Held) = fixture.send("a", &["SETRANGE", key, &size.to_string(), "x"]) {
+        on_hold(fixture);
     }
 }
 
-fn encode_what_writers_saved(bench: &mut Bench) {
-    bench.engine.db.relieve_snapshot(MB / 2, &mut Vec::new());
+fn encode_what_writers_saved(fixture: &mut Fixture) {
+    fixture.engine.db.relieve_snapshot(MB / 2, &mut Vec::new());
 }
 
-fn end_snapshot(bench: &mut Bench) {
-    while bench.engine.db.advance_snapshot(MB, &mut Vec::new()) {}
-    bench.engine.db.end_snapshot();
+fn end_snapshot(fixture: &mut Fixture) {
+    while fixture.engine.db.advance_snapshot(MB, &mut Vec::new()) {}
+    fixture.engine.db.end_snapshot();
 }
 
 #[test]
 fn eviction_keeps_to_the_writes_while_a_snapshot_stands_still() {
     for (size, count) in [(4000, 4000), (60_000, 400), (100_000, 240), (1_000_000, 40)] {
-        let mut bench = full_cache(size, count);
-        bench.engine.db.begin_snapshot(None).unwrap();
+        let mut fixture = full_cache(size, count);
+        fixture.engine.db.begin_snapshot(None).unwrap();
         for key in 0..count / 4 {
-            write(&mut bench, &format!("new{key}"), size, encode_what_writers_saved);
-            assert!(used(&bench) < bench.engine.db.settings.maxmemory + 2 * MB + 2 * size, "{size}");
+            write(&mut fixture, &format!("new{key}"), size, encode_what_writers_saved);
+            assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 2 * MB + 2 * size, "{size}");
         }
-        end_snapshot(&mut bench);
-        let evicted = bench.engine.db.stats.evicted_keys as usize;
+        end_snapshot(&mut fixture);
+        let evicted = fixture.engine.db.stats.evicted_keys as usize;
         assert!((count / 5..count * 3 / 10).contains(&evicted), "{evicted} of {count}");
     }
 }
@@ -149,16 +149,16 @@ fn eviction_keeps_to_the_writes_while_a_snapshot_stands_still() {
 #[test]
 fn what_is_flushed_under_a_stalled_snapshot_makes_way_for_new_keys() {
     for (size, count) in [(4000, 4000), (100_000, 240)] {
-        let mut bench = full_cache(size, count);
-        bench.engine.db.begin_snapshot(None).unwrap();
-        bench.check("FLUSHALL");
-        bench.engine.db.stats.evicted_keys = 0;
+        let mut fixture = full_cache(size, count);
+        fixture.engine.db.begin_snapshot(None).unwrap();
+        fixture.check("FLUSHALL");
+        fixture.engine.db.stats.evicted_keys = 0;
         for key in 0..count * 3 / 4 {
-            write(&mut bench, &format!("new{key}"), size, encode_what_writers_saved);
-            assert!(used(&bench) < bench.engine.db.settings.maxmemory + 2 * MB, "{size}");
+            write(&mut fixture, &format!("new{key}"), size, encode_what_writers_saved);
+            assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 2 * MB, "{size}");
         }
-        end_snapshot(&mut bench);
-        assert_eq!(bench.engine.db.stats.evicted_keys, 0);
+        end_snapshot(&mut fixture);
+        assert_eq!(fixture.engine.db.stats.evicted_keys, 0);
     }
 }
 
@@ -169,40 +169,40 @@ fn so_does_what_is_deleted_of_a_value_that_the_snapshot_is_reading() {
         r('xreadgroup', 'group', 'g', ('c'):rep(500) .. i, 'streams', 'a', '>')";
     for (fill, deletion) in [(list, "DEL a"), (list, "LTRIM a 0 0"), (list, "FLUSHALL"), (groups, "XGROUP DESTROY a g")]
     {
-        let mut bench = metered();
-        repeat(&mut bench, 10_000, fill);
-        bench.engine.db.begin_snapshot(None).unwrap();
-        bench.engine.db.advance_snapshot(1000, &mut Vec::new());
-        let limit = used(&bench);
-        bench.configure(|settings| settings.maxmemory = limit);
-        bench.run(deletion);
-        (0..30).for_each(|key| write(&mut bench, &format!("new{key}"), 100_000, encode_what_writers_saved));
-        end_snapshot(&mut bench);
-        assert!(bench.engine.db.entry(b"new29").is_some(), "writes are refused after {deletion}");
+        let mut fixture = metered();
+        repeat(&mut fixture, 10_000, fill);
+        fixture.engine.db.begin_snapshot(None).unwrap();
+        fixture.engine.db.advance_snapshot(1000, &mut Vec::new());
+        let limit = used(&fixture);
+        fixture.configure(|settings| settings.maxmemory = limit);
+        fixture.run(deletion);
+        (0..30).for_each(|key| write(&mut fixture, &format!("new{key}"), 100_000, encode_what_writers_saved));
+        end_snapshot(&mut fixture);
+        assert!(fixture.engine.db.entry(b"new29").is_some(), "writes are refused after {deletion}");
     }
 }
 
 #[test]
 fn big_writes_do_not_outrun_the_eviction_of_small_keys() {
-    let mut bench = full_cache(1000, 10_000);
-    bench.now += 10_000;
+    let mut fixture = full_cache(1000, 10_000);
+    fixture.now += 10_000;
     for key in 0..8 {
-        write(&mut bench, &format!("big{key}"), MB, |_| ());
-        assert!(used(&bench) < bench.engine.db.settings.maxmemory + 3 * MB);
+        write(&mut fixture, &format!("big{key}"), MB, |_| ());
+        assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 3 * MB);
     }
 }
 
 #[test]
 fn nor_do_the_keys_of_a_slot_move() {
-    let mut bench = full_cache(1000, 10_000);
+    let mut fixture = full_cache(1000, 10_000);
     for key in 0..8 {
-        bench.now += 1000;
-        assert!(bench.batch(Engine::make_room));
-        while !bench.batch(Engine::prepare_for_replay) {}
+        fixture.now += 1000;
+        assert!(fixture.batch(Engine::make_room));
+        while !fixture.batch(Engine::prepare_for_replay) {}
         let mut commands = Vec::new();
         encode_command(&mut commands, ["SETRANGE", &format!("big{key}"), "1000000", "x"]);
-        bench.adopt(bench.now, &Journal::new(&commands).encode()).unwrap();
-        assert!(used(&bench) < bench.engine.db.settings.maxmemory + 3 * MB);
+        fixture.adopt(fixture.now, &Journal::new(&commands).encode()).unwrap();
+        assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 3 * MB);
     }
 }
 
@@ -210,18 +210,18 @@ fn nor_do_the_keys_of_a_slot_move() {
 fn what_functions_keep_in_lua_evicts_nothing() {
     const HOARD: &str =
         "#!lua name=hoard\nlocal kept redis.register_function('keep', function() kept = ('x'):rep(6e6) end)";
-    let mut bench = full_cache(100_000, 100);
-    bench.call(&["FUNCTION", "LOAD", HOARD]);
-    bench.check("FCALL keep 0 \n SET a 1");
-    assert!(bench.engine.lua_memory() > 5 * MB && bench.engine.db.stats.evicted_keys < 5);
+    let mut fixture = full_cache(100_000, 100);
+    fixture.call(&["FUNCTION", "LOAD", HOARD]);
+    fixture.check("FCALL keep 0 \n SET a 1");
+    assert!(fixture.engine.lua_memory() > 5 * MB && fixture.engine.db.stats.evicted_keys < 5);
 }
 
 #[test]
 fn writers_do_not_wait_for_the_eviction_down_to_a_lowered_limit() {
-    let mut bench = full_cache(1000, 10_000);
-    bench.configure(|settings| settings.maxmemory /= 2);
-    bench.check("SET a 1 => OK \n SET b 2 => OK");
-    assert!(bench.engine.is_over_memory());
+    let mut fixture = full_cache(1000, 10_000);
+    fixture.configure(|settings| settings.maxmemory /= 2);
+    fixture.check("SET a 1 => OK \n SET b 2 => OK");
+    assert!(fixture.engine.is_over_memory());
 }
 
 #[test]
@@ -256,9 +256,9 @@ fn each_type_knows_its_memory_however_skewed_it_is() {
         &with_idle_groups("'z'"),
     ];
     for fill in fills {
-        let mut bench = Bench::new();
-        repeat(&mut bench, 3000, fill);
-        let (estimate, actual) = bench.batch(|engine| {
+        let mut fixture = Fixture::new();
+        repeat(&mut fixture, 3000, fill);
+        let (estimate, actual) = fixture.batch(|engine| {
             let entry = engine.db.take(b"a", crate::keyspace::Event::DELETED).unwrap();
             engine.db.log_as(&[b"DEL", b"a"]);
             engine.db.changes.command = Default::default();

@@ -3,8 +3,8 @@
 mod allocator;
 mod blocking;
 mod claims;
-mod compaction;
 mod copies;
+mod defragmentation;
 mod eviction;
 mod expiry;
 mod hostile;

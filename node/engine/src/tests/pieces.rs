@@ -5,7 +5,7 @@ use picket_rdb::{Record, ValueType, Version, read_fragment, write};
 
 use super::allocator::{allocated, overshoot_during};
 use crate::keyspace::{Entry, Slice};
-use crate::testing::Bench;
+use crate::testing::Fixture;
 use crate::types;
 
 const KEYS: [&str; 7] = ["string", "list", "set", "zset", "hash", "stream", "bloom"];
@@ -13,28 +13,28 @@ const ITEMS: usize = 3000;
 const BUDGET: usize = 2000;
 
 /// One heavy value of each type.
-fn filled() -> Bench {
-    let mut bench = Bench::new();
-    bench.check("SETRANGE string 150000 x \n BF.RESERVE bloom 0.0000001 20 EXPANSION 2000");
+fn filled() -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.check("SETRANGE string 150000 x \n BF.RESERVE bloom 0.0000001 20 EXPANSION 2000");
     for item in 1..=ITEMS {
         let text = text(item);
-        bench.run(&format!("RPUSH list {text}"));
-        bench.run(&format!("SADD set {text}"));
-        bench.run(&format!("ZADD zset {} {text}", item % 50));
-        bench.run(&format!("HSET hash {item} {text}"));
-        bench.run(&format!("XADD stream {item} item {text}"));
+        fixture.run(&format!("RPUSH list {text}"));
+        fixture.run(&format!("SADD set {text}"));
+        fixture.run(&format!("ZADD zset {} {text}", item % 50));
+        fixture.run(&format!("HSET hash {item} {text}"));
+        fixture.run(&format!("XADD stream {item} item {text}"));
     }
-    (0..100).for_each(|item| _ = bench.run(&format!("BF.ADD bloom {item}")));
-    bench.check("HEXPIRE hash 5000 FIELDS 2 1 2 \n EXPIRE set 5000");
+    (0..100).for_each(|item| _ = fixture.run(&format!("BF.ADD bloom {item}")));
+    fixture.check("HEXPIRE hash 5000 FIELDS 2 1 2 \n EXPIRE set 5000");
     for group in ["g0", "g1"] {
-        bench.run(&format!("XGROUP CREATE stream {group} 0"));
-        bench.run(&format!("XREADGROUP GROUP {group} c0 COUNT 1500 STREAMS stream >"));
-        bench.run(&format!("XREADGROUP GROUP {group} c1 COUNT 300 STREAMS stream >"));
+        fixture.run(&format!("XGROUP CREATE stream {group} 0"));
+        fixture.run(&format!("XREADGROUP GROUP {group} c0 COUNT 1500 STREAMS stream >"));
+        fixture.run(&format!("XREADGROUP GROUP {group} c1 COUNT 300 STREAMS stream >"));
     }
     for key in KEYS {
-        assert!(bench.engine.db.entry(key.as_bytes()).unwrap().is_heavy(), "{key}");
+        assert!(fixture.engine.db.entry(key.as_bytes()).unwrap().is_heavy(), "{key}");
     }
-    bench
+    fixture
 }
 
 fn text(item: usize) -> String {
@@ -84,19 +84,19 @@ fn random_write(rng: &mut Rng) -> String {
     if rng.u8(..50) == 0 { rng.choice(rare_writes).unwrap() } else { rng.choice(writes).unwrap() }
 }
 
-fn snapshot_records(bench: &mut Bench) -> Vec<u8> {
+fn snapshot_records(fixture: &mut Fixture) -> Vec<u8> {
     let mut slices: Vec<Slice> = Vec::new();
-    bench.engine.db.begin_snapshot(None).unwrap();
-    while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-    bench.engine.db.end_snapshot();
+    fixture.engine.db.begin_snapshot(None).unwrap();
+    while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {}
+    fixture.engine.db.end_snapshot();
     slices.sort_by_key(|slice| slice.sequence);
     slices.into_iter().flat_map(|slice| slice.bytes).collect()
 }
 
 /// Each key of the snapshot, built from pieces of about `piece_len` bytes. Also says how many pieces there were.
-fn load_in_pieces(bench: &Bench, records: &[u8], piece_len: usize) -> (Vec<Entry>, usize) {
+fn load_in_pieces(fixture: &Fixture, records: &[u8], piece_len: usize) -> (Vec<Entry>, usize) {
     let mut reader = read_fragment(records).unwrap().in_pieces(piece_len);
-    let packing = &bench.engine.db.settings.packing;
+    let packing = &fixture.engine.db.settings.packing;
     let mut entries: Vec<Entry> = Vec::new();
     let mut pieces = 0;
     while let Some(record) = reader.next_record().unwrap() {
@@ -114,88 +114,88 @@ fn load_in_pieces(bench: &Bench, records: &[u8], piece_len: usize) -> (Vec<Entry
 #[test]
 fn each_type_is_saved_as_it_was_while_no_writer_waits() {
     for seed in 0..6 {
-        let (mut rng, mut bench, mut slices) = (Rng::with_seed(seed), filled(), Vec::new());
-        let expected = bench.engine.db.digest();
-        bench.engine.db.begin_snapshot(None).unwrap();
-        while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {
+        let (mut rng, mut fixture, mut slices) = (Rng::with_seed(seed), filled(), Vec::new());
+        let expected = fixture.engine.db.digest();
+        fixture.engine.db.begin_snapshot(None).unwrap();
+        while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {
             for _ in 0..rng.u64(..=seed + 1) {
                 for command in random_write(&mut rng).split(';') {
-                    bench.run(command);
+                    fixture.run(command);
                 }
             }
-            bench.now += 1;
+            fixture.now += 1;
             if rng.u8(..4) == 0 {
-                bench.engine.db.hurry_snapshot();
-                bench.engine.db.relieve_snapshot(BUDGET, &mut slices);
+                fixture.engine.db.hurry_snapshot();
+                fixture.engine.db.relieve_snapshot(BUDGET, &mut slices);
             }
         }
-        bench.engine.db.end_snapshot();
+        fixture.engine.db.end_snapshot();
         let longest = slices.iter().map(|slice| slice.bytes.len()).max().unwrap();
         assert!(longest < 20_000, "seed {seed}: a slice of {longest} bytes");
-        assert_eq!(bench.restore(slices).db.digest(), expected, "seed {seed}");
+        assert_eq!(fixture.restore(slices).db.digest(), expected, "seed {seed}");
     }
 }
 
 #[test]
 fn a_table_that_shrinks_or_grows_under_the_walk_gives_each_member_once() {
     for write in ["SPOP set 30", "SADD set NEW"] {
-        let (mut bench, mut slices) = (Bench::new(), Vec::new());
-        (0..ITEMS).for_each(|item| _ = bench.run(&format!("SADD set {}", text(item))));
-        let expected = bench.engine.db.digest();
-        bench.engine.db.begin_snapshot(None).unwrap();
-        while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {
+        let (mut fixture, mut slices) = (Fixture::new(), Vec::new());
+        (0..ITEMS).for_each(|item| _ = fixture.run(&format!("SADD set {}", text(item))));
+        let expected = fixture.engine.db.digest();
+        fixture.engine.db.begin_snapshot(None).unwrap();
+        while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {
             let new: String = (0..30).map(|item| format!(" {}:{item}", slices.len())).collect();
-            bench.run(&write.replace("NEW", &new));
+            fixture.run(&write.replace("NEW", &new));
         }
-        bench.engine.db.end_snapshot();
-        assert_eq!(bench.restore(slices).db.digest(), expected, "{write}");
+        fixture.engine.db.end_snapshot();
+        assert_eq!(fixture.restore(slices).db.digest(), expected, "{write}");
     }
 }
 
 #[test]
 fn a_snapshot_that_is_given_up_leaves_the_values_fit_for_the_next() {
-    let (mut rng, mut bench, mut slices) = (Rng::with_seed(1), filled(), Vec::new());
-    bench.engine.db.begin_snapshot(None).unwrap();
-    bench.engine.db.advance_snapshot(BUDGET, &mut Vec::new());
-    (0..300).for_each(|_| random_write(&mut rng).split(';').for_each(|command| _ = bench.run(command)));
-    bench.engine.db.abandon_snapshot();
-    while bench.engine.db.advance_snapshot(BUDGET, &mut Vec::new()) {}
-    bench.engine.db.end_snapshot();
+    let (mut rng, mut fixture, mut slices) = (Rng::with_seed(1), filled(), Vec::new());
+    fixture.engine.db.begin_snapshot(None).unwrap();
+    fixture.engine.db.advance_snapshot(BUDGET, &mut Vec::new());
+    (0..300).for_each(|_| random_write(&mut rng).split(';').for_each(|command| _ = fixture.run(command)));
+    fixture.engine.db.abandon_snapshot();
+    while fixture.engine.db.advance_snapshot(BUDGET, &mut Vec::new()) {}
+    fixture.engine.db.end_snapshot();
 
-    bench.engine.db.begin_snapshot(None).unwrap();
-    while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-    bench.engine.db.end_snapshot();
-    assert_eq!(bench.restore(slices).db.digest(), bench.engine.db.digest());
+    fixture.engine.db.begin_snapshot(None).unwrap();
+    while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {}
+    fixture.engine.db.end_snapshot();
+    assert_eq!(fixture.restore(slices).db.digest(), fixture.engine.db.digest());
 }
 
 #[test]
 fn each_type_loads_from_pieces() {
-    let mut bench = filled();
-    let records = snapshot_records(&mut bench);
-    let (entries, pieces) = load_in_pieces(&bench, &records, 10_000);
+    let mut fixture = filled();
+    let records = snapshot_records(&mut fixture);
+    let (entries, pieces) = load_in_pieces(&fixture, &records, 10_000);
     assert!(entries.len() == KEYS.len() && pieces > 10 * KEYS.len(), "{pieces} pieces");
     for entry in entries {
-        let original = bench.engine.db.entry(entry.key()).unwrap();
+        let original = fixture.engine.db.entry(entry.key()).unwrap();
         assert_eq!((entry.digest(), entry.next_deadline()), (original.digest(), original.next_deadline()));
     }
 }
 
 #[test]
 fn pending_entries_load_in_little_more_than_the_memory_that_they_keep() {
-    let mut bench = Bench::new();
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.check(
         "EVAL \"for i = 1, 20000 do redis.call('xadd', 's', '*', 'a', i) end\" 0
         XGROUP CREATE s g 0
         XREADGROUP GROUP g first COUNT 15000 STREAMS s >
         XREADGROUP GROUP g second STREAMS s >",
     );
-    let records = snapshot_records(&mut bench);
+    let records = snapshot_records(&mut fixture);
     let before = allocated();
     let mut entries = Vec::new();
-    let overshoot = overshoot_during(|| entries = load_in_pieces(&bench, &records, 10_000).0);
+    let overshoot = overshoot_during(|| entries = load_in_pieces(&fixture, &records, 10_000).0);
     let kept = (allocated() - before).cast_unsigned();
     assert!(overshoot < kept / 8, "{overshoot} bytes above the {kept} that stay");
-    assert_eq!(entries[0].digest(), bench.engine.db.entry(b"s").unwrap().digest());
+    assert_eq!(entries[0].digest(), fixture.engine.db.entry(b"s").unwrap().digest());
 }
 
 #[test]
@@ -203,50 +203,50 @@ fn a_mass_removal_hands_its_members_to_the_snapshot_and_copies_none() {
     let fields: String = (1..=2500).map(|item| format!(" {item}")).collect();
     let removals = ["ZREMRANGEBYRANK zset 0 2499", "ZPOPMAX zset 2500", "SPOP set 2500", &format!("HDEL hash{fields}")];
     for removal in removals {
-        let mut bench = filled();
+        let mut fixture = filled();
         let mut slices = Vec::new();
-        let expected = bench.engine.db.digest();
-        bench.engine.db.begin_snapshot(None).unwrap();
+        let expected = fixture.engine.db.digest();
+        fixture.engine.db.begin_snapshot(None).unwrap();
         let key = removal.split(' ').nth(1).unwrap().as_bytes();
-        let before = bench.engine.db.entry(key).unwrap().memory();
-        bench.check(removal);
-        let removed = before - bench.engine.db.entry(key).unwrap().memory();
-        let pinned = bench.engine.db.snapshot_memory();
+        let before = fixture.engine.db.entry(key).unwrap().memory();
+        fixture.check(removal);
+        let removed = before - fixture.engine.db.entry(key).unwrap().memory();
+        let pinned = fixture.engine.db.snapshot_memory();
         assert!(pinned < removed + removed / 4, "{removal:.30}: {pinned} bytes are pinned for {removed}");
 
-        bench.check(&format!("ZADD zset 1 {0} \n SADD set {0} \n HSET hash 1 again \n HDEL hash 1", text(1)));
-        while bench.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-        bench.engine.db.end_snapshot();
-        assert_eq!(bench.restore(slices).db.digest(), expected, "{removal:.30}");
+        fixture.check(&format!("ZADD zset 1 {0} \n SADD set {0} \n HSET hash 1 again \n HDEL hash 1", text(1)));
+        while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {}
+        fixture.engine.db.end_snapshot();
+        assert_eq!(fixture.restore(slices).db.digest(), expected, "{removal:.30}");
     }
 }
 
 /// Pushes a payload onto the list `pieces`, as an import does.
-fn push_pieces(bench: &mut Bench, payload: &[u8]) {
+fn push_pieces(fixture: &mut Fixture, payload: &[u8]) {
     for piece in [&[][..]].into_iter().chain(payload.chunks(50_001)) {
-        bench.call(&[&b"RPUSH"[..], b"pieces", piece]);
+        fixture.call(&[&b"RPUSH"[..], b"pieces", piece]);
     }
 }
 
 #[test]
 fn each_type_is_assembled_from_a_list() {
-    let mut bench = filled();
+    let mut fixture = filled();
     for key in KEYS {
-        let original = bench.engine.db.entry(key.as_bytes()).unwrap();
+        let original = fixture.engine.db.entry(key.as_bytes()).unwrap();
         let (payload, digest) = (original.dump(), original.value_digest());
-        push_pieces(&mut bench, &payload);
-        bench.check("PICKET.ASSEMBLE copy pieces 0 REPLACE => OK \n EXISTS pieces => 0");
-        assert_eq!(bench.engine.db.entry(b"copy").unwrap().value_digest(), digest, "{key}");
+        push_pieces(&mut fixture, &payload);
+        fixture.check("PICKET.ASSEMBLE copy pieces 0 REPLACE => OK \n EXISTS pieces => 0");
+        assert_eq!(fixture.engine.db.entry(b"copy").unwrap().value_digest(), digest, "{key}");
     }
 }
 
 #[test]
 fn a_value_is_assembled_in_the_memory_that_its_pieces_give_up() {
-    let mut bench = Bench::new();
-    bench.check("EVAL \"for i = 1, 8000 do redis.call('rpush', 'list', ('x'):rep(1000)) end\" 0");
-    let payload = bench.engine.db.entry(b"list").unwrap().dump();
-    push_pieces(&mut bench, &payload);
-    let overshoot = overshoot_during(|| bench.check("PICKET.ASSEMBLE copy pieces 0 => OK"));
+    let mut fixture = Fixture::new();
+    fixture.check("EVAL \"for i = 1, 8000 do redis.call('rpush', 'list', ('x'):rep(1000)) end\" 0");
+    let payload = fixture.engine.db.entry(b"list").unwrap().dump();
+    push_pieces(&mut fixture, &payload);
+    let overshoot = overshoot_during(|| fixture.check("PICKET.ASSEMBLE copy pieces 0 => OK"));
     assert!(overshoot < payload.len() / 8, "{overshoot} bytes");
 }
 
@@ -256,9 +256,9 @@ fn pieces_that_hold_no_valid_value_change_no_other_key() {
     write::length(&mut payload, 2 * ITEMS);
     (0..ITEMS).chain(0..ITEMS).for_each(|item| write::string(&mut payload, text(item).as_bytes()));
     write::seal_payload(&mut payload, 0, Version::REDIS_5);
-    let mut bench = Bench::new();
-    push_pieces(&mut bench, &payload);
-    bench.check(
+    let mut fixture = Fixture::new();
+    push_pieces(&mut fixture, &payload);
+    fixture.check(
         r#"SET key old
         PICKET.ASSEMBLE key pieces 0 REPLACE => -ERR Bad data format
         GET key => "old"

@@ -1,9 +1,9 @@
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
 #[test]
 fn a_transaction_is_one_record_and_survives_a_failing_command() {
-    let mut bench = Bench::new();
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.check(
         "MULTI => OK
         SET a x => QUEUED
         INCR a => QUEUED
@@ -11,8 +11,8 @@ fn a_transaction_is_one_record_and_survives_a_failing_command() {
         INCR a => QUEUED
         EXEC => [OK, -ERR value is not an integer or out of range, OK, 1]",
     );
-    assert_eq!(bench.last_logged(), "SET a x\nSELECT 2\nINCR a");
-    assert!(bench.claimed);
+    assert_eq!(fixture.last_logged(), "SET a x\nSELECT 2\nINCR a");
+    assert!(fixture.claimed);
 }
 
 #[test]

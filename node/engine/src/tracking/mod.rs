@@ -97,7 +97,7 @@ impl Engine {
     #[cold]
     pub(crate) fn track(&mut self, key: ClientKey, resolved: Resolved, request: Args) {
         self.tracking.author = Some(key);
-        self.announce();
+        self.notify_observers();
         self.tracking.author = None;
 
         let (client, command) = (&mut self.clients[key], resolved.command);
@@ -212,10 +212,10 @@ impl Engine {
             let client = &mut self.clients[client];
             client.tracker.iter_mut().for_each(|tracker| tracker.has_lost_redirect = true);
             if client.protocol() == Protocol::Resp3 {
-                client.send(|mail| {
-                    mail.push(2);
-                    mail.bulk("tracking-redir-broken");
-                    mail.integer(lost.id as i64);
+                client.send(|pushes| {
+                    pushes.push(2);
+                    pushes.bulk("tracking-redir-broken");
+                    pushes.integer(lost.id as i64);
                 });
             }
             return;

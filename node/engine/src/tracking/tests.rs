@@ -1,4 +1,4 @@
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
 #[test]
 fn a_reader_is_told_once_and_after_its_own_reply() {
@@ -41,9 +41,9 @@ fn opting_in_covers_one_command_or_one_transaction() {
 
 #[test]
 fn a_broadcast_can_be_redirected_to_a_subscriber() {
-    let mut bench = Bench::new();
-    let id = bench.run("b> CLIENT ID");
-    bench.check(&format!(
+    let mut fixture = Fixture::new();
+    let id = fixture.run("b> CLIENT ID");
+    fixture.check(&format!(
         r#"b> SUBSCRIBE __redis__:invalidate
         CLIENT TRACKING ON BCAST PREFIX u: PREFIX u:1 => -ERR Prefix 'u:' overlaps with another provided prefix 'u:1'...
         CLIENT TRACKING ON BCAST PREFIX u: REDIRECT {id} => OK
@@ -58,12 +58,12 @@ fn a_broadcast_can_be_redirected_to_a_subscriber() {
 
 #[test]
 fn a_full_table_invalidates_keys_to_make_room() {
-    let mut bench = Bench::new();
-    bench.configure(|settings| settings.tracking_table_max_keys = 2);
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.configure(|settings| settings.tracking_table_max_keys = 2);
+    fixture.check(
         r#"HELLO 3
         CLIENT TRACKING ON
         MGET a b c => [nil, nil, nil] ["invalidate", ["a"]]"#,
     );
-    assert_eq!(bench.engine.tracking_counts().keys, 2);
+    assert_eq!(fixture.engine.tracking_counts().keys, 2);
 }

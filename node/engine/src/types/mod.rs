@@ -8,11 +8,11 @@ pub(crate) mod bloom;
 pub(crate) mod hash;
 pub(crate) mod list;
 mod pieces;
+pub(crate) mod sampler;
 pub(crate) mod set;
 pub(crate) mod sorted_set;
 pub(crate) mod stream;
 pub(crate) mod string;
-pub(crate) mod urn;
 
 use picket_rdb::{self as rdb, ValueType};
 pub use pieces::{InPieces, load_first_piece};
@@ -39,7 +39,7 @@ macro_rules! for_kind {
     ($kind:expr, $type:ident => $body:expr) => {
         match $kind {
             $crate::types::Kind::String => {
-                type $type = $crate::types::string::Text;
+                type $type = $crate::types::string::Str;
                 $body
             }
             $crate::types::Kind::List => {
@@ -218,7 +218,7 @@ fn repeats<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> bo
 /// Builds an entry from what an RDB file or a DUMP payload holds. It needs no engine, and so no lock.
 pub fn load(key: &[u8], value: rdb::Value, deadline: Option<Millis>, packing: &Packing) -> Result<Entry, InvalidValue> {
     Ok(match value {
-        rdb::Value::String(bytes) => Entry::new(key, string::Text::new(bytes), deadline),
+        rdb::Value::String(bytes) => Entry::new(key, string::Str::new(bytes), deadline),
         rdb::Value::List(elements) => Entry::new(key, list::List::load(elements, packing), deadline),
         rdb::Value::Set(members) => Entry::new(key, set::Set::load(members, packing)?, deadline),
         rdb::Value::SortedSet(members) => Entry::new(key, sorted_set::SortedSet::load(members, packing)?, deadline),

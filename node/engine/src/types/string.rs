@@ -19,12 +19,12 @@ use crate::structures::undo::{ByteUndo, InSnapshot, UndoMeter};
 const MAX_PACKED: usize = 64 * 1024;
 
 #[derive(Clone)]
-pub struct Text {
+pub struct Str {
     bytes: Vec<u8>,
     undo: InSnapshot<ByteUndo>,
 }
 
-impl Text {
+impl Str {
     fn large(bytes: Vec<u8>) -> Self {
         Self { bytes, undo: InSnapshot::NONE }
     }
@@ -40,7 +40,7 @@ impl Text {
     }
 }
 
-impl<'a> Value<'a, Text> {
+impl<'a> Value<'a, Str> {
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         match self {
@@ -50,7 +50,7 @@ impl<'a> Value<'a, Text> {
     }
 }
 
-impl Edit<'_, Text> {
+impl Edit<'_, Str> {
     #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
         self.value().bytes()
@@ -68,8 +68,8 @@ impl Edit<'_, Text> {
     pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
         match self.value() {
             Value::Packed(_) => self.splice(range, &[bytes]),
-            Value::Large(Text { bytes: old, .. }) => {
-                self.set(Text::new([&old[..range.start], bytes, &old[range.end..]].concat()));
+            Value::Large(Str { bytes: old, .. }) => {
+                self.set(Str::new([&old[..range.start], bytes, &old[range.end..]].concat()));
             }
         }
     }
@@ -93,9 +93,9 @@ impl Edit<'_, Text> {
                 }
                 return &mut self.packed_mut()[range];
             }
-            self.set(NewValue::Large(Text::large(bytes.to_vec())));
+            self.set(NewValue::Large(Str::large(bytes.to_vec())));
         }
-        let Text { bytes, undo } = self.large_mut();
+        let Str { bytes, undo } = self.large_mut();
         if let Some(undo) = undo.running() {
             undo.before_change(bytes, range.clone());
         }
@@ -107,7 +107,7 @@ impl Edit<'_, Text> {
     }
 }
 
-impl DataType for Text {
+impl DataType for Str {
     const KIND: Kind = Kind::String;
 
     #[inline]
@@ -142,7 +142,7 @@ impl DataType for Text {
     }
 }
 
-impl InPieces for Text {
+impl InPieces for Str {
     fn begin_save(&mut self, out: &mut Vec<u8>, meter: &UndoMeter) {
         write::length(out, self.bytes.len());
         self.undo.begin(ByteUndo::new(self.bytes.len(), meter));

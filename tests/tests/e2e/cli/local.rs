@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use picket_runtime::startup::FolderLock;
-use picket_tests::{Client, Load, Outcome, PATIENCE, Ports, Program, eventually, run_at_exit, scratch_folder, until};
+use picket_tests::{Client, Load, Outcome, Ports, Program, TIMEOUT, eventually, run_at_exit, scratch_folder, until};
 use redis::cluster::ClusterClient;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -43,7 +43,7 @@ impl Local {
     }
 
     fn client(&self, at: u16) -> Client {
-        Client::connect(self.node(at), PATIENCE).unwrap()
+        Client::connect(self.node(at), TIMEOUT).unwrap()
     }
 
     fn pid_file(&self, at: u16) -> PathBuf {
@@ -137,7 +137,7 @@ fn a_login_of_the_clusters_own_is_not_made_the_password_of_restarted_processes()
     local.up("--name cache --replicas 0").success();
     local.cli("acl set default >first").success();
     local.cli("local restart --password first").success();
-    assert_eq!(Client::connect(([127, 0, 0, 1], local.ports.first()).into(), PATIENCE).unwrap().text("PING"), "PONG");
+    assert_eq!(Client::connect(([127, 0, 0, 1], local.ports.first()).into(), TIMEOUT).unwrap().text("PING"), "PONG");
     local.cli("--password first acl set default <first >second").success();
     assert_eq!(local.client(0).text("AUTH second"), "OK");
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use picket_tests::{Client, Deployment, Load, PATIENCE, Server, until};
+use picket_tests::{Client, Deployment, Load, Server, TIMEOUT, until};
 
 use super::{assert_none_lost, successor, writer};
 
@@ -18,7 +18,7 @@ fn counter(primary: &Server) -> Load<u64> {
         Err(error) => {
             assert_eq!(error.code(), Some("MOVED"), "{error}");
             let target: SocketAddr = error.redirect_node().unwrap().0.parse().unwrap();
-            client = Client::connect(target, PATIENCE).unwrap();
+            client = Client::connect(target, TIMEOUT).unwrap();
             false
         }
     })

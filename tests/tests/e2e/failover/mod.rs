@@ -10,23 +10,23 @@ mod identity;
 #[cfg(target_os = "linux")]
 mod names;
 mod partitions;
-mod patience;
 mod replica_reads;
 mod restarts;
 #[cfg(target_os = "linux")]
 mod sickness;
+mod timeouts;
 mod tls;
 
 use std::time::{Duration, Instant};
 
-use picket_tests::{Deployment, Load, PATIENCE, Server, eventually, until};
+use picket_tests::{Deployment, Load, Server, TIMEOUT, eventually, until};
 
 /// Well past the default `down-after-milliseconds`.
 const LONG_ENOUGH_TO_FAIL_OVER: Duration = Duration::from_millis(1500);
 
 /// Writes fresh keys to one node, `batch` at a time, for as long as it says OK. Records the acknowledged keys.
 fn writer(node: &Server, prefix: &'static str, options: &'static [&'static str], batch: usize) -> Load<Vec<String>> {
-    let mut client = node.connect(PATIENCE).ok();
+    let mut client = node.connect(TIMEOUT).ok();
     Load::start(Vec::new(), move |acknowledged: &mut Vec<String>| {
         let keys: Vec<_> = (0..batch).map(|number| format!("{prefix}:{}", acknowledged.len() + number)).collect();
         let mut pipeline = redis::pipe();

@@ -1,6 +1,6 @@
 //! A replica applies what has reached it before it answers.
 
-use picket_tests::{Client, PATIENCE, Plan, until};
+use picket_tests::{Client, Plan, TIMEOUT, until};
 
 #[test]
 fn a_read_on_an_idle_replica_sees_the_write_that_was_just_acknowledged() {
@@ -21,7 +21,7 @@ fn a_replica_that_has_not_heard_of_a_move_does_not_say_that_its_keys_are_missing
     let cluster = Plan::cluster(2, 1).sentinels(1).relayed().start();
     let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
     let replica = cluster.replicas_of(source)[0];
-    let mut reader = Client::connect(replica.direct_address(), PATIENCE).unwrap();
+    let mut reader = Client::connect(replica.direct_address(), TIMEOUT).unwrap();
     assert_eq!(source.client().text("SET bar 1"), "OK");
     assert_eq!(reader.text("READONLY"), "OK");
 

@@ -214,15 +214,15 @@ fn a_distant_replica_is_reported_with_its_round_trip_and_the_setting_to_change()
 fn a_new_replica_that_cannot_catch_up_is_not_waited_for_or_passed_over() {
     let mut group = Plan::group(1).sentinels(1).start();
     let disk = simulated_disk();
-    let recruit = Server::on(disk.host(), Program::Node, &["--sentinels", &group.peers()]);
-    recruit.start();
+    let joiner = Server::on(disk.host(), Program::Node, &["--sentinels", &group.peers()]);
+    joiner.start();
     disk.set("full", true);
-    let said = group.cli(&format!("add-node --replica {} --yes --timeout 1", recruit.address())).failure();
+    let said = group.cli(&format!("add-node --replica {} --yes --timeout 1", joiner.address())).failure();
     assert!(said.contains("does not catch up") && said.contains("make room on its disk"), "{said}");
 
     let said = group.cli("check --data --json").stdout;
     assert!(said.contains("\"replica-behind\"") && said.contains("\"not-compared\""), "{said}");
     disk.set("full", false);
-    group.nodes.push(recruit);
+    group.nodes.push(joiner);
     group.wait_until_whole();
 }

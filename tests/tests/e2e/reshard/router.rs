@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use picket_tests::{Client, PATIENCE};
+use picket_tests::{Client, TIMEOUT};
 
 /// Real clients give up after about this many, which they follow without a pause.
 const MOST_REDIRECTS: usize = 5;
@@ -49,6 +49,6 @@ impl Router {
 
     fn client_for(&mut self, tag: &str) -> &mut Client {
         let owner = *self.owners.get(tag).unwrap_or(&self.seed);
-        self.clients.entry(owner).or_insert_with(|| Client::connect(owner, PATIENCE).unwrap())
+        self.clients.entry(owner).or_insert_with(|| Client::connect(owner, TIMEOUT).unwrap())
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
-use picket_tests::{PATIENCE, Ports, Program, Server, until};
+use picket_tests::{Ports, Program, Server, TIMEOUT, until};
 
 use super::{check, fixture, node};
 use crate::log::disk::Disk;
@@ -25,7 +25,7 @@ fn command(link: &mut BufReader<TcpStream>) -> String {
 fn accept_replica(listener: &TcpListener) -> BufReader<TcpStream> {
     loop {
         let mut link = BufReader::new(listener.accept().unwrap().0);
-        link.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        link.get_ref().set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut asked = command(&mut link);
         if asked.starts_with("PICKET.LINK") {
             link.get_mut().write_all(b"-ERR unknown command 'PICKET.LINK'\r\n").unwrap();

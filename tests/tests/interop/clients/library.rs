@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::{env, thread};
 
-use picket_tests::{Deployment, PATIENCE, Server, adopt};
+use picket_tests::{Deployment, Server, TIMEOUT, adopt};
 
 use super::installed;
 
@@ -98,7 +98,7 @@ impl Library for Foreign {
     fn ask(&mut self, line: &str) -> Result<String, String> {
         writeln!(self.process.stdin.as_ref().unwrap(), "{line}").expect("the program runs");
         let answer =
-            self.answers.recv_timeout(2 * PATIENCE).unwrap_or_else(|error| panic!("no answer to {line}: {error}"));
+            self.answers.recv_timeout(2 * TIMEOUT).unwrap_or_else(|error| panic!("no answer to {line}: {error}"));
         answer.strip_prefix("ok ").map(str::to_owned).ok_or(answer)
     }
 }

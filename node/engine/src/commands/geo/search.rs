@@ -8,7 +8,7 @@ use crate::command::{Command, Error, Family, Group, KeyPositions, Keys, Outcome}
 use crate::commands::sort::keep_first;
 use crate::keyspace::Db;
 use crate::structures::geo::{Area, Point, Shape};
-use crate::structures::ranking::{Cut, Order};
+use crate::structures::score_index::{Cut, Order};
 use crate::types::Value;
 use crate::types::sorted_set::SortedSet;
 

@@ -2,15 +2,15 @@ use std::collections::BTreeMap;
 
 use crate::Role;
 use crate::keyspace::{Millis, PARTS_AT_ONCE};
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 /// Runs a transcript on a packed hash, and again on a large one.
 #[track_caller]
 fn check_both_forms(transcript: &str) {
     for most_packed in [512, 0] {
-        let mut bench = Bench::new();
-        bench.configure(|settings| settings.packing.hash_max_entries = most_packed);
-        bench.check(transcript);
+        let mut fixture = Fixture::new();
+        fixture.configure(|settings| settings.packing.hash_max_entries = most_packed);
+        fixture.check(transcript);
     }
 }
 
@@ -61,69 +61,69 @@ fn fields_expire_by_themselves() {
 
 #[test]
 fn a_replica_hides_expired_fields_and_removes_none() {
-    let mut bench = Bench::new();
-    bench.check("HSET h a 1 \n HSETEX h PX 10 FIELDS 1 b 2 \n +11ms");
-    bench.engine.set_role(Role::Replica);
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.check("HSET h a 1 \n HSETEX h PX 10 FIELDS 1 b 2 \n +11ms");
+    fixture.engine.set_role(Role::Replica);
+    fixture.check(
         r#"HGETALL h => ["a", "1"]
         HRANDFIELD h 2 => ["a"]
         HPTTL h FIELDS 1 b => [-2]"#,
     );
-    assert_eq!(bench.log.len(), 2);
+    assert_eq!(fixture.log.len(), 2);
 }
 
 #[test]
 fn a_crowd_of_expired_fields_goes_in_steps_and_is_never_seen() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     let count = 8 * PARTS_AT_ONCE;
-    (1..count).for_each(|field| bench.check(&format!("HSETEX h PX 9 FIELDS 1 f{field} 7")));
-    bench.check("HSET h stays 0 \n HSETEX h PX 10 FIELDS 1 last 7 \n +11ms \n HINCRBY h last 1 => 1 \n HDEL h stays");
-    assert_eq!(bench.run("HLEN h"), (count - 3 * PARTS_AT_ONCE).to_string());
-    bench.check(r#"HVALS h => ["1"]"#);
-    assert!(bench.batch(|engine| engine.expire_some(usize::MAX)).is_complete);
-    bench.engine.set_role(Role::Replica);
-    bench.check("HLEN h => 1");
+    (1..count).for_each(|field| fixture.check(&format!("HSETEX h PX 9 FIELDS 1 f{field} 7")));
+    fixture.check("HSET h stays 0 \n HSETEX h PX 10 FIELDS 1 last 7 \n +11ms \n HINCRBY h last 1 => 1 \n HDEL h stays");
+    assert_eq!(fixture.run("HLEN h"), (count - 3 * PARTS_AT_ONCE).to_string());
+    fixture.check(r#"HVALS h => ["1"]"#);
+    assert!(fixture.batch(|engine| engine.expire_some(usize::MAX)).is_complete);
+    fixture.engine.set_role(Role::Replica);
+    fixture.check("HLEN h => 1");
 }
 
 #[test]
 fn a_hash_behaves_like_a_map_as_it_grows_and_expires() {
     for (seed, most_packed) in [(1, 512), (2, 12)] {
-        let (mut bench, mut rng) = (Bench::new(), fastrand::Rng::with_seed(seed));
-        bench.configure(|settings| {
+        let (mut fixture, mut rng) = (Fixture::new(), fastrand::Rng::with_seed(seed));
+        fixture.configure(|settings| {
             (settings.packing.hash_max_entries, settings.packing.hash_max_value) = (most_packed, 300)
         });
         let mut model = BTreeMap::<String, (String, Option<Millis>)>::new();
         for _ in 0..1500 {
-            bench.now += 1;
-            model.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= bench.now));
+            fixture.now += 1;
+            model.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= fixture.now));
             let (name, value) = (
                 format!("f{}", rng.u8(..120)),
                 "v".repeat(if rng.u8(..20) == 0 { rng.usize(235..=300) } else { rng.usize(1..=70) }),
             );
-            let deadline = bench.now + rng.u64(1..100);
+            let deadline = fixture.now + rng.u64(1..100);
             match rng.u8(..5) {
                 0 => {
-                    bench.check(&format!("HSET h {name} {value}"));
+                    fixture.check(&format!("HSET h {name} {value}"));
                     model.insert(name, (value, None));
                 }
                 1 => {
-                    bench.check(&format!("HSETEX h PXAT {deadline} FIELDS 1 {name} {value}"));
+                    fixture.check(&format!("HSETEX h PXAT {deadline} FIELDS 1 {name} {value}"));
                     model.insert(name, (value, Some(deadline)));
                 }
                 2 => {
-                    bench.check(&format!("HPEXPIREAT h {deadline} FIELDS 1 {name}"));
+                    fixture.check(&format!("HPEXPIREAT h {deadline} FIELDS 1 {name}"));
                     model.entry(name).and_modify(|field| field.1 = Some(deadline));
                 }
                 3 => {
-                    bench.check(&format!("HPERSIST h FIELDS 1 {name}"));
+                    fixture.check(&format!("HPERSIST h FIELDS 1 {name}"));
                     model.entry(name).and_modify(|field| field.1 = None);
                 }
-                _ => bench.check(&format!("HDEL h {name} => {}", u8::from(model.remove(&name).is_some()))),
+                _ => fixture.check(&format!("HDEL h {name} => {}", u8::from(model.remove(&name).is_some()))),
             }
-            bench.check(&format!("HLEN h => {}", model.len()));
+            fixture.check(&format!("HLEN h => {}", model.len()));
             if let Some((name, (value, deadline))) = rng.choice(&model) {
-                bench.check(&format!("HGET h {name} => {value:?}"));
-                bench.check(&format!("HPEXPIRETIME h FIELDS 1 {name} => [{}]", deadline.map_or(-1, |at| at as i64)));
+                fixture.check(&format!("HGET h {name} => {value:?}"));
+                fixture.check(&format!("HPEXPIRETIME h FIELDS 1 {name} => [{}]", deadline.map_or(-1, |at| at as i64)));
             }
         }
     }

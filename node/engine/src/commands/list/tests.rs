@@ -1,6 +1,6 @@
 use picket_protocol::resp::Value;
 
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
 #[test]
 fn indexes_count_from_either_end() {
@@ -38,9 +38,9 @@ fn a_move_loses_nothing() {
 
 #[test]
 fn a_move_counts_as_one_change() {
-    let mut bench = Bench::new();
-    bench.check("RPUSH l a \n LMOVE l m LEFT LEFT \n LMOVE l m LEFT LEFT => nil");
-    assert_eq!(bench.engine.change_count(), 2);
+    let mut fixture = Fixture::new();
+    fixture.check("RPUSH l a \n LMOVE l m LEFT LEFT \n LMOVE l m LEFT LEFT => nil");
+    assert_eq!(fixture.engine.change_count(), 2);
 }
 
 #[test]
@@ -64,8 +64,8 @@ fn waiters_are_served_in_the_order_they_came() {
 #[test]
 fn a_list_behaves_like_a_vector_in_every_form() {
     for (seed, chunk_setting) in [(1, -2), (2, -1), (3, 4), (4, 0)] {
-        let (mut bench, mut rng, mut model) = (Bench::new(), fastrand::Rng::with_seed(seed), Vec::<String>::new());
-        bench.configure(|settings| settings.packing.list_max_size = chunk_setting);
+        let (mut fixture, mut rng, mut model) = (Fixture::new(), fastrand::Rng::with_seed(seed), Vec::<String>::new());
+        fixture.configure(|settings| settings.packing.list_max_size = chunk_setting);
         for step in 0..1500 {
             let size = if rng.u8(..50) == 0 { 9000 } else { [0, 1, 20, 127, 128][rng.usize(..5)] };
             let element = rng.char('a'..='c').to_string().repeat(size);
@@ -102,15 +102,15 @@ fn a_list_behaves_like_a_vector_in_every_form() {
                 _ => {
                     let (start, end) = (count.min(index), model.len() - if is_growing { 0 } else { count / 2 });
                     model = model[start.min(end)..end].to_vec();
-                    bench.check(&format!("LTRIM l {start} {}", end as i64 - 1));
+                    fixture.check(&format!("LTRIM l {start} {}", end as i64 - 1));
                     continue;
                 }
             };
-            bench.call(&words.split(' ').chain([&*element]).collect::<Vec<_>>());
+            fixture.call(&words.split(' ').chain([&*element]).collect::<Vec<_>>());
             let expected = model.iter().skip(index).take(40).map(|element| Value::Bulk(element.clone().into()));
             let (start, stop) = (index.to_string(), (index + 39).to_string());
-            assert_eq!(bench.call(&["LRANGE", "l", &start, &stop]), Value::Array(expected.collect()));
-            assert_eq!(bench.run("LLEN l"), model.len().to_string());
+            assert_eq!(fixture.call(&["LRANGE", "l", &start, &stop]), Value::Array(expected.collect()));
+            assert_eq!(fixture.run("LLEN l"), model.len().to_string());
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Outcome};
 use crate::keyspace::Db;
 use crate::keyspace::checksum::mix;
-use crate::structures::ranking::{Order, Scored};
+use crate::structures::score_index::{Order, Scored};
 use crate::types::Value;
 use crate::types::sorted_set::SortedSet;
 

@@ -8,7 +8,7 @@ use crate::command::{Error, Family, Group, Keys, Outcome};
 use crate::commands::popping::{or_wait, popping};
 use crate::keyspace::Db;
 use crate::keyspace::checksum::sample_members;
-use crate::structures::ranking::Order;
+use crate::structures::score_index::Order;
 use crate::types::sorted_set::{Members, SortedSet};
 
 pub const FAMILY: Family = Family {

@@ -8,8 +8,8 @@ use super::write_members;
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome};
 use crate::keyspace::Db;
-use crate::structures::ranking::Cut;
-use crate::structures::ranking::Order::{self, Falling, Rising};
+use crate::structures::score_index::Cut;
+use crate::structures::score_index::Order::{self, Falling, Rising};
 use crate::types::Value;
 use crate::types::sorted_set::SortedSet;
 

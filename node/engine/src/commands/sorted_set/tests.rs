@@ -1,14 +1,14 @@
 use std::collections::BTreeMap;
 
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 /// Runs a transcript on packed sets, then on large ones.
 #[track_caller]
 fn check_both_forms(transcript: &str) {
     for max_entries in [128, 0] {
-        let mut bench = Bench::new();
-        bench.configure(|settings| settings.packing.zset_max_entries = max_entries);
-        bench.check(transcript);
+        let mut fixture = Fixture::new();
+        fixture.configure(|settings| settings.packing.zset_max_entries = max_entries);
+        fixture.check(transcript);
     }
 }
 
@@ -19,34 +19,34 @@ fn scores_have_the_digits_of_redis() {
         ZSCORE z a => "0.34748583908541397"
         ZINCRBY z 1e23 b => "99999999999999990000000""#,
     );
-    let mut bench = Bench::new();
-    bench.check("ZADD z 0.1 a");
-    bench.check(r#"ZSCAN z 0 => ["0", ["a", "0.1"]]"#);
-    bench.check(&format!("ZADD z 1 {}", "b".repeat(65)));
-    bench.check(r#"ZSCAN z 0 MATCH a => ["0", ["a", "0.10000000000000001"]]"#);
+    let mut fixture = Fixture::new();
+    fixture.check("ZADD z 0.1 a");
+    fixture.check(r#"ZSCAN z 0 => ["0", ["a", "0.1"]]"#);
+    fixture.check(&format!("ZADD z 1 {}", "b".repeat(65)));
+    fixture.check(r#"ZSCAN z 0 MATCH a => ["0", ["a", "0.10000000000000001"]]"#);
 }
 
 #[test]
 fn a_sorted_set_behaves_like_its_model_as_it_outgrows_its_packing() {
-    let (mut bench, mut rng, mut model) = (Bench::new(), fastrand::Rng::with_seed(1), BTreeMap::new());
+    let (mut fixture, mut rng, mut model) = (Fixture::new(), fastrand::Rng::with_seed(1), BTreeMap::new());
     for step in 0..1500 {
         let name = format!("m{}", rng.u32(..10 + step / 5));
         let score = f64::from(rng.i8(-5..5)) * [0.25, 1.0, 1e3, 1e12, 1e17][rng.usize(..5)];
         if rng.u8(..4) == 0 {
-            bench.check(&format!("ZREM z {name} => {}", u8::from(model.remove(&name).is_some())));
+            fixture.check(&format!("ZREM z {name} => {}", u8::from(model.remove(&name).is_some())));
             continue;
         }
         let changed = u8::from(model.insert(name.clone(), score) != Some(score));
         let rank = model.iter().filter(|&(other, other_score)| (other_score, other) < (&score, &name)).count();
         let tied = model.values().filter(|&&other| other == score).count();
-        bench.check(&format!(
+        fixture.check(&format!(
             r#"ZADD z CH {score} {name} => {changed}
             ZRANK z {name} => {rank}
             ZRANGE z {rank} {rank} => ["{name}"]
             ZCOUNT z {score} {score} => {tied}"#
         ));
     }
-    assert_eq!(bench.engine.db.peek(b"z").unwrap().encoding(), "skiplist");
+    assert_eq!(fixture.engine.db.peek(b"z").unwrap().encoding(), "skiplist");
 }
 
 #[test]
@@ -96,11 +96,11 @@ fn ranges_go_by_rank_score_or_name() {
 
 #[test]
 fn writes_by_name_are_logged_by_rank() {
-    let mut bench = Bench::new();
-    bench.check("ZADD z 0 a 0 b 0 c \n ZRANGESTORE copy z + (a BYLEX REV => 2");
-    assert_eq!(bench.last_logged(), "ZRANGESTORE copy z 1 2");
-    bench.check("ZRANGESTORE copy z - (a BYLEX => 0 \n ZREMRANGEBYLEX z - [b => 2");
-    assert_eq!(bench.last_logged(), "ZREMRANGEBYRANK z 0 1");
+    let mut fixture = Fixture::new();
+    fixture.check("ZADD z 0 a 0 b 0 c \n ZRANGESTORE copy z + (a BYLEX REV => 2");
+    assert_eq!(fixture.last_logged(), "ZRANGESTORE copy z 1 2");
+    fixture.check("ZRANGESTORE copy z - (a BYLEX => 0 \n ZREMRANGEBYLEX z - [b => 2");
+    assert_eq!(fixture.last_logged(), "ZREMRANGEBYRANK z 0 1");
 }
 
 #[test]
@@ -138,12 +138,12 @@ fn sorted_sets_combine_with_weights_and_with_plain_sets() {
 
 #[test]
 fn resp3_pairs_members_with_their_scores() {
-    let mut bench = Bench::new();
-    bench.check("HELLO 3 \n ZADD z 1.5 a 2 b");
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.check("HELLO 3 \n ZADD z 1.5 a 2 b");
+    fixture.check(
         r#"ZRANGE z 0 0 WITHSCORES => [["a", 1.5]]
         ZPOPMIN z => ["a", 1.5]
         ZRANDMEMBER z -2 WITHSCORES => [["b", 2.0], ["b", 2.0]]"#,
     );
-    bench.check("ZRANDMEMBER z -9223372036854770000 WITHSCORES => -ERR value is out of range");
+    fixture.check("ZRANDMEMBER z -9223372036854770000 WITHSCORES => -ERR value is out of range");
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::testing::{Bench, check};
+use crate::testing::{Fixture, check};
 
 #[test]
 fn ids_only_rise() {
@@ -21,9 +21,9 @@ fn ids_only_rise() {
 
 #[test]
 fn the_id_of_a_deleted_entry_can_be_used_again() {
-    let mut bench = Bench::new();
-    bench.configure(|settings| settings.packing.stream_node_max_entries = 2);
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.configure(|settings| settings.packing.stream_node_max_entries = 2);
+    fixture.check(
         r#"XADD s 1 a 1
         XADD s 5 a 5
         XADD s 6 a 6
@@ -38,18 +38,18 @@ fn the_id_of_a_deleted_entry_can_be_used_again() {
 
 #[test]
 fn a_rough_trim_takes_whole_nodes_and_is_logged_as_exact() {
-    let mut bench = Bench::new();
-    bench.configure(|settings| settings.packing.stream_node_max_entries = 3);
-    (1..=9).for_each(|id| bench.check(&format!("XADD s {id} a b")));
-    bench.check("XADD s MAXLEN ~ 2 LIMIT 5 10 a b");
-    assert_eq!(bench.last_logged(), "XADD s MAXLEN 7 10 a b");
-    bench.check("XTRIM s MINID ~ 9 => 3");
-    assert_eq!(bench.last_logged(), "XTRIM s MAXLEN 4");
+    let mut fixture = Fixture::new();
+    fixture.configure(|settings| settings.packing.stream_node_max_entries = 3);
+    (1..=9).for_each(|id| fixture.check(&format!("XADD s {id} a b")));
+    fixture.check("XADD s MAXLEN ~ 2 LIMIT 5 10 a b");
+    assert_eq!(fixture.last_logged(), "XADD s MAXLEN 7 10 a b");
+    fixture.check("XTRIM s MINID ~ 9 => 3");
+    assert_eq!(fixture.last_logged(), "XTRIM s MAXLEN 4");
 }
 
 #[test]
 fn the_commands_of_a_redis_primary_replay() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     let mut journal = Vec::new();
     for line in [
         "XGROUP CREATE s g 0 MKSTREAM",
@@ -59,9 +59,9 @@ fn the_commands_of_a_redis_primary_replay() {
     ] {
         picket_protocol::resp::encode_command(&mut journal, line.split(' ').collect::<Vec<_>>());
     }
-    bench.engine.replay(bench.now, &journal).unwrap();
-    bench.log.push((bench.now, journal));
-    bench.check(r#"XPENDING s g - + 9 => [["1-1", "c", 1699999999995, 1]]"#);
+    fixture.engine.replay(fixture.now, &journal).unwrap();
+    fixture.log.push((fixture.now, journal));
+    fixture.check(r#"XPENDING s g - + 9 => [["1-1", "c", 1699999999995, 1]]"#);
 }
 
 #[test]
@@ -104,8 +104,8 @@ fn bookkeeping_does_not_disturb_a_watcher() {
 
 #[test]
 fn readers_wait_for_entries_and_hear_of_losses() {
-    let mut bench = Bench::new();
-    bench.check(
+    let mut fixture = Fixture::new();
+    fixture.check(
         r#"XADD s 1 a 1
         XGROUP CREATE s g $
         b> XREAD BLOCK 0 STREAMS other s $ $ => (blocked)
@@ -116,20 +116,20 @@ fn readers_wait_for_entries_and_hear_of_losses() {
         c> => [["s", [["2-0", ["a", "2"]]]]]
         d> => (blocked)"#,
     );
-    let records = bench.log.len();
-    bench.check("XREADGROUP GROUP g c STREAMS s > => nil");
-    assert_eq!(bench.log.len(), records, "a poll that finds nothing is not logged");
-    bench.check("DELEX s \n d> => -NOGROUP...");
+    let records = fixture.log.len();
+    fixture.check("XREADGROUP GROUP g c STREAMS s > => nil");
+    assert_eq!(fixture.log.len(), records, "a poll that finds nothing is not logged");
+    fixture.check("DELEX s \n d> => -NOGROUP...");
 }
 
 #[test]
 fn entries_behave_like_a_map() {
     for (seed, node_len) in [(1, 1), (2, 4), (3, 0)] {
-        let (mut bench, mut rng, mut model) = (Bench::new(), fastrand::Rng::with_seed(seed), BTreeMap::new());
-        bench.configure(|settings| settings.packing.stream_node_max_entries = node_len);
+        let (mut fixture, mut rng, mut model) = (Fixture::new(), fastrand::Rng::with_seed(seed), BTreeMap::new());
+        fixture.configure(|settings| settings.packing.stream_node_max_entries = node_len);
         for newest in 1..600 {
             let (name, value) = (rng.char('a'..='b'), "v".repeat(1 << rng.u8(..9)));
-            bench.check(&format!("XADD s {newest} {name} {value}"));
+            fixture.check(&format!("XADD s {newest} {name} {value}"));
             model.insert(newest, format!(r#"["{newest}-0", ["{name}", "{value}"]]"#));
             let (id, old_len) = (newest - rng.u64(..newest.min(40)), model.len());
             let change = match rng.u8(..40) {
@@ -146,12 +146,12 @@ fn entries_behave_like_a_map() {
                     format!("XDEL s {id}")
                 }
             };
-            bench.check(&format!("{change} => {}", old_len - model.len()));
+            fixture.check(&format!("{change} => {}", old_len - model.len()));
             let (start, end) = (id.saturating_sub(rng.u64(..20)), id + rng.u64(..20));
             let mut expected: Vec<_> = model.range(start..=end).map(|(_, entry)| entry.as_str()).collect();
-            bench.check(&format!("XRANGE s {start} {end} => [{}]", expected.join(", ")));
+            fixture.check(&format!("XRANGE s {start} {end} => [{}]", expected.join(", ")));
             expected.reverse();
-            bench.check(&format!("XREVRANGE s {end}-0 {start} => [{}]", expected.join(", ")));
+            fixture.check(&format!("XREVRANGE s {end}-0 {start} => [{}]", expected.join(", ")));
         }
     }
 }

@@ -21,7 +21,7 @@ use picket_rdb::{Version, write};
 pub use slice::{Sequence, Slice};
 
 use super::{Changes, Db, Entry, Partition};
-use crate::structures::table::{Item, Position};
+use crate::structures::table::{Bucket, Item};
 
 /// Writers are held while more than this many bytes of records wait to be taken.
 const MAX_BACKLOG: usize = 4 << 20;
@@ -114,7 +114,7 @@ impl Snapshot {
         }
     }
 
-    fn save(&mut self, partition: &mut Partition, position: Position) {
+    fn save(&mut self, partition: &mut Partition, position: Bucket) {
         let (Some(Walk { db, .. }), entry) = (partition.walk, partition.table.at_mut(position)) else { return };
         if entry.mark() != partition.mark {
             entry.set_mark(partition.mark);
@@ -161,7 +161,7 @@ impl Snapshot {
     }
 
     /// Walks a few entries further, and says how many. It stops early once `records` has `enough` bytes.
-    fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Position>, enough: usize) -> usize {
+    fn step(&mut self, partition: &mut Partition, positions: &mut Vec<Bucket>, enough: usize) -> usize {
         let Some(walk) = partition.walk else { return 0 };
         self.records.reserve((enough + enough / 4).saturating_sub(self.records.len()));
         positions.clear();
@@ -185,7 +185,7 @@ impl Snapshot {
 impl Changes {
     /// Must come before any change to the entry.
     #[inline]
-    pub(super) fn save_first(&mut self, partition: &mut Partition, position: Position) {
+    pub(super) fn save_first(&mut self, partition: &mut Partition, position: Bucket) {
         if let Some(snapshot) = &mut self.snapshot {
             snapshot.save(partition, position);
             snapshot.call_if_burdened();

@@ -3,12 +3,12 @@
 use proptest::prelude::*;
 
 use crate::scripting::tests::check_lua;
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 #[test]
 fn json_is_encoded_as_cjson_does() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"return cjson.encode{1.5, 1e15, 2^62, 0.00001234, {}, cjson.null} => "[1.5,1e+15,4.6116860184274e+18,1.234e-05,{},null]"
         return cjson.encode{[1.5] = '/\n\1'} == [[{"1.5":"\/\n\u0001"}]] => 1
         return cjson.encode{[1] = 1, [3] = true} => "[1,null,true]"
@@ -21,7 +21,7 @@ fn json_is_encoded_as_cjson_does() {
 #[test]
 fn json_is_decoded_as_cjson_does() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"return cjson.decode(' [01, +1, 0x1F, 1.e2, true, [], null] ') => [1, 1, 31, 100, 1, [], nil]
         return cjson.decode([[{"a": "\ud83d\ude00\/\t"}]]).a => "\xf0\x9f\x98\x80/\t"
         return cjson.decode('{"a":1,}') => -ERR user_script:1: Expected object key string but found T_OBJ_END at character 8
@@ -36,7 +36,7 @@ fn json_is_decoded_as_cjson_does() {
 #[test]
 fn message_pack_uses_the_narrowest_form() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"return cmsgpack.pack(-33, 200, -129, 1.5, {}, {[2] = true}) => "\xd0\xdf\xcc\xc8\xd1\xff\x7f\xca?\xc0\x00\x00\x90\x81\x02\xc3"
         return {cmsgpack.unpack(cmsgpack.pack(2^40, -2^40, {'a', {}}))} => [1099511627776, -1099511627776, ["a", []]]
         return {cmsgpack.unpack_limit('\1\2\3', 2)} => [2, 1, 2]
@@ -51,7 +51,7 @@ fn message_pack_uses_the_narrowest_form() {
 #[test]
 fn structs_have_the_layout_of_c() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"return struct.pack('>h<!4bic0s', -2, 1, 2, 'ab', 'c') => "\xff\xfe\x01\x00\x02\x00\x00\x00abc\x00"
         return {struct.unpack('dLc0', struct.pack('dLc0', 7, 2, 'ab'))} => [7, "ab", 19]
         return {struct.size('!bdi'), struct.size('!i3h')} => [20, 8]
@@ -70,11 +70,11 @@ proptest! {
     fn no_input_upsets_a_decoder_or_the_compiler(
         inputs in prop::collection::vec((r#"[\[\]{}":,\\u0-9a-fx.+\-= \n]{0,16}"#, any::<[u8; 12]>(), "[bBhLi0-9cdfsx!<>]{0,6}"), 50),
     ) {
-        let mut bench = Bench::new();
+        let mut fixture = Fixture::new();
         for (text, bytes, format) in &inputs {
             let code = b"pcall(cjson.decode, ARGV[1]) loadstring(ARGV[1]) pcall(cmsgpack.unpack, ARGV[2])
                 pcall(struct.unpack, ARGV[3], ARGV[2]) pcall(struct.pack, ARGV[3], 1, 2, 3) return 1";
-            let reply = bench.call(&[&b"EVAL"[..], code, b"0", text.as_bytes(), bytes, format.as_bytes()]);
+            let reply = fixture.call(&[&b"EVAL"[..], code, b"0", text.as_bytes(), bytes, format.as_bytes()]);
             prop_assert_eq!(reply.to_string(), "1");
         }
     }

@@ -1,12 +1,12 @@
 //! The expected replies are those of Redis 8.8, but for `goto`. The interop tests compare many more with a running one.
 
 use super::check_lua;
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 #[test]
 fn fields_come_in_the_order_of_redis() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"return (cjson.encode{pool = 'p', lease = 'l', holder = 'h'}:gsub('"', '')) => "{holder:h,pool:p,lease:l}"
         return (cjson.encode(cjson.decode('{"tenant":1,"lane":2,"worker":3,"serial":4}')):gsub('"', '')) => "{worker:3,tenant:1,serial:4,lane:2}"
         local t, order = {}, '' for i = 1, 9 do t[('k'):rep(70) .. i .. ('k'):rep(70)] = i end for _, i in pairs(t) do order = order .. i end return order => "745631298"
@@ -18,7 +18,7 @@ fn fields_come_in_the_order_of_redis() {
 #[test]
 fn the_language_is_that_of_redis() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"return #{1, nil, 3} => 3
         return ('abc'):sub(2, 2^31) => "bc"
         return ('%g %.0f %d'):format(1e5 + 0.5, 2.5, 2^53) => "100000 2 9007199254740992"
@@ -37,7 +37,7 @@ fn the_language_is_that_of_redis() {
 #[test]
 fn errors_read_as_they_do_in_redis() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"local t = {} return t.a.b => -ERR user_script:1: attempt to index field 'a' (a nil value)
         return ('%s'):format({}) => -ERR user_script:1: bad argument #1 to 'format' (string expected, got table)
         math.random(0) => -ERR user_script:1: bad argument #1 to 'random' (interval is empty)
@@ -50,21 +50,21 @@ fn errors_read_as_they_do_in_redis() {
 
 #[test]
 fn a_raised_table_is_read_through_its_metatable() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     check_lua(
-        &mut bench,
+        &mut fixture,
         r#"error(setmetatable({}, {__index = {err = 'MY inherited'}})) => -MY inherited
         error(setmetatable({}, {__index = function(_, name) return redis.call('echo', 'MY ' .. name) end})) => -MY err
         error(setmetatable({err = 'A b'}, {__newindex = function() error('again') end})) => -ERR user_script:1: again
         error(cjson.null) => -ERR userdata: (nil)"#,
     );
-    bench.check(r#"EVAL "error(setmetatable({err = 'A b'}, {__newindex = {}}))" 0 => -A b"#);
+    fixture.check(r#"EVAL "error(setmetatable({err = 'A b'}, {__newindex = {}}))" 0 => -A b"#);
 }
 
 #[test]
 fn goto_follows_the_rules_of_later_versions() {
     check_lua(
-        &mut Bench::new(),
+        &mut Fixture::new(),
         r#"local sum = 0 for i = 1, 5 do if i % 2 == 0 then goto continue end local j = i sum = sum + j ::continue:: end return sum => 9
         for i = 1, 3 do for j = 1, 3 do if i * j == 4 then goto found end end end do return 0 end ::found:: return 1 => 1
         local fs, i = {}, 1 ::top:: local own = i fs[i] = function() return own end i = i + 1 if i < 3 then goto top end return {fs[1](), fs[2]()} => [1, 2]

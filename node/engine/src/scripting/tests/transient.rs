@@ -6,51 +6,51 @@ use picket_protocol::slot::SlotSet;
 
 use crate::keyspace::Layout;
 use crate::routes::{Route, Routes};
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 /// The slot of `foo` gets this route, and all others are served.
-fn route_foo(bench: &mut Bench, route: Route) {
+fn route_foo(fixture: &mut Fixture, route: Route) {
     let mut routes = Routes::default();
     routes.set(&SlotSet::all(), Route::Serve);
     routes.set(&SlotSet::from_ranges([12182..=12182]), route);
-    bench.batch(|engine| engine.set_routes(routes));
+    fixture.batch(|engine| engine.set_routes(routes));
 }
 
-fn holding_foo() -> Bench {
-    let mut bench = Bench::with_layout(Layout::Slots);
-    route_foo(&mut bench, Route::Serve);
-    bench.check("SET foo 1");
-    route_foo(&mut bench, Route::Hold);
-    bench
+fn holding_foo() -> Fixture {
+    let mut fixture = Fixture::with_layout(Layout::Slots);
+    route_foo(&mut fixture, Route::Serve);
+    fixture.check("SET foo 1");
+    route_foo(&mut fixture, Route::Hold);
+    fixture
 }
 
 #[test]
 fn a_script_waits_while_any_slot_is_held() {
     for (call, reply) in [("'dbsize'", "2"), ("'incr', 'foo'", "2"), ("'flushall'", "OK")] {
         let script = format!(r#"EVAL "redis.call('incr', KEYS[1]) return redis.call({call})" 1 a"#);
-        let mut bench = holding_foo();
-        bench.check(&format!("{script} => (held) \n b> GET a => nil"));
-        route_foo(&mut bench, Route::Serve);
-        bench.check(&format!("{script} => {reply}"));
+        let mut fixture = holding_foo();
+        fixture.check(&format!("{script} => (held) \n b> GET a => nil"));
+        route_foo(&mut fixture, Route::Serve);
+        fixture.check(&format!("{script} => {reply}"));
     }
 }
 
 #[test]
 fn so_does_a_transaction_that_holds_one() {
-    let mut bench = holding_foo();
-    route_foo(&mut bench, Route::Serve);
-    bench.check("MULTI \n INCR a \n EVAL \"return redis.call('dbsize')\" 1 a => QUEUED");
-    route_foo(&mut bench, Route::Hold);
-    bench.check("EXEC => (held)");
-    route_foo(&mut bench, Route::Serve);
-    bench.check("EXEC => [1, 2]");
+    let mut fixture = holding_foo();
+    route_foo(&mut fixture, Route::Serve);
+    fixture.check("MULTI \n INCR a \n EVAL \"return redis.call('dbsize')\" 1 a => QUEUED");
+    route_foo(&mut fixture, Route::Hold);
+    fixture.check("EXEC => (held)");
+    route_foo(&mut fixture, Route::Serve);
+    fixture.check("EXEC => [1, 2]");
 }
 
 #[test]
 fn a_hold_that_lasts_lets_the_scripts_of_other_slots_run_to_their_end() {
     let script = r#"EVAL "redis.call('incr', KEYS[1]) return {redis.call('scan', 0), redis.call('keys', '*'), redis.call('dbsize'), redis.call('randomkey')}" 1 a"#;
-    let mut bench = holding_foo();
-    bench.check(&format!(
+    let mut fixture = holding_foo();
+    fixture.check(&format!(
         r#"{script} => (held)
         +1000ms
         {script} => [["0", ["a"]], ["a"], 1, "a"]
@@ -62,9 +62,9 @@ fn a_hold_that_lasts_lets_the_scripts_of_other_slots_run_to_their_end() {
 
 #[test]
 fn a_transaction_with_a_script_is_refused_whole_when_memory_has_filled() {
-    let mut bench = Bench::new();
-    bench.check("SET from 1 \n MULTI \n DEL from \n EVAL \"return redis.call('set', 'to', 1)\" 0 => QUEUED");
-    bench.configure(|settings| settings.maxmemory = 1);
-    bench.host.used_memory.store(1 << 30, Ordering::Relaxed);
-    bench.check("EXEC => -EXECABORT Transaction discarded because of: OOM... \n EXISTS from => 1");
+    let mut fixture = Fixture::new();
+    fixture.check("SET from 1 \n MULTI \n DEL from \n EVAL \"return redis.call('set', 'to', 1)\" 0 => QUEUED");
+    fixture.configure(|settings| settings.maxmemory = 1);
+    fixture.host.used_memory.store(1 << 30, Ordering::Relaxed);
+    fixture.check("EXEC => -EXECABORT Transaction discarded because of: OOM... \n EXISTS from => 1");
 }

@@ -75,7 +75,7 @@ pub(crate) use block_item;
 ///
 /// It is one word even as an `Option`, and so travels in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Position(NonZero<u64>);
+pub struct Bucket(NonZero<u64>);
 
 /// The two loads of a lookup. Asked of many keys in turn, their waits overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,10 +134,10 @@ impl<T: Item> Table<T> {
     }
 
     #[inline]
-    pub fn find(&self, hash: u64, key: &[u8]) -> Option<Position> {
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<Bucket> {
         let index = self.segment_of(hash);
         let segment = self.segments.get(index)?;
-        segment.find(segment.tag_of(hash), key).map(|slot| Position::new(index, slot))
+        segment.find(segment.tag_of(hash), key).map(|slot| Bucket::new(index, slot))
     }
 
     #[inline]
@@ -155,19 +155,19 @@ impl<T: Item> Table<T> {
     }
 
     #[inline(always)]
-    pub fn at(&self, position: Position) -> &T {
+    pub fn at(&self, position: Bucket) -> &T {
         self.segments[position.segment()].slots[position.slot()].as_ref().expect("a position is fresh")
     }
 
     /// The key and the block's tag must stay as they are. To swap the whole item, use [`replace`](Self::replace).
     #[inline(always)]
-    pub fn at_mut(&mut self, position: Position) -> &mut T {
+    pub fn at_mut(&mut self, position: Bucket) -> &mut T {
         self.segments[position.segment()].slots[position.slot()].as_mut().expect("a position is fresh")
     }
 
     /// The item's key is not in the table yet.
     #[inline]
-    pub fn insert(&mut self, hash: u64, mut item: T) -> Position {
+    pub fn insert(&mut self, hash: u64, mut item: T) -> Bucket {
         if self.segments.is_empty() {
             self.segments = vec![Segment::new(Vec::new(), 0, 0, u64::MAX)];
         }
@@ -176,14 +176,14 @@ impl<T: Item> Table<T> {
             let index = self.segment_of(hash);
             let segment = &mut self.segments[index];
             match segment.insert(item, segment.tag_of(hash)) {
-                Ok(slot) => return Position::new(index, slot),
+                Ok(slot) => return Bucket::new(index, slot),
                 Err(refused) => item = refused,
             }
             if segment.size() < MAX_SLOTS { segment.grow() } else { self.split(index) }
         }
     }
 
-    pub fn remove(&mut self, position: Position) -> T {
+    pub fn remove(&mut self, position: Bucket) -> T {
         let index = position.segment();
         let item = self.segments[index].remove(position.slot());
         self.len -= 1;
@@ -208,17 +208,17 @@ impl<T: Item> Table<T> {
 
     /// Where the item with this hash most likely is. That item is fetched ahead.
     #[inline(always)]
-    pub fn guess(&self, hash: u64) -> Option<Position> {
+    pub fn guess(&self, hash: u64) -> Option<Bucket> {
         let index = self.segment_of(hash);
         let segment = self.segments.get(index)?;
         let slot = segment.seek(segment.tag_of(hash));
         segment.prefetch_item(slot);
-        Some(Position::new(index, slot))
+        Some(Bucket::new(index, slot))
     }
 
     /// For a guess, which may be of any age, or another table's.
     #[inline(always)]
-    pub fn try_at(&self, guess: Position) -> Option<&T> {
+    pub fn try_at(&self, guess: Bucket) -> Option<&T> {
         self.segments.get(guess.segment())?.slots.get(guess.slot())?.as_ref()
     }
 
@@ -232,7 +232,7 @@ impl<T: Item> Table<T> {
     }
 
     /// Visits about `count` items from `cursor` on, and returns the next cursor. Zero is both the start and the end.
-    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Position, &'a T)) -> u64 {
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Bucket, &'a T)) -> u64 {
         let (mut hash, mut visited) = (cursor << (64 - CURSOR_BITS), 0);
         while let Some(segment) = self.segments.get(self.segment_of(hash)) {
             let mut last_tag = None;
@@ -241,7 +241,7 @@ impl<T: Item> Table<T> {
                 if visited >= count.max(1) && last_tag != Some(tag) {
                     return (segment.first_hash() | u64::from(tag) << (48 - segment.depth)) >> (64 - CURSOR_BITS);
                 }
-                visit(Position::new(self.segment_of(hash), slot), item);
+                visit(Bucket::new(self.segment_of(hash), slot), item);
                 (visited, last_tag) = (visited + 1, Some(tag));
             }
             match (segment.first_hash() | u64::MAX >> segment.depth).checked_add(1) {
@@ -253,7 +253,7 @@ impl<T: Item> Table<T> {
     }
 
     /// Every item is equally likely.
-    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Position> {
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Bucket> {
         if self.is_empty() {
             return None;
         }
@@ -261,7 +261,7 @@ impl<T: Item> Table<T> {
         loop {
             let segment = rng.usize(..self.segments.len());
             if let Some(slot) = self.segments[segment].slot_of_lot(rng.usize(..span)) {
-                return Some(Position::new(segment, slot));
+                return Some(Bucket::new(segment, slot));
             }
         }
     }
@@ -273,7 +273,7 @@ impl<T: Item> Table<T> {
 
     /// Records that the item at `position` has a deadline, so that [`sweep`](Self::sweep) comes by when it is due.
     #[inline]
-    pub fn note_deadline(&mut self, position: Position, deadline: u64) {
+    pub fn note_deadline(&mut self, position: Bucket, deadline: u64) {
         let earliest = &mut self.segments[position.segment()].earliest;
         *earliest = deadline.min(*earliest);
     }
@@ -308,8 +308,8 @@ impl<T: Item> Table<T> {
     }
 
     /// The items of a segment. Since their hashes chose them, they are a fair sample of the table's.
-    pub fn sample(&self, segment: usize) -> impl Iterator<Item = (Position, &T)> {
-        self.segments[segment].items_from(0).map(move |(slot, item)| (Position::new(segment, slot), item))
+    pub fn sample(&self, segment: usize) -> impl Iterator<Item = (Bucket, &T)> {
+        self.segments[segment].items_from(0).map(move |(slot, item)| (Bucket::new(segment, slot), item))
     }
 
     #[inline(always)]
@@ -402,7 +402,7 @@ impl<T: Item> Segment<T> {
     }
 }
 
-impl Position {
+impl Bucket {
     const SOME: NonZero<u64> = NonZero::new(1 << 31).unwrap();
 
     #[inline(always)]

@@ -19,7 +19,7 @@ use workload::Workload;
 use crate::Next;
 use crate::command::{Flags, Handler};
 use crate::keyspace::{Layout, PARTS_AT_ONCE};
-use crate::testing::Bench;
+use crate::testing::Fixture;
 
 type Words = Vec<Vec<u8>>;
 
@@ -101,7 +101,7 @@ fn every_copy_holds_the_same_whatever_has_run() {
         writes = world.finish();
     }
 
-    let table = Bench::new().engine.commands.clone();
+    let table = Fixture::new().engine.commands.clone();
     let writers = table.iter().filter(|listing| {
         let command = listing.resolved.command;
         command.flags.contains(Flags::WRITE) && !matches!(command.handler, Handler::None)

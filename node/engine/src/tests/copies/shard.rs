@@ -8,7 +8,7 @@ use crate::journal::Journal;
 use crate::keyspace::{Entry, EvictionPolicy, Layout, Millis, Slice};
 use crate::routes::{Route, Routes};
 use crate::settings::Packing;
-use crate::testing::Bench;
+use crate::testing::Fixture;
 use crate::{Engine, Role};
 
 /// Makes a value large after a few commands.
@@ -28,16 +28,16 @@ const TIGHT: Packing = Packing {
 
 /// The two differ in every setting that a command could depend on.
 pub struct Shard {
-    pub primary: Bench,
-    pub replica: Bench,
+    pub primary: Fixture,
+    pub replica: Fixture,
     /// A snapshot that the primary is taking: how many records came before it, and its slices so far.
     snapshot: Option<(usize, Vec<Slice>)>,
 }
 
 impl Shard {
     pub fn new(layout: Layout, rng: &mut Rng) -> Self {
-        let mut primary = Bench::with_layout(layout);
-        let mut replica = Bench::with_layout(layout);
+        let mut primary = Fixture::with_layout(layout);
+        let mut replica = Fixture::with_layout(layout);
         primary.configure(|settings| {
             settings.maxmemory_policy = EvictionPolicy::AllKeysLru;
             settings.proto_max_bulk_len = 128 << 10;

@@ -15,13 +15,13 @@ use picket_rdb::{self as rdb, ValueType};
 use saving::FieldWriter;
 use small::Small;
 
-use super::urn::Urn;
+use super::sampler::Sampler;
 use super::{DataType, InvalidValue, Kind, NewValue, Value, repeats};
 use crate::command::Outcome;
 use crate::keyspace::{Db, Edit, Millis, PARTS_AT_ONCE};
 use crate::settings::Packing;
 use crate::structures::garbage::Garbage;
-use crate::structures::table::{Fetch, Position};
+use crate::structures::table::{Bucket, Fetch};
 use crate::structures::{btree_memory, packed};
 
 const REPEATED_FIELD: InvalidValue = InvalidValue("a hash repeats a field");
@@ -135,7 +135,7 @@ impl<'a> Live<'a> {
     }
 }
 
-impl<'a> Urn for Live<'a> {
+impl<'a> Sampler for Live<'a> {
     type Item = Field<'a>;
 
     fn size(self) -> usize {
@@ -147,7 +147,7 @@ impl<'a> Urn for Live<'a> {
     }
 
     /// Only if the hash is large and none of it has expired.
-    fn draw(self, rng: &mut Rng) -> Option<(Position, Field<'a>)> {
+    fn draw(self, rng: &mut Rng) -> Option<(Bucket, Field<'a>)> {
         let Value::Large(hash) = self.stored else { return None };
         let position = hash.table.random(rng).filter(|_| !is_due(Hash::next_deadline(self.stored), self.horizon))?;
         Some((position, hash.table.at(position).field()))

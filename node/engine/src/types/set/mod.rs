@@ -13,14 +13,14 @@ use picket_rdb::{self as rdb, Extent, ValueType, write};
 use small::Small;
 
 use super::pieces::OTHER_TYPE;
-use super::urn::Urn;
+use super::sampler::Sampler;
 use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value, repeats};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::block::Block;
 use crate::structures::garbage::Garbage;
 use crate::structures::packed;
-use crate::structures::table::{Fetch, Position, Table, block_item};
+use crate::structures::table::{Bucket, Fetch, Table, block_item};
 use crate::structures::undo::{InSnapshot, Part, TableUndo, UndoMeter};
 
 const REPEATED_MEMBER: InvalidValue = InvalidValue("a set repeats a member");
@@ -160,7 +160,7 @@ impl<'a> Value<'a, Set> {
     }
 }
 
-impl<'a> Urn for Value<'a, Set> {
+impl<'a> Sampler for Value<'a, Set> {
     type Item = Member<'a>;
 
     fn size(self) -> usize {
@@ -171,7 +171,7 @@ impl<'a> Urn for Value<'a, Set> {
         self.members()
     }
 
-    fn draw(self, rng: &mut Rng) -> Option<(Position, Member<'a>)> {
+    fn draw(self, rng: &mut Rng) -> Option<(Bucket, Member<'a>)> {
         let Self::Large(Set { table, .. }) = self else { return None };
         table.random(rng).map(|position| (position, Member::Text(table.at(position).key())))
     }

@@ -1,4 +1,4 @@
-//! Sorted sets: packed while they are small, then a [`Ranking`].
+//! Sorted sets: packed while they are small, then a [`ScoreIndex`].
 //!
 //! A score is never NaN. As in Redis, only the large form keeps the sign of zero.
 
@@ -12,19 +12,19 @@ use picket_rdb::{self as rdb, Extent, ValueType, write};
 use small::{Records, Small};
 
 use super::pieces::OTHER_TYPE;
-use super::urn::Urn;
+use super::sampler::Sampler;
 use super::{DataType, InPieces, InvalidValue, Kind, NewValue, Value, repeats};
 use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::garbage::Garbage;
-use crate::structures::ranking::{Cut, Order, Ranking, Scored, Walk};
-use crate::structures::table::{Fetch, Position};
+use crate::structures::score_index::{Cut, Order, ScoreIndex, Scored, Walk};
+use crate::structures::table::{Bucket, Fetch};
 use crate::structures::undo::UndoMeter;
 
 const REPEATED_MEMBER: InvalidValue = InvalidValue("a sorted set repeats a member");
 
 #[derive(Clone)]
-pub struct SortedSet(Ranking);
+pub struct SortedSet(ScoreIndex);
 
 /// Puts members in the order of a sorted set.
 pub fn sort(members: &mut [(impl AsRef<[u8]>, f64)]) {
@@ -44,7 +44,7 @@ impl SortedSet {
         if scored.clone().all(|(name, _)| small::fits(members.len(), name, packing)) {
             NewValue::Packed(Cow::Owned(small::pack(scored)))
         } else {
-            NewValue::Large(Self(Ranking::from_sorted(scored)))
+            NewValue::Large(Self(ScoreIndex::from_sorted(scored)))
         }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Value<'a, SortedSet> {
         self.range(0..self.count(), Order::Rising)
     }
 
-    /// As [`Ranking::scan`]. A packed set is one page.
+    /// As [`ScoreIndex::scan`]. A packed set is one page.
     pub fn scan(self, cursor: u64, count: usize, visit: impl FnMut(Scored<'a>)) -> u64 {
         if let Self::Large(set) = self {
             return set.0.scan(cursor, count, visit);
@@ -147,7 +147,7 @@ impl<'a> Iterator for Members<'a> {
     }
 }
 
-impl<'a> Urn for Value<'a, SortedSet> {
+impl<'a> Sampler for Value<'a, SortedSet> {
     type Item = Scored<'a>;
 
     fn size(self) -> usize {
@@ -158,7 +158,7 @@ impl<'a> Urn for Value<'a, SortedSet> {
         self.members()
     }
 
-    fn draw(self, rng: &mut Rng) -> Option<(Position, Scored<'a>)> {
+    fn draw(self, rng: &mut Rng) -> Option<(Bucket, Scored<'a>)> {
         let Self::Large(set) = self else { return None };
         set.0.random(rng)
     }
@@ -185,7 +185,7 @@ impl Edit<'_, SortedSet> {
             None => {
                 let mut members: Vec<_> = self.value().members().collect();
                 members.insert(rank, (name, score));
-                self.set(NewValue::Large(SortedSet(Ranking::from_sorted(members.into_iter()))));
+                self.set(NewValue::Large(SortedSet(ScoreIndex::from_sorted(members.into_iter()))));
             }
         }
         true
@@ -267,7 +267,7 @@ impl InPieces for SortedSet {
     }
 
     fn empty(_: &Packing) -> Self {
-        Self(Ranking::default())
+        Self(ScoreIndex::default())
     }
 
     fn add_piece(&mut self, piece: rdb::Value, _: Extent, _: &Packing) -> Result<(), InvalidValue> {

@@ -10,7 +10,7 @@ use crate::keyspace::Edit;
 use crate::settings::Packing;
 use crate::structures::deque::Run;
 use crate::structures::packed::{self, Varint};
-use crate::structures::ranking::{Cut, Order, Scored};
+use crate::structures::score_index::{Cut, Order, Scored};
 use crate::structures::short_integer::ShortInteger;
 
 const DOUBLE_WIDTH: usize = size_of::<f64>();

@@ -5,22 +5,22 @@ use super::*;
 /// In order.
 type Model = Vec<(f64, Vec<u8>)>;
 
-fn assert_same(ranking: &Ranking, model: &Model, rng: &mut Rng) {
+fn assert_same(index: &ScoreIndex, model: &Model, rng: &mut Rng) {
     let scored = |ranks: Range<usize>| model[ranks].iter().map(|(score, name)| (&name[..], *score));
     let end = rng.usize(..=model.len());
-    assert_eq!(ranking.len(), model.len());
+    assert_eq!(index.len(), model.len());
     for ranks in [0..model.len(), rng.usize(..=end)..end] {
-        assert!(ranking.range(ranks.clone(), Order::Rising).eq(scored(ranks.clone())));
-        assert!(ranking.range(ranks.clone(), Order::Falling).eq(scored(ranks).rev()));
+        assert!(index.range(ranks.clone(), Order::Rising).eq(scored(ranks.clone())));
+        assert!(index.range(ranks.clone(), Order::Falling).eq(scored(ranks).rev()));
     }
     let names_are_in_order = model.is_sorted_by_key(|(_, name)| name);
     for (rank, (name, score)) in scored(0..model.len()).enumerate().step_by(rng.usize(20..40)) {
-        assert_eq!(ranking.rank(name), Some((rank, score)));
+        assert_eq!(index.rank(name), Some((rank, score)));
         let by_name = [Cut::BeforeName(name), Cut::AfterName(name), Cut::AfterName(&name[1..])];
         let by_score = [Cut::BeforeScore(score), Cut::AfterScore(score), Cut::START, Cut::END];
         for cut in by_name.into_iter().filter(|_| names_are_in_order && model.len() > 50).chain(by_score) {
             let expected = model.partition_point(|(score, name)| cut.comes_after((name, *score)));
-            assert_eq!(ranking.count_before(cut), expected, "{cut:?}");
+            assert_eq!(index.count_before(cut), expected, "{cut:?}");
         }
     }
 }
@@ -28,46 +28,46 @@ fn assert_same(ranking: &Ranking, model: &Model, rng: &mut Rng) {
 #[test]
 fn a_ranking_behaves_like_a_sorted_vector() {
     for (seed, distinct_scores) in [1, 4, 100_000].into_iter().enumerate() {
-        let (mut rng, mut ranking, mut model) = (Rng::with_seed(seed as u64), Ranking::default(), Model::new());
+        let (mut rng, mut index, mut model) = (Rng::with_seed(seed as u64), ScoreIndex::default(), Model::new());
         for step in 0..9000 {
             let name = format!("{:x>1$}", rng.u32(..1500), 30 * rng.usize(..2)).into_bytes();
             let old = model.iter().position(|(_, other)| *other == name).map(|rank| model.remove(rank).0);
-            assert_eq!(ranking.score(&name), old);
+            assert_eq!(index.score(&name), old);
             if rng.u8(..10) < if step < 5000 { 9 } else { 2 } {
                 let new = (f64::from(rng.u32(..distinct_scores)), name);
-                assert_eq!(ranking.update(&new.1, |_| Some(new.0)), old != Some(new.0));
+                assert_eq!(index.update(&new.1, |_| Some(new.0)), old != Some(new.0));
                 model.insert(model.partition_point(|other| *other < new), new);
             } else {
-                assert_eq!(ranking.remove(&name), old.is_some());
+                assert_eq!(index.remove(&name), old.is_some());
             }
             if step % 100 == 0 {
-                ranking.reallocate(rng.usize(..5));
+                index.reallocate(rng.usize(..5));
             }
             if step % 250 == 0 {
                 let start = rng.usize(..=model.len());
                 let ranks = start..model.len().min(start + rng.usize(..200));
-                ranking.remove_ranks(ranks.clone());
+                index.remove_ranks(ranks.clone());
                 model.drain(ranks);
                 if step % 2000 == 0 {
-                    ranking = ranking.clone();
+                    index = index.clone();
                 }
-                assert_same(&ranking, &model, &mut rng);
+                assert_same(&index, &model, &mut rng);
             }
         }
-        let copy = ranking.clone();
-        ranking.remove_ranks(0..model.len());
-        assert_same(&ranking, &Model::new(), &mut rng);
+        let copy = index.clone();
+        index.remove_ranks(0..model.len());
+        assert_same(&index, &Model::new(), &mut rng);
         assert_same(&copy, &model, &mut rng);
     }
 }
 
 #[test]
 fn reallocation_moves_every_record() {
-    let mut ranking = Ranking::default();
-    (0..5000_u32).for_each(|member| _ = ranking.update(&member.to_le_bytes(), |_| Some(member.into())));
+    let mut index = ScoreIndex::default();
+    (0..5000_u32).for_each(|member| _ = index.update(&member.to_le_bytes(), |_| Some(member.into())));
     let addresses =
-        |ranking: &Ranking| ranking.range(0..5000, Order::Rising).map(|(name, _)| name.as_ptr()).collect::<Vec<_>>();
-    let before = addresses(&ranking);
-    assert!((0..).take_while(|&piece| ranking.reallocate(piece)).count() > 3);
-    assert!(before.iter().zip(addresses(&ranking)).all(|(old, new)| *old != new));
+        |index: &ScoreIndex| index.range(0..5000, Order::Rising).map(|(name, _)| name.as_ptr()).collect::<Vec<_>>();
+    let before = addresses(&index);
+    assert!((0..).take_while(|&piece| index.reallocate(piece)).count() > 3);
+    assert!(before.iter().zip(addresses(&index)).all(|(old, new)| *old != new));
 }

@@ -15,7 +15,7 @@ use crate::lease::{self, Lease};
 use crate::millis;
 
 /// How long a replica may keep the lease lapsed.
-const LAPSE_PATIENCE: Duration = Duration::from_millis(300);
+const LAPSE_GRACE: Duration = Duration::from_millis(300);
 /// How many prompt acknowledgements in a row admit a replica.
 const PROMPT_ACKS: u32 = 3;
 /// How long a replica stays out after its first eviction. It doubles with each further one.
@@ -24,7 +24,7 @@ const LONGEST_BAN: Duration = Duration::from_secs(16);
 /// A replica that has been out of trouble for this long starts afresh.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
 
-pub(super) struct Roster {
+pub(super) struct InSyncTracker {
     followers: BTreeMap<Incarnation, Follower>,
     counted: BTreeSet<Incarnation>,
     /// Those named in any proposal against `revision` that are not in that revision.
@@ -68,7 +68,7 @@ enum Admission {
     Counted(u64),
 }
 
-impl Roster {
+impl InSyncTracker {
     pub fn new(now: Duration) -> Self {
         let (followers, counted, offered, revision, proposal) = Default::default();
         let ordered = (None, Lease::NONE);
@@ -128,18 +128,18 @@ impl Roster {
                 && topology.is_current(who)
                 && topology.nodes[&who.node].profile.priority != 0
         };
-        let seated: BTreeSet<_> = shard.in_sync.incarnations().filter(|who| who.node != shard.primary).collect();
+        let committed: BTreeSet<_> = shard.in_sync.incarnations().filter(|who| who.node != shard.primary).collect();
         let is_fit = |&who: &Incarnation| is_eligible(who) && self.followers.get(&who).is_none_or(Follower::is_working);
         let is_heard = |&who: &Incarnation| self.is_heard(now, who, topology.nodes[&who.node].down);
         let (mut wanted, unheard): (BTreeSet<_>, BTreeSet<_>) =
-            seated.iter().copied().filter(is_fit).partition(is_heard);
+            committed.iter().copied().filter(is_fit).partition(is_heard);
         self.unheard = unheard.into_iter().collect();
-        let mut counted = &seated | &self.offered;
+        let mut counted = &committed | &self.offered;
 
         self.followers.retain(|&who, follower| follower.is_linked || topology.is_current(who));
         for (&who, follower) in &mut self.followers {
             follower.probe.get_or_insert((now, log.end));
-            let is_candidate = !seated.contains(&who) && is_eligible(who);
+            let is_candidate = !committed.contains(&who) && is_eligible(who);
             let may_begin = may_admit && !self.counted.contains(&who);
             follower.admission = if is_candidate { follower.admit(now, log.end, may_begin) } else { Admission::None };
             if follower.admission != Admission::None {
@@ -157,7 +157,7 @@ impl Roster {
 
         let is_floor_old = shard.in_sync.floor.epoch < shard.epoch && log.durable.epoch == shard.epoch;
         let replicas: Vec<_> = wanted.iter().copied().collect();
-        if wanted == seated && self.offered.is_empty() && !is_floor_old {
+        if wanted == committed && self.offered.is_empty() && !is_floor_old {
             self.proposal = None;
         } else if self.proposal.as_ref().is_none_or(|made| made.replicas != replicas) {
             // A log that was adopted from other sentinels has their epochs, which may be higher than any of ours.
@@ -206,8 +206,8 @@ impl Roster {
     fn is_heard(&self, now: Duration, who: Incarnation, is_down: bool) -> bool {
         let follower = self.followers.get(&who);
         let lease_ends = follower.map_or(Duration::ZERO, |follower| follower.lease_ends);
-        let patience_ends = if is_down { lease_ends } else { lease_ends.max(self.awake_since) + LAPSE_PATIENCE };
-        follower.is_none_or(|follower| follower.is_linked) && now < patience_ends
+        let grace_ends = if is_down { lease_ends } else { lease_ends.max(self.awake_since) + LAPSE_GRACE };
+        follower.is_none_or(|follower| follower.is_linked) && now < grace_ends
     }
 }
 

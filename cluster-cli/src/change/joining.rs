@@ -15,7 +15,7 @@ use crate::lookup;
 use crate::output::{listed, units};
 use crate::plan::placement::Site;
 
-pub struct Recruit {
+pub struct JoiningNode {
     pub address: Address,
     pub site: Site,
     /// None until it is enrolled.
@@ -31,20 +31,20 @@ pub struct Needs {
 }
 
 enum Sighting {
-    Found(Recruit),
+    Found(JoiningNode),
     /// It may still be starting.
     NotYet(anyhow::Error),
 }
 
 /// Finds the nodes, in the order given, and waits for those that are still starting.
-pub async fn find(admin: &mut Admin, addresses: &[Address], needs: Needs) -> Result<Vec<Recruit>> {
-    let deadline = Instant::now() + admin.access.patience;
-    let (mut status, mut recruits, mut seen) = (admin.status().await?, Vec::new(), BTreeSet::new());
-    while let Some(address) = addresses.get(recruits.len()) {
+pub async fn find(admin: &mut Admin, addresses: &[Address], needs: Needs) -> Result<Vec<JoiningNode>> {
+    let deadline = Instant::now() + admin.access.timeout;
+    let (mut status, mut joining, mut seen) = (admin.status().await?, Vec::new(), BTreeSet::new());
+    while let Some(address) = addresses.get(joining.len()) {
         match look_for(&admin.access, &status, address, needs).await? {
-            Sighting::Found(recruit) => {
-                ensure!(seen.insert(recruit.address.clone()), "{} is named twice", recruit.address);
-                recruits.push(recruit);
+            Sighting::Found(joiner) => {
+                ensure!(seen.insert(joiner.address.clone()), "{} is named twice", joiner.address);
+                joining.push(joiner);
             }
             Sighting::NotYet(reason) if Instant::now() > deadline => {
                 // Sentinels without a leader can register nobody, and know best why they have none.
@@ -57,21 +57,21 @@ pub async fn find(admin: &mut Admin, addresses: &[Address], needs: Needs) -> Res
             }
         }
     }
-    Ok(recruits)
+    Ok(joining)
 }
 
-/// Like [`Consent::submit`], for requests that need the recruits' ids, which it returns.
+/// Like [`Consent::submit`], for requests that need the joining nodes' ids, which it returns.
 pub async fn submit(
     admin: &mut Admin,
     consent: Consent,
-    recruits: &[Recruit],
+    joining: &[JoiningNode],
     plan: impl Display,
     requests: impl Fn(&[NodeId]) -> Vec<Request>,
 ) -> Result<Option<Vec<NodeId>>> {
-    if !propose(admin, consent, recruits, plan, &requests).await? {
+    if !propose(admin, consent, joining, plan, &requests).await? {
         return Ok(None);
     }
-    let ids = enrol(admin, recruits).await?;
+    let ids = enrol(admin, joining).await?;
     for request in requests(&ids) {
         admin.request(request).await?;
     }
@@ -82,11 +82,11 @@ pub async fn submit(
 pub async fn propose(
     admin: &mut Admin,
     consent: Consent,
-    recruits: &[Recruit],
+    joining: &[JoiningNode],
     plan: impl Display,
     requests: impl Fn(&[NodeId]) -> Vec<Request>,
 ) -> Result<bool> {
-    if let Some(ids) = recruits.iter().map(|recruit| recruit.id).collect::<Option<Vec<_>>>() {
+    if let Some(ids) = joining.iter().map(|joiner| joiner.id).collect::<Option<Vec<_>>>() {
         for request in requests(&ids) {
             admin.request(Request::DryRun(Box::new(request))).await?;
         }
@@ -95,9 +95,9 @@ pub async fn propose(
 }
 
 /// Makes spares of those that the sentinels do not know yet.
-pub async fn enrol(admin: &mut Admin, recruits: &[Recruit]) -> Result<Vec<NodeId>> {
+pub async fn enrol(admin: &mut Admin, joining: &[JoiningNode]) -> Result<Vec<NodeId>> {
     let mut ids = Vec::new();
-    for Recruit { address, id, .. } in recruits {
+    for JoiningNode { address, id, .. } in joining {
         if let Some(id) = id {
             ids.push(*id);
             continue;
@@ -110,15 +110,15 @@ pub async fn enrol(admin: &mut Admin, recruits: &[Recruit]) -> Result<Vec<NodeId
     Ok(ids)
 }
 
-fn registered(status: &Status, node: Option<&Node>) -> Option<Recruit> {
+fn registered(status: &Status, node: Option<&Node>) -> Option<JoiningNode> {
     let profile = &node.filter(|node| !node.retired)?.profile;
     let keys = lookup::vitals(status, profile.id)?.keys;
-    Some(Recruit { address: profile.address.clone(), site: Site::of(profile), id: Some(profile.id), keys })
+    Some(JoiningNode { address: profile.address.clone(), site: Site::of(profile), id: Some(profile.id), keys })
 }
 
 async fn look_for(access: &Access, status: &Status, address: &Address, needs: Needs) -> Result<Sighting> {
-    if let Some(recruit) = registered(status, status.topology.node_at(address)) {
-        return Ok(Sighting::Found(recruit));
+    if let Some(joiner) = registered(status, status.topology.node_at(address)) {
+        return Ok(Sighting::Found(joiner));
     }
     let mut connection = match access.connect(address).await {
         Ok(connection) => connection,
@@ -130,8 +130,8 @@ async fn look_for(access: &Access, status: &Status, address: &Address, needs: Ne
         bail!("{address} is not a picket-node; check the address");
     }
     let known = lookup::node_behind(status, &info);
-    if let Some(recruit) = registered(status, known) {
-        return Ok(Sighting::Found(recruit));
+    if let Some(joiner) = registered(status, known) {
+        return Ok(Sighting::Found(joiner));
     }
     if info.text("loading") == "1" {
         return Ok(Sighting::NotYet(anyhow!("{address} is still loading its data; try again when it is done")));
@@ -154,5 +154,5 @@ async fn look_for(access: &Access, status: &Status, address: &Address, needs: Ne
     );
     let zone = connection.setting("availability-zone").await?.filter(|zone| !zone.is_empty());
     let site = Site { host: address.host.clone(), zone };
-    Ok(Sighting::Found(Recruit { address: address.clone(), site, id: None, keys }))
+    Ok(Sighting::Found(JoiningNode { address: address.clone(), site, id: None, keys }))
 }

@@ -1,4 +1,4 @@
-//! A place in the order of a ranking, which is by score and then by name, and how to find it among sorted keys.
+//! A place in the order of an index, which is by score and then by name, and how to find it among sorted keys.
 
 use super::Scored;
 use crate::structures::block::prefetch;

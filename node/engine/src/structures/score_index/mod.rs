@@ -21,7 +21,7 @@ use tree::Node;
 
 use super::block::Block;
 use super::garbage::Garbage;
-use super::table::{Fetch, Position, Table, block_item};
+use super::table::{Bucket, Fetch, Table, block_item};
 use super::undo::InSnapshot;
 
 /// A name and its score.
@@ -53,7 +53,7 @@ impl Order {
 
 /// The tree holds one alias of each record. A record changes, or leaves the table, only after that has left the tree.
 #[derive(Default)]
-pub struct Ranking {
+pub struct ScoreIndex {
     index: Table<Record>,
     tree: Node<Alias>,
     /// Of the records.
@@ -94,7 +94,7 @@ struct Alias(ManuallyDrop<Record>);
 
 impl Alias {
     /// # Safety
-    /// The alias is not used once the record's bytes have changed or been freed. A ranking sees to that for its tree.
+    /// The alias is not used once the record's bytes have changed or been freed. An index sees to that for its tree.
     #[inline]
     unsafe fn of(record: &Record) -> Self {
         // SAFETY: a record is a pointer to bytes that do not move with it, and the copy is never dropped.
@@ -114,7 +114,7 @@ impl Name for Alias {
     }
 }
 
-impl Ranking {
+impl ScoreIndex {
     /// Of a name that is repeated, the first is kept.
     pub fn from_sorted<'a>(members: impl ExactSizeIterator<Item = Scored<'a>>) -> Self {
         let (mut index, mut keys) = (Table::with_capacity(members.len()), Vec::with_capacity(members.len()));
@@ -124,7 +124,7 @@ impl Ranking {
             if index.find(hash, name).is_none() {
                 let position = index.insert(hash, Record::new(name, score));
                 bytes += index.at(position).0.memory();
-                // SAFETY: the alias goes into the tree of the ranking that gets this table.
+                // SAFETY: the alias goes into the tree of the index that gets this table.
                 keys.push(Key { score, name: unsafe { Alias::of(index.at(position)) } });
             }
         }
@@ -179,7 +179,7 @@ impl Ranking {
                 self.index.insert(hash, record)
             }
         };
-        // SAFETY: the alias goes into this ranking's tree.
+        // SAFETY: the alias goes into this index's tree.
         self.tree.insert(Key { score, name: unsafe { Alias::of(self.index.at(position)) } });
         true
     }
@@ -218,7 +218,7 @@ impl Ranking {
         }
     }
 
-    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<(Position, Scored<'_>)> {
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<(Bucket, Scored<'_>)> {
         self.index.random(rng).map(|position| (position, self.index.at(position).scored()))
     }
 
@@ -249,7 +249,7 @@ impl Ranking {
             let position = self.index.find(self.index.hash(alias.bytes()), alias.bytes());
             let record = self.index.at_mut(position.expect("the table holds what the tree does"));
             record.0.reallocate();
-            // SAFETY: it takes the place in this ranking's tree of the record's old alias, which is not read again.
+            // SAFETY: it takes the place in this index's tree of the record's old alias, which is not read again.
             *alias = unsafe { Alias::of(record) };
         });
         self.index.reallocate(segment, |_| {})
@@ -264,13 +264,13 @@ impl Ranking {
     }
 
     #[inline]
-    fn unlink(&mut self, position: Position) {
+    fn unlink(&mut self, position: Bucket) {
         let rank = self.rank_of(self.index.at(position));
         self.tree.remove(rank..rank + 1, &mut |_| {});
     }
 }
 
-impl Clone for Ranking {
+impl Clone for ScoreIndex {
     fn clone(&self) -> Self {
         Self::from_sorted(self.range(0..self.len(), Order::Rising))
     }

@@ -3,10 +3,10 @@
 use ahash::AHashSet;
 use fastrand::Rng;
 
-use crate::structures::table::Position;
+use crate::structures::table::Bucket;
 
 /// A collection that is not empty.
-pub trait Urn: Copy {
+pub trait Sampler: Copy {
     type Item: Copy;
 
     fn size(self) -> usize;
@@ -14,7 +14,7 @@ pub trait Urn: Copy {
     fn items(self) -> impl Iterator<Item = Self::Item>;
 
     /// A random item in constant time, or `None` from a form that can only be walked.
-    fn draw(self, rng: &mut Rng) -> Option<(Position, Self::Item)>;
+    fn draw(self, rng: &mut Rng) -> Option<(Bucket, Self::Item)>;
 
     /// The item at `index` among the [`items`](Self::items).
     fn item_at(self, index: usize) -> Option<Self::Item> {
@@ -53,6 +53,6 @@ pub trait Urn: Copy {
 
     fn draw_one(self, rng: &mut Rng) -> Self::Item {
         let drawn = self.draw(rng).map(|(_, item)| item);
-        drawn.or_else(|| self.item_at(rng.usize(..self.size()))).expect("an urn is not empty")
+        drawn.or_else(|| self.item_at(rng.usize(..self.size()))).expect("a sampler is not empty")
     }
 }

@@ -8,7 +8,7 @@ const PIECES_AT_ONCE: usize = 4;
 
 /// Where a round stands. One that data moves under may miss some, until the next round.
 #[derive(Default)]
-pub struct Compaction {
+pub struct Defragmentation {
     next: SegmentCursor,
     /// The keys of the last segment whose values are large and still to be moved, the last one from `piece` on.
     large: Vec<Vec<u8>>,
@@ -17,7 +17,7 @@ pub struct Compaction {
 
 impl Db {
     /// Says whether there is more to do.
-    pub fn reallocate_some(&mut self, round: &mut Compaction) -> bool {
+    pub fn reallocate_some(&mut self, round: &mut Defragmentation) -> bool {
         while let Some(partition) = self.partitions.get_mut(round.next.partition) {
             if !round.large.is_empty() {
                 (0..PIECES_AT_ONCE).for_each(|_| round.move_piece(&mut partition.table));
@@ -33,7 +33,7 @@ impl Db {
     }
 }
 
-impl Compaction {
+impl Defragmentation {
     fn move_segment(&mut self, table: &mut Table<Entry>) {
         table.reallocate(self.next.segment, |entry| {
             entry.reallocate();

@@ -1,6 +1,6 @@
-//! Reads a ranking from its highest member down, as it was at one instant, while it changes.
+//! Reads an index from its highest member down, as it was at one instant, while it changes.
 
-use super::{Cut, Order, Ranking, Record, Scored};
+use super::{Cut, Order, Record, ScoreIndex, Scored};
 use crate::structures::garbage::Garbage;
 use crate::structures::undo::{MemberUndo, Part, UndoMeter};
 
@@ -40,7 +40,7 @@ impl Undo {
     }
 }
 
-impl Ranking {
+impl ScoreIndex {
     pub fn begin_snapshot(&mut self, meter: &UndoMeter) {
         self.undo.begin(Undo { members: MemberUndo::new(meter), last_read: None });
     }
