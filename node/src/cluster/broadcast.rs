@@ -1,7 +1,8 @@
 //! Carries PUBLISH to every other node of a cluster, over links that carry nothing else.
 //!
-//! A link is a one-way stream of PUBLISH commands. Little may wait for it, and the rest is dropped and counted, so a
-//! node that does not keep up costs the others neither memory nor time.
+//! A link opens with the id of the node that it is meant for, which that node repeats: another, perhaps of another
+//! cluster, may have taken the address. It is then a one-way stream of PUBLISH commands. Little may wait for it, and the
+//! rest is dropped and counted, so a node that does not keep up costs the others neither memory nor time.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,13 +14,14 @@ use std::time::Duration;
 
 use picket_engine::pubsub::{Messages, Topic};
 use picket_protocol::resp::{Limits, Parser};
-use picket_protocol::topology::{Address, RunId};
+use picket_protocol::topology::{Address, NodeId, RunId};
 use picket_runtime::link::{self, Kind};
 use picket_runtime::net::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
+use crate::log::frame::{self, FrameReader};
 use crate::shard::{LocalShard, Wakeup};
 
 /// How many bytes may wait for one node. The nodes share them, so it is also about what may wait for all.
@@ -72,7 +74,7 @@ pub async fn run(shard: Arc<LocalShard>) {
             let members = topology.nodes.values().filter(|other| other.shard.is_some() && !other.retired);
             let peers = members.map(|other| &other.profile).filter(|other| other.cluster_enabled);
             for peer in peers.filter(|peer| peer.id != shard.membership.me.node) {
-                let link = known.remove(&peer.run).unwrap_or_else(|| Link::open(&shard, peer.address.clone()));
+                let link = known.remove(&peer.run).unwrap_or_else(|| Link::open(&shard, peer.id, peer.address.clone()));
                 link.offer(MessageBatch { messages: messages.clone(), sender: sender.clone(), is_sent: false });
                 links.insert(peer.run, link);
             }
@@ -83,11 +85,11 @@ pub async fn run(shard: Arc<LocalShard>) {
 }
 
 impl Link {
-    fn open(shard: &Arc<LocalShard>, address: Address) -> Self {
+    fn open(shard: &Arc<LocalShard>, peer: NodeId, address: Address) -> Self {
         let (shard, (queue, mut batches)) = (shard.clone(), mpsc::unbounded_channel());
         tokio::spawn(async move {
             while let Some(first) = batches.recv().await {
-                let Err(error) = send(&shard, &address, first, &mut batches).await else { return };
+                let Err(error) = send(&shard, peer, &address, first, &mut batches).await else { return };
                 tracing::debug!("the pub/sub link to {address} has ended: {error}");
                 while batches.try_recv().is_ok() {}
                 sleep(REDIAL_PAUSE).await;
@@ -109,13 +111,17 @@ impl Link {
 /// Dials, and sends until the link fails or no more batches can come.
 async fn send<Room>(
     shard: &LocalShard,
+    peer: NodeId,
     address: &Address,
     first: (MessageBatch, Room),
     batches: &mut mpsc::UnboundedReceiver<(MessageBatch, Room)>,
 ) -> io::Result<()> {
     let secret = shard.config.get().cluster_secret.clone();
     let mut socket = link::dial(address.endpoint(), Kind::PubSub, secret.as_ref()).await.map_err(io::Error::other)?;
-    let mut next = Some(first);
+    socket.write_all(&frame::message(&peer)).await?;
+    let mut frames = FrameReader::new(socket);
+    timeout(STALL, frames.message::<NodeId>()).await??;
+    let (mut socket, mut next) = (frames.into_inner(), Some(first));
     while let Some((mut batch, room)) = next {
         for piece in batch.messages.commands.chunks(256 * 1024) {
             timeout(STALL, socket.write_all(piece)).await??;
@@ -124,7 +130,7 @@ async fn send<Room>(
         drop((batch, room));
         next = tokio::select! {
             biased;
-            // The other end never writes, so this is its close.
+            // The other end writes no more, so this is its close.
             _ = socket.read_u8() => return Err(io::ErrorKind::ConnectionReset.into()),
             next = batches.recv() => next,
         };
@@ -134,6 +140,12 @@ async fn send<Room>(
 
 /// Serves an accepted link. It needs the engine, so it moves to the workers.
 pub async fn serve(shard: Arc<LocalShard>, socket: Stream) -> io::Result<()> {
+    let (mut frames, me) = (FrameReader::new(socket), shard.membership.me.node);
+    if timeout(STALL, frames.message::<NodeId>()).await?? != me {
+        return Err(io::Error::other("it was meant for another node"));
+    }
+    let mut socket = frames.into_inner();
+    socket.write_all(&frame::message(&me)).await?;
     let socket = socket.move_to(&shard.runtimes.workers)?;
     shard.runtimes.workers.clone().spawn(async move { receive(&shard, socket).await }).await?
 }

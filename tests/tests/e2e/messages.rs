@@ -1,6 +1,6 @@
 //! Pub/sub between processes, and what becomes of those who do not keep up.
 
-use picket_tests::{Client, Deployment, Server, until};
+use picket_tests::{Client, Deployment, Plan, Server, until};
 
 fn subscriber(server: &Server, request: &str) -> Client {
     let mut client = server.client();
@@ -69,4 +69,18 @@ fn a_subscriber_that_never_reads_is_cut_off_at_its_limit() {
     let _deaf = subscriber(&node, "SUBSCRIBE flood");
     flood_until(&node, "client_output_buffer_limit_disconnections");
     node.wait_for("pubsub_channels", "0");
+}
+
+#[test]
+fn another_clusters_node_at_a_members_address_hears_nothing() {
+    let ours = Plan::cluster(2, 0).sentinels(1).relayed().start();
+    let theirs = Plan::cluster(1, 0).sentinels(1).start();
+    let (sender, stranger) = (&ours.nodes[0], &theirs.nodes[0]);
+    let mut listener = subscriber(stranger, "SUBSCRIBE news");
+    ours.nodes[1].relay().redirect(stranger.address());
+
+    assert_eq!(sender.client().text("PUBLISH news ours"), "0");
+    sender.wait_for("pubsub_dropped_messages", "1");
+    assert_eq!(stranger.client().text("PUBLISH news theirs"), "1");
+    assert_eq!(listener.receive(), "[message, news, theirs]");
 }
