@@ -104,7 +104,9 @@ fn is_saved_copy(replication: &Replication, own: &History, primary: &History) ->
         return false;
     }
     let dump = dump_file::path(&settings);
-    let is_loaded = Fingerprint::at(&dump).is_some_and(|file| shard.store.owns_dump(file));
+    // A start prefers a log that goes on from the snapshot, even if no log is kept from then on.
+    let is_from_log = shard.store.abandoned_base().is_some();
+    let is_loaded = !is_from_log && Fingerprint::at(&dump).is_some_and(|file| shard.store.owns_dump(file));
     is_loaded && Origin::of(&dump).log_point.is_some_and(|point| primary.has_passed(point))
 }
 
@@ -127,11 +129,14 @@ fn keep_commands(replication: &Replication, from: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// A node with no persistence at all has been told that its data need not outlast it.
 fn keep_snapshot(replication: &Replication) -> io::Result<()> {
     let settings = replication.shard.config.get();
-    let is_disposable = !settings.appendonly && settings.save.is_empty();
-    if is_disposable || is_empty(&replication.shard) {
+    if is_empty(&replication.shard) {
+        return Ok(());
+    }
+    // With no persistence at all, the data need not outlast the node. What somebody has saved all the same must.
+    if !settings.appendonly && settings.save.is_empty() {
+        replication.shard.store.disown_files();
         return Ok(());
     }
     let file = set_aside::save(&replication.snapshots, None)?;

@@ -301,3 +301,22 @@ fn a_snapshot_counts_as_a_mere_copy_only_if_the_primary_has_all_that_is_in_it() 
     let [snapshot] = &files_set_aside(&old)[..] else { panic!("not one file: {}", old.log()) };
     assert_none_lost(&node_with(snapshot), &keys);
 }
+
+#[test]
+fn a_snapshot_does_not_speak_for_data_that_came_from_a_later_log() {
+    let old = Server::node(&[]);
+    let new = Server::node(&["--replicaof", "127.0.0.1", &old.port().to_string()]);
+    new.wait_for("master_link_status", "up");
+    fill(&old, "shared");
+    assert_eq!(old.client().text("WAIT 1 0"), "1");
+    assert_eq!(old.client().text("SAVE"), "OK");
+    assert_eq!(new.client().text("REPLICAOF NO ONE"), "OK");
+    let keys = fill(&old, "own");
+    old.kill();
+
+    old.add_flags(&["--appendonly", "no", "--replicaof", "127.0.0.1", &new.port().to_string()]);
+    old.start();
+    old.wait_for("master_link_status", "up");
+    let [snapshot] = &files_set_aside(&old)[..] else { panic!("not one file: {}", old.log()) };
+    assert_none_lost(&node_with(snapshot), &keys);
+}

@@ -192,3 +192,20 @@ fn data_that_was_only_a_copy_at_the_first_attempt_is_set_aside_at_the_next() {
 fn files_are_kept_if_a_failed_attempt_has_left_the_data_nowhere_else() {
     assert_kept_when_the_primary_dies_in_a_full_sync_and_returns_empty(&["--appendonly", "no", "--save", "3600 1"]);
 }
+
+#[test]
+fn a_node_without_persistence_keeps_the_files_of_the_data_that_a_sync_replaces() {
+    let empty = node(&[]);
+    for (appendonly, command, kept) in [("no", "SAVE", "dump.rdb"), ("yes", "CONFIG SET appendonly no", "log")] {
+        let replica = node(&["--appendonly", appendonly, "--save", ""]);
+        assert_eq!(replica.client().text("SET precious 1"), "OK");
+        assert_eq!(replica.client().text(command), "OK");
+        follow(&replica, empty.port());
+        wait_until_equal(&empty, &replica);
+
+        assert_eq!(replica.client().text("CONFIG SET appendonly yes"), "OK");
+        replica.wait_for("aof_rewrite_in_progress", "0");
+        assert_eq!(replica.client().text("SAVE"), "OK");
+        assert!(is_kept_in(&replica.dir(), "precious"), "{kept} is gone");
+    }
+}
