@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use picket_protocol::control::{Answer, Refusal, Report, Request, Status, ToNode, Wait};
-use picket_protocol::topology::{Address, NodeId, Profile, Shard, ShardId, Transfer};
+use picket_protocol::topology::{Address, Epoch, NodeId, Position, Profile, Shard, ShardId, Transfer};
 
 use super::election::elect;
 use super::reconcile::{best_successor, objection};
@@ -158,17 +158,32 @@ impl Watcher {
     }
 
     fn pick_successor(&self, state: &State, shard: &Shard, accept_loss: bool) -> Checked<NodeId> {
-        let furthest = || {
-            let reachable = shard.members.iter().filter(|&&id| !shard.is_led_by(id));
-            let reports = reachable.filter_map(|&id| self.health.live_report(id));
-            let best = reports.max_by_key(|report| {
-                let is_whole = report.role_state.fenced.is_none_or(|fenced| fenced.whole);
-                (!shard.newcomers.contains(&report.node), is_whole, report.vitals.position)
-            });
-            best.map(|report| report.node).filter(|_| accept_loss)
-        };
         require!(shard.members.len() > 1 || shard.election.is_some(), "{shard} has no replica");
-        let successor = best_successor(&state.topology, shard, &self.health).or_else(furthest);
+        let successor = match best_successor(&state.topology, shard, &self.health) {
+            None if accept_loss => self.pick_furthest(state, shard)?,
+            in_sync => in_sync,
+        };
         successor.ok_or_else(|| Refusal::NotYet(format!("{shard} has no replica that is in sync")))
+    }
+
+    /// The member that lacks least. Where the logs do not show which that is, the operator has to choose.
+    fn pick_furthest(&self, state: &State, shard: &Shard) -> Checked<Option<NodeId>> {
+        let candidates = shard.members.iter().filter(|&&id| !shard.is_led_by(id));
+        let reports = candidates.filter_map(|&id| self.health.live_report(id));
+        let is_whole = |report: &Report| report.role_state.fenced.is_none_or(|fenced| fenced.whole);
+        let rank =
+            |report: &&Report| (!shard.newcomers.contains(&report.node), is_whole(report), report.vitals.position);
+        let Some(best) = reports.clone().max_by_key(rank) else { return Ok(None) };
+
+        // Data from a salvage or a snapshot has no epoch, however new it is. And a member that has never been in sync,
+        // as with priority 0, may be further than any other.
+        let may_be_further = |position: Position| position.epoch == Epoch::default() || position > best.vitals.position;
+        let mut rivals =
+            reports.filter(|report| report.node != best.node && is_whole(report) && report.vitals.keys > 0);
+        let Some(rival) = rivals.find(|report| may_be_further(report.vitals.position)) else {
+            return Ok(Some(best.node));
+        };
+        let [rival, best] = [rival, best].map(|it| format!("{} ({} keys)", state.address(it.node), it.vitals.keys));
+        Err(Refusal::Invalid(format!("{rival} may have newer data than {best}; name the one to promote with --to")))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use picket_protocol::control::{Request, Wait};
+use picket_protocol::control::{Refusal, Request, Wait};
 use picket_protocol::topology::{Cause, JobId, NodeId, ShardId, Transfer};
 use picket_rules::State;
 
@@ -107,12 +107,26 @@ impl Storm {
                 return false;
             }
             let waiting = self.world.sentinels.status().into_iter().flat_map(|status| status.waiting);
-            for (shard, _) in waiting.filter(|(_, wait)| *wait == Wait::Stale && self.has_lost_data) {
-                let _ = self.world.ask(Request::Failover { shard, to: None, accept_loss: true });
+            for (shard, wait) in waiting {
+                if wait == Wait::Stale && self.has_lost_data {
+                    self.accept_loss(shard);
+                }
             }
         }
         let since = self.world.network.now;
         self.world.run_until(ms(5000), |world| world.has_answered_since(since))
+    }
+
+    /// Where the sentinels leave the choice to the operator, the longest log is named.
+    fn accept_loss(&mut self, shard: ShardId) {
+        let failover = |to| Request::Failover { shard, to, accept_loss: true };
+        if let Err(Refusal::Invalid(_)) = self.world.ask(failover(None))
+            && let Some(status) = self.world.sentinels.status()
+        {
+            let reports = status.topology.shards[&shard].members.iter().filter_map(|&id| status.report(id));
+            let furthest = reports.filter(|it| status.is_reachable(it.node)).max_by_key(|it| it.vitals.position);
+            let _ = self.world.ask(failover(furthest.map(|report| report.node)));
+        }
     }
 
     fn strike(&mut self) {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpStream};
 use std::thread;
 
-use picket_tests::{Deployment, Outcome, Program, Server, until};
+use picket_tests::{Deployment, Outcome, Plan, Program, Server, until};
 
 use super::{check, contents, count_existing, damage, edit, json, lineage, log_file, named, only};
 use super::{position_of, rewrite, write_keys};
@@ -252,6 +252,51 @@ fn a_cluster_nodes_log_is_not_salvaged_as_a_lone_nodes() {
 
     assert!(salvage(source, &[]).failure().contains("set cluster-enabled back to yes"));
     assert!(salvage(source, &["--cluster-enabled", "yes"]).success().contains("Salvaged 1 keys"));
+}
+
+/// Once both members report, the sentinels must leave the choice to the operator, and `newer` must be able to lead.
+fn assert_is_not_passed_over(group: &Deployment, newer: &Server) {
+    let rival = format!("{} (1 keys) may have newer data", newer.address());
+    until("the sentinels to refuse", || {
+        let outcome = group.cli("failover --dry-run --accept-loss --shard mymaster");
+        !outcome.succeeded() && outcome.failure().contains(&rival)
+    });
+    group.cli(&format!("failover --yes --accept-loss --to {}", newer.address())).success();
+    assert_eq!(newer.client().text("GET newest"), "1");
+}
+
+#[test]
+fn accepting_loss_does_not_pass_over_a_salvaged_primary_for_a_stale_replica() {
+    let group = Plan::group(1).sentinels(1).start();
+    let primary = group.primary();
+    let stale = group.replicas_of(primary)[0];
+    // The sentinels learn how far the log is fsynced when the replica leaves the in-sync set.
+    let mut client = primary.client();
+    assert_eq!(client.text("SET newest 0"), "OK");
+    assert!(client.text("WAITAOF 1 0 0").starts_with("[1, "));
+    stale.kill();
+    check(primary, "INCR damaged => 1 \n INCR newest => 1");
+    primary.kill();
+    damage(&log_file(primary, "tail"), "damaged");
+    salvage(primary, &[]).success();
+    primary.start();
+    stale.start();
+    assert_is_not_passed_over(&group, primary);
+}
+
+#[test]
+fn accepting_loss_does_not_pass_over_a_replica_of_priority_0_for_a_primary_without_its_log() {
+    let mut group = Plan::group(0).sentinels(1).start();
+    let address = group.add_node();
+    let (primary, replica) = (group.primary(), group.node_at(address));
+    replica.add_flags(&["--replica-priority", "0"]);
+    replica.restart();
+    group.cli(&format!("add-node --yes --replica {address}")).success();
+    check(primary, "INCR newest => 1 \n WAIT 1 0 => 1");
+    primary.kill();
+    fs::remove_dir_all(primary.dir().join("log")).unwrap();
+    primary.start();
+    assert_is_not_passed_over(&group, replica);
 }
 
 #[test]
