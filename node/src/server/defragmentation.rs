@@ -17,7 +17,7 @@ const LEAST_WASTE: usize = 4 << 20;
 
 pub fn start(shard: &Arc<LocalShard>) -> io::Result<()> {
     let shard = shard.clone();
-    thread::Builder::new().name("compact".into()).spawn(move || run(&shard)).map(drop)
+    thread::Builder::new().name("defrag".into()).spawn(move || run(&shard)).map(drop)
 }
 
 fn run(shard: &LocalShard) {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use openraft::EntryPayload;
 use openraft::alias::{SnapshotMetaOf, SnapshotOf};
-use openraft::storage::RaftStateMachine;
 use picket_protocol::control::Outcome;
 use picket_protocol::topology::SentinelId;
 use picket_rules::State;

@@ -32,7 +32,7 @@ impl BackgroundWriter {
     pub fn new(out: impl Write + Send + 'static) -> Self {
         let ((lines, queue), backlog) = (mpsc::sync_channel(BACKLOG), Arc::<Backlog>::default());
         let shared = Arc::clone(&backlog);
-        let thread = thread::Builder::new().name("writer".into());
+        let thread = thread::Builder::new().name("log-output".into());
         thread.spawn(move || transcribe(&queue, out, &shared)).expect("a starting process can start a thread");
         Self { lines, backlog }
     }
