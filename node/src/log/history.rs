@@ -107,7 +107,9 @@ impl History {
 
     /// Whether a member's log ends in what it logged without its sentinels.
     pub fn has_run_alone(&self) -> bool {
-        self.position_at(self.end).offset < self.end
+        // The eras from before may all have been forgotten, but the assignment never is.
+        let was_member = self.assignment.is_some() || self.eras.iter().any(|era| era.epoch != Epoch::default());
+        was_member && self.eras.last().is_some_and(|era| era.epoch == Epoch::default())
     }
 
     /// The offset up to which both logs hold the same records, or `None` if they are unrelated.

@@ -245,6 +245,47 @@ fn a_node_that_changes_shards_sets_its_keys_aside_unless_its_old_shard_has_them(
 }
 
 #[test]
+fn a_node_that_ran_alone_is_no_mere_copy_even_if_its_log_has_forgotten_its_old_shard() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (node, other) = (cluster.replicas_of(cluster.primary_of("bar"))[0], cluster.primary_of("foo"));
+    cluster.cli(&format!("remove-node --yes {}", node.address())).success();
+    node.terminate();
+
+    let alone = Server::new(Program::Node, &["--dir", node.dir().to_str().unwrap()]);
+    alone.start();
+    assert_eq!(alone.client().text("CONFIG SET appendonly no"), "OK");
+    let keys = fill(&alone, "own");
+    assert_eq!(alone.client().text("CONFIG SET appendonly yes"), "OK");
+    alone.wait_for("aof_rewrite_in_progress", "0");
+    alone.terminate();
+    node.start();
+
+    let line = format!("add-node --yes --replica-of {} {}", other.address(), node.address());
+    until("the node to join another shard", || cluster.cli(&line).succeeded());
+    let [snapshot] = &files_set_aside(node)[..] else { panic!("not one file: {}", node.log()) };
+    assert_none_lost(&node_with(snapshot), &keys);
+}
+
+#[test]
+fn a_replica_does_not_leave_a_primary_that_has_died_unnoticed() {
+    let plan = Plan::cluster(2, 1).sentinels(1).sentinel_flags(&["--down-after-milliseconds", "60000"]);
+    let cluster = plan.start();
+    let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let replica = cluster.replicas_of(old)[0];
+    assert_eq!(old.client().text("INCR bar"), "1");
+    old.freeze();
+
+    let (leaver, home) = (replica.address(), other.address());
+    for line in [format!("replicate {leaver} {home}"), format!("remove-node {leaver}")] {
+        let refusal = cluster.cli(&format!("--timeout 1 {line} --yes")).failure();
+        assert!(refusal.contains("may hold the last copy"), "{refusal}");
+    }
+    old.lose_disk();
+    until("the replica to take over", || replica.reports("role", "master"));
+    assert_eq!(replica.client().text("GET bar"), "1");
+}
+
+#[test]
 fn a_huge_value_that_moved_in_is_set_aside_since_no_list_could_bring_it_back() {
     let cluster = Plan::cluster(2, 1).sentinels(1).start();
     let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
