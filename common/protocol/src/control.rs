@@ -56,7 +56,7 @@ pub struct RoleState {
     pub version: u64,
     /// Its shard in that topology, and the version of the shard's record.
     pub shard: Option<(ShardId, u64)>,
-    /// What its log says of itself, while it has no role or refuses the one that it is given.
+    /// What its log says of itself, while it has no role, refuses the one that it is given, or has another shard's log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assignment: Option<Assignment>,
     /// The epoch in which it has begun to serve as the primary.

@@ -405,8 +405,8 @@ impl Member {
     /// Tells the sentinels what they need to notice that their state, or this log, is not what they take it for.
     fn disclose_history(&mut self) {
         self.role_state.shard = self.topology.shard_of(self.profile.id).map(|shard| (shard.id, shard.version));
-        self.role_state.assignment = self.assignment.filter(|_| self.is_ahead || self.role == Role::None);
         let is_foreign = self.shard().zip(self.assignment).is_some_and(|(shard, it)| !it.is_of(&self.topology, shard));
+        self.role_state.assignment = self.assignment.filter(|_| self.is_ahead || is_foreign || self.role == Role::None);
         if is_foreign && let Some(fenced) = &mut self.role_state.fenced {
             // However long another shard's log is, it must not win this one's election.
             fenced.whole = false;

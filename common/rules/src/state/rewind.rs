@@ -6,7 +6,7 @@
 //! that the state has lost cannot be made up for: the nodes that took part in them take no role, and say so.
 
 use picket_protocol::control::RoleState;
-use picket_protocol::topology::{Assignment, Cause, DecisionKind, NodeId, RunId, ShardId, Term};
+use picket_protocol::topology::{Assignment, Cause, DecisionKind, NodeId, RunId, Shard, ShardId, Term};
 use serde::{Deserialize, Serialize};
 
 use super::{Checked, State, still};
@@ -70,22 +70,25 @@ impl State {
         logged.has_lost_epoch(&self.topology) || has_lost_shard || self.is_lost_member(witness, logged)
     }
 
-    /// Whether a spare joined a shard in the time that was lost, and matters to it: it may have writes that no member
+    /// Whether a node joined a shard in the time that was lost, and matters to it: it may have writes that no member
     /// has, or it has replaced a member that the election would wait for in vain.
     fn is_lost_member(&self, id: NodeId, logged: &Assignment) -> bool {
         let (node, Some(shard)) = (&self.topology.nodes[&id], self.topology.shards.get(&logged.shard)) else {
             return false;
         };
-        let may_join = node.shard.is_none() && !node.retired && node.profile.cluster_enabled == shard.name.is_none();
+        // A newcomer brings another shard's log along. Any other member has one because it has left since.
+        let has_left = |own: &Shard| own.id != shard.id && !own.newcomers.contains(&id) && own.members.len() > 1;
+        let is_free = self.topology.shard_of(id).is_none_or(has_left);
+        let may_join = is_free && !node.retired && node.profile.cluster_enabled == shard.name.is_none();
         let has_last_lost_term = shard.terms.iter().rfind(|term| term.was_lost).is_some_and(|term| term.is_of(logged));
         let has_awaited_address =
             shard.is_electing_after_rewind() && !self.members_at_address_of(id, shard.id).is_empty();
         may_join && logged.is_of(&self.topology, shard) && (has_last_lost_term || has_awaited_address)
     }
 
-    fn members_at_address_of(&self, spare: NodeId, shard: ShardId) -> Vec<NodeId> {
+    fn members_at_address_of(&self, node: NodeId, shard: ShardId) -> Vec<NodeId> {
         let members = self.topology.shards[&shard].members.iter().copied();
-        members.filter(|&member| self.address(member) == self.address(spare)).collect()
+        members.filter(|&member| self.address(member) == self.address(node)).collect()
     }
 
     fn learn_from(&mut self, logged: &Assignment) {
@@ -103,6 +106,12 @@ impl State {
             let node = self.edit_node(replaced);
             (node.down, node.retired) = (true, true);
         }
+        // A shard's primary is always a member. Any will do, since the election that follows trusts none of them.
+        let led = self.topology.shard_of(id).filter(|own| own.primary == id);
+        if let Some((own, stand_in)) = led.and_then(|own| Some((own.id, own.replicas().next()?))) {
+            self.edit_shard(own).primary = stand_in;
+        }
+        self.leave(id);
         self.join(id, shard);
         self.edit_shard(shard).newcomers.remove(&id);
     }

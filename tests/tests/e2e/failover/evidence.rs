@@ -36,8 +36,13 @@ fn node_with(snapshot: &Path) -> Server {
     node
 }
 
-/// Runs `meanwhile`, and then puts every process down and the lone sentinel's store back as it was before.
 fn rewind_sentinel(deployment: &Deployment, meanwhile: impl FnOnce()) {
+    stop_and_rewind(deployment, meanwhile);
+    deployment.servers().for_each(Server::start);
+}
+
+/// Runs `meanwhile`, and then puts every process down and the lone sentinel's store back as it was before.
+fn stop_and_rewind(deployment: &Deployment, meanwhile: impl FnOnce()) {
     let (sentinel, folder) = (&deployment.sentinels[0], scratch_folder());
     let (store, backup) = (sentinel.dir().join("sentinel.redb"), folder.path().join("backup"));
     sentinel.terminate();
@@ -46,7 +51,6 @@ fn rewind_sentinel(deployment: &Deployment, meanwhile: impl FnOnce()) {
     meanwhile();
     deployment.servers().filter(|server| server.is_running()).for_each(Server::kill);
     fs::copy(&backup, &store).unwrap();
-    deployment.servers().for_each(Server::start);
 }
 
 #[test]
@@ -98,6 +102,46 @@ fn a_failover_that_a_restored_sentinel_does_not_know_of_loses_nothing() {
     });
     assert_none_lost(successor(&group, old), &keys);
     until("the rewind to be on record", || group.cli("events").stdout.contains("the sentinels have lost"));
+}
+
+#[test]
+fn a_node_that_a_restored_sentinel_takes_for_another_shards_primary_returns_to_the_one_that_it_led() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (mover, old) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let (heir, stale) = (cluster.replicas_of(mover)[0], cluster.replicas_of(old)[0]);
+    let (earlier, mut later) = (fill(mover, "{bar}"), Vec::new());
+    rewind_sentinel(&cluster, || {
+        cluster.cli(&format!("failover --yes --to {}", heir.address())).success();
+        stale.kill();
+        cluster.cli(&format!("replicate --yes {} {}", mover.address(), old.address())).success();
+        old.kill();
+        mover.wait_for("role", "master");
+        later = fill(mover, "{foo}");
+    });
+    until("the node to lead that shard again", || mover.probe::<bool>(("EXISTS", &later[0])).is_ok_and(|found| found));
+    assert_none_lost(mover, &later);
+    heir.wait_for("role", "master");
+    assert_none_lost(heir, &earlier);
+}
+
+#[test]
+fn a_node_that_changed_shards_returns_although_a_stale_member_has_told_the_restored_sentinel_of_its_epoch() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (mover, old) = (cluster.replicas_of(cluster.primary_of("bar"))[0], cluster.primary_of("foo"));
+    let (stale, mut keys) = ([old, cluster.replicas_of(old)[0]], Vec::new());
+    stop_and_rewind(&cluster, || {
+        cluster.cli(&format!("replicate --yes {} {}", mover.address(), old.address())).success();
+        cluster.cli(&format!("failover --yes --to {}", mover.address())).success();
+        fill(mover, "{foo}shared");
+        assert_eq!(mover.client().text("WAIT 2 0"), "2");
+        stale.into_iter().for_each(Server::kill);
+        keys = fill(mover, "{foo}");
+    });
+    stale.into_iter().chain(&cluster.sentinels).for_each(Server::start);
+    until("the rewind to be on record", || cluster.cli("events").stdout.contains("the sentinels have lost"));
+    mover.start();
+    mover.wait_for("role", "master");
+    assert_none_lost(mover, &keys);
 }
 
 #[test]
