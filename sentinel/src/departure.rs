@@ -12,7 +12,10 @@ use crate::{Sentinel, nodes};
 pub async fn check_primary_answers(sentinel: &Sentinel, request: &Request) -> Result<(), Refusal> {
     let Some(leaver) = leaver(request) else { return Ok(()) };
     let topology = &sentinel.image().state.topology;
-    let Some(shard) = topology.shard_of(leaver) else { return Ok(()) };
+    // A spare may still have the keys of the shard that it was removed from.
+    let logged = sentinel.consult(|watcher, _, _| watcher.report(leaver)?.role_state.assignment);
+    let former = || topology.shards.get(&logged?.shard);
+    let Some(shard) = topology.shard_of(leaver).or_else(former) else { return Ok(()) };
     let primary = topology.primary_of(shard);
     if shard.primary == leaver || shard.election.is_some() || primary.down {
         return Ok(());
@@ -23,8 +26,7 @@ pub async fn check_primary_answers(sentinel: &Sentinel, request: &Request) -> Re
         Ok(_) => "has restarted".to_owned(),
         Err(error) => format!("does not answer: {error}"),
     };
-    let replica = &topology.nodes[&leaver].profile.address;
-    Err(Refusal::NotYet(format!("{replica} may hold the last copy of {shard}, whose primary {address} {trouble}")))
+    Err(Refusal::NotYet(format!("the node may hold the last copy of {shard}, whose primary {address} {trouble}")))
 }
 
 fn leaver(request: &Request) -> Option<NodeId> {

@@ -312,16 +312,21 @@ fn a_node_that_ran_alone_is_no_mere_copy_even_if_its_log_has_forgotten_its_old_s
 
 #[test]
 fn a_replica_does_not_leave_a_primary_that_has_died_unnoticed() {
-    let plan = Plan::cluster(2, 1).sentinels(1).sentinel_flags(&["--down-after-milliseconds", "60000"]);
+    let plan = Plan::cluster(2, 2).sentinels(1).sentinel_flags(&["--down-after-milliseconds", "60000"]);
     let cluster = plan.start();
     let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
-    let replica = cluster.replicas_of(old)[0];
+    let [replica, removed] = cluster.replicas_of(old)[..] else { panic!("not two replicas") };
     assert_eq!(old.client().text("INCR bar"), "1");
+    cluster.cli(&format!("remove-node --yes {}", removed.address())).success();
     old.freeze();
 
-    let (leaver, home) = (replica.address(), other.address());
-    for line in [format!("replicate {leaver} {home}"), format!("remove-node {leaver}")] {
-        let refusal = cluster.cli(&format!("--timeout 1 {line} --yes")).failure();
+    let [member, spare, home] = [replica, removed, other].map(Server::address);
+    for line in [
+        format!("replicate {member} {home}"),
+        format!("remove-node {member}"),
+        format!("add-node --replica-of {home} {spare}"),
+    ] {
+        let refusal = cluster.cli(&format!("--timeout 2 {line} --yes")).failure();
         assert!(refusal.contains("may hold the last copy"), "{refusal}");
     }
     old.lose_disk();
