@@ -1,5 +1,6 @@
 //! Tests of what spans the engine's parts. Each command's own tests stand beside it.
 
+mod aliasing;
 mod allocator;
 mod blocking;
 mod claims;

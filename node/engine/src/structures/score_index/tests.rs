@@ -26,14 +26,15 @@ fn assert_same(index: &ScoreIndex, model: &Model, rng: &mut Rng) {
 }
 
 #[test]
-fn a_ranking_behaves_like_a_sorted_vector() {
+fn an_index_behaves_like_a_sorted_vector() {
+    let steps = if cfg!(miri) { 270 } else { 9000 };
     for (seed, distinct_scores) in [1, 4, 100_000].into_iter().enumerate() {
         let (mut rng, mut index, mut model) = (Rng::with_seed(seed as u64), ScoreIndex::default(), Model::new());
-        for step in 0..9000 {
+        for step in 0..steps {
             let name = format!("{:x>1$}", rng.u32(..1500), 30 * rng.usize(..2)).into_bytes();
             let old = model.iter().position(|(_, other)| *other == name).map(|rank| model.remove(rank).0);
             assert_eq!(index.score(&name), old);
-            if rng.u8(..10) < if step < 5000 { 9 } else { 2 } {
+            if rng.u8(..10) < if step < steps * 5 / 9 { 9 } else { 2 } {
                 let new = (f64::from(rng.u32(..distinct_scores)), name);
                 assert_eq!(index.update(&new.1, |_| Some(new.0)), old != Some(new.0));
                 model.insert(model.partition_point(|other| *other < new), new);
