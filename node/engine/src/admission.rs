@@ -173,6 +173,10 @@ impl Engine {
             return Err(Refusal::Hold);
         }
         self.is_full = (may_write || flags.contains(Flags::DENYOOM)) && !self.make_room();
+        if self.is_full && flags.intersects(Flags::DENYOOM | Flags::MAY_WRITE) && self.wants_cgroup_room_from_snapshot()
+        {
+            return Err(Refusal::Hold);
+        }
         if self.is_full && flags.contains(Flags::DENYOOM) {
             return Err(Error::OUT_OF_MEMORY.into());
         }

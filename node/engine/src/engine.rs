@@ -37,8 +37,13 @@ pub trait Host: Any + Send + Sync {
         false
     }
 
-    /// What keeps one large reply from getting the process killed.
-    fn reply_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
+    /// How much more it can take and be safe from that; negative if it has more. It is an estimate, and as quick.
+    fn spare_memory(&self) -> isize {
+        isize::MAX
+    }
+
+    /// What keeps one large reply, or one command's work, from getting the process killed.
+    fn memory_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
         None
     }
 
@@ -200,6 +205,7 @@ impl Engine {
             touched_data: false,
             spare_notices: Notices::default(),
         };
+        engine.db.budget = engine.host.memory_budget();
         engine.apply_requirepass();
         engine
     }
@@ -255,7 +261,7 @@ impl Engine {
     /// For commands to write to. One whose reply does not fit in memory then fails.
     pub fn new_reply(&self, protocol: Protocol) -> Reply {
         let mut reply = Reply::new(protocol);
-        reply.budget = self.host.reply_budget();
+        reply.budget = self.db.budget.clone();
         reply
     }
 

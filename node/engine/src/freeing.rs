@@ -58,11 +58,22 @@ impl Engine {
     pub fn release_memory(&mut self) -> bool {
         self.evict_excess();
         self.hand_over_garbage();
-        let snapshot_keeps_much = self.db.snapshot_memory() > LEAST_OVERSHOOT;
-        if snapshot_keeps_much {
+        self.hurry_snapshot_that_keeps_much() || self.eviction_is_behind || self.host.is_freeing()
+    }
+
+    /// Whether a write should wait for a snapshot, and not be refused for as long as a slow replica reads that.
+    #[cold]
+    pub(crate) fn wants_cgroup_room_from_snapshot(&mut self) -> bool {
+        self.is_near_cgroup_limit() && self.hurry_snapshot_that_keeps_much()
+    }
+
+    /// Says whether there is one.
+    fn hurry_snapshot_that_keeps_much(&mut self) -> bool {
+        let keeps_much = self.db.snapshot_memory() > LEAST_OVERSHOOT;
+        if keeps_much {
             self.db.hurry_snapshot();
         }
-        snapshot_keeps_much || self.eviction_is_behind || self.host.is_freeing()
+        keeps_much
     }
 
     /// Whether a command that takes memory must be held, though room has been made for it as far as is quick.

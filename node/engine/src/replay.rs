@@ -105,7 +105,7 @@ impl Engine {
         assert!(self.db.changes.journal.is_empty(), "a batch's own changes are logged last, so they must come last");
         let now = self.db.now();
         let (mut parser, mut reply) = std::mem::take(&mut self.replayer.buffers);
-        reply.budget = reply.budget.or_else(|| self.host.reply_budget());
+        reply.budget = reply.budget.or_else(|| self.db.budget.clone());
         self.replayer.writer.begin(recording);
         std::mem::swap(&mut self.db.changes.journal, &mut self.replayer.writer);
         self.db.changes.replayed_version = Some(journal.version);

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use picket_protocol::resp::{Limits, OwnedArgs, Parser, Reply, Value, encode_command, split_words};
+use picket_protocol::resp::{
+    Limits, MemoryBudget, OwnedArgs, Parser, Protocol, Reply, Value, encode_command, split_words,
+};
 use picket_rdb::{Checksum, Reader, Record, Version, write};
 
 use crate::clients::{ClientKey, Peer};
@@ -25,12 +27,27 @@ pub struct TestHost {
     /// The most values that it has held at once.
     pub most_garbage: AtomicUsize,
     pub has_replicas: AtomicBool,
+    pub budget: Arc<TestBudget>,
     micros: AtomicU64,
     requests_while_busy: Mutex<Vec<(ClientKey, OwnedArgs)>>,
     pub replies_while_busy: Mutex<Vec<String>>,
 }
 
+/// Has no limit until it is given one, which then holds for each allocation alone.
+#[derive(Default)]
+pub struct TestBudget(pub Mutex<Option<usize>>);
+
+impl MemoryBudget for TestBudget {
+    fn available(&self, _: usize) -> usize {
+        self.0.lock().unwrap().unwrap_or(usize::MAX)
+    }
+}
+
 impl Host for TestHost {
+    fn memory_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
+        Some(self.budget.clone())
+    }
+
     fn used_memory(&self) -> usize {
         self.meter.lock().unwrap().as_ref().map_or(self.used_memory.load(Ordering::Relaxed), |meter| meter())
     }
@@ -182,7 +199,10 @@ impl Fixture {
         encode_command(&mut input, words);
         parser.parse(&input, Limits::NONE, 1).unwrap();
         let (client, mut reply) = self.clients.remove(name).unwrap_or_else(|| {
-            (self.batch(|engine| engine.connect(Peer::default(), Waker::noop().clone())), Reply::default())
+            (
+                self.batch(|engine| engine.connect(Peer::default(), Waker::noop().clone())),
+                self.engine.new_reply(Protocol::Resp2),
+            )
         });
         let progress = self.batch(|engine| engine.execute(client, parser.requests(&input), &mut reply));
         let bytes = std::mem::take(&mut reply.bytes);

@@ -1,6 +1,6 @@
 //! MULTI, EXEC and WATCH.
 
-use picket_protocol::resp::{Args, OwnedArgs};
+use picket_protocol::resp::{Args, OwnedArgs, Reply};
 
 use crate::clients::ClientKey;
 use crate::command::{Call, Command, Error, Family, Flags, Group, Keys, Outcome, Resolved};
@@ -8,6 +8,8 @@ use crate::engine::Engine;
 
 const UNQUEUED: Flags = Flags::UNQUEUED.union(Flags::NOSCRIPT);
 const CONTROL: Flags = UNQUEUED.union(Flags::WHILE_BUSY);
+const WRITES: Flags = Flags::WRITE.union(Flags::MAY_WRITE).union(Flags::PUBLISHES);
+const NO_ROOM: Error = Error::new("EXECABORT Transaction discarded because of: OOM there is not enough memory for it");
 
 pub(crate) const FAMILY: Family = Family {
     group: Group::Transactions,
@@ -94,17 +96,34 @@ fn exec(call: &mut Call) -> Outcome {
         call.engine.db.claim();
     }
     call.reply.array(transaction.queue.len());
+    let mut may_abort = transaction.flags.intersects(WRITES) && !call.engine.db.is_replaying();
     for (resolved, request) in &transaction.queue {
-        match call.engine.authorize_in_exec(call.caller, *resolved, request.args()) {
-            Ok(()) => _ = call.engine.invoke(call.caller, *resolved, request.args(), call.reply),
-            Err(error) => call.engine.stats.reply_error(call.reply, &error.text("")),
+        let (start, flags) = (call.reply.bytes.len(), resolved.command.flags);
+        let has_failed = match call.engine.authorize_in_exec(call.caller, *resolved, request.args()) {
+            Ok(()) => !call.engine.invoke(call.caller, *resolved, request.args(), call.reply),
+            Err(error) => {
+                call.engine.stats.reply_error(call.reply, &error.text(""));
+                continue;
+            }
+        };
+        // A script may have written before it failed, and so may a write whose error found no room.
+        may_abort &= !(flags.contains(Flags::MAY_WRITE) || flags.contains(Flags::WRITE) && call.reply.has_overflowed());
+        // Or `LRANGE` and then `DEL` would delete what nobody got.
+        if may_abort && has_failed && lacked_memory(call.reply, start) {
+            return Err(NO_ROOM);
         }
+        may_abort &= !flags.intersects(WRITES);
     }
     if !is_known_claim && call.engine.db.changes.claims.is_claiming() {
         // An option such as NX made it a claim, perhaps after some of its writes had been taken for plain.
         transaction.keys().for_each(|key| call.engine.db.mark_claimed(key));
     }
     Ok(())
+}
+
+/// Whether the command that failed at `start` found no room for its work or its reply, or even for its error.
+fn lacked_memory(reply: &Reply, start: usize) -> bool {
+    reply.has_overflowed() || reply.bytes[start..].starts_with(b"-OOM ")
 }
 
 fn discard(call: &mut Call) -> Outcome {

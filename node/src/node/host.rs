@@ -38,7 +38,11 @@ impl Host for EngineHost {
         self.memory.is_full(|| self.shard().uncounted_buffers())
     }
 
-    fn reply_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
+    fn spare_memory(&self) -> isize {
+        self.memory.spare(|| self.shard().uncounted_buffers())
+    }
+
+    fn memory_budget(&self) -> Option<Arc<dyn MemoryBudget>> {
         Some(self.memory.clone())
     }
 

@@ -28,7 +28,8 @@ const MANY_KEYS: usize = 10_000;
 const REST_AFTER: Duration = Duration::from_millis(2);
 const REST: Duration = Duration::from_micros(20);
 
-/// What writers pin, and the queue, come on top of `maxmemory`. Each gets this share of it, within the bounds.
+/// What writers pin, and the queue, come on top of `maxmemory`. Each gets this share of it, or else of the
+/// cgroup's limit, within the bounds.
 const MEMORY_DIVISOR: usize = 32;
 const LEAST_MEMORY: usize = 8 << 20;
 const MOST_MEMORY: usize = 64 << 20;
@@ -143,10 +144,8 @@ impl<'a> Snapshot<'a> {
     ) -> Self {
         let shard = &snapshots.shard;
         let settings = shard.config.get();
-        let memory = match settings.maxmemory {
-            0 => MOST_MEMORY,
-            limit => (limit / MEMORY_DIVISOR).clamp(LEAST_MEMORY, MOST_MEMORY),
-        };
+        let limit = Some(settings.maxmemory).filter(|&limit| limit != 0).or(shard.memory.system_limit().of_cgroup());
+        let memory = limit.map_or(MOST_MEMORY, |limit| (limit / MEMORY_DIVISOR).clamp(LEAST_MEMORY, MOST_MEMORY));
         let spared_disk_space = shard.store.space_to_spare();
         let limits = Limits { spill_above: SPILL_ABOVE, memory, timeout: QUEUE_TIMEOUT, spared_disk_space };
         let queue = Queue::new(&settings.dir, limits);

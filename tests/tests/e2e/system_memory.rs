@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use picket_tests::{Client, Host, MemoryCgroup, Program, Server, scratch_folder, until};
+use picket_tests::{Client, Host, MemoryCgroup, Program, Relay, Server, scratch_folder, until};
 
 const MB: usize = 1 << 20;
 
@@ -126,6 +126,27 @@ fn a_replica_that_stands_still_does_not_take_a_cache_past_its_cgroup() {
 }
 
 #[test]
+fn what_a_slow_full_sync_still_needs_gets_no_write_refused() {
+    for deletion in ["FLUSHALL".to_owned(), (0..650).fold("DEL".to_owned(), |line, key| format!("{line} {key}"))] {
+        let cgroup = MemoryCgroup::new(128 << 20);
+        let node = cgroup.node(&["--appendonly", "no", "--save", "", "--repl-backlog-size", "1mb"]);
+        let (mut client, relay) = (node.client(), Relay::to(node.address()));
+        let write_all = |client: &mut Client| {
+            (0..650).for_each(|key| client.call::<()>(("SETRANGE", key, 99_999, "x")));
+        };
+        write_all(&mut client);
+        relay.throttle(100_000);
+        let replica = Server::node(&["--replicaof", &format!("127.0.0.1 {}", relay.address().port())]);
+        replica.wait_for("loading", "1");
+        client.text(&deletion);
+        write_all(&mut client);
+        relay.throttle(0);
+        replica.wait_for("master_link_status", "up");
+        assert_eq!(node.client().info("sync_full"), "1");
+    }
+}
+
+#[test]
 fn the_holes_that_eviction_leaves_do_not_take_a_cache_past_its_cgroup() {
     let cgroup = MemoryCgroup::new(128 << 20);
     let node = cgroup.node(&["--maxmemory", "90mb", "--maxmemory-policy", "allkeys-random", "--appendonly", "no"]);
@@ -193,7 +214,7 @@ fn a_reply_that_does_not_fit_is_an_error() {
             assert_eq!(refusal.code(), Some("OOM"), "{refusal}");
         }
         client.text("FLUSHALL");
-        // Nothing stops a script that has begun to write, so the next needs all its room at the start.
+        // The next script needs the room.
         until("the memory to be given back", || node.status_bytes("RssAnon") < 40 * MB);
     }
 
@@ -202,17 +223,41 @@ fn a_reply_that_does_not_fit_is_an_error() {
 }
 
 #[test]
-fn a_write_whose_reply_does_not_fit_says_that_it_ran_and_can_be_replayed() {
+fn a_write_whose_reply_does_not_fit_loses_nothing() {
     let cgroup = MemoryCgroup::new(160 << 20);
     let node = cgroup.node(&["--save", "", "--auto-aof-rewrite-percentage", "0"]);
     let mut client = node.client();
-    run_script(&mut client, "redis.call('SETRANGE', 'k', 89999999, 'x')");
-    let refusal = client.try_call::<()>(("GETEX", "k", "EX", 1000)).unwrap_err();
-    assert!(refusal.to_string().contains("the command ran, but there is not enough memory"), "{refusal}");
-    assert!(client.call::<i64>(("TTL", "k")) > 0);
-    assert!(client.try_call::<()>(("GETDEL", "k")).is_err());
-    node.restart();
+    client.call::<()>(("SETRANGE", "k", 89_999_999, "x"));
+    assert_eq!(client.try_call::<()>(("GETDEL", "k")).unwrap_err().code(), Some("OOM"));
+    assert_eq!(client.text("STRLEN k"), "90000000");
+
+    // It was logged while there was room for its reply, and is replayed when there is none.
+    cgroup.set_limit(320 << 20);
+    node.wait_for("cgroup_memory_limit", &(320 * MB).to_string());
+    assert_eq!(client.call::<Vec<u8>>(("GETDEL", "k")).len(), 90_000_000);
+    node.kill();
+    cgroup.set_limit(160 << 20);
+    node.start();
     assert_eq!(node.client().text("DBSIZE"), "0");
+}
+
+#[test]
+fn no_script_takes_a_node_past_its_cgroup() {
+    let cgroup = MemoryCgroup::new(128 << 20);
+    let node = cgroup.node(&["--save", "", "--auto-aof-rewrite-percentage", "0"]);
+    let mut client = node.client();
+    for script in [
+        "return #string.rep('x', 200000000)",
+        "local all, item = {}, string.rep('x', 100000) for i = 1, 3000 do all[i] = i .. item end",
+        "local item = string.rep('x', 100000) for i = 1, 3000 do redis.call('SET', i, item) end",
+        "for i = 1, 3000 do redis.call('SETRANGE', 'k' .. i, 100000, 'x') end",
+    ] {
+        let refusal = client.try_call::<()>(("EVAL", script, 0)).unwrap_err();
+        assert!(refusal.to_string().contains("memory"), "{script}: {refusal}");
+        run_script(&mut client, "redis.call('DEL', 'lock')");
+        client.text("FLUSHALL");
+        until("the memory to be given back", || node.status_bytes("RssAnon") < 40 * MB);
+    }
 }
 
 /// The node's own `/proc` files are replaced, in a mount namespace, by ones that lead to a tree of plain files.

@@ -6,15 +6,22 @@ use super::number::Double;
 
 /// No header, and no integer's line, is longer.
 const LONGEST_HEADER: usize = 32;
-/// A shorter reply grows without asking its budget.
+/// Less than this is taken without asking a budget.
 const BUDGETED_FROM: usize = 1 << 20;
-/// A reply that overflowed keeps this much room for what follows, starting with its error.
-const ROOM_AFTER_OVERFLOW: usize = 64 * 1024;
+/// A large reply keeps this much room for what follows it, such as its error or the rest of its transaction.
+const ROOM_BEHIND: usize = 64 * 1024;
 
-/// Knows how much memory a large reply may take.
+/// Knows how much memory one command may take, for its reply or its work.
 pub trait MemoryBudget: Send + Sync {
     /// How many more bytes can be allocated. It need not look hard for more than `wanted`.
     fn available(&self, wanted: usize) -> usize;
+}
+
+impl dyn MemoryBudget {
+    #[inline]
+    pub fn can_afford(&self, bytes: usize) -> bool {
+        bytes < BUDGETED_FROM || self.available(bytes) >= bytes
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +39,8 @@ pub struct Reply {
     pub bytes: Vec<u8>,
     pub protocol: Protocol,
     pub budget: Option<Arc<dyn MemoryBudget>>,
+    /// How many times its length its reader will allocate, as a script does for its own copy.
+    pub copies: usize,
     has_overflowed: bool,
 }
 
@@ -62,14 +71,23 @@ impl Reply {
     /// Makes it whole again, given that it was when it had `len` bytes.
     pub fn take_back_overflow(&mut self, len: usize) {
         self.bytes.truncate(len);
-        self.bytes.shrink_to(len + ROOM_AFTER_OVERFLOW);
+        self.bytes.shrink_to(len + ROOM_BEHIND);
         self.has_overflowed = false;
     }
 
-    /// Whether its budget allows for `bytes` elsewhere, such as a copy.
+    /// The room that an array of strings of these lengths needs.
+    pub fn most_bytes_for(lens: impl Iterator<Item = usize>) -> usize {
+        lens.map(|len| len + LONGEST_HEADER).sum::<usize>() + LONGEST_HEADER
+    }
+
+    /// Whether it can reach its reader whole, even with `more` bytes, for which it makes room.
     #[inline]
-    pub fn can_afford(&self, bytes: usize) -> bool {
-        bytes < BUDGETED_FROM || self.budget.as_ref().is_none_or(|budget| budget.available(bytes) >= bytes)
+    pub fn fits(&mut self, more: usize) -> bool {
+        let can_be_copied = |reply: &Self| {
+            let bytes = reply.copies * (reply.bytes.len() + more);
+            reply.budget.as_ref().is_none_or(|budget| budget.can_afford(bytes))
+        };
+        self.make_room(more) && !self.has_overflowed && can_be_copied(self)
     }
 
     #[inline]
@@ -277,6 +295,7 @@ impl Reply {
         match &self.budget {
             _ if self.has_overflowed => {}
             Some(budget) if len + more >= BUDGETED_FROM => {
+                let more = more + ROOM_BEHIND;
                 let doubled = (len + more).max(2 * self.bytes.capacity());
                 let available = budget.available(2 * doubled);
                 // While the buffer moves, its bytes are in memory twice.
@@ -382,6 +401,15 @@ mod tests {
             reply.error("OOM");
             assert!(!reply.has_overflowed() && reply.bytes == b"+OK\r\n-OOM\r\n");
         }
+    }
+
+    #[test]
+    fn small_items_can_follow_one_that_took_all_the_memory() {
+        let mut reply = Reply { budget: Some(Arc::new(Fixed(3 * BUDGETED_FROM))), ..Reply::default() };
+        reply.bulk(vec![0; 2 * BUDGETED_FROM]);
+        reply.budget = Some(Arc::new(Fixed(0)));
+        (0..100).for_each(|number| reply.count(number));
+        assert!(!reply.has_overflowed());
     }
 
     #[test]

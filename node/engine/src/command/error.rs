@@ -27,6 +27,7 @@ impl Error {
     pub const STRING_TOO_LONG: Self = Self::new("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
     pub const OUT_OF_MEMORY: Self = Self::new("OOM command not allowed when used memory > 'maxmemory'.");
     pub const REPLY_TOO_LARGE: Self = Self::new("OOM there is not enough memory for the reply");
+    pub const WORK_TOO_LARGE: Self = Self::new("OOM there is not enough memory for the command");
     /// Clients take `OOM` to mean that nothing was done.
     pub const REPLY_LOST: Self = Self::new("ERR the command ran, but there is not enough memory for its reply");
     pub const READ_ONLY: Self = Self::new("READONLY You can't write against a read only replica.");

@@ -130,6 +130,7 @@ fn bitfield(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     };
     let mut text = db.edit_or_create::<Str>(args.at(0), "setbit")?;
     if len > text.bytes().len() {
+        text.check_room_for(len)?;
         text.range_mut(len..len);
     }
     reply.array(operations.len());

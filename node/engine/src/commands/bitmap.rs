@@ -50,6 +50,7 @@ fn setbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         return Err(Error::new("ERR bit is not an integer or out of range"));
     };
     let mut text = db.edit_or_create::<Str>(args.at(0), "setbit")?;
+    text.check_room_for(offset / 8 + 1)?;
     let (old, new) = (bits::get(text.bytes(), offset, 1), u64::from(digit - b'0'));
     if old != new || offset / 8 >= text.bytes().len() {
         set_bits(&mut text, offset, 1, new);
@@ -123,9 +124,10 @@ fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         b"NOT" => return Err(Error::new("ERR BITOP NOT must be called with a single source key.")),
         _ => return Err(Error::SYNTAX),
     };
-    let values = db.read_all::<Str>(keys)?;
+    let (room, values) = (db.room(), db.read_all::<Str>(keys)?);
     let sources = values.iter().map(|value| value.unwrap_or(Value::EMPTY).bytes());
     let len = sources.clone().map(<[u8]>::len).max().unwrap_or(0);
+    room.check(len)?;
     let mut result = Vec::with_capacity(len);
     for start in (0..len).step_by(PIECE) {
         let end = len.min(start + PIECE);

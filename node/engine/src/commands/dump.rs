@@ -21,12 +21,9 @@ pub const FAMILY: Family = Family {
 pub(super) const BAD_FORMAT: Error = Error::new("ERR Bad data format");
 
 fn dump(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let entry = db.entry(&args[0]);
     // The payload is made first, and then copied.
-    if entry.is_some_and(|entry| !reply.can_afford(2 * entry.memory())) {
-        return Err(Error::REPLY_TOO_LARGE);
-    }
-    reply.bulk_or_null(entry.map(Entry::dump));
+    db.check_room(2 * db.peek(&args[0]).map_or(0, Entry::memory)).map_err(|_| Error::REPLY_TOO_LARGE)?;
+    reply.bulk_or_null(db.entry(&args[0]).map(Entry::dump));
     Ok(())
 }
 

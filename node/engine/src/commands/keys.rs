@@ -5,7 +5,7 @@ use picket_protocol::resp::{Args, Reply};
 use super::database::{check_many_databases, database_index};
 use crate::command::parse::{self, keyword};
 use crate::command::{Command, DataHandler, Error, Family, Flags, Group, Keys, Outcome};
-use crate::keyspace::{Db, Event};
+use crate::keyspace::{Db, Entry, Event};
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,
@@ -117,7 +117,9 @@ fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         return Err(SAME_OBJECT);
     }
     let is_free = db.in_database(target, |db| db.existing(destination).is_none());
-    let copy = db.entry(source).filter(|_| is_free || may_replace).map(|entry| entry.copied(destination));
+    let (room, original) = (db.room(), db.entry(source).filter(|_| is_free || may_replace));
+    room.check(original.map_or(0, Entry::memory))?;
+    let copy = original.map(|entry| entry.copied(destination));
     reply.flag(copy.is_some());
     if let Some(copy) = copy {
         db.in_database(target, |db| db.put_entry(copy, Event::generic("copy_to")));

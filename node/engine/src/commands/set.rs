@@ -6,12 +6,12 @@ use super::random::Draws;
 use super::scan::{self, Page, Scanned};
 use crate::command::{Command, Error, Family, Group, Keys, Outcome, parse};
 use crate::keyspace::checksum::sample_members;
-use crate::keyspace::{Db, Event, EventClass};
+use crate::keyspace::{Db, Event, EventClass, Room};
 use crate::structures::packed;
-use crate::types::Value;
 use crate::types::algebra::{self, Aggregate, Operand, Operation, Source};
 use crate::types::sampler::Sampler;
 use crate::types::set::{Member, Set, combine_integers};
+use crate::types::{DataType, Value};
 
 pub const FAMILY: Family = Family {
     group: Group::Set,
@@ -110,16 +110,22 @@ fn spop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         // Removing the key whole lets a large set be freed off the lock.
         set.value().members().for_each(|member| reply.bulk(member));
         drop(set);
+        db.check_reply(reply, 0)?;
         db.notify(key, Event { class: EventClass::Set, name: "spop" });
         db.remove(key);
         db.log_as(&[b"DEL", key]);
     } else if wanted > 0 {
-        let mut drawn = Vec::new();
-        set.value().draw_distinct(wanted, &mut rng, |member| packed::push(&mut drawn, &member));
-        for member in packed::strings(&drawn) {
-            set.remove(member);
-            reply.bulk(member);
+        if let Value::Large(large) = set.value() {
+            // They are copied to the reply, the log and `drawn`, and a buffer that moves is in memory twice.
+            set.db().check_room(4 * (large.memory() / len) * wanted)?;
         }
+        let mut drawn = Vec::new();
+        set.value().draw_distinct(wanted, &mut rng, |member| {
+            reply.bulk(member);
+            packed::push(&mut drawn, &member);
+        });
+        set.db().check_reply(reply, 0)?;
+        packed::strings(&drawn).for_each(|member| _ = set.remove(member));
         set.log_as(&[b"SREM", key].into_iter().chain(packed::strings(&drawn)).collect::<Vec<_>>());
     }
     Ok(())
@@ -154,13 +160,13 @@ fn sdiff(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn list(db: &mut Db, keys: Args, reply: &mut Reply, operation: Operation) -> Outcome {
-    let sets = read_all(db, keys)?;
+    let (room, sets) = (db.room(), read_all(db, keys)?);
     if let Some(numbers) = combine_integers(&sets, operation) {
         reply.set(numbers.len());
         numbers.into_iter().for_each(|number| reply.bulk_integer(number));
         return Ok(());
     }
-    let members = combine(&sets, operation);
+    let members = combine(&sets, operation, &room)?;
     reply.set(members.len());
     members.iter().for_each(|member| reply.bulk(member));
     Ok(())
@@ -179,10 +185,14 @@ fn sdiffstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event: &'static str) -> Outcome {
-    let (packing, sets) = (db.settings.packing, read_all(db, args.from(1))?);
+    let (packing, room, sets) = (db.settings.packing, db.room(), read_all(db, args.from(1))?);
     let set = match combine_integers(&sets, operation) {
         Some(numbers) => Set::collect_integers(&numbers, &packing),
-        None => Set::collect(&combine(&sets, operation), &packing),
+        None => {
+            let members = combine(&sets, operation, &room)?;
+            room.check(algebra::stored_memory(members.iter()))?;
+            Set::collect(&members, &packing)
+        }
     };
     reply.count(set.as_value().count());
     db.note_result(sample_members(set.as_value().members().map(|member| (member, 0.0))));
@@ -220,8 +230,8 @@ fn read_all<'a>(db: &'a mut Db, keys: Args) -> Outcome<Vec<Value<'a, Set>>> {
     Ok(db.read_all(keys)?.into_iter().map(|set| set.unwrap_or(Set::EMPTY)).collect())
 }
 
-fn combine<'a>(sets: &[Value<'a, Set>], operation: Operation) -> Vec<Member<'a>> {
-    operation.apply(&mut operands(sets), Aggregate::Count).into_iter().map(|(member, _)| member).collect()
+fn combine<'a>(sets: &[Value<'a, Set>], operation: Operation, room: &Room) -> Outcome<Vec<Member<'a>>> {
+    Ok(operation.apply(&mut operands(sets), Aggregate::Count, room)?.into_iter().map(|(member, _)| member).collect())
 }
 
 fn operands<'a>(sets: &[Value<'a, Set>]) -> Vec<Operand<'a>> {

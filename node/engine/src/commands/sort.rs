@@ -9,7 +9,7 @@ use picket_protocol::slot::{hash_tag, key_slot};
 use crate::command::parse::{self, keyword};
 use crate::command::{Call, Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome};
 use crate::keyspace::checksum::sample_members;
-use crate::keyspace::{Db, Entry, Millis};
+use crate::keyspace::{Db, Entry, Millis, Room};
 use crate::structures::packed;
 use crate::structures::score_index::Order;
 use crate::types::hash::{Live, reap_field};
@@ -31,6 +31,9 @@ pub const FAMILY: Family = Family {
             .keys(Keys::FIRST),
     ],
 };
+
+/// The most bytes that a run takes to say how long a string is.
+const LONGEST_LENGTH: usize = 10;
 
 /// Says what to fetch for an element.
 #[derive(Clone, Copy)]
@@ -82,12 +85,24 @@ fn sort(call: &mut Call, may_store: bool) -> Outcome {
     // The order of a set differs from node to node, which neither the log nor a script should see.
     let needs_fixed_order = sorting.destination.is_some() || !call.can_wait();
     let (db, reply) = (&mut call.engine.db, &mut *call.reply);
-    let copied = db.entry(&call.args[0]).map_or(Ok(Vec::new()), |entry| sorting.copy(entry, needs_fixed_order))?;
+    let room = db.room();
+    let copied =
+        db.entry(&call.args[0]).map_or(Ok(Vec::new()), |entry| sorting.copy(entry, needs_fixed_order, &room))?;
     let elements = sorting.arrange(db, &copied)?;
     match sorting.destination {
         Some(destination) => {
             let mut values = Vec::new();
-            sorting.fetch_all(db, &elements, |value| packed::push(&mut values, value.unwrap_or_default()))?;
+            sorting.fetch_all(db, &elements, |value| {
+                let value = value.unwrap_or_default();
+                if values.len() + value.len() + LONGEST_LENGTH > values.capacity() {
+                    let capacity = 2 * values.len() + value.len() + LONGEST_LENGTH;
+                    room.check(capacity)?;
+                    values.reserve_exact(capacity - values.len());
+                }
+                packed::push(&mut values, value);
+                Ok(())
+            })?;
+            room.check(values.len() + elements.len() * sorting.gets.len() * size_of::<&[u8]>())?;
             let values: Vec<_> = packed::strings(&values).collect();
             reply.count(values.len());
             db.note_result(sample_members(values.iter().zip(0_u32..).map(|(value, index)| (value, index.into()))));
@@ -95,7 +110,10 @@ fn sort(call: &mut Call, may_store: bool) -> Outcome {
         }
         None => {
             reply.array(elements.len() * sorting.gets.len());
-            sorting.fetch_all(db, &elements, |value| reply.bulk_or_null(value))?;
+            sorting.fetch_all(db, &elements, |value| {
+                reply.bulk_or_null(value);
+                Ok(())
+            })?;
         }
     }
     Ok(())
@@ -130,18 +148,26 @@ impl<'a> Sorting<'a> {
     }
 
     /// The elements as a run, so that other keys can be looked up. If they keep their order, only the page is copied.
-    fn copy(&mut self, entry: &Entry, needs_fixed_order: bool) -> Outcome<Vec<u8>> {
+    fn copy(&mut self, entry: &Entry, needs_fixed_order: bool, room: &Room) -> Outcome<Vec<u8>> {
         let mut run = Vec::new();
         let mut push = |element: &[u8]| packed::push(&mut run, element);
         let is_unsorted = matches!(self.by, Pattern::Nothing);
         let wanted = |count| if is_unsorted { self.order.part_of(0..count, self.page.clone()) } else { 0..count };
+        // The run is in memory twice while it moves, and each element gets a slice, a row and a place in the page.
+        let check_room = |copied: usize, count: usize| {
+            room.check(copied * (2 * entry.memory() / count + 2 * size_of::<&[u8]>() + size_of::<Row>()))
+        };
         if let Some(list) = entry.value::<List>() {
             let indexes = wanted(list.count());
+            check_room(indexes.len(), list.count())?;
             list.elements_from(indexes.start).take(indexes.len()).for_each(push);
         } else if let Some(set) = entry.value::<SortedSet>() {
-            set.range(wanted(set.count()), Order::Rising).for_each(|(name, _)| push(name));
+            let ranks = wanted(set.count());
+            check_room(ranks.len(), set.count())?;
+            set.range(ranks, Order::Rising).for_each(|(name, _)| push(name));
         } else {
             let set = entry.value::<Set>().ok_or(Error::WRONG_TYPE)?;
+            check_room(if needs_fixed_order { set.count() } else { wanted(set.count()).len() }, set.count())?;
             if is_unsorted && !needs_fixed_order {
                 set.members().skip(self.page.start).take(self.page.len()).for_each(|member| push(&member));
                 self.order = Order::Rising;
@@ -187,7 +213,7 @@ impl<'a> Sorting<'a> {
     }
 
     /// Patterns can repeat a value any number of times, so what they add to the elements' own size is limited.
-    fn fetch_all(&self, db: &mut Db, elements: &[&[u8]], mut visit: impl FnMut(Option<&[u8]>)) -> Outcome {
+    fn fetch_all(&self, db: &mut Db, elements: &[&[u8]], mut visit: impl FnMut(Option<&[u8]>) -> Outcome) -> Outcome {
         const OVERHEAD: usize = 8;
         let (mut key, mut room) = (Vec::new(), db.longest_string());
         for element in elements {
@@ -195,7 +221,7 @@ impl<'a> Sorting<'a> {
             for pattern in &self.gets {
                 let value = pattern.fetch(db, element, &mut key);
                 room = room.checked_sub(OVERHEAD + value.map_or(0, <[u8]>::len)).ok_or(Error::STRING_TOO_LONG)?;
-                visit(value);
+                visit(value)?;
             }
         }
         Ok(())

@@ -38,6 +38,13 @@ fn get(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// For a write, which changes nothing if the old string cannot be handed out.
+#[inline]
+fn get_old(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
+    get(db, args, reply)?;
+    db.check_reply(reply, 0)
+}
+
 fn mget(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
     reply.array(keys.len());
     db.for_each_key(
@@ -130,7 +137,7 @@ fn set(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         db.claim();
     }
     if wants_old {
-        get(db, args, reply)?;
+        get_old(db, args, reply)?;
     }
     let holds = condition.map_or(Ok(true), |condition| condition.holds(db, key))?;
     if holds {
@@ -199,13 +206,13 @@ fn pairs<'a>(args: Args<'a>) -> Outcome<impl Iterator<Item = (&'a [u8], &'a [u8]
 }
 
 fn getset(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    get(db, args, reply)?;
+    get_old(db, args, reply)?;
     store(db, &args[0], &args[1], Deadline::Clear);
     Ok(())
 }
 
 fn getdel(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    get(db, args, reply)?;
+    get_old(db, args, reply)?;
     db.remove(&args[0]);
     Ok(())
 }
@@ -224,7 +231,7 @@ fn getex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
             None => return Err(Error::SYNTAX),
         }
     }
-    get(db, args, reply)?;
+    get_old(db, args, reply)?;
     match (lifetime, db.existing(key).map(|entry| entry.deadline())) {
         (Some(Lifetime::Given(unit)), Some(_)) => _ = db.set_deadline(key, Some(future_deadline(db, unit, amount)?)),
         (Some(Lifetime::Persist), Some(Some(_))) => _ = db.set_deadline(key, None),

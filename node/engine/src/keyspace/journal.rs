@@ -73,6 +73,12 @@ impl JournalWriter {
         }
     }
 
+    /// How many bytes it would have to move to take `more`.
+    #[inline]
+    pub fn next_move(&self, more: usize) -> usize {
+        if self.bytes.len() + more > self.bytes.capacity() { self.bytes.len() } else { 0 }
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.len() <= HEADER_LEN && self.shared.is_empty()

@@ -19,10 +19,12 @@ mod journal;
 mod listing;
 mod lookup;
 mod partition;
+mod room;
 mod snapshot;
 mod write;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub use access::Access;
 pub(crate) use changes::{Changes, Notices};
@@ -38,8 +40,9 @@ pub(crate) use journal::{JournalWriter, Recording};
 pub use listing::KeyCount;
 pub(crate) use lookup::KeyHash;
 use partition::{Partition, SegmentCursor};
-use picket_protocol::resp::OwnedArgs;
+use picket_protocol::resp::{MemoryBudget, OwnedArgs};
 use picket_protocol::slot::SLOT_COUNT;
+pub use room::Room;
 pub use snapshot::{Sequence, Slice, SnapshotRunning};
 pub use write::Deadline;
 
@@ -66,6 +69,7 @@ pub struct Db {
     pub rng: fastrand::Rng,
     pub stats: KeyspaceStats,
     pub(crate) changes: Changes,
+    pub(crate) budget: Option<Arc<dyn MemoryBudget>>,
     /// A key of the running command, located already.
     known_key: lookup::KnownKey,
     /// Whether the last group that was fetched ahead had a long entry.
@@ -123,6 +127,7 @@ impl Db {
         };
         Self {
             partitions: (0..count).map(|_| Partition::default()).collect(),
+            budget: None,
             layout,
             access: Access::new(0, &settings),
             settings,

@@ -24,11 +24,12 @@ pub fn call(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
     let (mut request, mut reply) = std::mem::take(&mut engine.scripts.buffers);
     take_request(stack, &mut request)?;
     reply.protocol = protocol;
-    reply.budget = reply.budget.or_else(|| engine.host.reply_budget());
+    reply.budget = reply.budget.or_else(|| engine.db.budget.clone());
+    // Lua takes a copy, with a header for each item.
+    reply.copies = 2;
     reply.bytes.clear();
     let outcome = if engine.call_from_script(request.args(), &mut reply) {
-        // Lua takes a copy, with a header for each item.
-        if !reply.can_afford(2 * reply.bytes.len()) {
+        if !reply.fits(0) {
             return Err(Fault::OUT_OF_MEMORY);
         }
         convert::push_reply(stack, &mut &reply.bytes[..], protocol)

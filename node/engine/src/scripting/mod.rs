@@ -25,6 +25,9 @@ use sandbox::Sandbox;
 use crate::engine::Engine;
 use crate::lua::Kept;
 
+/// A script may take this much however full its cgroup is, so that a lock can still be released.
+const SMALL_SCRIPT: usize = 1 << 20;
+
 #[derive(Default)]
 pub(crate) struct Scripts {
     /// Made when it is first needed, and taken out while it runs.
@@ -69,12 +72,23 @@ impl Engine {
         if self.db.is_replaying() { usize::MAX } else { self.db.settings.lua_memory_limit }
     }
 
+    /// What the interpreter, which holds `used` bytes, may grow to. In a cgroup, a script gets no more than is left.
+    #[inline]
+    fn lua_heap_limit(&self, used: usize) -> usize {
+        let Some(spare) = self.scripts.run.as_ref().and_then(|run| run.spare_at_start) else {
+            return self.lua_memory_limit();
+        };
+        // A quarter is for what the allocator adds. Rounding keeps the limit still, since a change disturbs the collector.
+        let room = (spare - spare / 4).max(0).cast_unsigned().max(SMALL_SCRIPT);
+        (used + room).next_multiple_of(SMALL_SCRIPT).min(self.lua_memory_limit())
+    }
+
     #[inline]
     fn with_sandbox<R>(&mut self, work: impl FnOnce(&mut Sandbox, &mut Self) -> R) -> R {
         let taken = self.scripts.sandbox.take();
         let mut sandbox = taken.unwrap_or_else(|| Box::new(Sandbox::new(self).expect("the sandbox builds")));
-        sandbox.lua.set_memory_limit(self.lua_memory_limit());
         let used_before = sandbox.lua.used_memory();
+        sandbox.lua.set_memory_limit(self.lua_heap_limit(used_before));
         let result = work(&mut sandbox, self);
         sandbox.tidy(used_before);
         self.scripts.sandbox = Some(sandbox);

@@ -6,7 +6,7 @@ use picket_protocol::slot::Slot;
 use super::busy::Watch;
 use super::convert::Raised;
 use super::flags::ScriptFlags;
-use super::{Sandbox, convert};
+use super::{SMALL_SCRIPT, Sandbox, convert};
 use crate::admission::Refusal;
 use crate::clients::{ClientKey, Origin};
 use crate::command::{Call, Error, Flags, Outcome, Resolved};
@@ -38,6 +38,8 @@ pub struct Run {
     pub has_written: bool,
     /// The size of its writes and messages, which wait in memory to be logged as one record.
     pub to_be_logged: usize,
+    /// The host's spare memory, if a cgroup's limit binds the script.
+    pub spare_at_start: Option<isize>,
     /// The one slot that it has touched, if it is to keep to one.
     slot: Option<Slot>,
     /// What the last of its commands to fail replied.
@@ -63,6 +65,7 @@ pub fn run(Call { engine, caller, args, reply }: &mut Call, program: Program) ->
     }
     flags.set(ScriptFlags::NO_WRITES, program.is_read_only || flags.contains(ScriptFlags::NO_WRITES));
     let slot = keys.get(0).filter(|_| engine.db.is_cluster()).map(|key| engine.db.known_place(key).slot);
+    let is_bound = engine.conditions.has_cgroup_limit && !engine.db.is_replaying();
     engine.scripts.run = Some(Run {
         kind: program.kind,
         caller: *caller,
@@ -70,6 +73,7 @@ pub fn run(Call { engine, caller, args, reply }: &mut Call, program: Program) ->
         protocol: Protocol::Resp2,
         has_written: false,
         to_be_logged: 0,
+        spare_at_start: is_bound.then(|| engine.host.spare_memory()),
         slot,
         last_error: None,
         watch: Watch::default(),
@@ -209,6 +213,9 @@ impl Engine {
                 return Err(Error::OUT_OF_MEMORY);
             }
         }
+        if command.flags.contains(Flags::DENYOOM) && self.would_outgrow_cgroup(request) {
+            return Err(Error::new("ERR Script writes more than there is memory for"));
+        }
         if self.routes.is_some() {
             self.route_from_script(resolved, request)?;
         }
@@ -218,6 +225,17 @@ impl Engine {
             run.to_be_logged += request.encoded().len();
         }
         Ok(())
+    }
+
+    /// Whether the running script, which has taken much memory, could get the process killed by one more write.
+    #[inline]
+    fn would_outgrow_cgroup(&mut self, request: Args) -> bool {
+        let Some(spare_at_start) = self.running().spare_at_start else { return false };
+        // The request becomes a value and joins the journal, which is in memory twice while it moves.
+        let (growth, spare) = (2 * request.encoded().len(), self.host.spare_memory());
+        let needed = growth + self.db.changes.journal.next_move(request.encoded().len());
+        let is_large = spare_at_start - spare + growth.cast_signed() > SMALL_SCRIPT.cast_signed();
+        is_large && spare < needed.cast_signed() && self.db.check_room(needed + SMALL_SCRIPT).is_err()
     }
 
     fn route_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {

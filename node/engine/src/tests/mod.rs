@@ -12,6 +12,7 @@ mod hostile;
 mod memory;
 mod pieces;
 mod replay;
+mod room;
 mod routes;
 mod snapshot;
 mod transaction;

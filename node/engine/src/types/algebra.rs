@@ -7,9 +7,15 @@ use ahash::{AHashMap, AHashSet};
 use super::set::{Member, Set};
 use super::sorted_set::SortedSet;
 use super::{DataType, Value};
+use crate::command::Outcome;
+use crate::keyspace::Room;
 use crate::structures::table::{Fetch, GROUP};
 
 pub type Scores<'a> = Vec<(Member<'a>, f64)>;
+
+const SCORE_LEN: usize = size_of::<(Member, f64)>();
+/// For each member of a hash table, of which over half may be empty.
+const HASHED_LEN: usize = 5 * SCORE_LEN / 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
@@ -43,20 +49,33 @@ pub struct Operand<'a> {
 
 impl Operation {
     /// The result is in no particular order, but its scores do not depend on how any set is laid out.
-    pub fn apply<'a>(self, operands: &mut [Operand<'a>], aggregate: Aggregate) -> Scores<'a> {
+    pub fn apply<'a>(self, operands: &mut [Operand<'a>], aggregate: Aggregate, room: &Room) -> Outcome<Scores<'a>> {
+        let mut result = Ok(Vec::new());
+        let keep = |group: &mut Scores<'a>| {
+            result = std::mem::replace(&mut result, Ok(Vec::new())).and_then(|kept| append(kept, group, room));
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
         match self {
-            Self::Union => union(operands, aggregate),
-            Self::Intersection => {
-                let mut common = Vec::new();
-                intersect(operands, aggregate, |group| {
-                    common.append(group);
-                    ControlFlow::Continue(())
-                });
-                common
-            }
-            Self::Difference => difference(operands[0], &operands[1..]),
+            Self::Union => return union(operands, aggregate, room),
+            Self::Intersection => intersect(operands, aggregate, keep),
+            Self::Difference => subtract(operands[0], &operands[1..], room, keep),
         }
+        result
     }
+}
+
+fn append<'a>(mut kept: Scores<'a>, group: &mut Scores<'a>, room: &Room) -> Outcome<Scores<'a>> {
+    if kept.len() + group.len() > kept.capacity() {
+        room.check(2 * kept.capacity() * SCORE_LEN)?;
+    }
+    kept.append(group);
+    Ok(kept)
+}
+
+/// About what a set or a sorted set of these members takes.
+pub fn stored_memory<'m>(members: impl Iterator<Item = &'m Member<'m>>) -> usize {
+    const OVERHEAD: usize = 48;
+    members.map(|member| member.len() + member.len() / 8 + OVERHEAD).sum()
 }
 
 /// It stops counting at `limit`.
@@ -69,16 +88,23 @@ pub fn intersection_size(operands: &mut [Operand], limit: usize) -> usize {
     size.min(limit)
 }
 
-fn union<'a>(operands: &mut [Operand<'a>], aggregate: Aggregate) -> Scores<'a> {
+fn union<'a>(operands: &mut [Operand<'a>], aggregate: Aggregate, room: &Room) -> Outcome<Scores<'a>> {
     operands.sort_by_key(Operand::len);
-    let mut scores = AHashMap::with_capacity(operands.last().map_or(0, Operand::len));
+    let least = operands.last().map_or(0, Operand::len);
+    room.check(least * HASHED_LEN)?;
+    let mut scores = AHashMap::with_capacity(least);
     for operand in operands {
-        operand.members().for_each(|(member, score)| {
+        operand.members().try_for_each(|(member, score)| -> Outcome {
+            if scores.len() == scores.capacity() && !scores.contains_key(&member) {
+                room.check(scores.len() * HASHED_LEN)?;
+            }
             let score = zero_if_nan(aggregate.weigh(score, operand.weight));
             scores.entry(member).and_modify(|total| *total = aggregate.combine(*total, score)).or_insert(score);
-        });
+            Ok(())
+        })?;
     }
-    scores.into_iter().collect()
+    room.check(scores.len() * SCORE_LEN)?;
+    Ok(scores.into_iter().collect())
 }
 
 fn intersect<'a>(
@@ -101,23 +127,29 @@ fn intersect<'a>(
     });
 }
 
-fn difference<'a>(first: Operand<'a>, others: &[Operand<'a>]) -> Scores<'a> {
-    // Asking each of many small sets about every member would take quadratic time.
-    let lookups = first.len().saturating_mul(others.len());
-    if lookups / 2 > first.len() + others.iter().map(Operand::len).sum::<usize>() {
+fn subtract<'a>(
+    first: Operand<'a>,
+    others: &[Operand<'a>],
+    room: &Room,
+    mut visit: impl FnMut(&mut Scores<'a>) -> ControlFlow<()>,
+) {
+    // Asking each of many small sets about every member would take quadratic time, though no memory.
+    let (lookups, all_others) =
+        (first.len().saturating_mul(others.len()), others.iter().map(Operand::len).sum::<usize>());
+    if lookups / 2 > first.len() + all_others && room.check(all_others * HASHED_LEN).is_ok() {
         let excluded: AHashSet<_> = others.iter().flat_map(|other| other.members()).map(|(member, _)| member).collect();
-        return first.members().filter(|(member, _)| !excluded.contains(member)).collect();
+        return first.in_groups(|group| {
+            group.retain(|(member, _)| !excluded.contains(member));
+            visit(group)
+        });
     }
-    let mut left = Vec::new();
     first.in_groups(|group| {
         for other in others {
             other.prefetch(group);
             group.retain(|(member, _)| other.score(member).is_none());
         }
-        left.append(group);
-        ControlFlow::Continue(())
+        visit(group)
     });
-    left
 }
 
 impl Aggregate {

@@ -59,8 +59,19 @@ impl Edit<'_, Str> {
     /// Overwrites or extends the string, and returns its length.
     pub fn write_at(&mut self, offset: usize, bytes: &[u8]) -> Outcome<usize> {
         let end = offset.checked_add(bytes.len()).filter(|&end| end <= self.db().longest_string());
-        self.range_mut(offset..end.ok_or(Error::STRING_TOO_LONG)?).copy_from_slice(bytes);
+        let end = end.ok_or(Error::STRING_TOO_LONG)?;
+        self.check_room_for(end)?;
+        self.range_mut(offset..end).copy_from_slice(bytes);
         Ok(self.bytes().len())
+    }
+
+    /// Before it may grow to `len` bytes, for which it may have to move.
+    #[inline]
+    pub fn check_room_for(&self, len: usize) -> Outcome {
+        match self.value() {
+            Value::Large(text) if len <= text.bytes.capacity() => Ok(()),
+            _ => self.db().check_room(len),
+        }
     }
 
     /// For changes of a few bytes, in a string that is hardly ever long.

@@ -186,7 +186,7 @@ impl Memory {
     }
 }
 
-/// A reply is soon gone, so it may take half of the last margin.
+/// A reply or a command's work is soon gone, so it may take half of the last margin.
 impl MemoryBudget for Memory {
     fn available(&self, wanted: usize) -> usize {
         let system = self.system_limit();

@@ -222,9 +222,18 @@ fn hpersist(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     })
 }
 
+/// Fields change one by one as they are handed out, so the reply's room is made before the first.
+fn make_room_for_values(db: &Db, key: &[u8], names: Args, reply: &mut Reply) -> Outcome {
+    let Some(hash) = db.peek(key).and_then(|entry| entry.value::<Hash>()) else { return Ok(()) };
+    let lens = names.map(|name| hash.get(name).map_or(0, |field| field.value.len()));
+    db.check_reply(reply, Reply::most_bytes_for(lens))
+}
+
 fn hgetdel(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     db.first_holding::<Hash>(args.slice(0..1))?;
-    Fate::Delete.deal(db, (args.at(0), only_fields(args)?), reply, |field, reply| {
+    let names = only_fields(args)?;
+    make_room_for_values(db, &args[0], names, reply)?;
+    Fate::Delete.deal(db, (args.at(0), names), reply, |field, reply| {
         reply.bulk_or_null(field.map(|field| field.value));
         field.is_some()
     })
@@ -235,6 +244,7 @@ fn hgetex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut lifetime = Lifetime { chosen: None, plain: ("PERSIST", Deadline::Clear), db };
     let names = Listing::Names.parse(args.from(1), |option, rest| lifetime.parse(option, rest))?;
     let fate = if let Some(Deadline::At(deadline)) = lifetime.chosen { Fate::of(deadline, db) } else { Fate::Persist };
+    make_room_for_values(db, &args[0], names, reply)?;
     fate.deal(db, (args.at(0), names), reply, |field, reply| {
         reply.bulk_or_null(field.map(|field| field.value));
         lifetime.chosen.is_some() && field.is_some_and(|field| fate != Fate::Persist || field.deadline.is_some())

@@ -214,6 +214,7 @@ fn take(db: &mut Db, key: &[u8], end: End, count: Option<usize>, reply: &mut Rep
         reply.bulk(element);
         last = element;
     }
+    list.db().check_reply(reply, 0)?;
     if taken > 0 {
         list.note_result(sample(last));
         list.pop(end, taken);
@@ -273,15 +274,15 @@ fn transfer(db: &mut Db, keys: Args, from: End, to: End, reply: &mut Reply) -> O
         reply.null();
         return Ok(false);
     };
+    db.check_reply(reply, 0)?;
+    db.check_room(size)?;
     // The reply holds the copy that outlives the source's. A replay must succeed even if it does not.
-    let element: &[u8] = &if !reply.has_overflowed() {
-        let element_end = reply.bytes.len() - b"\r\n".len();
-        Cow::Borrowed(&reply.bytes[element_end - size..element_end])
-    } else if db.is_replaying() {
+    let element: &[u8] = &if reply.has_overflowed() {
         let list = db.edit::<List>(source, "")?.expect("the source was just read");
         Cow::Owned(list.value().walk(from).next().expect("it has an element").to_vec())
     } else {
-        return Err(Error::REPLY_TOO_LARGE);
+        let element_end = reply.bytes.len() - b"\r\n".len();
+        Cow::Borrowed(&reply.bytes[element_end - size..element_end])
     };
     db.note_result(sample(element));
     db.edit_or_create::<List>(destination, push_event(to))?.push(to, element);

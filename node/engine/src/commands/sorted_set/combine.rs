@@ -57,8 +57,9 @@ fn zdiffstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event: &'static str) -> Outcome {
-    let packing = db.settings.packing;
+    let (packing, room) = (db.settings.packing, db.room());
     let mut members = combine(db, args.from(1), operation, None)?;
+    room.check(algebra::stored_memory(members.iter().map(|(name, _)| name)))?;
     reply.count(members.len());
     let set = SortedSet::collect(&mut members, &packing);
     let result = sample_members(members.iter().map(|(name, score)| (name, *score)));
@@ -80,7 +81,7 @@ fn combine<'a>(
     operation: Operation,
     mut with_scores: Option<&mut bool>,
 ) -> Outcome<Scores<'a>> {
-    let mut operands = operands(db, &mut args)?;
+    let (room, mut operands) = (db.room(), operands(db, &mut args)?);
     let (mut aggregate, mixes_scores) = (Aggregate::Sum, operation != Operation::Difference);
     while let Some(option) = args.next() {
         match &*keyword(option) {
@@ -102,7 +103,7 @@ fn combine<'a>(
             _ => return Err(Error::SYNTAX),
         }
     }
-    Ok(operation.apply(&mut operands, aggregate))
+    operation.apply(&mut operands, aggregate, &room)
 }
 
 /// Takes the number of keys, and the keys, off the front of `args`.

@@ -42,7 +42,7 @@ fn pop(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
         return Err(Error::SYNTAX);
     }
     let count = args.get(1).map(parse::count).transpose()?;
-    take(db, &args[0], order, count.unwrap_or(1), |len, members| {
+    take(db, &args[0], order, count.unwrap_or(1), reply, |reply, len, members| {
         if count.is_some() {
             write_members(reply, len, members, true);
         } else {
@@ -69,7 +69,9 @@ fn pop_or_wait(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outc
         };
         reply.array(3);
         reply.bulk(key);
-        take(db, key, order, 1, |_, members| members.for_each(|member| write_member(reply, member, true)))?;
+        take(db, key, order, 1, reply, |reply, _, members| {
+            members.for_each(|member| write_member(reply, member, true))
+        })?;
         Ok(true)
     })
 }
@@ -99,7 +101,7 @@ fn pop_from_any(db: &mut Db, request: &MultiPop<Order>, reply: &mut Reply) -> Ou
     };
     reply.array(2);
     reply.bulk(key);
-    take(db, key, request.end, request.count, |len, members| {
+    take(db, key, request.end, request.count, reply, |reply, len, members| {
         reply.array(len);
         for member in members {
             reply.array(2);
@@ -109,14 +111,22 @@ fn pop_from_any(db: &mut Db, request: &MultiPop<Order>, reply: &mut Reply) -> Ou
     Ok(true)
 }
 
-/// Removes the first `count` members in `order`, once `show` has seen them and their number.
-fn take(db: &mut Db, key: &[u8], order: Order, count: usize, show: impl FnOnce(usize, Members)) -> Outcome {
+/// Removes the first `count` members in `order`, once `show` has written them and their number.
+fn take(
+    db: &mut Db,
+    key: &[u8],
+    order: Order,
+    count: usize,
+    reply: &mut Reply,
+    show: impl FnOnce(&mut Reply, usize, Members),
+) -> Outcome {
     let edit = db.edit::<SortedSet>(key, if order == Order::Rising { "zpopmin" } else { "zpopmax" })?;
     let set = edit.as_ref().map_or(SortedSet::EMPTY, |edit| edit.value());
     let ranks = order.part_of(0..set.count(), 0..count);
-    show(ranks.len(), set.range(ranks.clone(), order));
+    show(reply, ranks.len(), set.range(ranks.clone(), order));
     let first = sample_members(set.range(ranks.clone(), order).take(1));
     if let Some(mut edit) = edit {
+        edit.db().check_reply(reply, 0)?;
         edit.note_result(first);
         edit.remove_ranks(ranks);
     }

@@ -3,7 +3,7 @@
 use picket_protocol::resp::{Args, OwnedArgs, Reply};
 
 use super::groups::as_consumer;
-use super::wire::{self, parse_id, text, write_entry};
+use super::wire::{self, IdText, parse_id, text, write_entry};
 use crate::command::parse::{self, keyword};
 use crate::command::{Error, KeyPositions, Outcome};
 use crate::keyspace::{Db, Millis, Wait};
@@ -129,6 +129,12 @@ pub fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         }
         parse_history_start(id)?;
     }
+    if request.acknowledges_at_once {
+        // Entries that do not stay pending would never be handed out again.
+        let unread = request.keys.zip(request.ids).filter(|(_, id)| *id == b">");
+        let bytes = unread.map(|(key, _)| room_for_unread(db, key, group, request.count)).sum();
+        db.check_reply(reply, bytes)?;
+    }
     let was_served = request.reply(reply, |key, id, reply| {
         let history_start = parse_history_start(id)?;
         let delivered = as_consumer(db, key, group, consumer, |entries, summary, group| {
@@ -150,6 +156,17 @@ pub fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         db.block(Wait { wake_on_loss: true, ..Wait::new(request.keys, Kind::Stream, deadline) });
     }
     Ok(())
+}
+
+/// The room that a reply needs for a stream's key, and the next `count` entries of one of its groups.
+fn room_for_unread(db: &Db, key: &[u8], group: &[u8], count: usize) -> usize {
+    let stream = db.peek(key).and_then(|entry| entry.value::<Stream>()).expect("the group's stream exists").stream();
+    let unread = stream.groups[group].last_delivered.next().map(|start| stream.entries.rising(start..=StreamId::MAX));
+    let entries = unread.into_iter().flatten().take(count).map(|entry| {
+        let fields = entry.fields().flat_map(|(name, value)| [name.len(), value.len()]);
+        Reply::most_bytes_for(fields.chain([size_of::<IdText>()]))
+    });
+    Reply::most_bytes_for(entries.chain([key.len()]))
 }
 
 /// The first id that a consumer wants to see again, or `None` if it wants new entries.
