@@ -18,7 +18,6 @@ mod peers;
 mod policy;
 mod raft;
 mod raft_types;
-mod redial;
 mod reversion;
 mod sentinel;
 mod server;

@@ -6,10 +6,11 @@ use std::{io, sync::Arc, time::Duration};
 use picket_protocol::control::{Report, ToNode};
 use picket_protocol::topology::{Address, NodeId, Profile, RunId, Topology};
 use picket_rules::Event;
-use picket_runtime::link::{Channel, DialError, Kind};
+use picket_runtime::link::{Channel, DialError, Kind, Redial};
 use tokio::{sync::mpsc, task::AbortHandle, time::timeout};
 
-use crate::{Sentinel, redial::Redial};
+use crate::Sentinel;
+use crate::peers::REDIAL_PAUSES;
 
 /// A link this quiet is dialled afresh: after a partition, TCP can take minutes to retry on the old one.
 const QUIET_LIMIT: Duration = Duration::from_secs(2);
@@ -81,7 +82,7 @@ async fn dial(sentinel: &Sentinel, address: &Address) -> Result<ControlChannel, 
 }
 
 async fn keep_open(sentinel: Arc<Sentinel>, node: NodeId, address: Address, mut queue: mpsc::Receiver<ToNode>) {
-    let mut redial = Redial::new("node", &address);
+    let mut redial = Redial::new(REDIAL_PAUSES);
     loop {
         redial.wait().await;
         match dial(&sentinel, &address).await {
@@ -91,7 +92,11 @@ async fn keep_open(sentinel: Arc<Sentinel>, node: NodeId, address: Address, mut 
                 converse(&sentinel, node, channel, &mut queue).await;
             }
             Err(error) if error.nobody_listens() => sentinel.observe(Event::Refused(node)),
-            Err(error) => redial.complain(&error),
+            Err(error) if error.is_refusal() => {
+                redial.warn_once(format!("the node at {address} refuses a link: {error}"))
+            }
+            // One that cannot be reached is reported as down.
+            Err(_) => {}
         }
     }
 }

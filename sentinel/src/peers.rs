@@ -8,6 +8,7 @@ mod ping;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,9 @@ pub use self::ping::ping;
 pub use self::wire::{Answer, Call, Card, Unattached};
 use crate::raft_types::Membership;
 use crate::store::{HighWater, Image, Progress};
+
+/// Between attempts to reach a sentinel or a node.
+pub const REDIAL_PAUSES: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(100);
 
 /// A sentinel that has not answered for this long is down.
 const DOWN_AFTER: Duration = Duration::from_secs(1);

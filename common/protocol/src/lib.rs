@@ -1,8 +1,9 @@
-//! What Picket's programs say to clients and to each other: RESP, slots, the topology and control messages.
+//! What Picket's programs say to clients and to each other: RESP, frames, slots, the topology and control messages.
 //!
 //! It has no sockets and no async runtime, so the engine and the rules can depend on it. Those are in `picket-runtime`.
 
 pub mod control;
+pub mod frame;
 pub mod glob;
 pub mod resp;
 pub mod size;

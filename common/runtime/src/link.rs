@@ -1,13 +1,15 @@
 //! Links between Picket's processes, opened on the port that also serves clients.
 //!
 //! The dialler sends one RESP command, `PICKET.LINK`. Once the exchange that it starts is over, the socket no longer
-//! speaks RESP: it is used raw, or as a typed [`Channel`].
+//! speaks RESP: it carries [frames](picket_protocol::frame), which a [`Channel`] turns into typed messages.
 
 mod caller;
 mod channel;
+mod frames;
 mod guard;
 mod opening;
 mod proof;
+mod redial;
 mod refusal;
 mod secret;
 
@@ -15,9 +17,11 @@ use std::{fmt, io, time::Duration};
 
 pub use caller::Caller;
 pub use channel::{Channel, Receiver, Sender};
+pub use frames::RawFrameReader;
 pub use guard::{Guard, PROTECTED_MODE_ERROR};
 pub use opening::{Admission, Credential, Opening, dial, dial_with};
 pub use proof::Destination;
+pub use redial::Redial;
 pub use refusal::Refusal;
 pub use secret::Secret;
 
@@ -96,5 +100,10 @@ impl DialError {
     /// Whether the host answered that nothing listens on the port, which proves that the process is gone.
     pub fn nobody_listens(&self) -> bool {
         matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
+    /// Whether something answered and there is no link all the same, which only an operator can mend.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self, Self::Io(_))
     }
 }

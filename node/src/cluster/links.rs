@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use picket_protocol::control::{Outcome, Refusal, Report, Request, ToNode};
 use picket_protocol::topology::{Address, ClusterId};
 use picket_rules::member::Input;
-use picket_runtime::link::{self, Channel, DialError, Kind};
+use picket_runtime::link::{self, Channel, DialError, Kind, Redial};
 use picket_runtime::net::Stream;
 use tokio::time::{sleep, timeout};
 
@@ -60,22 +60,23 @@ pub async fn keep_registered(cluster: &Arc<Cluster>) {
         tracing::error!("cannot store the node's identity, so it cannot register: {error}");
         sleep(ANSWER_TIMEOUT).await;
     }
-    let (mut troubled_since, mut complaint) = (None, String::new());
+    let mut troubled_since = None;
+    let mut redial = Redial::new(REGISTRATION_PAUSE..=LONGEST_PAUSE);
     loop {
         let is_wanted = registration().is_some() && !cluster.sentinels(&cluster.shard.config.get()).is_empty();
         let outcome = if is_wanted { Some(ask_with(cluster, registration).await) } else { None };
         let Some(Err(refusal)) = outcome else {
             troubled_since = None;
-            complaint.clear();
+            redial.reset();
             sleep(LONGEST_PAUSE).await;
             continue;
         };
         let troubled_for = troubled_since.get_or_insert_with(Instant::now).elapsed();
-        if (troubled_for > COMPLAIN_AFTER || !refusal.is_transient()) && complaint != refusal.to_string() {
-            complaint = refusal.to_string();
-            tracing::warn!("not registered with the sentinels: {complaint}");
+        if troubled_for > COMPLAIN_AFTER || !refusal.is_transient() {
+            redial.warn_once(format!("not registered with the sentinels: {refusal}"));
         }
-        sleep(if troubled_for > COMPLAIN_AFTER { LONGEST_PAUSE } else { REGISTRATION_PAUSE }).await;
+        // At first it does not back off, so that a cluster that starts all at once is soon whole.
+        sleep(if troubled_for > COMPLAIN_AFTER { redial.take_pause() } else { REGISTRATION_PAUSE }).await;
     }
 }
 

@@ -1,20 +1,22 @@
-//! The frames on replication and slot-move links: a tag byte, a little-endian 32-bit length, and a payload.
+//! The frames on replication and slot-move links: what their tags and payloads mean.
 
 use std::io;
 use std::time::Duration;
 
+pub use picket_protocol::frame::unexpected;
+use picket_protocol::frame::{HEADER_LEN, Header, RawFrame};
+use picket_runtime::link::RawFrameReader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
 
 /// The longest payload. Larger things travel in pieces, so that heartbeats can pass between them.
 pub const LONGEST_PAYLOAD: usize = 256 << 10;
 
-const HEADER_LEN: usize = 5;
 const NO_DISK: u64 = u64::MAX;
 
 mod tag {
-    pub const MESSAGE: u8 = b'm';
+    pub use picket_protocol::frame::MESSAGE;
     pub const LOG: u8 = b'l';
     pub const SNAPSHOT: u8 = b's';
     pub const HEARTBEAT: u8 = b'h';
@@ -66,10 +68,7 @@ pub struct Ack {
 
 impl<'a> Frame<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let mut put = |tag, payload: &[u8]| {
-            out.extend_from_slice(&header(tag, payload.len()));
-            out.extend_from_slice(payload);
-        };
+        let mut put = |tag, payload: &[u8]| RawFrame { tag, payload }.encode(out);
         let micros = |time: Duration| time.as_micros() as u64;
         match *self {
             Self::Message(bytes) => put(tag::MESSAGE, bytes),
@@ -102,7 +101,7 @@ impl<'a> Frame<'a> {
         bytes
     }
 
-    fn decode(tag: u8, payload: &'a [u8]) -> Option<Self> {
+    fn decode(RawFrame { tag, payload }: RawFrame<'a>) -> Option<Self> {
         let word = |index: usize| payload.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
         let time = |index| word(index).map(Duration::from_micros);
         let heartbeat = || Some(Heartbeat { sent: time(0)?, lease: time(1)? });
@@ -127,8 +126,7 @@ impl<'a> Frame<'a> {
 }
 
 fn header(tag: u8, payload_len: usize) -> [u8; HEADER_LEN] {
-    let [a, b, c, d] = (payload_len as u32).to_le_bytes();
-    [tag, a, b, c, d]
+    Header { tag, payload_len }.encode()
 }
 
 /// The start of a [`Frame::Log`], for a sender that writes the payload from where it lies.
@@ -141,61 +139,32 @@ pub fn message(message: &impl Serialize) -> Vec<u8> {
     Frame::Message(&serde_json::to_vec(message).expect("messages are plain data")).to_vec()
 }
 
-/// The error for a frame that is malformed or out of place.
-pub fn unexpected() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "the peer broke the link's protocol")
-}
-
-/// Reads frames from a socket.
-pub struct FrameReader<R> {
-    source: R,
-    buffer: Vec<u8>,
-    taken: usize,
-}
+/// Reads frames from a socket. Its methods are those of [`RawFrameReader`].
+pub struct FrameReader<R>(RawFrameReader<R>);
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: Vec::with_capacity(4096), taken: 0 }
+        Self(RawFrameReader::new(source, LONGEST_PAYLOAD))
     }
 
     pub fn source(&self) -> &R {
-        &self.source
+        self.0.source()
     }
 
-    /// The socket. Bytes that were read ahead are lost.
     pub fn into_inner(self) -> R {
-        self.source
+        self.0.into_inner()
     }
 
-    /// The next frame among the bytes that were already read.
     pub fn buffered(&mut self) -> io::Result<Option<Frame<'_>>> {
-        let Some(length) = self.whole_frame_len()? else { return Ok(None) };
-        let frame = &self.buffer[self.taken..][..length];
-        self.taken += length;
-        Frame::decode(frame[0], &frame[HEADER_LEN..]).map(Some).ok_or_else(unexpected)
+        self.0.buffered()?.map(|raw| Frame::decode(raw).ok_or_else(unexpected)).transpose()
     }
 
-    /// Reads more bytes; a closed link is `UnexpectedEof`. Cancelling the wait loses nothing.
     pub async fn fill(&mut self) -> io::Result<()> {
-        let was_full = self.buffer.len() == self.buffer.capacity();
-        self.buffer.drain(..self.taken);
-        self.taken = 0;
-        if was_full {
-            let grown = (2 * self.buffer.capacity()).min(2 * LONGEST_PAYLOAD);
-            self.buffer.reserve_exact(grown.saturating_sub(self.buffer.len()));
-        }
-        match self.source.read_buf(&mut self.buffer).await? {
-            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the link was closed")),
-            _ => Ok(()),
-        }
+        self.0.fill().await
     }
 
-    /// Waits for the next frame. Cancelling the wait loses nothing.
     pub async fn next(&mut self) -> io::Result<Frame<'_>> {
-        while self.whole_frame_len()?.is_none() {
-            self.fill().await?;
-        }
-        self.buffered()?.ok_or_else(unexpected)
+        Frame::decode(self.0.next().await?).ok_or_else(unexpected)
     }
 
     /// Waits for the next frame, which must be a [`Frame::Message`].
@@ -203,16 +172,6 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         match self.next().await? {
             Frame::Message(json) => Ok(serde_json::from_slice(json)?),
             _ => Err(unexpected()),
-        }
-    }
-
-    fn whole_frame_len(&self) -> io::Result<Option<usize>> {
-        let Some(([_, length @ ..], rest)) = self.buffer[self.taken..].split_first_chunk::<HEADER_LEN>() else {
-            return Ok(None);
-        };
-        match u32::from_le_bytes(*length) as usize {
-            length if length > LONGEST_PAYLOAD => Err(unexpected()),
-            length => Ok((length <= rest.len()).then_some(HEADER_LEN + length)),
         }
     }
 }

@@ -34,7 +34,6 @@ const POLL: Duration = Duration::from_millis(2);
 /// How often the target is asked whether it is ready, and the move is checked for a stall.
 const TICK: Duration = Duration::from_millis(50);
 const PIECE_LEN: usize = 256 << 10;
-const LONGEST_ANSWER: usize = 64 << 10;
 
 /// A tail this short, or this many rounds of shortening it, make the move ready for its hold.
 const SHORT_TAIL: u64 = 256 << 10;
@@ -254,16 +253,19 @@ impl Sender<'_> {
 
     /// Fails if the target has given up.
     fn read_answer(&mut self) -> io::Result<Answer> {
-        let (mut line, mut buffer) = (Vec::new(), [0; 512]);
-        while !line.ends_with(b"\n") && line.len() < LONGEST_ANSWER {
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 512]);
+        let answer = loop {
+            if let Some(answer) = Answer::parse(&bytes)? {
+                break answer;
+            }
             match self.socket.read(&mut buffer) {
-                Ok(length @ 1..) => line.extend_from_slice(&buffer[..length]),
+                Ok(length @ 1..) => bytes.extend_from_slice(&buffer[..length]),
                 Err(error) if is_timeout(&error) => self.gather(u64::MAX)?,
                 Ok(0) | Err(_) => return Err(io::Error::other("the target closed the link")),
             }
-        }
+        };
         self.heard_at = Instant::now();
-        match serde_json::from_slice(&line)? {
+        match answer {
             Answer::GaveUp(reason) => {
                 Err(io::Error::other(format!("the target gave up: {}", reason.as_bytes().escape_ascii())))
             }

@@ -2,20 +2,22 @@
 //!
 //! The source opens with [`Hello`], which the target repeats if that is the very move that it expects.
 //!
-//! The source then sends messages: a tag (1 byte), a length (8) and a payload. After a request it sends nothing until the
-//! target has answered with a line of JSON. A target that gives up sends its reason unasked, and closes the link.
+//! The source then sends records and requests. After a request it sends nothing until the target has answered. A target
+//! that gives up sends its reason unasked, and closes the link. Requests and answers are JSON.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
+use picket_protocol::frame::{HEADER_LEN, Header, MESSAGE, RawFrame, unexpected};
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{ClusterId, MoveId};
 use serde::{Deserialize, Serialize};
 
 use super::code::{Library, Script};
-use crate::log::frame::unexpected;
+use crate::log::frame::{self, LONGEST_PAYLOAD};
 
 const RECORDS: u8 = b'l';
-const REQUEST: u8 = b'm';
+/// A part of a request that goes on in the next frame.
+const MESSAGE_PART: u8 = b'p';
 
 /// Ids are small numbers. Another cluster's node at a reused address may well expect the same one, and sentinels that
 /// were restored from a backup hand them out again.
@@ -55,11 +57,23 @@ pub enum Answer {
 
 impl<'a> Message<'a> {
     pub fn encode(&self) -> Vec<u8> {
-        let framed = |tag, payload: &[u8]| [&[tag][..], &(payload.len() as u64).to_le_bytes(), payload].concat();
+        let mut out = Vec::new();
         match self {
-            Self::Records(bytes) => framed(RECORDS, bytes),
-            Self::Request(request) => framed(REQUEST, &serde_json::to_vec(request).expect("requests are plain data")),
+            Self::Records(bytes) => {
+                for payload in bytes.chunks(LONGEST_PAYLOAD) {
+                    RawFrame { tag: RECORDS, payload }.encode(&mut out);
+                }
+            }
+            Self::Request(request) => {
+                let json = serde_json::to_vec(request).expect("requests are plain data");
+                let mut parts = json.chunks(LONGEST_PAYLOAD).peekable();
+                while let Some(payload) = parts.next() {
+                    let tag = if parts.peek().is_some() { MESSAGE_PART } else { MESSAGE };
+                    RawFrame { tag, payload }.encode(&mut out);
+                }
+            }
         }
+        out
     }
 
     /// `None` at the end of the link.
@@ -67,26 +81,51 @@ impl<'a> Message<'a> {
         if link.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let mut header = [0; 9];
-        link.read_exact(&mut header)?;
-        let [tag, length @ ..] = header;
-        let length = u64::from_le_bytes(length);
         payload.clear();
-        if link.take(length).read_to_end(payload)? as u64 != length {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        match tag {
-            RECORDS => Ok(Some(Self::Records(payload))),
-            REQUEST => Ok(Some(Self::Request(serde_json::from_slice(payload)?))),
-            _ => Err(unexpected()),
+        loop {
+            let mut header = [0; HEADER_LEN];
+            link.read_exact(&mut header)?;
+            let Header { tag, payload_len } = Header::decode(header, LONGEST_PAYLOAD)?;
+            let start = payload.len();
+            payload.resize(start + payload_len, 0);
+            link.read_exact(&mut payload[start..])?;
+            match tag {
+                RECORDS if start == 0 => return Ok(Some(Self::Records(payload))),
+                MESSAGE => return Ok(Some(Self::Request(serde_json::from_slice(payload)?))),
+                MESSAGE_PART => {}
+                _ => return Err(unexpected()),
+            }
         }
     }
 }
 
 impl Answer {
     pub fn encode(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("answers are plain data");
-        line.push(b'\n');
-        line
+        frame::message(self)
+    }
+
+    /// The answer at the start of `bytes`, once it is whole.
+    pub fn parse(bytes: &[u8]) -> io::Result<Option<Self>> {
+        match RawFrame::parse(bytes, LONGEST_PAYLOAD)? {
+            Some(RawFrame { tag: MESSAGE, payload }) => Ok(Some(serde_json::from_slice(payload)?)),
+            Some(_) => Err(unexpected()),
+            None => Ok(None),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_may_be_longer_than_a_frame() {
+        let source = vec![b'x'; LONGEST_PAYLOAD];
+        let library = serde_json::json!({ "name": "big", "functions": [], "source": source });
+        let library = serde_json::from_value(library).unwrap();
+        let bytes = Message::Request(Request::Finish(vec![library])).encode();
+        let mut payload = Vec::new();
+        let message = Message::read(&mut &bytes[..], &mut payload).unwrap();
+        assert!(matches!(message, Some(Message::Request(Request::Finish(read))) if read[0].source == source));
     }
 }

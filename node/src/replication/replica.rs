@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_runtime::link::{self, Credential, DialError, Kind, Secret};
+use picket_runtime::link::{self, Credential, DialError, Kind, Redial, Secret};
 use picket_runtime::net::Stream;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncWriteExt;
@@ -67,7 +67,7 @@ impl Follower {
 }
 
 async fn follow(replication: Arc<Replication>, upstream: Upstream, mut modes: watch::Receiver<FollowerMode>) {
-    let (mut pause, mut last_complaint) = (FIRST_RETRY, String::new());
+    let mut redial = Redial::new(FIRST_RETRY..=SLOWEST_RETRY);
     while *modes.borrow() == FollowerMode::Follow {
         let opened = tokio::select! {
             opened = Session::open(&replication, &upstream) => opened,
@@ -81,21 +81,16 @@ async fn follow(replication: Arc<Replication>, upstream: Upstream, mut modes: wa
             Err(error) => Err(io::Error::other(error)),
         };
         if replication.set_link(LinkState::Down) == LinkState::Up {
-            (pause, last_complaint) = (FIRST_RETRY, String::new());
+            redial.reset();
         }
         let Err(error) = outcome else { break };
-        pause = if error.get_ref().is_some_and(|cause| cause.is::<SetAsideError>()) {
-            pause.clamp(FIRST_SET_ASIDE_RETRY, SLOWEST_SET_ASIDE_RETRY)
+        let pause = if error.get_ref().is_some_and(|cause| cause.is::<SetAsideError>()) {
+            redial.take_pause_within(FIRST_SET_ASIDE_RETRY..=SLOWEST_SET_ASIDE_RETRY)
         } else {
-            pause.min(SLOWEST_RETRY)
+            redial.take_pause()
         };
-        let complaint = error.to_string();
-        if complaint != last_complaint {
-            tracing::warn!("no link to the primary {}: {complaint}", upstream.address);
-            last_complaint = complaint;
-        }
+        redial.warn_once(format!("no link to the primary {}: {error}", upstream.address));
         let _ = timeout(pause, modes.wait_for(|&mode| mode != FollowerMode::Follow)).await;
-        pause *= 2;
     }
 }
 

@@ -5,17 +5,17 @@ use std::time::Instant;
 
 use picket_protocol::control::Opinion;
 use picket_protocol::topology::Address;
+use picket_runtime::link::Redial;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::link::PeerChannel;
-use super::{Answer, Call, DOWN_AFTER, PeerError, Peers};
-use crate::redial::Redial;
+use super::{Answer, Call, DOWN_AFTER, PeerError, Peers, REDIAL_PAUSES};
 
 /// Runs until it is dropped.
 pub async fn ping(peers: Arc<Peers>, address: Address, mut opinions: watch::Receiver<Opinion>) {
     let presence = Presence { peers: &peers, address: &address };
-    let mut redial = Redial::new("sentinel", &address);
+    let mut redial = Redial::new(REDIAL_PAUSES);
     loop {
         redial.wait().await;
         match peers.greet(&address).await {
@@ -29,7 +29,11 @@ pub async fn ping(peers: Arc<Peers>, address: Address, mut opinions: watch::Rece
                 presence.converse(channel, &mut opinions).await;
                 peers.record_absence(&address);
             }
-            Err(PeerError::Dial(error)) => redial.complain(&error),
+            Err(PeerError::Dial(error)) if error.is_refusal() => {
+                redial.warn_once(format!("the sentinel at {address} refuses a link: {error}"));
+            }
+            // One that cannot be reached is reported as down.
+            Err(PeerError::Dial(_)) => {}
             Err(error) => tracing::debug!("cannot greet the sentinel at {address}: {error}"),
         }
     }

@@ -1,17 +1,16 @@
-//! Typed messages over a link: length-delimited MessagePack.
+//! Typed messages over a link: MessagePack, a message to a frame.
 //!
 //! Fields travel by name, so a process ignores those it does not know and a cluster can be upgraded piecemeal.
 
-use std::{io, pin::Pin};
+use std::io;
+use std::marker::PhantomData;
 
-use futures_util::{SinkExt, StreamExt};
+use picket_protocol::frame::{self, RawFrame};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio_serde::Framed;
-use tokio_util::bytes::{Bytes, BytesMut};
-use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::{DialError, Kind, Secret, dial};
+use super::{DialError, Kind, RawFrameReader, Secret, dial};
 use crate::net::Stream;
 
 const LARGEST_MESSAGE: usize = 64 << 20;
@@ -22,14 +21,13 @@ pub struct Channel<In, Out> {
     pub sender: Sender<Out>,
 }
 
-impl<In: DeserializeOwned + Unpin, Out: Serialize + Unpin> Channel<In, Out> {
+impl<In: DeserializeOwned, Out: Serialize> Channel<In, Out> {
     /// Wraps a socket that has been through [`dial`] or [`Admission::accept`](super::Admission::accept).
     pub fn new(socket: Stream) -> Self {
-        let frames = || LengthDelimitedCodec::builder().max_frame_length(LARGEST_MESSAGE).new_codec();
         let (input, output) = socket.into_split();
         Self {
-            receiver: Receiver(Framed::new(FramedRead::new(input, frames()), NamedFields)),
-            sender: Sender(Framed::new(FramedWrite::new(output, frames()), NamedFields)),
+            receiver: Receiver { frames: RawFrameReader::new(input, LARGEST_MESSAGE), messages: PhantomData },
+            sender: Sender { socket: output, unsent: Vec::new(), sent: 0, messages: PhantomData },
         }
     }
 
@@ -54,40 +52,47 @@ impl<In: DeserializeOwned + Unpin, Out: Serialize + Unpin> Channel<In, Out> {
 }
 
 /// The receiving half of a [`Channel`].
-pub struct Receiver<In>(Framed<FramedRead<Stream<OwnedReadHalf>, LengthDelimitedCodec>, In, (), NamedFields>);
+pub struct Receiver<In> {
+    frames: RawFrameReader<Stream<OwnedReadHalf>>,
+    messages: PhantomData<fn() -> In>,
+}
 
-impl<In: DeserializeOwned + Unpin> Receiver<In> {
+impl<In: DeserializeOwned> Receiver<In> {
     /// The next message; a closed link is `UnexpectedEof`. Cancelling the wait loses nothing.
     pub async fn receive(&mut self) -> io::Result<In> {
-        self.0.next().await.unwrap_or_else(|| Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the link was closed")))
+        let RawFrame { tag: frame::MESSAGE, payload } = self.frames.next().await? else {
+            return Err(frame::unexpected());
+        };
+        rmp_serde::from_slice(payload).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 }
 
 /// The sending half of a [`Channel`]. Dropping it closes that direction.
-pub struct Sender<Out>(Framed<FramedWrite<Stream<OwnedWriteHalf>, LengthDelimitedCodec>, (), Out, NamedFields>);
+pub struct Sender<Out> {
+    socket: Stream<OwnedWriteHalf>,
+    unsent: Vec<u8>,
+    /// How much of `unsent` the kernel has.
+    sent: usize,
+    messages: PhantomData<fn(Out)>,
+}
 
-impl<Out: Serialize + Unpin> Sender<Out> {
-    /// Returns once the kernel has the whole message.
+impl<Out: Serialize> Sender<Out> {
+    /// Returns once the kernel has the whole message. If it is cancelled, the next call sends the rest first.
     pub async fn send(&mut self, message: Out) -> io::Result<()> {
-        self.0.send(message).await
-    }
-}
-
-struct NamedFields;
-
-impl<T: Serialize> tokio_serde::Serializer<T> for NamedFields {
-    type Error = io::Error;
-
-    fn serialize(self: Pin<&mut Self>, message: &T) -> io::Result<Bytes> {
-        rmp_serde::to_vec_named(message).map(Bytes::from).map_err(io::Error::other)
-    }
-}
-
-impl<T: DeserializeOwned> tokio_serde::Deserializer<T> for NamedFields {
-    type Error = io::Error;
-
-    fn deserialize(self: Pin<&mut Self>, frame: &BytesMut) -> io::Result<T> {
-        rmp_serde::from_slice(frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+        let payload = rmp_serde::to_vec_named(&message).map_err(io::Error::other)?;
+        if payload.len() > LARGEST_MESSAGE {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the message is too large for a link"));
+        }
+        RawFrame { tag: frame::MESSAGE, payload: &payload }.encode(&mut self.unsent);
+        while self.sent < self.unsent.len() {
+            match self.socket.write(&self.unsent[self.sent..]).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                count => self.sent += count,
+            }
+        }
+        self.unsent.clear();
+        self.sent = 0;
+        Ok(())
     }
 }
 

@@ -78,12 +78,16 @@ fn bad_input_closes_only_its_own_connection() {
         assert_eq!(sentinel.wire().send(input).until_closed(), reply);
     }
     assert!(sentinel.wire().send("PICKET.LINK admin 999\r\n").until_closed().starts_with("-NOPROTO"));
-    for junk in [&b"\xff\xff\xff\xff"[..], b"\0\0\0\x02\xc1\xc1"] {
+    for junk in [&b"m\xff\xff\xff\xff"[..], b"m\x02\0\0\0\xc1\xc1", b"?\0\0\0\0"] {
         assert_eq!(sentinel.wire().send("PICKET.LINK peer 2\r\n").expect("+OK\r\n").send(junk).until_closed(), "");
     }
     let nested = b"\x81\xa6DryRun".repeat(100_000);
     let mut link = sentinel.wire();
-    link.send("PICKET.LINK admin 2\r\n").expect("+OK\r\n").send((nested.len() as u32).to_be_bytes()).send(nested);
+    link.send("PICKET.LINK admin 2\r\n")
+        .expect("+OK\r\n")
+        .send("m")
+        .send((nested.len() as u32).to_le_bytes())
+        .send(nested);
     assert!(link.until_closed().contains("does not understand"));
     assert_eq!(bystander.text("PING"), "PONG");
 }
