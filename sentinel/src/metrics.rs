@@ -22,35 +22,37 @@ impl Monitored for Sentinel {
     }
 
     async fn measure(self: &Arc<Self>) -> Page {
-        let (status, mut page) = (self.status(), Page::default());
+        let status = self.status();
+        let mut page = Page::default();
         sentinels(&status, &mut page);
         shards(&status, &mut page);
         nodes(&status, &mut page);
+        replicas(&status, &mut page);
         page
     }
 }
 
 fn sentinels(status: &Status, page: &mut Page) {
     page.gauge("sentinel_has_leader", "Whether this sentinel is in touch with a leader.")
-        .value(u8::from(status.leader.is_some()));
-    page.gauge("sentinel_is_leader", "Whether this sentinel leads.")
-        .value(u8::from(status.leader == Some(status.answered_by)));
-    page.counter("topology_changes", "Committed changes of the topology.").value(status.topology.version);
+        .value(status.leader.is_some());
+    page.gauge("sentinel_is_leader", "Whether this sentinel leads.").value(status.leader == Some(status.answered_by));
+    page.counter("topology_changes", "Committed changes of the topology.").value(status.topology.version as f64);
     page.gauge("jobs_running", "Reshards and removals in progress.")
-        .value(status.jobs.iter().filter(|job| job.is_running()).count());
-    page.gauge("sentinel_up", "Whether a sentinel answers this one, and can take part in a commit.");
+        .value(status.jobs.iter().filter(|job| job.is_running()).count() as f64);
+    let up = page.gauge("sentinel_up", "Whether a sentinel answers this one, and can take part in a commit.");
     for peer in &status.topology.sentinels {
         let is_up = status.sentinels.get(&peer.id).is_some_and(SentinelStatus::is_usable);
-        page.labelled(&[("sentinel", &peer.address.to_string())], u8::from(is_up));
+        up.labelled(&[("sentinel", &peer.address.to_string())], is_up);
     }
 }
 
 fn shards(status: &Status, page: &mut Page) {
     let topology = &status.topology;
     let mut each = |name, help, value: &dyn Fn(&Shard) -> u64| {
-        page.gauge(name, help);
+        let family = page.gauge(name, help);
         for shard in topology.shards.values() {
-            page.labelled(&[("shard", &shard.name.clone().unwrap_or_else(|| shard.id.to_string()))], value(shard));
+            let label = shard.name.clone().unwrap_or_else(|| shard.id.to_string());
+            family.labelled(&[("shard", &label)], value(shard) as f64);
         }
     };
     each("shard_serving", "Whether a shard has a primary that takes reads and writes.", &|shard| {
@@ -65,27 +67,37 @@ fn shards(status: &Status, page: &mut Page) {
 }
 
 fn nodes(status: &Status, page: &mut Page) {
-    let nodes = || {
-        let members = status.topology.nodes.iter().filter(|(_, node)| !node.retired);
-        members.filter_map(|(id, node)| Some((node.profile.address.to_string(), status.nodes.get(id)?)))
-    };
-    page.gauge("node_up", "Whether a node answers this sentinel.");
-    nodes().for_each(|(address, seen)| page.labelled(&[("node", &address)], u8::from(seen.suspected.is_none())));
-    page.gauge("node_clock_skew_seconds", "A node's clock less this sentinel's.");
-    nodes().for_each(|(address, seen)| page.labelled(&[("node", &address)], seen.clock_skew_ms as f64 / 1000.0));
-    page.gauge("node_fault", "What keeps a node from doing its work, by kind.");
-    for (address, seen) in nodes() {
+    let members = status.topology.nodes.iter().filter(|(_, node)| !node.retired);
+    let nodes: Vec<_> =
+        members.filter_map(|(id, node)| Some((node.profile.address.to_string(), status.nodes.get(id)?))).collect();
+    let up = page.gauge("node_up", "Whether a node answers this sentinel.");
+    for (address, seen) in &nodes {
+        up.labelled(&[("node", address)], seen.suspected.is_none());
+    }
+    let skew = page.gauge("node_clock_skew_seconds", "A node's clock less this sentinel's.");
+    for (address, seen) in &nodes {
+        skew.labelled(&[("node", address)], seen.clock_skew_ms as f64 / 1e3);
+    }
+    let faults = page.gauge("node_fault", "What keeps a node from doing its work, by kind.");
+    for (address, seen) in &nodes {
         for fault in seen.report.iter().flat_map(|report| &report.vitals.faults) {
-            page.labelled(&[("node", &address), ("kind", fault.kind())], 1);
+            faults.labelled(&[("node", address), ("kind", fault.kind())], 1);
         }
     }
-    let replicas = || {
-        let reports = status.topology.shards.values().filter_map(|shard| status.report(shard.primary));
-        let lags = reports.flat_map(|report| &report.vitals.replicas);
-        lags.filter_map(|lag| Some((status.topology.nodes.get(&lag.node)?.profile.address.to_string(), lag)))
-    };
-    page.gauge("replica_lag_seconds", "How far a replica is behind, as its primary reports it.");
-    replicas().for_each(|(address, lag)| page.labelled(&[("node", &address)], lag.ms as f64 / 1e3));
-    page.gauge("replica_round_trip_seconds", "From its primary and back. Every claim waits this long.");
-    replicas().for_each(|(address, lag)| page.labelled(&[("node", &address)], lag.round_trip_us as f64 / 1e6));
+}
+
+fn replicas(status: &Status, page: &mut Page) {
+    let reports = status.topology.shards.values().filter_map(|shard| status.report(shard.primary));
+    let replicas: Vec<_> = reports
+        .flat_map(|report| &report.vitals.replicas)
+        .filter_map(|lag| Some((status.topology.nodes.get(&lag.node)?.profile.address.to_string(), lag)))
+        .collect();
+    let lags = page.gauge("replica_lag_seconds", "How far a replica is behind, as its primary reports it.");
+    for (address, lag) in &replicas {
+        lags.labelled(&[("node", address)], lag.ms as f64 / 1e3);
+    }
+    let trips = page.gauge("replica_round_trip_seconds", "From its primary and back. Every claim waits this long.");
+    for (address, lag) in &replicas {
+        trips.labelled(&[("node", address)], lag.round_trip_us as f64 / 1e6);
+    }
 }

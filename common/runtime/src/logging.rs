@@ -5,7 +5,8 @@ mod writer;
 use std::io::{self, IsTerminal};
 use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, str::FromStr, sync::Arc};
 
-use tracing_subscriber::{EnvFilter, Layer, Registry, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::{Layer, Registry, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt};
 
 use self::writer::BackgroundWriter;
 use crate::startup::StartError;
@@ -25,7 +26,7 @@ pub enum Level {
 }
 
 impl Level {
-    fn filter(self) -> EnvFilter {
+    fn filter(self) -> Targets {
         // openraft reports each missed heartbeat as an error; the sentinel says once that a peer is down.
         let directives = match self {
             Self::Debug => "trace,openraft=info",
@@ -34,7 +35,8 @@ impl Level {
             Self::Warning => "warn,openraft=off",
             Self::Nothing => "off",
         };
-        EnvFilter::try_from_env(FILTER_VARIABLE).unwrap_or_else(|_| EnvFilter::new(directives))
+        let chosen = std::env::var(FILTER_VARIABLE).ok().and_then(|chosen| chosen.parse().ok());
+        chosen.unwrap_or_else(|| directives.parse().expect("the directives above are valid"))
     }
 }
 
@@ -74,7 +76,7 @@ impl FromStr for Format {
 }
 
 /// The running log.
-pub struct Logging(reload::Handle<EnvFilter, Registry>);
+pub struct Logging(reload::Handle<Targets, Registry>);
 
 impl Logging {
     /// Sends this process's `tracing` events to `file`, or else to standard output. Call it once.

@@ -1,8 +1,11 @@
 //! The HTTP port of a server: `/metrics` for Prometheus, `/health` and `/ready` for supervisors.
 
-use std::fmt::{Display, Write};
+mod page;
+
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
+pub use page::{Family, Page};
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::{sync::Semaphore, time::timeout};
@@ -25,49 +28,12 @@ pub trait Monitored: Send + Sync + 'static {
     fn measure(self: &Arc<Self>) -> impl Future<Output = Page> + Send;
 }
 
-/// Metrics in Prometheus's text format. Every name gets the prefix `picket_`.
-#[derive(Default)]
-pub struct Page {
-    text: String,
-    family: String,
-}
-
-impl Page {
-    /// Begins a family of values that go up and down.
-    pub fn gauge(&mut self, name: &str, help: &str) -> &mut Self {
-        self.begin(format!("picket_{name}"), "gauge", help)
-    }
-
-    /// Begins a family of values that only rise. Its name gets the suffix `_total`.
-    pub fn counter(&mut self, name: &str, help: &str) -> &mut Self {
-        self.begin(format!("picket_{name}_total"), "counter", help)
-    }
-
-    /// Adds the only value of the family last begun.
-    pub fn value(&mut self, value: impl Display) {
-        self.labelled(&[], value);
-    }
-
-    /// Adds one value to the family last begun.
-    pub fn labelled(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let labels: Vec<_> = labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))).collect();
-        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
-        writeln!(self.text, "{}{labels} {value}", self.family).expect("a string takes any text");
-    }
-
-    fn begin(&mut self, family: String, kind: &str, help: &str) -> &mut Self {
-        writeln!(self.text, "# HELP {family} {help}\n# TYPE {family} {kind}").expect("a string takes any text");
-        self.family = family;
-        self
-    }
-}
-
 /// Answers one request a connection, for as long as it is polled.
 pub async fn serve(listener: TcpListener, server: Arc<impl Monitored>) {
     let turns = Arc::new(Semaphore::new(MOST_REQUESTS_AT_ONCE));
     while let Ok(turn) = Arc::clone(&turns).acquire_owned().await {
-        let ((socket, peer), server) = (next_connection(&listener).await, Arc::clone(&server));
+        let (socket, peer) = next_connection(&listener).await;
+        let server = Arc::clone(&server);
         tokio::spawn(async move {
             timeout(REQUEST_TIMEOUT, answer(socket, peer.ip(), &server)).await.ok();
             drop(turn);
@@ -80,7 +46,7 @@ async fn answer(mut socket: TcpStream, peer: IpAddr, server: &Arc<impl Monitored
         _ if server.guard().denies_client(peer) => {
             ("403 Forbidden", "protected mode: set a password, or start with --protected-mode no\n".to_owned())
         }
-        Some("/metrics") => ("200 OK", server.measure().await.text),
+        Some("/metrics") => ("200 OK", server.measure().await.into_text()),
         Some("/health") => ("200 OK", "alive\n".to_owned()),
         Some("/ready") => match server.readiness() {
             Ok(()) => ("200 OK", "ready\n".to_owned()),
@@ -90,8 +56,7 @@ async fn answer(mut socket: TcpStream, peer: IpAddr, server: &Arc<impl Monitored
         None => ("400 Bad Request", "this port answers only HTTP GET\n".to_owned()),
     };
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
-         Connection: close\r\n\r\n",
+        "HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     );
     socket.write_all((head + &body).as_bytes()).await
@@ -112,20 +77,4 @@ async fn read_path(socket: &mut TcpStream) -> io::Result<Option<String>> {
         }
     }
     Ok(None)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn labels_are_escaped() {
-        let mut page = Page::default();
-        page.counter("calls", "Calls.").labelled(&[("name", "a\"b\\\n"), ("db", "0")], 7);
-        let lines: Vec<_> = page.text.lines().collect();
-        assert_eq!(
-            lines[1..],
-            ["# TYPE picket_calls_total counter", r#"picket_calls_total{name="a\"b\\\n",db="0"} 7"#]
-        );
-    }
 }
