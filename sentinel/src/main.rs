@@ -104,7 +104,7 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
         sentinel.pass_on_leadership().await;
     };
     let mut duties = JoinSet::new();
-    duties.spawn(server::accept(Arc::clone(&sentinel), listener));
+    duties.spawn(picket_runtime::server::accept(Arc::clone(&sentinel), listener));
     duties.spawn(reversion::collect_marks(Arc::clone(&sentinel)));
     duties.spawn(elections::pace(Arc::clone(&sentinel), vote_took));
     duties.spawn(driver::drive(Arc::clone(&sentinel)));

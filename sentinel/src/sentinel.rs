@@ -9,7 +9,8 @@ use picket_protocol::control::{SentinelFault, SentinelStatus, Status};
 use picket_protocol::topology::{self, Address, ClusterId, SentinelId, Shared};
 use picket_rules::{Event, Now, State, Watcher};
 use picket_runtime::link::{Caller, Guard};
-use tokio::sync::{Notify, Semaphore, broadcast, watch};
+use picket_runtime::server::Traffic;
+use tokio::sync::{Notify, broadcast, watch};
 use tokio::time::timeout;
 
 use crate::Error;
@@ -36,8 +37,7 @@ pub struct Sentinel {
     pub guard: Guard,
     pub raft: Raft,
     pub peers: Arc<Peers>,
-    /// One for each client that `maxclients` allows.
-    pub permits: Arc<Semaphore>,
+    pub traffic: Arc<Traffic>,
     pub notices: broadcast::Sender<Arc<Notice>>,
     /// Signalled when the watcher has something new to think about.
     pub news: Notify,
@@ -70,7 +70,7 @@ impl Sentinel {
         let started = Instant::now();
         Ok(Arc::new(Self {
             id,
-            permits: Arc::new(Semaphore::new(settings.maxclients as usize)),
+            traffic: Arc::default(),
             settings,
             guard,
             raft,

@@ -53,7 +53,7 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
 }
 
 /// Waits for a connection. Accepting fails when file descriptors run out, which only waiting can cure.
-pub async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+pub(crate) async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
             Ok(connection) => return connection,
@@ -64,7 +64,7 @@ pub async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) 
 }
 
 /// Has the kernel close a connection whose other end has vanished, about twice `idle` later. Zero does nothing.
-pub fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
+pub(crate) fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
     /// The kernel takes no more.
     const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
     if !idle.is_zero() {

@@ -3,6 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::time::Duration;
 
+use picket_runtime::server::OutputLimit;
+
 use super::forms::{Bytes, Form, Number, Seconds};
 
 /// A [`Form`] that is read from words and shown as words.
@@ -134,14 +136,6 @@ impl ListForm for SaveRules {
     fn words(rules: &Self::Value) -> Vec<String> {
         rules.iter().map(|rule| format!("{} {}", rule.after.as_secs(), rule.changes)).collect()
     }
-}
-
-/// A limit of 0 is no limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OutputLimit {
-    pub hard: usize,
-    pub soft: usize,
-    pub soft_for: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

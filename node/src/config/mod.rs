@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use lists::{BindAddress, OutputLimit, OutputLimits, SaveRule};
+pub use lists::{BindAddress, OutputLimits, SaveRule};
 use parking_lot::Mutex;
 use settings::{Access, DECLARATIONS};
 pub use settings::{AppendFsync, Audience, ClientsLimit, ConfirmWrites, Settings};

@@ -15,14 +15,15 @@ use crate::{cluster, replication};
 
 const SERVED: &[Kind] = &[Kind::Control, Kind::Replication, Kind::Acks, Kind::Move, Kind::PubSub];
 
-/// Judges the arguments of the command that opens a link, on a connection that was accepted at `own`.
+/// Judges the opening of a link, on a connection that was accepted at `own`.
 pub async fn admit(
     shard: &Arc<LocalShard>,
-    arguments: &[&[u8]],
+    opening: Opening<'_>,
     own: SocketAddr,
     peer: SocketAddr,
 ) -> Result<Admission, Refusal> {
-    let (opening, mut guard, caller) = (Opening::parse(arguments)?, shard.guard(), Caller::of(own, peer));
+    let mut guard = shard.guard();
+    let caller = Caller::of(own, peer);
     // Without a secret, a replica that no sentinel has sent logs in, as in Redis.
     let is_replica = matches!(opening.kind, Some(Kind::Replication | Kind::Acks));
     let may_be_sent = shard.membership.is_watched() && opening.login.is_none();
@@ -31,7 +32,9 @@ pub async fn admit(
         guard = Guard { has_password: false, is_restricted: false, ..guard };
         guard.trust_without_proof(caller)?;
         let login = opening.login.unwrap_or(b"default ").to_vec();
-        shard.off_thread(move |shard| may_replicate(shard, &login)).await.then_some(()).ok_or(Refusal::Login)?;
+        if !shard.off_thread(move |shard| may_replicate(shard, &login)).await {
+            return Err(Refusal::Login);
+        }
     }
     guard.admit(opening, caller, SERVED, |dialled| {
         dialled.is_direct(own) || is_announced(&shard.config.get(), dialled, own)

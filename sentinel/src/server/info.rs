@@ -1,5 +1,7 @@
 //! INFO: Redis Sentinel's sections, and one for Raft.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use std::fmt::Write;
 
 use openraft::async_runtime::WatchReceiver;
@@ -54,11 +56,10 @@ fn server(sentinel: &Sentinel) -> Fields {
 }
 
 fn clients(sentinel: &Sentinel) -> Fields {
-    let most = sentinel.settings.maxclients;
     fields! {
-        "connected_clients": most as usize - sentinel.permits.available_permits(),
+        "connected_clients": sentinel.traffic.connected.load(Relaxed),
         "pubsub_clients": sentinel.notices.receiver_count(),
-        "maxclients": most,
+        "maxclients": sentinel.settings.maxclients,
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a sentinel knows of one client, and the commands that change it: AUTH, HELLO and CLIENT.
 
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{net::SocketAddr, sync::Arc};
 
 use picket_protocol::REDIS_VERSION;
@@ -12,6 +14,8 @@ use crate::Sentinel;
 
 /// The user whose password is the cluster secret.
 pub const OPERATOR: &str = "operator";
+
+static NEXT_ID: AtomicI64 = AtomicI64::new(1);
 
 pub struct Session {
     pub sentinel: Arc<Sentinel>,
@@ -28,7 +32,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(sentinel: Arc<Sentinel>, own: SocketAddr, peer: SocketAddr, id: i64) -> Self {
+    pub fn new(sentinel: Arc<Sentinel>, own: SocketAddr, peer: SocketAddr) -> Self {
         Self {
             own,
             peer,
@@ -37,24 +41,15 @@ impl Session {
             is_authenticated: !sentinel.guard.has_password,
             is_closing: false,
             is_operator: false,
-            id,
+            id: NEXT_ID.fetch_add(1, Relaxed),
             name: None,
             sentinel,
         }
     }
 
-    pub fn close_with(&mut self, error: impl AsRef<[u8]>) {
-        self.reply.error(error);
-        self.is_closing = true;
-    }
-
-    pub fn caller(&self) -> Caller {
-        Caller::of(self.own, self.peer)
-    }
-
     /// Applications know the sentinels' password, so changes are only for those who could open a link.
     pub fn may_give_orders(&self) -> bool {
-        let caller = self.caller();
+        let caller = Caller::of(self.own, self.peer);
         self.is_operator || self.sentinel.guard_against(caller).trust_without_proof(caller).is_ok()
     }
 
@@ -67,7 +62,8 @@ impl Session {
         if !is_right {
             return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
         }
-        (self.is_authenticated, self.is_operator) = (true, is_operator);
+        self.is_authenticated = true;
+        self.is_operator = is_operator;
         Ok(())
     }
 
@@ -112,14 +108,18 @@ pub fn hello(session: &mut Session, mut args: Args) -> Done {
             _ => return Err(Rejection(format!("ERR Syntax error in HELLO option '{}'", shown(option)))),
         }
     }
-    login.map(|(user, password)| session.log_in(user, password)).transpose()?;
+    if let Some((user, password)) = login {
+        session.log_in(user, password)?;
+    }
     if !session.is_authenticated {
         return Err("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
                     AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol \
                     version at the same time"
             .into());
     }
-    name.map(|name| session.rename(name)).transpose()?;
+    if let Some(name) = name {
+        session.rename(name)?;
+    }
 
     let reply = &mut session.reply;
     reply.protocol = protocol;

@@ -76,13 +76,14 @@ fn human(bytes: usize) -> String {
 
 pub fn traffic(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     let traffic = &node.connections.traffic;
-    let ([_, input, output], [requests, input_rate, output_rate]) = (traffic.totals(), traffic.rates());
+    let totals = traffic.totals();
+    let rates = traffic.rates();
     fields
-        .add("instantaneous_ops_per_sec", requests.round())
-        .add("total_net_input_bytes", input)
-        .add("total_net_output_bytes", output)
-        .add("instantaneous_input_kbps", format_args!("{:.2}", input_rate / 1024.0))
-        .add("instantaneous_output_kbps", format_args!("{:.2}", output_rate / 1024.0))
+        .add("instantaneous_ops_per_sec", rates.requests.round())
+        .add("total_net_input_bytes", totals.input_bytes)
+        .add("total_net_output_bytes", totals.output_bytes)
+        .add("instantaneous_input_kbps", format_args!("{:.2}", rates.input_bytes / 1024.0))
+        .add("instantaneous_output_kbps", format_args!("{:.2}", rates.output_bytes / 1024.0))
         .add("rejected_connections", traffic.rejected.load(Relaxed))
         .add("evicted_clients", traffic.evicted.load(Relaxed))
         .add("client_query_buffer_limit_disconnections", traffic.input_limit_closes.load(Relaxed))

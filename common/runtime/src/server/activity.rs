@@ -18,16 +18,16 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn note_input(&mut self) {
+    pub(super) fn note_input(&mut self) {
         self.ticks_since_input = 0;
     }
 
-    pub fn note_output(&mut self) {
+    pub(super) fn note_output(&mut self) {
         self.ticks_since_output = 0;
     }
 
     /// For how long the socket has taken no byte.
-    pub fn since_output(&self) -> Duration {
+    pub(super) fn since_output(&self) -> Duration {
         TICK * self.ticks_since_output
     }
 
@@ -42,7 +42,7 @@ impl Activity {
     }
 
     /// If it is dropped early, the next call goes on with the same tick.
-    pub async fn tick(&mut self) {
+    pub(super) async fn tick(&mut self) {
         self.timer.get_or_insert_with(|| Box::pin(sleep(TICK))).await;
         self.timer = None;
         self.ticks_since_input = self.ticks_since_input.saturating_add(1);

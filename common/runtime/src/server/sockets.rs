@@ -11,13 +11,13 @@ use rustix::net::Shutdown;
 pub struct Sockets(Arc<Mutex<HashSet<RawFd>>>);
 
 /// It must be dropped before its socket is closed.
-pub(super) struct Registration {
+pub struct Registration {
     sockets: Arc<Mutex<HashSet<RawFd>>>,
     descriptor: RawFd,
 }
 
 impl Sockets {
-    pub(super) fn register(&self, socket: impl AsFd) -> Registration {
+    pub fn register(&self, socket: impl AsFd) -> Registration {
         let descriptor = socket.as_fd().as_raw_fd();
         self.0.lock().insert(descriptor);
         Registration { sockets: self.0.clone(), descriptor }
