@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use picket_protocol::resp::Value;
 use picket_protocol::topology::Address;
-use picket_runtime::client::{Client, ClientError};
+use picket_runtime::client::{Client, ClientError, ErrorCode};
 use picket_runtime::link::{self, DialError, Kind, Secret};
 use picket_runtime::net::{Tls, TlsFiles};
 use tokio::time::timeout;
@@ -144,7 +144,7 @@ impl Connection {
     pub async fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
         self.client.queue(words);
         match self.reply().await? {
-            Value::Error(text) if text.starts_with("NOAUTH") => {
+            Value::Error(text) if ErrorCode::of(&text) == ErrorCode::NoAuth => {
                 let remedy =
                     format!("{} wants a password; give --password or set {}", self.address, Secret::PASSWORD_VARIABLE);
                 Err(anyhow!(ClientError::Refused(text)).context(remedy))
@@ -205,10 +205,10 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(ClientError::Refused(_)))
 }
 
-/// The first word of the error that a node answered with, such as `MOVED`.
-pub fn refusal_code(error: &anyhow::Error) -> Option<&str> {
+/// The code of the error that a node answered with.
+pub fn refusal_code(error: &anyhow::Error) -> Option<ErrorCode> {
     match error.downcast_ref() {
-        Some(ClientError::Refused(text)) => text.split(' ').next(),
+        Some(ClientError::Refused(text)) => Some(ErrorCode::of(text)),
         _ => None,
     }
 }

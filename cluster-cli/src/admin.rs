@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request, Status};
 use picket_protocol::topology::{Address, ClusterId, Decision};
-use picket_runtime::link::{self, Channel, DialError, Kind};
+use picket_runtime::link::{Channel, DialError, Kind};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::access::{Access, is_refusal};
@@ -56,7 +56,9 @@ impl Admin {
         loop {
             match self.attempt(&request).await {
                 Ok(answer) => {
-                    if let (Answer::Done { version }, false) = (&answer, is_question(&request)) {
+                    if let Answer::Done { version } = &answer
+                        && !is_question(&request)
+                    {
                         self.newest_version = self.newest_version.max(*version);
                     }
                     return Ok(answer);
@@ -207,9 +209,7 @@ impl Admin {
             Err(DialError::Io(error)) => Err(Failure::ForNow(anyhow!(
                 "cannot reach a sentinel at {address}: {error}; start it, or name another with --sentinel"
             ))),
-            Err(DialError::Refused(reason)) if reason == link::Refusal::Kind.to_string() => {
-                Err(self.ask_the_way(&address).await)
-            }
+            Err(DialError::WrongKind) => Err(self.ask_the_way(&address).await),
             Err(DialError::Foreign) => {
                 Err(Failure::Final(anyhow!("{address} is not a Picket process; name one with --sentinel")))
             }

@@ -64,7 +64,8 @@ impl Driver {
     }
 
     fn follow_leadership(&mut self) {
-        let (leader, members) = (self.sentinel.leader(), self.sentinel.members());
+        let leader = self.sentinel.leader();
+        let members = self.sentinel.members();
         if leader != self.leader {
             match members.iter().find(|member| Some(member.id) == leader) {
                 Some(member) => tracing::info!("the sentinel at {} leads", member.address),
@@ -73,14 +74,17 @@ impl Driver {
         }
         if leader != self.leader || members != self.members {
             self.sentinel.observe(Event::Raft { leader, members: members.clone() });
-            (self.leader, self.members) = (leader, members);
+            self.leader = leader;
+            self.members = members;
         }
     }
 
     fn follow_peers(&mut self) {
         let Sentinel { peers, raft, .. } = &*self.sentinel;
         let places = peers.places(&raft::membership(raft));
-        self.pings.extract_if(.., |address, _| !places.contains(address)).for_each(|(_, task)| task.abort());
+        for (_, task) in self.pings.extract_if(.., |address, _| !places.contains(address)) {
+            task.abort();
+        }
         for address in places {
             self.pings.entry(address).or_insert_with_key(|address| {
                 tokio::spawn(peers::ping(Arc::clone(peers), address.clone(), self.opinion.subscribe())).abort_handle()

@@ -45,7 +45,8 @@ pub enum Round {
 /// Runs for as long as the sentinel does. `vote_took` is `None` while a vote is being saved.
 pub async fn pace(sentinel: Arc<Sentinel>, mut vote_took: watch::Receiver<Option<Duration>>) {
     reversion::until_marks_are_collected(&sentinel).await;
-    let (mut held_until, mut next_campaign) = (Instant::now(), Instant::now());
+    let mut held_until = Instant::now();
+    let mut next_campaign = Instant::now();
     loop {
         let now = Instant::now();
         let may_campaign = now >= held_until && live_leader(&sentinel).is_none() && is_fit_to_lead(&sentinel);

@@ -20,7 +20,8 @@ const COMMIT_GRACE: Duration = Duration::from_secs(2);
 
 /// Runs for as long as the sentinel does.
 pub async fn assess(sentinel: Arc<Sentinel>) {
-    let (mut committed, mut applied_at) = (sentinel.committed.clone(), Instant::now());
+    let mut committed = sentinel.committed.clone();
+    let mut applied_at = Instant::now();
     loop {
         if let Ok(Ok(())) = timeout(CHECK_PERIOD, committed.changed()).await {
             applied_at = Instant::now();

@@ -86,7 +86,8 @@ async fn run(mut settings: Settings) -> Result<(), Error> {
     let metrics_listener = metrics_address.map(startup::listen).transpose()?;
     let _lock = FolderLock::acquire(&settings.dir)?;
     Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
-    let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut interrupted = signal(SignalKind::interrupt())?;
 
     settings.maxclients = startup::make_room_for_clients(settings.maxclients.into()) as u32;
     let store = Store::open(&settings.dir)?;

@@ -55,7 +55,8 @@ async fn repair(sentinel: &Sentinel) -> Result<(), Refusal> {
 
     // While another process with its id answers at the recorded address, it has been copied and has not moved.
     let is_copied = |id, recorded| {
-        let (there, found) = (peers.card_at(recorded), peers.card_of(id));
+        let there = peers.card_at(recorded);
+        let found = peers.card_of(id);
         there.zip(found).is_some_and(|(there, found)| there.id == id && there.run != found.run)
     };
     let moved: BTreeMap<_, _> = membership

@@ -76,7 +76,8 @@ impl Peers {
         committed: watch::Receiver<Arc<Image>>,
         progress: Arc<Progress>,
     ) -> Self {
-        let (run, started) = (fastrand::u64(..), Instant::now());
+        let run = fastrand::u64(..);
+        let started = Instant::now();
         Self {
             me,
             run,

@@ -140,7 +140,8 @@ impl Sentinel {
 
     /// Waits, within reason, until the topology lists the members as they now are.
     pub async fn wait_until_members_are_published(&self) {
-        let (members, mut committed) = (self.members(), self.committed.clone());
+        let members = self.members();
+        let mut committed = self.committed.clone();
         timeout(COMMIT_TIMEOUT, committed.wait_for(|image| image.state.topology.sentinels == members)).await.ok();
     }
 
@@ -181,7 +182,8 @@ impl Sentinel {
 
     /// Whether a link that was dialled at `name`, and passed on from there, was meant for this sentinel.
     pub fn answers_to(&self, name: &Address) -> bool {
-        let (membership, seeds) = (raft::membership(&self.raft), self.peers.seeds());
+        let membership = raft::membership(&self.raft);
+        let seeds = self.peers.seeds();
         let is_own_seed = match membership.get_node(&self.id) {
             Some(recorded) if seeds.contains(recorded) => name == recorded,
             // It has moved, to whichever of `--peers` is nobody else's.

@@ -125,8 +125,9 @@ impl Settings {
     }
 
     pub fn tls(&self) -> Tls {
-        let (cert, key, ca_cert) =
-            (self.tls_cert_file.clone(), self.tls_key_file.clone(), self.tls_ca_cert_file.clone());
+        let cert = self.tls_cert_file.clone();
+        let key = self.tls_key_file.clone();
+        let ca_cert = self.tls_ca_cert_file.clone();
         let auth = if self.tls_auth_clients { ClientAuth::Yes } else { ClientAuth::No };
         Tls { files: TlsFiles { cert, key, ca_cert }, accepts: self.tls.then_some(auth), dials: self.tls }
     }

@@ -54,7 +54,7 @@ impl Command {
                 let line = vet(&admin.access, &status, &mut audience, &name, rules).await?;
                 let line = line.context("no node is up that could check the rules; start one first")?;
                 let plan = format!("Set for all nodes: {}", printable(&line));
-                share(admin, consent.only_if(false), audience, &name, Some(line), plan).await
+                share(admin, consent.without_asking(), audience, &name, Some(line), plan).await
             }
             Self::Delete { name, consent } => {
                 rules_of(&status, &name)?

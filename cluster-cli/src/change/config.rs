@@ -9,6 +9,7 @@ use picket_protocol::glob;
 use picket_protocol::resp::Value;
 use picket_protocol::topology::{Settings, Shard, Shared};
 use picket_rules::Policy;
+use picket_runtime::client::ErrorCode;
 use serde::Serialize;
 
 use super::Consent;
@@ -143,7 +144,7 @@ struct Verdict {
 async fn sharable(connection: &mut Connection, name: &str, value: Option<&str>) -> Result<Verdict> {
     let words: Vec<_> = ["PICKET.SHARABLE", name].into_iter().chain(value).collect();
     let reply = match connection.call(&words).await {
-        Err(error) if refusal_code(&error) == Some("ERR") => {
+        Err(error) if refusal_code(&error) == Some(ErrorCode::Generic) => {
             bail!("{}", error.root_cause().to_string().trim_start_matches("ERR "))
         }
         reply => reply?,
@@ -174,7 +175,7 @@ async fn try_password(access: &Access, audience: &mut Audience, password: &str) 
             let mut connection = stranger.connect(&node.profile.address).await?;
             let is_locked = match connection.call(&["PING"]).await {
                 Err(error) if !is_refusal(&error) => return Err(error),
-                reply => reply.is_err_and(|error| refusal_code(&error) == Some("NOAUTH")),
+                reply => reply.is_err_and(|error| refusal_code(&error) == Some(ErrorCode::NoAuth)),
             };
             if password.is_empty() {
                 return Ok(!is_locked);

@@ -28,9 +28,9 @@ impl Consent {
         admin.request(request).await.map(Some)
     }
 
-    /// Asks only about a plan that destroys something.
-    pub fn only_if(self, is_destructive: bool) -> Self {
-        Self { yes: self.yes || !is_destructive, ..self }
+    /// For a plan that destroys nothing.
+    pub fn without_asking(self) -> Self {
+        Self { yes: true, ..self }
     }
 
     /// Shows a plan. False for a dry run, and an error if the user declines.

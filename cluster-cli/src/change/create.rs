@@ -53,8 +53,10 @@ impl Create {
     }
 
     fn shard_count(&self) -> Result<usize> {
-        let (given, size) = (self.nodes.len(), usize::from(self.replicas.unwrap_or(0)) + 1);
-        let (replicas, nodes) = (counted(size - 1, "replica"), counted(size, "node"));
+        let given = self.nodes.len();
+        let size = usize::from(self.replicas.unwrap_or(0)) + 1;
+        let replicas = counted(size - 1, "replica");
+        let nodes = counted(size, "node");
         ensure!(given >= size, "a primary with {replicas} takes {nodes}; name more nodes, or lower --replicas");
         if self.name.is_some() {
             let fits = self.replicas.is_none() || given == size;

@@ -65,7 +65,8 @@ impl fmt::Display for List {
         let mut table = Table::new(&["JOB", "STATE", ">DONE", "BEGAN (UTC)", ">TOOK", "TASK", "DETAIL"]);
         for job in &self.0 {
             let took = job.ended_ms.map(|ended| units::millis(ended.saturating_sub(job.began_ms))).unwrap_or_default();
-            let (done, began) = (format!("{}%", job.percent), units::timestamp(job.began_ms));
+            let done = format!("{}%", job.percent);
+            let began = units::timestamp(job.began_ms);
             let moves = || listed(job.moves.iter().map(|it| format!("{} to {}: {}", it.from, it.to, it.phase)));
             let detail = job.reason.as_deref().map_or_else(moves, printable);
             table.add(&[&job.id, &job.state, &done, &began, &took, &job.title, &detail]);

@@ -39,7 +39,9 @@ enum Sighting {
 /// Finds the nodes, in the order given, and waits for those that are still starting.
 pub async fn find(admin: &mut Admin, addresses: &[Address], needs: Needs) -> Result<Vec<JoiningNode>> {
     let deadline = Instant::now() + admin.access.timeout;
-    let (mut status, mut joining, mut seen) = (admin.status().await?, Vec::new(), BTreeSet::new());
+    let mut status = admin.status().await?;
+    let mut joining = Vec::new();
+    let mut seen = BTreeSet::new();
     while let Some(address) = addresses.get(joining.len()) {
         match look_for(&admin.access, &status, address, needs).await? {
             Sighting::Found(joiner) => {
@@ -142,7 +144,8 @@ async fn look_for(access: &Access, status: &Status, address: &Address, needs: Ne
         return Ok(Sighting::NotYet(anyhow!("{address} is not in touch with these sentinels; {remedy}")));
     }
 
-    let (keys, flag) = (info.total("db", "keys"), if needs.cluster_enabled { "yes" } else { "no" });
+    let keys = info.total("db", "keys");
+    let flag = if needs.cluster_enabled { "yes" } else { "no" };
     ensure!(
         keys == 0 || !needs.empty,
         "{address} holds {}; use an empty node, and then copy them in with `cluster-cli import --partial {address}`",

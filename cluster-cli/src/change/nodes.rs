@@ -46,7 +46,7 @@ impl AddNode {
         }
         if self.replica || self.replica_of.is_some() {
             let homes = find_homes(&status, &shards, &joining);
-            return join(admin, self.consent, &joining, &homes, false).await;
+            return join(admin, self.consent, &joining, &homes, OwnKeys::Refuse).await;
         }
 
         let replicas = listed(joining[1..].iter().map(|joiner| &joiner.address));
@@ -92,8 +92,16 @@ impl Replicate {
         let shard = self.shard.find(&admin.access, &status).await?;
         let needs = Needs { cluster_enabled: shard.name.is_none(), empty: !self.discard_data };
         let joining = joining::find(admin, &[self.node], needs).await?;
-        join(admin, self.consent, &joining, &[shard], self.discard_data).await
+        let own_keys = if self.discard_data { OwnKeys::Discard } else { OwnKeys::Refuse };
+        join(admin, self.consent, &joining, &[shard], own_keys).await
     }
+}
+
+/// What is done about a joining node that holds keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OwnKeys {
+    Refuse,
+    Discard,
 }
 
 /// Makes each joining node a replica of its home, and waits for the copies, however long they take.
@@ -102,8 +110,9 @@ async fn join(
     consent: Consent,
     joining: &[JoiningNode],
     homes: &[&Shard],
-    discard_data: bool,
+    own_keys: OwnKeys,
 ) -> Result<()> {
+    let discard_data = own_keys == OwnKeys::Discard;
     let step = |(JoiningNode { address, keys, .. }, home): (&JoiningNode, &&Shard)| {
         let mut step = format!("Make {address} a replica of {home}.");
         if discard_data && *keys > 0 {
@@ -135,7 +144,9 @@ impl RemoveNode {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let status = admin.status().await?;
         let profile = &lookup::node(&admin.access, &status, &self.node).await?.profile;
-        let (node, address, mut transfers) = (profile.id, &profile.address, Vec::new());
+        let node = profile.id;
+        let address = &profile.address;
+        let mut transfers = Vec::new();
         let plan = match status.topology.shard_of(node) {
             None => format!("Remove the spare {address}."),
             Some(shard) if shard.members.len() > 1 => {

@@ -77,7 +77,8 @@ struct Meter {
 impl Meter {
     fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:24.cyan/blue} {wide_msg}").expect("a valid template");
-        let (bar, now) = (ProgressBar::new(BAR_STEPS).with_style(style), Instant::now());
+        let bar = ProgressBar::new(BAR_STEPS).with_style(style);
+        let now = Instant::now();
         Self { bar, began: now, last_line: now, baseline: None, copied: BTreeMap::new() }
     }
 
@@ -99,7 +100,8 @@ impl Meter {
         let (start, before) = *self.baseline.get_or_insert((fraction, ExportProgress { keys, bytes, total_keys: 0 }));
         let seconds = self.began.elapsed().as_secs_f64();
         let rate = |now: u64, before: u64| (now.saturating_sub(before) as f64 / seconds) as u64;
-        let (keys, bytes) = (units::count(rate(keys, before.keys)), units::bytes(rate(bytes, before.bytes)));
+        let keys = units::count(rate(keys, before.keys));
+        let bytes = units::bytes(rate(bytes, before.bytes));
         match Duration::try_from_secs_f64(seconds * (1.0 - fraction) / (fraction - start)) {
             Ok(left) => format!("{keys} keys/s  {bytes}/s  {} left", units::duration(left)),
             Err(_) => format!("{keys} keys/s  {bytes}/s"),

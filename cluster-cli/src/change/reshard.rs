@@ -39,7 +39,8 @@ pub struct Reshard {
 impl Reshard {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let status = admin.leaders_status().await?;
-        let (mut sources, to) = (holdings(&status)?, find_all(&admin.access, &status, &[self.to]).await?[0]);
+        let mut sources = holdings(&status)?;
+        let to = find_all(&admin.access, &status, &[self.to]).await?[0];
         let named = find_all(&admin.access, &status, &self.from).await?;
         ensure!(!named.contains(&to), "shard {to} cannot take slots from itself; leave it out of --from");
         sources.retain(|shard, _| *shard != to && (named.is_empty() || named.contains(shard)));
@@ -103,7 +104,8 @@ enum Measure {
 impl Rebalance {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let status = admin.leaders_status().await?;
-        let (before, leaving) = (holdings(&status)?, find_all(&admin.access, &status, &self.drain).await?);
+        let before = holdings(&status)?;
+        let leaving = find_all(&admin.access, &status, &self.drain).await?;
         ensure!(before.keys().any(|shard| !leaving.contains(shard)), "some shard has to keep the slots; drain fewer");
         if let Some(job) = status.jobs.iter().find(|job| job.is_running() && !job.pending.is_empty()) {
             bail!("job {} is moving slots; let it end, or cancel it", job.id);

@@ -71,7 +71,7 @@ async fn load(admin: &mut Admin, consent: Consent, body: String) -> Result<()> {
     let sha = reply.as_str().ok_or_else(|| connection.garbled())?;
     let plan = format!("Keep the script {} on all nodes.", printable(sha));
     let settings = [(Shared::Script.setting(sha), Some(body))].into();
-    if !audience.submit(admin, consent.only_if(false), settings, plan).await? {
+    if !audience.submit(admin, consent.without_asking(), settings, plan).await? {
         return Ok(());
     }
     for node in audience.up.clone() {

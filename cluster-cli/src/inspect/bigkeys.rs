@@ -57,7 +57,8 @@ struct BigSlot {
 
 impl BigKeys {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let (status, count) = (admin.status().await?, usize::from(self.count));
+        let status = admin.status().await?;
+        let count = usize::from(self.count);
         let shards = status.topology.shards.values();
         let parts =
             shards.map(|shard| Report::of(&admin.access, shard, lookup::address(&status, shard.primary), count));
@@ -65,7 +66,9 @@ impl BigKeys {
         for part in try_join_all(parts).await? {
             report.keys.extend(part.keys);
             report.slots.extend(part.slots);
-            part.types.into_iter().for_each(|(kind, size)| report.types.entry(kind).or_default().add(size));
+            for (kind, size) in part.types {
+                report.types.entry(kind).or_default().add(size);
+            }
         }
         report.keys.sort_by_key(|key| Reverse(key.bytes));
         report.keys.truncate(count);
@@ -78,7 +81,9 @@ impl BigKeys {
 impl Report {
     async fn of(access: &Access, shard: &Shard, primary: &Address, count: usize) -> Result<Self> {
         let Survey { slots, types, largest } = Survey::take(access, primary, count).await?;
-        let (mut connection, mut keys, is_sharded) = (access.connect(primary).await?, Vec::new(), shard.name.is_none());
+        let mut connection = access.connect(primary).await?;
+        let mut keys = Vec::new();
+        let is_sharded = shard.name.is_none();
         for Large { db, key, kind, bytes } in largest {
             connection.call(&["SELECT", &db.to_string()]).await?;
             connection.client.queue(&[length_command(&kind).as_bytes(), &key]);
@@ -115,8 +120,8 @@ impl fmt::Display for Report {
         }
         let mut keys = Table::new(&[">MEMORY", "TYPE", ">LENGTH", "SHARD", ">SLOT", "DB", "KEY"]);
         for BigKey { key, db, kind, bytes, length, shard, slot } in &self.keys {
-            let (length, slot) =
-                (length.map(units::count).unwrap_or_default(), slot.map(|it| it.to_string()).unwrap_or_default());
+            let length = length.map(units::count).unwrap_or_default();
+            let slot = slot.map(|it| it.to_string()).unwrap_or_default();
             keys.add(&[
                 &units::bytes(*bytes),
                 &printable(kind),

@@ -46,7 +46,8 @@ struct Response {
 
 impl Call {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let (status, access) = (admin.status().await?, &admin.access);
+        let status = admin.status().await?;
+        let access = &admin.access;
         let only = match &self.shard {
             Some(name) => Some(name.find(access, &status).await?.id),
             None => None,

@@ -47,7 +47,8 @@ struct Report {
 impl Check {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         let (status, disagreements) = settled_views(admin).await?;
-        let (mut findings, mut compared) = (findings::of(&status), Vec::new());
+        let mut findings = findings::of(&status);
+        let mut compared = Vec::new();
         findings.extend(disagreements);
         let disks = Disks::inspect(&admin.access, &status).await;
         findings.extend(disks.findings);

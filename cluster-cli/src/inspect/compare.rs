@@ -45,7 +45,8 @@ pub async fn shard(access: &Access, status: &Status, shard: &Shard) -> Vec<Resul
     if !status.is_serving(shard.id) {
         return Vec::new();
     }
-    let (mut members, mut results) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut results = Vec::new();
     for node in lookup::members(status, shard) {
         if lookup::is_caught_up(status, node) {
             members.push(&node.profile.address);
@@ -69,7 +70,8 @@ async fn compare(access: &Access, shard: &Shard, members: &[&Address]) -> Vec<Re
             return vec![Err(Finding::problem("not-compared", cause, "try again"))];
         }
     };
-    let (primary, original) = (members[0], &digests[0]);
+    let primary = members[0];
+    let original = &digests[0];
     let judge = |(&replica, copy): (&&Address, &Digests)| {
         let differing = original.keys().chain(copy.keys()).filter(|slot| original.get(slot) != copy.get(slot));
         let slots: SlotSet = differing.copied().collect();

@@ -37,7 +37,8 @@ impl Events {
             say!("{}", serde_json::to_string_pretty(past)?);
             return Ok(());
         }
-        let (mut is_read, mut held_back) = (self.print(past)?, 0);
+        let mut is_read = self.print(past)?;
+        let mut held_back = 0;
         while self.follow && is_read {
             sleep(POLL_PERIOD).await;
             let new = admin.events(last, usize::MAX).await?;
@@ -68,7 +69,8 @@ fn is_unfinished(decision: &Decision) -> bool {
 }
 
 fn describe(decision: &Decision) -> String {
-    let (time, summary) = (units::timestamp(decision.at_ms), printable(&decision.summary));
+    let time = units::timestamp(decision.at_ms);
+    let summary = printable(&decision.summary);
     let mut text = format!("{}  {:<8}  {summary}", style(format!("{time}Z")).dim(), kind(decision.kind));
     let steps = decision.steps.iter().map(|step| format!("{} {}", printable(&step.name), units::millis(step.ms)));
     for (title, detail) in [("votes", listed(&decision.voters)), ("steps", listed(steps))] {

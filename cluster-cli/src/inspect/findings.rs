@@ -167,7 +167,9 @@ fn of_faults(address: &Address, faults: &[Fault]) -> Vec<Finding> {
 }
 
 fn of_node(status: &Status, node: &Node) -> Vec<Finding> {
-    let (id, address, mut found) = (node.profile.id, &node.profile.address, Vec::new());
+    let id = node.profile.id;
+    let address = &node.profile.address;
+    let mut found = Vec::new();
     let Some(vitals) = lookup::vitals(status, id) else {
         // A node whose disk hangs counts as down, though it answers.
         let last_faults = status.report(id).map_or(&[][..], |report| &report.vitals.faults);
@@ -180,7 +182,8 @@ fn of_node(status: &Status, node: &Node) -> Vec<Finding> {
     found.extend(of_faults(address, &vitals.faults));
     let skew = status.nodes[&id].clock_skew_ms;
     if skew.unsigned_abs() > MOST_SKEW_MS {
-        let (by, side) = (units::millis(skew.unsigned_abs()), if skew > 0 { "ahead of" } else { "behind" });
+        let by = units::millis(skew.unsigned_abs());
+        let side = if skew > 0 { "ahead of" } else { "behind" };
         let cause = format!("the clock of {address} is {by} {side} the sentinel's");
         found.push(Finding::problem("clock-skew", cause, "run NTP on every host"));
     }
@@ -194,7 +197,9 @@ fn of_node(status: &Status, node: &Node) -> Vec<Finding> {
 
 fn by_host<'a>(addresses: &[&'a Address]) -> impl Iterator<Item = Vec<&'a Address>> {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
-    addresses.iter().for_each(|&address| hosts.entry(&address.host).or_default().push(address));
+    for &address in addresses {
+        hosts.entry(&address.host).or_default().push(address);
+    }
     hosts.into_values()
 }
 
@@ -255,7 +260,8 @@ mod tests {
             |status: &mut Status| status.topology.nodes.get_mut(&REPLICA).unwrap().profile.address.host = "a".into();
         assert_eq!(kinds(move_replica), ["shared-host"]);
         let add_stranded_spare = |status: &mut Status| {
-            let (id, mut report) = (NodeId([3; 20]), Report::default());
+            let id = NodeId([3; 20]);
+            let mut report = Report::default();
             report.vitals.faults.push(Fault::OutdatedTopology);
             status.topology.nodes.insert(id, Node { profile: Profile { id, ..Profile::default() }, ..Node::default() });
             status.nodes.insert(id, NodeStatus { report: Some(report), ..NodeStatus::default() });

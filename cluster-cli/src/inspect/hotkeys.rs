@@ -72,7 +72,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut table = Table::new(&[">OPS/S", ">OF NODE", "SHARD", "NODE", "DB", "KEY"]);
         for HotKey { key, db, commands_per_second, share, shard, node } in &self.0 {
-            let (rate, share) = (units::count(commands_per_second.ceil() as u64), format!("{:.1}%", share * 100.0));
+            let rate = units::count(commands_per_second.ceil() as u64);
+            let share = format!("{:.1}%", share * 100.0);
             table.add(&[&rate, &share, shard, node, &units::database(*db), &units::key(key)]);
         }
         if self.0.is_empty() { f.write_str("No key stands out in the last seconds.") } else { table.fmt(f) }

@@ -56,7 +56,8 @@ impl JobView {
             JobState::Cancelled => ("cancelled", None),
             JobState::Failed { reason } => ("failed", Some(reason)),
         };
-        let (title, percent) = (printable(&title), (fraction_done(status, job) * 100.0) as u8);
+        let title = printable(&title);
+        let percent = (fraction_done(status, job) * 100.0) as u8;
         let moves = moves(status, job).map(|attempt| MoveView::of(status, attempt)).collect();
         Self { id, title, state, reason, percent, began_ms, ended_ms, pending, done, moves }
     }

@@ -39,7 +39,8 @@ impl Locate {
         let status = admin.status().await?;
         lookup::cluster_shards(&status)?;
         let locate = |key: &OsString| {
-            let (key, slot) = (key.as_encoded_bytes(), key_slot(key.as_encoded_bytes()));
+            let key = key.as_encoded_bytes();
+            let slot = key_slot(key);
             let shard = status.topology.owner(slot).with_context(|| format!("slot {slot} has no owner"))?;
             let mut members = lookup::members(&status, shard).into_iter().map(|node| node.profile.address.clone());
             let primary = members.next().expect("a shard has a primary");

@@ -102,16 +102,22 @@ impl Overview {
         let mut table = Table::new(&["SHARD", "SLOTS", "NODE", "ZONE", "ROLE", "STATE", ">KEYS", ">MEMORY", ">LAG"]);
         let mut add = |shard: &dyn fmt::Display, slots: &str, node: &NodeView| {
             let figure = |value: Option<u64>, unit: fn(u64) -> String| value.map(unit).unwrap_or_default();
-            let (keys, memory) = (figure(node.keys, units::count), figure(node.used_memory, units::bytes));
-            let (zone, lag) = (printable(node.zone.as_deref().unwrap_or("")), figure(node.lag_ms, units::millis));
+            let keys = figure(node.keys, units::count);
+            let memory = figure(node.used_memory, units::bytes);
+            let zone = printable(node.zone.as_deref().unwrap_or(""));
+            let lag = figure(node.lag_ms, units::millis);
             table.add(&[shard, &slots, &node.address, &zone, &node.role, &node.state.styled(), &keys, &memory, &lag]);
         };
         for (at, shard) in self.shards.iter().enumerate() {
             let slots = if shard.name.is_none() { units::slots(&shard.slots) } else { String::new() };
             add(&slot_map::colour(at).apply_to(&shard.label), &slots, &shard.members[0]);
-            shard.members[1..].iter().for_each(|replica| add(&"", "", replica));
+            for replica in &shard.members[1..] {
+                add(&"", "", replica);
+            }
         }
-        self.spares.iter().for_each(|spare| add(&"", "", spare));
+        for spare in &self.spares {
+            add(&"", "", spare);
+        }
         table
     }
 }
@@ -153,7 +159,8 @@ impl ShardView {
 impl NodeView {
     fn of(status: &Status, node: &Node) -> Self {
         let id = node.profile.id;
-        let (shard, vitals) = (status.topology.shard_of(id), lookup::vitals(status, id));
+        let shard = status.topology.shard_of(id);
+        let vitals = lookup::vitals(status, id);
         let (role, state) = match shard {
             None => ("spare", State::Idle),
             Some(shard) if shard.primary == id && status.takes_writes(shard.id) => ("primary", State::Serving),

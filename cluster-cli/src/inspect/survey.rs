@@ -44,7 +44,8 @@ impl Size {
 impl Survey {
     /// Keeps the `count` largest keys.
     pub async fn take(access: &Access, node: &Address, count: usize) -> Result<Self> {
-        let (mut connection, mut survey) = (access.connect(node).await?, Self::default());
+        let mut connection = access.connect(node).await?;
+        let mut survey = Self::default();
         for db in connection.info(&["keyspace"]).await?.databases() {
             connection.call(&["SELECT", &db.to_string()]).await?;
             let mut cursor = "0".to_owned();

@@ -98,8 +98,10 @@ impl Layout {
         let count = u32::from(self.shards) * (u32::from(self.replicas) + 1) + u32::from(self.added);
         ensure!(self.name.is_none() || self.shards == 1, "a sentinel group is one shard; leave out --shards or --name");
         ensure!(count <= MOST_NODES, "{count} nodes are too many for one machine; ask for at most {MOST_NODES}");
-        let (port, sentinel_port) = (u32::from(self.port), u32::from(self.sentinel_port));
-        let (end, sentinel_end) = (port + count, sentinel_port + u32::from(SENTINEL_COUNT));
+        let port = u32::from(self.port);
+        let sentinel_port = u32::from(self.sentinel_port);
+        let end = port + count;
+        let sentinel_end = sentinel_port + u32::from(SENTINEL_COUNT);
         ensure!(
             end.max(sentinel_end) <= 1 << 16,
             "the ports would pass 65535; choose a lower --port or --sentinel-port"
@@ -125,7 +127,8 @@ impl Layout {
     }
 
     pub fn save(&self) -> Result<()> {
-        let (file, draft) = (self.folder.join(FILE), self.folder.join(FILE).with_extension("new"));
+        let file = self.folder.join(FILE);
+        let draft = self.folder.join(FILE).with_extension("new");
         // The nodes' settings may hold a password.
         let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
         let written = opened

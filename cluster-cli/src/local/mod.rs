@@ -94,7 +94,7 @@ impl Command {
         match self {
             Self::Up { folder, shape } => up(Layout::for_shape(&folder.path()?, shape)?, access).await,
             Self::Down { folder, wipe } => match Layout::load(&folder.path()?)? {
-                Some(layout) => down(&layout, wipe).await,
+                Some(layout) => down(&layout, if wipe { Data::Wipe } else { Data::Keep }).await,
                 None => {
                     say!("There is no local cluster to stop.");
                     Ok(())
@@ -128,7 +128,8 @@ async fn up(mut layout: Layout, access: Access) -> Result<()> {
     let missing = || layout.processes().into_iter().filter(|process| !process.is_running()).collect::<Vec<_>>();
     missing().iter().try_for_each(Process::check_can_start)?;
     let _lock = FolderLock::acquire(&layout.folder)?;
-    let (missing, is_new) = (missing(), Layout::load(&layout.folder)?.is_none());
+    let missing = missing();
+    let is_new = Layout::load(&layout.folder)?.is_none();
     if is_new {
         check_folders_are_new(&missing)?;
     }
@@ -177,7 +178,8 @@ async fn until_settled(admin: &mut Admin, nodes: &[Process]) -> Result<Status> {
         })
     };
     for node in nodes {
-        let (address, info) = (node.address(), admin.access.connect(&node.address()).await?.info(&["server"]).await?);
+        let address = node.address();
+        let info = admin.access.connect(&node.address()).await?.info(&["server"]).await?;
         let is_settled = |status: &Status| lookup::node_behind(status, &info).is_some() && has_place(status, &address);
         admin.until(&format!("{address} has its role"), is_settled).await?;
     }
@@ -191,7 +193,8 @@ async fn until_sentinels_are_up(admin: &mut Admin) -> Result<Status> {
 
 fn how_to_connect(layout: &Layout, status: &Status) -> String {
     let primaries = status.topology.shards.values().map(|shard| lookup::address(status, shard.primary).port);
-    let (port, sentinel) = (primaries.min().unwrap_or(layout.port), layout.sentinel_port);
+    let port = primaries.min().unwrap_or(layout.port);
+    let sentinel = layout.sentinel_port;
     let connect = match &layout.name {
         None => format!("redis-cli -c -p {port}"),
         Some(name) => format!("redis-cli -p {port}, or ask the sentinel on port {sentinel} for {}", printable(name)),
@@ -211,7 +214,8 @@ fn command_for(layout: &Layout) -> String {
 
 async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
-    let (mut admin, known) = (admin_of_running(&layout, access)?, layout.nodes().len());
+    let mut admin = admin_of_running(&layout, access)?;
+    let known = layout.nodes().len();
     let secrets = secrets::choose(&mut layout, &admin.access)?;
     layout.added += u16::from(count);
     layout.check()?;
@@ -222,7 +226,8 @@ async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
     process::start(&new, &secrets).await?;
     until_settled(&mut admin, &new).await?;
 
-    let (cli, nodes) = (command_for(&layout), new.iter().map(|node| node.address().to_string()).collect::<Vec<_>>());
+    let cli = command_for(&layout);
+    let nodes = new.iter().map(|node| node.address().to_string()).collect::<Vec<_>>();
     let nodes = nodes.join(" ");
     say!("Started {nodes}. Next:");
     if layout.name.is_none() {
@@ -232,17 +237,24 @@ async fn add(mut layout: Layout, count: u8, access: Access) -> Result<()> {
     Ok(())
 }
 
-async fn down(layout: &Layout, wipe: bool) -> Result<()> {
+/// What becomes of the data of a cluster that is stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Data {
+    Keep,
+    Wipe,
+}
+
+async fn down(layout: &Layout, data: Data) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
-    let straggler = if wipe { Straggler::Kill } else { Straggler::Spare };
+    let straggler = if data == Data::Wipe { Straggler::Kill } else { Straggler::Spare };
     // With the sentinels gone first, no primary hands over to a replica that is about to stop as well.
     let mut stopped = process::stop(&layout.sentinels(), straggler).await?;
     stopped += process::stop(&layout.nodes(), straggler).await?;
-    if wipe {
+    if data == Data::Wipe {
         wipe_folder(layout)?;
     }
-    let data = if wipe { "The data is deleted from" } else { "What they saved stays in" };
-    say!("Stopped {}. {data} {}.", processes(stopped), layout.folder.display());
+    let fate = if data == Data::Wipe { "The data is deleted from" } else { "What they saved stays in" };
+    say!("Stopped {}. {fate} {}.", processes(stopped), layout.folder.display());
     Ok(())
 }
 

@@ -21,7 +21,8 @@ pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
     }
     let secrets = secrets::choose(&mut layout, &access)?;
     layout.save()?;
-    let (mut admin, mut nodes) = (admin_of_running(&layout, access)?, layout.nodes());
+    let mut admin = admin_of_running(&layout, access)?;
+    let mut nodes = layout.nodes();
     let before = until_settled(&mut admin, &nodes).await?;
     for node in &nodes {
         check_keeps_data(&admin.access, &before, node).await?;

@@ -112,7 +112,8 @@ impl<'a> Scales<'a> {
 
     /// Slots that together weigh something, but less than the gap between the two.
     fn offer(&self, from: &Pan, to: &Pan) -> Vec<Slot> {
-        let (gap, weight) = (from.load - to.load, |slot: &Slot| self.weights.of(*slot));
+        let gap = from.load - to.load;
+        let weight = |slot: &Slot| self.weights.of(*slot);
         let excess = from.load.saturating_sub(self.total.div_ceil(self.pans.len() as u64));
         let wanted = match excess.min(self.mean().saturating_sub(to.load)) {
             0 => gap / 2,
@@ -173,7 +174,8 @@ mod tests {
 
     #[test]
     fn growing_from_three_to_five_moves_the_least_possible_in_a_few_runs() {
-        let (before, weights) = (holdings(&[&THIRDS[..], &["", ""]].concat()), Weights::all(1));
+        let before = holdings(&[&THIRDS[..], &["", ""]].concat());
+        let weights = Weights::all(1);
         let transfers = rebalance(&before, &weights, &[], 0.0);
         assert_eq!(loads(&before, &transfers, &weights), [3277, 3277, 3277, 3277, 3276]);
         assert_eq!(moved(&transfers), 6553);
@@ -190,7 +192,8 @@ mod tests {
 
     #[test]
     fn leaving_shards_give_up_everything_even_what_weighs_nothing() {
-        let (before, mut weights) = (holdings(&THIRDS), Weights::all(0));
+        let before = holdings(&THIRDS);
+        let mut weights = Weights::all(0);
         weights.0[..100].fill(10);
         let transfers = rebalance(&before, &weights, &[ShardId(1)], 0.0);
         assert_eq!(loads(&before, &transfers, &weights), [0, 500, 500]);
@@ -199,14 +202,17 @@ mod tests {
 
     #[test]
     fn of_two_giant_slots_one_moves_and_nothing_else() {
-        let (before, mut weights) = (holdings(&["0-8191", "8192-16383"]), Weights::all(1));
-        (weights.0[5], weights.0[6]) = (1_000_000, 1_000_000);
+        let before = holdings(&["0-8191", "8192-16383"]);
+        let mut weights = Weights::all(1);
+        weights.0[5] = 1_000_000;
+        weights.0[6] = 1_000_000;
         assert_eq!(moved(&rebalance(&before, &weights, &[], 0.02)), 1);
     }
 
     #[test]
     fn a_slot_that_outweighs_all_others_stays_and_the_rest_is_shared() {
-        let (before, mut weights) = (holdings(&THIRDS), Weights::all(1));
+        let before = holdings(&THIRDS);
+        let mut weights = Weights::all(1);
         weights.0[0] = 1_000_000;
         let transfers = rebalance(&before, &weights, &[], 0.0);
         assert_eq!(loads(&before, &transfers, &weights).iter().max(), Some(&1_000_000));

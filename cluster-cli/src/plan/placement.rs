@@ -106,7 +106,8 @@ mod tests {
             let mut sites = sites(words);
             for _ in 0..sites.len() {
                 sites.rotate_left(1);
-                let (shards, host) = (arrange(&sites, shard_count), |at: usize| &sites[at].host);
+                let shards = arrange(&sites, shard_count);
+                let host = |at: usize| &sites[at].host;
                 assert!(shards.iter().all(|members| all_differ(members, host)), "{sites:?}: {shards:?}");
                 assert!(all_differ(&shards.iter().map(|members| members[0]).collect::<Vec<_>>(), host));
             }

@@ -1,12 +1,10 @@
 //! Asking a node for proof that it is a serving primary, and that its log so far will survive a failover.
 
 use anyhow::Result;
+use picket_runtime::client::ErrorCode;
 use tokio::time::Instant;
 
 use crate::access::{Connection, refusal_code};
-
-/// The code with which a primary says that it lacks what was confirmed earlier.
-pub const LOST: &str = "LOST";
 
 /// Where a shard's log ended when it was confirmed.
 #[derive(Clone)]
@@ -16,14 +14,14 @@ pub struct Confirmed {
     offset: String,
 }
 
-/// Fails with [`LOST`] if the node's log does not hold `earlier`.
+/// Fails with [`ErrorCode::Lost`] if the node's log does not hold `earlier`.
 pub async fn confirm(connection: &mut Connection, earlier: Option<&Confirmed>) -> Result<Confirmed> {
     let mut words = vec!["PICKET.CONFIRM"];
     words.extend(earlier.iter().flat_map(|earlier| [earlier.era.as_str(), earlier.offset.as_str()]));
     let deadline = Instant::now() + connection.timeout;
     let reply = loop {
         match connection.call(&words).await {
-            Err(error) if refusal_code(&error) == Some("TRYAGAIN") && Instant::now() < deadline => {}
+            Err(error) if refusal_code(&error) == Some(ErrorCode::TryAgain) && Instant::now() < deadline => {}
             reply => break reply?,
         }
     };

@@ -41,7 +41,10 @@ impl Download {
 
         let mut reader = Reader::new(bar.wrap_read(source.0.input()))?;
         let mut writer = BufWriter::with_capacity(BUFFER_SIZE, FileWriter::new(file)?);
-        let (mut encoded, mut version, mut db, mut keys) = (Vec::new(), Version::REDIS_5, None, 0);
+        let mut encoded = Vec::new();
+        let mut version = Version::REDIS_5;
+        let mut db = None;
+        let mut keys = 0;
         while let Some(record) = reader.next_record()? {
             encoded.clear();
             match record {

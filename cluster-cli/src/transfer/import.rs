@@ -90,7 +90,8 @@ impl Input {
 impl Import {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         self.options.target.view(admin).await?;
-        let (access, options) = (&admin.access, &self.servers);
+        let access = &admin.access;
+        let options = &self.servers;
         let mut servers = Vec::new();
         for address in self.sources.iter().filter_map(|source| as_server(source)) {
             servers.push(LiveSource::examine(access, options, &address).await?);
@@ -140,7 +141,8 @@ impl Options {
         self.target.view(admin).await?;
         let overwriting = if self.replace { ", overwriting those that exist" } else { "" };
         let plan = format!("Load {}{overwriting}.", units::counted(keys, "key"));
-        if !self.consent.only_if(self.replace).approves(plan)? {
+        let consent = if self.replace { self.consent } else { self.consent.without_asking() };
+        if !consent.approves(plan)? {
             return Ok(());
         }
 
@@ -188,7 +190,9 @@ impl Options {
     /// Returns how many keys are to be loaded.
     fn check(&self, input: &Input, now: u64, libraries: &mut Libraries) -> Result<u64> {
         let mut records = input.records("checking")?;
-        let (mut all, mut expired, mut chosen) = (0, 0, 0);
+        let mut all = 0;
+        let mut expired = 0;
+        let mut chosen = 0;
         let mut is_aof_base = false;
         while let Some(record) = records.next_record()? {
             match record {

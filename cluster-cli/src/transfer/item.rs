@@ -36,7 +36,8 @@ impl Item {
 
     /// Whether a node's `DUMP` and `PEXPIRETIME` show this very item.
     pub fn is_same_as(&self, dump: &[u8], deadline: i64) -> bool {
-        let (mut our_decoder, mut their_decoder) = (Decoder::default(), Decoder::default());
+        let mut our_decoder = Decoder::default();
+        let mut their_decoder = Decoder::default();
         match (our_decoder.payload(&self.payload), their_decoder.payload(dump)) {
             (Ok(ours), Ok(theirs)) => u64::try_from(deadline).unwrap_or(0) == self.deadline && are_equal(ours, theirs),
             _ => false,
@@ -75,7 +76,9 @@ mod tests {
     fn set_of(members: &[&str]) -> Vec<u8> {
         let mut payload = vec![ValueType::Set as u8];
         write::length(&mut payload, members.len());
-        members.iter().for_each(|member| write::string(&mut payload, member.as_bytes()));
+        for member in members {
+            write::string(&mut payload, member.as_bytes());
+        }
         write::seal_payload(&mut payload, 0, Version::REDIS_5);
         payload
     }

@@ -8,7 +8,7 @@ use picket_protocol::slot::{SlotSet, key_slot};
 use picket_protocol::topology::Address;
 use picket_rdb::Key;
 use picket_rdb::write::Dialect;
-use picket_runtime::client::ClientError;
+use picket_runtime::client::{ClientError, ErrorCode};
 use picket_runtime::link::Secret;
 
 use super::download::Download;
@@ -39,7 +39,7 @@ pub struct LiveSource {
 impl LiveSource {
     pub async fn examine(access: &Access, options: &ServerOptions, address: &Address) -> Result<Self> {
         let cluster = match cluster_of(access, options, address).await {
-            Err(error) if refusal_code(&error) == Some("NOAUTH") => {
+            Err(error) if refusal_code(&error) == Some(ErrorCode::NoAuth) => {
                 let refusal = error.downcast::<ClientError>()?;
                 bail!("{address} wants a password, so give --source-password: {refusal}")
             }
@@ -149,7 +149,7 @@ async fn is_in_cluster(connection: &mut Connection, options: &ServerOptions) -> 
             Ok(info.text("cluster_enabled") == "1")
         }
         // A user that was made for replication may not run INFO, but every user may run HELLO.
-        Err(error) if refusal_code(&error) == Some("NOPERM") => {
+        Err(error) if refusal_code(&error) == Some(ErrorCode::NoPerm) => {
             let greeting = connection.call(&["HELLO", "2"]).await?;
             let (fields, _) = greeting.as_array().unwrap_or_default().as_chunks();
             Ok(fields.iter().any(|[name, value]| name.as_str() == Some("mode") && value.as_str() == Some("cluster")))

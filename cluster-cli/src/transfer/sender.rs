@@ -112,7 +112,8 @@ impl<'a> Sender<'a> {
             let owner = self.primaries.iter().position(|primary| primary.slots.contains(slot));
             shares[owner.with_context(|| format!("slot {slot} has no owner; see `cluster-cli status`"))?].push(item);
         }
-        let (access, policy) = (&self.admin.access, self.policy);
+        let access = &self.admin.access;
+        let policy = self.policy;
         let shares = self.primaries.iter().zip(shares).filter(|(_, items)| !items.is_empty());
         let sends = shares.map(|(primary, mut items)| {
             let mut writer = self.writers.remove(&primary.shard).unwrap_or_default();

@@ -6,10 +6,6 @@ use picket_runtime::client::ClientError;
 
 use crate::access::{Silence, refusal_code};
 
-/// The codes of the errors after which the same command may succeed, perhaps elsewhere.
-const PASSING_CODES: [&str; 8] =
-    ["MOVED", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "LOADING", "TRYAGAIN", "NOREPLICAS", "BUSY"];
-
 #[derive(Debug)]
 struct Passing(anyhow::Error);
 
@@ -27,7 +23,7 @@ pub fn may_pass(error: anyhow::Error) -> anyhow::Error {
 /// For errors of talking to a node.
 pub fn is_passing(error: &anyhow::Error) -> bool {
     match refusal_code(error) {
-        Some(code) => PASSING_CODES.contains(&code),
+        Some(code) => code.is_transient(),
         None => error.is::<Passing>() || error.is::<Silence>() || error.is::<ClientError>() || error.is::<io::Error>(),
     }
 }

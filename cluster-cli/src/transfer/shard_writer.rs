@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use picket_protocol::resp::Value;
 use picket_protocol::topology::Address;
-use picket_runtime::client::ClientError;
+use picket_runtime::client::{ClientError, ErrorCode};
 
-use super::confirm::{self, Confirmed, confirm};
+use super::confirm::{Confirmed, confirm};
 use super::item::Item;
 use super::library::Libraries;
 use super::policy::{BATCH_BYTES, Existing, Policy};
@@ -113,7 +113,7 @@ impl ShardWriter {
 
     async fn confirm(&mut self, connection: &mut Connection) -> Result<()> {
         match confirm(connection, self.confirmed.as_ref()).await {
-            Err(error) if refusal_code(&error) == Some(confirm::LOST) => bail!(
+            Err(error) if refusal_code(&error) == Some(ErrorCode::Lost) => bail!(
                 "{} lacks keys that were loaded earlier, after a failover that accepted loss or a restart without a \
                  log; run this again",
                 connection.address
@@ -255,7 +255,7 @@ impl Link {
 fn fate_of(reply: Result<Value>) -> Fate {
     match reply {
         Ok(_) => Fate::Written,
-        Err(error) if refusal_code(&error) == Some("BUSYKEY") => Fate::Kept,
+        Err(error) if refusal_code(&error) == Some(ErrorCode::BusyKey) => Fate::Kept,
         Err(error) => Fate::Refused(error),
     }
 }

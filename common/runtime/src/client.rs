@@ -1,6 +1,7 @@
 //! A minimal RESP client, for the programs' own use.
 
 mod blocking;
+mod error_code;
 
 use std::io;
 
@@ -8,6 +9,7 @@ use picket_protocol::resp::{MalformedReply, Value, encode_command};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 pub use self::blocking::BlockingClient;
+pub use self::error_code::ErrorCode;
 use crate::net::Stream;
 
 const READ_SIZE: usize = 16 * 1024;

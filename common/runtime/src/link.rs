@@ -88,6 +88,9 @@ pub enum DialError {
     /// The other process is alive and said no. Its words are already escaped.
     #[error("{0}")]
     Refused(String),
+    /// It is a Picket process of a kind that does not take such links, such as a node where a sentinel was meant.
+    #[error("{}", Refusal::Kind)]
+    WrongKind,
     /// It speaks RESP, and knows nothing of links.
     #[error("it is not a Picket process")]
     Foreign,

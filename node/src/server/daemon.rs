@@ -72,6 +72,8 @@ fn write_pid(path: &Path) -> io::Result<()> {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.0.iter().for_each(|path| _ = fs::remove_file(path));
+        if let Some(path) = &self.0 {
+            _ = fs::remove_file(path);
+        }
     }
 }

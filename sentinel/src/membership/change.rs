@@ -42,10 +42,11 @@ impl<'a> Change<'a> {
             Some(address) => Some((newcomer_at(sentinel, address).await?, address.clone())),
             None => None,
         };
-        if leaving.is_some() && leaving == joining.as_ref().map(|&(id, _)| id) {
+        let joining_id = joining.as_ref().map(|&(id, _)| id);
+        if leaving.is_some() && leaving == joining_id {
             return Err(Refusal::Invalid("a sentinel cannot replace itself".into()));
         }
-        check_majority(sentinel, leaving, joining.is_some())?;
+        check_majority(sentinel, leaving, joining_id)?;
         if self.dry_run {
             return Ok(admin::done(sentinel));
         }
@@ -119,9 +120,13 @@ async fn newcomer_at(sentinel: &Sentinel, address: &Address) -> Result<SentinelI
 }
 
 /// Refuses a change after which the sentinels that are up could decide nothing.
-fn check_majority(sentinel: &Sentinel, leaving: Option<SentinelId>, one_joins: bool) -> Result<(), Refusal> {
+fn check_majority(
+    sentinel: &Sentinel,
+    leaving: Option<SentinelId>,
+    joining: Option<SentinelId>,
+) -> Result<(), Refusal> {
     let staying: Vec<_> = raft::membership(&sentinel.raft).voter_ids().filter(|&id| Some(id) != leaving).collect();
-    let voters = staying.len() + usize::from(one_joins);
+    let voters = staying.len() + usize::from(joining.is_some());
     let is_lost =
         |member: &&topology::Sentinel| staying.contains(&member.id) && !sentinel.health_of(member).is_usable();
     let down = sentinel.members().iter().filter(is_lost).count();

@@ -43,7 +43,8 @@ enum Obstacle {
 
 /// Returns once this sentinel belongs to a set.
 pub(super) async fn attach(sentinel: &Sentinel) {
-    let (began, mut last_complaint) = (Instant::now(), None);
+    let began = Instant::now();
+    let mut last_complaint = None;
     while !raft::is_attached(&sentinel.raft) {
         // Three or more that have all lost their disks are too rare to delay every first start for.
         let would_know = sentinel.peers.seeds().len() >= 3 || sentinel.peers.has_had_time_to_be_called();

@@ -53,7 +53,8 @@ impl Presence<'_> {
         let (sent, mut unanswered) = mpsc::unbounded_channel();
         let speak = async {
             loop {
-                let (card, opinion) = (self.peers.own_card(), opinions.borrow_and_update().clone());
+                let card = self.peers.own_card();
+                let opinion = opinions.borrow_and_update().clone();
                 let call = Call::Ping { card, opinion, expects_member: self.peers.has_member_at(self.address) };
                 sent.send(Instant::now()).ok();
                 if sender.send(call).await.is_err() || opinions.changed().await.is_err() {

@@ -180,7 +180,9 @@ fn help_or_complain(session: &mut Session, request: Args) -> Done {
         None => Err(wrong_arity(&name.to_ascii_lowercase())),
         Some(word) if word.eq_ignore_ascii_case(b"help") => {
             session.reply.array(family.len());
-            family.iter().for_each(|command| session.reply.status(command.usage));
+            for command in family {
+                session.reply.status(command.usage);
+            }
             Ok(())
         }
         Some(word) => {

@@ -46,7 +46,9 @@ impl Record {
 fn write_all(reply: &mut Reply, records: impl Iterator<Item = Record>) -> Done {
     let records: Vec<_> = records.collect();
     reply.array(records.len());
-    records.iter().for_each(|record| record.write(reply));
+    for record in records {
+        record.write(reply);
+    }
     Ok(())
 }
 
@@ -127,7 +129,8 @@ pub fn check_quorum(session: &mut Session, args: Args) -> Done {
     let sentinel = &session.sentinel;
     let topology = &sentinel.image().state.topology;
     named(topology, &args[0])?;
-    let (mut usable, mut remarks) = (0, String::new());
+    let mut usable = 0;
+    let mut remarks = String::new();
     for voter in topology.voters() {
         let health = sentinel.health_of(voter);
         usable += usize::from(health.is_usable());

@@ -81,7 +81,9 @@ fn sentinel(sentinel: &Sentinel) -> Fields {
             (false, false) => "sdown",
             (false, true) => "ok",
         };
-        let (address, replicas, peers) = (&primary.profile.address, group.replicas().count(), topology.sentinels.len());
+        let address = &primary.profile.address;
+        let replicas = group.replicas().count();
+        let peers = topology.sentinels.len();
         let line = format!("name={name},status={health},address={address},slaves={replicas},sentinels={peers}");
         fields.push((format!("master{index}"), line));
     }
@@ -97,7 +99,8 @@ fn is_whole(status: &Status, shard: &Shard) -> bool {
 }
 
 fn raft(sentinel: &Sentinel) -> Fields {
-    let (members, leader) = (sentinel.members(), sentinel.leader());
+    let members = sentinel.members();
+    let leader = sentinel.leader();
     let role = match members.iter().find(|member| member.id == sentinel.id) {
         None => "outsider",
         Some(_) if leader == Some(sentinel.id) => "leader",

@@ -47,7 +47,8 @@ pub async fn remove(session: &mut Session, args: Args<'_>) -> Done {
 
 pub async fn set(session: &mut Session, args: Args<'_>) -> Done {
     let shard = Some(named(&session.sentinel.image().state.topology, &args[0])?.id);
-    let (mut settings, mut words) = (BTreeMap::new(), args.from(1));
+    let mut settings = BTreeMap::new();
+    let mut words = args.from(1);
     while let Some(option) = words.next() {
         let name = text(option).to_ascii_lowercase();
         match words.next() {

@@ -100,7 +100,8 @@ pub fn hello(session: &mut Session, mut args: Args) -> Done {
         Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
         Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
     };
-    let (mut login, mut name) = (None, None);
+    let mut login = None;
+    let mut name = None;
     while let Some(option) = args.next() {
         match (option.to_ascii_lowercase().as_slice(), args.len()) {
             (b"auth", 2..) => login = args.next().zip(args.next()),

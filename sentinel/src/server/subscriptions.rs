@@ -38,10 +38,13 @@ impl Subscriptions {
     pub async fn deliver(&mut self, reply: &mut Reply) -> Result<(), RecvError> {
         let Some(feed) = &mut self.feed else { return std::future::pending().await };
         let notice = feed.recv().await?;
-        let (channel, text) = (notice.channel.as_bytes(), notice.text.as_bytes());
+        let channel = notice.channel.as_bytes();
+        let text = notice.text.as_bytes();
         let mut push = |words: &[&[u8]]| {
             reply.push(words.len());
-            words.iter().for_each(|word| reply.bulk(word));
+            for word in words {
+                reply.bulk(word);
+            }
         };
         if self.channels.contains(channel) {
             push(&[b"message", channel, text]);

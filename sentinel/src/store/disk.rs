@@ -352,7 +352,8 @@ mod tests {
     #[test]
     fn a_damaged_last_commit_is_refused_rather_than_rolled_back() {
         const TEXT: &str = "written by the last commit";
-        let (folder, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let crashed = tempfile::tempdir().unwrap();
         let path = folder.path().join(FILE_NAME);
         let database = open_database(folder.path(), &path).unwrap();
         transact(&database, |_, facts| put(facts, "format", &FORMAT)).unwrap();
@@ -368,7 +369,8 @@ mod tests {
     #[test]
     fn a_damaged_file_is_refused_and_left_as_it_is() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, junk) = (folder.path().join(FILE_NAME), [7; 5000]);
+        let path = folder.path().join(FILE_NAME);
+        let junk = [7; 5000];
         fs::write(&path, junk).unwrap();
         assert!(matches!(Disk::open(folder.path()), Err(OpenError::Unreadable { .. })));
         assert_eq!(fs::read(path).unwrap(), junk);

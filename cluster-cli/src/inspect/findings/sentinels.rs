@@ -7,7 +7,8 @@ use super::{Finding, by_host, is_local};
 use crate::output::{listed, units};
 
 pub fn of(status: &Status) -> Vec<Finding> {
-    let (sentinels, mut found) = (&status.topology.sentinels, Vec::new());
+    let sentinels = &status.topology.sentinels;
+    let mut found = Vec::new();
     if status.leader.is_none() {
         let cause = "the sentinels have no leader, so nothing can fail over".into();
         found.push(Finding::problem("no-leader", cause, "bring a majority of them back"));

@@ -31,7 +31,8 @@ pub struct Top {
 
 impl Top {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
-        let (mut sampler, interval) = (Sampler::default(), Duration::from_millis(self.interval.into()));
+        let mut sampler = Sampler::default();
+        let interval = Duration::from_millis(self.interval.into());
         let first = sampler.sample(admin).await?;
         if self.format.json || !io::stdout().is_terminal() {
             sleep(interval).await;
@@ -47,7 +48,8 @@ impl Top {
                 }
             }
         };
-        let (mut terminated, mut terminal) = (signal(SignalKind::terminate())?, ratatui::try_init()?);
+        let mut terminated = signal(SignalKind::terminate())?;
+        let mut terminal = ratatui::try_init()?;
         let result = tokio::select! {
             result = show(&mut terminal, latest) => result,
             _ = terminated.recv() => Ok(()),
@@ -60,7 +62,8 @@ impl Top {
 
 /// Draws until the user quits.
 async fn show(terminal: &mut DefaultTerminal, mut latest: watch::Receiver<Picture>) -> Result<()> {
-    let (mut selection, mut is_stale) = (TableState::default().with_selected(0), true);
+    let mut selection = TableState::default().with_selected(0);
+    let mut is_stale = true;
     loop {
         if is_stale || latest.has_changed()? {
             terminal.draw(|frame| screen::draw(frame, &latest.borrow_and_update(), &mut selection))?;

@@ -82,8 +82,10 @@ struct Counters {
 
 impl Sampler {
     pub async fn sample(&mut self, admin: &mut Admin) -> Result<Picture> {
-        let (overview, events) = (Overview::of(&admin.status().await?), admin.events(0, EVENTS_KEPT).await?);
-        let (mut old, mut trouble) = (std::mem::take(&mut self.probes), None);
+        let overview = Overview::of(&admin.status().await?);
+        let events = admin.events(0, EVENTS_KEPT).await?;
+        let mut old = std::mem::take(&mut self.probes);
+        let mut trouble = None;
         let nodes = overview.shards.iter().flat_map(|shard| &shard.members).filter(|node| node.keys.is_some());
         let probes = nodes.map(|node| {
             let probe = timeout(PROBE_TIMEOUT, Probe::renew(&admin.access, &node.address, old.remove(&node.id)));
@@ -105,10 +107,12 @@ impl Sampler {
     }
 
     fn activity(&mut self, shard: &ShardView) -> Activity {
-        let (primary, replicas) = (&shard.members[0], &shard.members[1..]);
+        let primary = &shard.members[0];
+        let replicas = &shard.members[1..];
         let probes = || shard.members.iter().filter_map(|node| self.probes.get(&node.id));
         let sum = |counter: fn(&Counters) -> u64| probes().filter_map(|it| it.rise(counter)).sum::<u64>();
-        let (hits, misses) = (sum(|counters| counters.hits), sum(|counters| counters.misses));
+        let hits = sum(|counters| counters.hits);
+        let misses = sum(|counters| counters.misses);
         let commands_per_second = self.probes.get(&primary.id).and_then(Probe::commands_per_second);
         let history = self.histories.entry(shard.id).or_default();
         history.truncate(HISTORY_KEPT);
@@ -138,7 +142,8 @@ impl Probe {
         };
         let at = Instant::now();
         connection.call(&["PING"]).await?;
-        let (round_trip, info) = (at.elapsed(), connection.info(&["stats", "clients"]).await?);
+        let round_trip = at.elapsed();
+        let info = connection.info(&["stats", "clients"]).await?;
         let latest = Counters {
             at,
             round_trip,

@@ -284,7 +284,9 @@ mod tests {
 
     /// Feeds `bytes` as a socket might, `step` at a time.
     fn read(bytes: &[u8], step: usize, limits: Limits) -> (Vec<Vec<Vec<u8>>>, Option<ProtocolError>) {
-        let (mut parser, mut input, mut found) = (Parser::default(), Vec::new(), Vec::new());
+        let mut parser = Parser::default();
+        let mut input = Vec::new();
+        let mut found = Vec::new();
         for piece in bytes.chunks(step) {
             input.extend_from_slice(piece);
             loop {

@@ -63,7 +63,8 @@ mod system {
 
     /// `None` unless a process holds such a connection open. One that was closed would pass for root's.
     fn user_of(near: SocketAddr, far: SocketAddr) -> io::Result<Option<u32>> {
-        let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+        let family = AddressFamily::NETLINK;
+        let protocol = Some(netlink::SOCK_DIAG);
         let kernel = net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?;
         let mut answer = [0; INODE_AT + 4];
         net::send(&kernel, &request(near, far), SendFlags::empty())?;
@@ -84,7 +85,10 @@ mod system {
             IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96).to_be_bytes(),
             IpAddr::V6(ip) => ip.octets(),
         };
-        let (no_sequence_or_sender, any_state, any_interface, no_cookie) = ([0; 8], [0xff; 4], [0; 4], [0xff; 8]);
+        let no_sequence_or_sender = [0; 8];
+        let any_state = [0xff; 4];
+        let any_interface = [0; 4];
+        let no_cookie = [0xff; 8];
         [
             &REQUEST_LENGTH.to_ne_bytes()[..],
             &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),

@@ -150,6 +150,7 @@ async fn ask(socket: &mut Stream, kind: Kind, arguments: &[&[u8]], expected: &[u
     let reason = match answer.trim_ascii_end().strip_prefix(b"-") {
         // Redis goes on to quote the arguments, and so a login.
         Some(reason) if reason.starts_with(b"ERR unknown command") => return Err(DialError::Foreign),
+        Some(reason) if reason == Refusal::Kind.to_string().as_bytes() => return Err(DialError::WrongKind),
         Some(reason) => String::from_utf8_lossy(reason).replace(char::is_control, "\u{fffd}"),
         None => "it does not answer like a Picket process".to_owned(),
     };

@@ -75,7 +75,8 @@ impl Challenge {
 
     pub(super) fn sign(&self, secret: &Secret, step: Step, listener_nonce: &Nonce) -> Tag {
         let mut context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()));
-        let (name, socket) = (self.destination.name.to_string(), self.destination.socket.to_string());
+        let name = self.destination.name.to_string();
+        let socket = self.destination.socket.to_string();
         let fields: [&[u8]; 6] =
             [&[step as u8], &self.kind, name.as_bytes(), socket.as_bytes(), &self.nonce, listener_nonce];
         for field in fields {

@@ -30,7 +30,8 @@ struct Backlog {
 
 impl BackgroundWriter {
     pub fn new(out: impl Write + Send + 'static) -> Self {
-        let ((lines, queue), backlog) = (mpsc::sync_channel(BACKLOG), Arc::<Backlog>::default());
+        let (lines, queue) = mpsc::sync_channel(BACKLOG);
+        let backlog = Arc::<Backlog>::default();
         let shared = Arc::clone(&backlog);
         let thread = thread::Builder::new().name("log-output".into());
         thread.spawn(move || transcribe(&queue, out, &shared)).expect("a starting process can start a thread");
@@ -41,7 +42,8 @@ impl BackgroundWriter {
 /// Each call takes one whole line.
 impl Write for &BackgroundWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let (Backlog { is_behind, dropped }, (written, on_written)) = (&*self.backlog, mpsc::channel());
+        let Backlog { is_behind, dropped } = &*self.backlog;
+        let (written, on_written) = mpsc::channel();
         if self.lines.try_send((line.to_vec(), written)).is_err() {
             dropped.fetch_add(1, SeqCst);
         } else if !is_behind.load(SeqCst) && on_written.recv_timeout(TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {

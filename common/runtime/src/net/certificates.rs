@@ -111,7 +111,8 @@ impl Tls {
             .with_client_cert_verifier(verifier.expect("there is a root and no CRL"));
         let mut config = builder.with_single_cert(chain, key)?;
         // A resumed session would skip the check against an authority that has since been replaced.
-        (config.send_tls13_tickets, config.session_storage) = (0, Arc::new(rustls::server::NoServerSessionStorage {}));
+        config.send_tls13_tickets = 0;
+        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         Ok(config)
     }
 

@@ -126,7 +126,9 @@ impl Stream<std::net::TcpStream> {
     /// Takes a blocking socket that has just connected to `host`.
     pub fn connected(socket: std::net::TcpStream, host: &str) -> io::Result<Self> {
         let mut stream = Self::dialling(socket, host)?;
-        stream.session.iter().try_for_each(|session| lock(session).shake_hands(&mut stream.socket))?;
+        if let Some(session) = &stream.session {
+            lock(session).shake_hands(&mut stream.socket)?;
+        }
         Ok(stream)
     }
 

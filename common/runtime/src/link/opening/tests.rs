@@ -37,7 +37,8 @@ fn admit(command: &[u8], secret: &str, is_own: impl Fn(&Destination) -> bool) ->
 /// A listener that gives what the link carried, or else why it was not opened.
 async fn member(secret: &'static str) -> (SocketAddr, JoinHandle<Result<String, String>>) {
     listen(move |mut socket| async move {
-        let (own, command) = (socket.socket().local_addr().unwrap(), read_command(&mut socket).await);
+        let own = socket.socket().local_addr().unwrap();
+        let command = read_command(&mut socket).await;
         let admission = match admit(&command, secret, |destination| destination.is_direct(own)) {
             Ok(admission) => admission,
             Err(refusal) => {
@@ -114,7 +115,8 @@ async fn a_recorded_challenge_opens_nothing_even_with_the_listeners_proof_sent_b
     let admission = admit(&heard.await.unwrap(), SECRET, |_| true).unwrap();
     let (address, outcome) = listen(|mut socket| async move { admission.accept(&mut socket).await }).await;
 
-    let (mut socket, mut line) = (BufReader::new(TcpStream::connect(address).await.unwrap()), String::new());
+    let mut socket = BufReader::new(TcpStream::connect(address).await.unwrap());
+    let mut line = String::new();
     socket.read_line(&mut line).await.unwrap();
     socket.write_all(&hex::decode(line.split_whitespace().last().unwrap()).unwrap()).await.unwrap();
     assert_eq!(outcome.await.unwrap().unwrap_err().kind(), io::ErrorKind::PermissionDenied);
