@@ -15,14 +15,15 @@ use std::time::Duration;
 use picket_engine::pubsub::{Messages, Topic};
 use picket_protocol::resp::{Limits, Parser};
 use picket_protocol::topology::{Address, NodeId, RunId};
-use picket_runtime::link::{self, Kind};
-use picket_runtime::net::Stream;
+use picket_runtime::link::Kind;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
 
 use crate::log::frame::{self, FrameReader};
 use crate::shard::{LocalShard, Wakeup};
+use crate::system::net::{self, Stream};
+use crate::system::task;
+use crate::system::timer::{sleep, timeout};
 
 /// How many bytes may wait for one node. The nodes share them, so it is also about what may wait for all.
 const BACKLOG: usize = 32 << 20;
@@ -87,7 +88,7 @@ pub async fn run(shard: Arc<LocalShard>) {
 impl Link {
     fn open(shard: &Arc<LocalShard>, peer: NodeId, address: Address) -> Self {
         let (shard, (queue, mut batches)) = (shard.clone(), mpsc::unbounded_channel());
-        tokio::spawn(async move {
+        task::spawn(async move {
             while let Some(first) = batches.recv().await {
                 let Err(error) = send(&shard, peer, &address, first, &mut batches).await else { return };
                 tracing::debug!("the pub/sub link to {address} has ended: {error}");
@@ -117,7 +118,7 @@ async fn send<Room>(
     batches: &mut mpsc::UnboundedReceiver<(MessageBatch, Room)>,
 ) -> io::Result<()> {
     let secret = shard.config.get().cluster_secret.clone();
-    let mut socket = link::dial(address.endpoint(), Kind::PubSub, secret.as_ref()).await.map_err(io::Error::other)?;
+    let mut socket = net::dial(address.endpoint(), Kind::PubSub, secret.as_ref()).await.map_err(io::Error::other)?;
     socket.write_all(&frame::message(&peer)).await?;
     let mut frames = FrameReader::new(socket);
     timeout(STALL, frames.message::<NodeId>()).await??;
@@ -169,7 +170,7 @@ async fn receive(shard: &LocalShard, mut socket: Stream) -> io::Result<()> {
             input.drain(..parser.release());
             input.shrink_to(4 * READ);
             // The subscribers' connections get their turn before more is added to their pushes.
-            tokio::task::yield_now().await;
+            task::yield_now().await;
         }
     }
 }

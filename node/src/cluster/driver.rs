@@ -8,13 +8,13 @@ use picket_protocol::control::{ExportProgress, Report, Vitals};
 use picket_protocol::topology::{Address, Cause, Profile};
 use picket_rules::member::{Input, LogState, Member, Order};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::time::timeout;
 
 use super::Cluster;
 use super::routing::Placement;
 use crate::replication::Event;
 use crate::shard::LocalShard;
 use crate::system::clock;
+use crate::system::timer::timeout;
 
 const MEMORY_FRESH_FOR: Duration = Duration::from_millis(250);
 

@@ -8,7 +8,6 @@ use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, MoveId, Settings, Strays};
 use picket_rules::member::{Input, Order};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::JoinSet;
 
 use super::driver::Task;
 use super::identity::Identity;
@@ -18,6 +17,7 @@ use crate::moves::Export;
 use crate::persistence::set_aside;
 use crate::replication::{FollowOrder, Role, Upstream};
 use crate::shard::{LocalShard, users};
+use crate::system::task::JoinSet;
 
 struct Executor {
     cluster: Arc<Cluster>,

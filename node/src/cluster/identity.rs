@@ -7,7 +7,7 @@ use picket_protocol::topology::{Address, ClusterId, NodeId};
 use serde::{Deserialize, Serialize};
 
 use crate::log::folder::LogError;
-use crate::system::durable;
+use crate::system::{durable, fs};
 
 const FILE: &str = "identity.json";
 
@@ -29,7 +29,7 @@ impl Identity {
     /// A folder without one gets a new id.
     pub fn load(data_folder: &Path) -> Result<Self, LogError> {
         let path = data_folder.join(FILE);
-        match std::fs::read(&path) {
+        match fs::read(&path) {
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| LogError::unreadable(&path, error)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::new(NodeId::random())),
             Err(error) => Err(LogError::at(&path)(error)),

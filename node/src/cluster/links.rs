@@ -2,17 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use picket_protocol::control::{Outcome, Refusal, Report, Request, ToNode};
 use picket_protocol::topology::{Address, ClusterId};
 use picket_rules::member::Input;
-use picket_runtime::link::{self, Channel, DialError, Kind, Redial};
-use picket_runtime::net::Stream;
-use tokio::time::{sleep, timeout};
+use picket_runtime::link::{DialError, Kind, Redial};
 
 use super::{Cluster, driver};
-use crate::system::clock;
+use crate::system::clock::{self, Instant};
+use crate::system::net::{self, Channel, Stream};
+use crate::system::timer::{sleep, timeout};
 
 /// A sentinel pings ten times a second, so a link that is quiet for this long leads nowhere.
 const QUIET_LIMIT: Duration = Duration::from_secs(10);
@@ -30,6 +30,7 @@ pub async fn serve(cluster: Arc<Cluster>, socket: Stream) -> io::Result<()> {
     let (mut channel, mut news) = (Channel::<ToNode, Report>::new(socket), cluster.news.subscribe());
     loop {
         tokio::select! {
+            biased;
             message = timeout(QUIET_LIMIT, channel.receive()) => match message?? {
                 ToNode::Ping { run, quorum } => driver::feed(&cluster, Input::Ping { run, quorum }),
                 ToNode::Topology(update) => driver::feed(&cluster, Input::Topology(update)),
@@ -117,7 +118,7 @@ async fn dial(
     max_wait: Duration,
 ) -> Result<Channel<Outcome, Request>, DialError> {
     let secret = cluster.shard.config.get().cluster_secret.clone();
-    let dialling = timeout(max_wait, link::dial(address.endpoint(), Kind::Admin, secret.as_ref()));
+    let dialling = timeout(max_wait, net::dial(address.endpoint(), Kind::Admin, secret.as_ref()));
     let socket = dialling.await.map_err(io::Error::from)??;
     driver::note_own_host(cluster, Address::from(socket.socket().local_addr()?).host);
     Ok(Channel::new(socket))

@@ -15,11 +15,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use picket_protocol::control::Fault;
 use picket_protocol::topology::{Address, Cause, Topology};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
 
 use self::driver::Driver;
 pub use self::identity::Identity;
@@ -31,7 +29,9 @@ use crate::moves::{Exporter, Moves};
 use crate::replication::Replication;
 use crate::shard::LocalShard;
 use crate::snapshot::Snapshots;
-use crate::system::clock;
+use crate::system::sync::Mutex;
+use crate::system::timer::{sleep, timeout};
+use crate::system::{clock, task};
 
 /// How long a node that has handed over stays, so that its clients are redirected rather than cut off.
 const FAREWELL: Duration = Duration::from_millis(250);
@@ -127,7 +127,7 @@ impl Cluster {
         change(&mut identity);
         if *identity != before {
             let saving = self.save_identity();
-            tokio::spawn(async {
+            task::spawn(async {
                 if let Err(error) = saving.await {
                     tracing::warn!("cannot store the node's identity: {error}");
                 }

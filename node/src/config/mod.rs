@@ -20,7 +20,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use lists::{BindAddress, OutputLimits, SaveRule};
-use parking_lot::Mutex;
 use settings::{Access, DECLARATIONS};
 pub use settings::{AppendFsync, Audience, ClientsLimit, ConfirmWrites, Settings};
 pub use sources::ConfigError;
@@ -30,6 +29,7 @@ use state::{Preview, State};
 use tokio::sync::watch;
 
 use crate::system::durable::EditableFile;
+use crate::system::sync::Mutex;
 
 /// The file in `dir` where `CONFIG REWRITE` stores what was changed. The config file is only read.
 const REWRITTEN_FILE: &str = "rewritten.conf";

@@ -7,13 +7,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use picket_protocol::control::Fault;
 use picket_protocol::topology::{NodeId, Topology};
 
 use crate::replication::Replication;
 use crate::shard::{LocalShard, conditions};
 use crate::system::clock;
+use crate::system::sync::Mutex;
 
 /// A shorter lapse is a pause, such as every failover and every loss of a replica brings.
 const NOTABLE_LAPSE: Duration = Duration::from_millis(500);

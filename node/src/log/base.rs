@@ -1,12 +1,12 @@
 //! What a log's base says of itself.
 
-use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
 use picket_rdb::{Reader, Record};
 
 use crate::snapshot::LOG_OFFSET_FIELD;
+use crate::system::fs::File;
 
 /// The offset up to which the file holds the log, if it says so. One of format 1 does not.
 pub fn log_offset(path: &Path) -> Option<u64> {

@@ -10,7 +10,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use picket_protocol::topology::Incarnation;
 
 use super::backlog::Backlog;
@@ -19,6 +18,7 @@ use super::frame::{Ack, Frame, LONGEST_PAYLOAD};
 use super::marks::{Mark, Marks};
 use super::pending::{Pending, Piece};
 use crate::system::clock;
+use crate::system::sync::{Condvar, Mutex, MutexGuard};
 
 /// How long a reader that paces the writers may stand still before it is dropped.
 const LONGEST_STALL: Duration = Duration::from_millis(400);

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_protocol::topology::{Address, Incarnation};
-use picket_runtime::net::Stream;
 use tokio::sync::Notify;
 
 use super::backlog::Backlog;
 use super::frame::{self, Ack, LONGEST_PAYLOAD};
 use crate::system::clock;
+use crate::system::net::Stream;
 
 /// The most that one call of [`Feed::pump`] sends, so that a replica far behind delays nobody.
 const PUMP_BUDGET: usize = 1 << 20;

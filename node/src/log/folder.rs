@@ -2,17 +2,15 @@
 //!
 //! Replacing the manifest is the only step that changes what a restart loads.
 
-use std::fs::{self};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use picket_runtime::fsync;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::History;
 use super::tail::{FORMAT, OLDEST_FORMAT};
-use crate::system::durable;
+use crate::system::{durable, fs};
 
 const NAME: &str = "log";
 const MANIFEST: &str = "manifest.json";
@@ -125,7 +123,7 @@ impl Folder {
         let path = self.manifest_path();
         let json = match fs::read(&path) {
             // The log may be on a volume that is not mounted yet.
-            Err(cause) if self.0.is_symlink() && !self.0.exists() => {
+            Err(cause) if fs::is_symlink(&self.0) && !fs::exists(&self.0) => {
                 return Err(LogError::Io { path: self.0.clone(), cause });
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound && self.numbered_files().is_empty() => {
@@ -144,7 +142,7 @@ impl Folder {
 
     /// Makes the folder, unless it exists.
     pub fn create(&self) -> io::Result<()> {
-        if self.0.exists() {
+        if fs::exists(&self.0) {
             return Ok(());
         }
         fs::create_dir(&self.0)?;
@@ -154,7 +152,7 @@ impl Folder {
     /// Makes `manifest`, and the names of all files created before, survive a power cut.
     pub fn save(&self, manifest: &Manifest) -> io::Result<()> {
         self.create()?;
-        fsync::folder(&self.0)?;
+        fs::sync_folder(&self.0)?;
         self.replace(MANIFEST, &Versioned { format: FORMAT, content: manifest })
     }
 

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use parking_lot::MutexGuard;
 use picket_engine::Engine;
+
+use crate::system::sync::MutexGuard;
 
 /// Whatever must happen in the same order as the changes to the data asks for one, as appending to the log does.
 #[derive(Clone, Copy)]

@@ -36,7 +36,6 @@ pub use history::{Era, History, LogPoint};
 pub use locked::Locked;
 use marks::Marks;
 use pace::Pace;
-use parking_lot::Mutex;
 use pending::Pending;
 use picket_engine::journal;
 use picket_protocol::topology::{Assignment, Epoch, Position};
@@ -46,6 +45,7 @@ use stopwatch::Stopwatch;
 pub use writer::Writer;
 
 use crate::system::clock;
+use crate::system::sync::Mutex;
 
 pub struct Log {
     /// Held while a record is copied, which can take long. Taken before `head`.

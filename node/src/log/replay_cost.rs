@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use crate::system::sync::Mutex;
 
 /// Batches are gathered into spans of about this much work, and an answer may be short by one span.
 const RESOLUTION: Duration = Duration::from_millis(20);

@@ -1,6 +1,5 @@
 //! The file that records are appended to.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 
 use crc_fast::crc32_iscsi as checksum;
 
+use crate::system::fs::{self, File};
 use crate::system::{platform, space};
 
 /// The version of the manifest, the tail files and the records in them.
@@ -60,7 +60,7 @@ pub fn mark_fsynced(file: &File, offset: u64) {
 
 /// Gives back the disk space that was held in advance for a tail which gets no more records.
 pub fn release_reserve(path: &Path) -> io::Result<()> {
-    let file = File::options().write(true).open(path)?;
+    let file = fs::open_for_writing(path)?;
     file.set_len(file.metadata()?.len())
 }
 
@@ -141,7 +141,7 @@ impl Tail {
     /// Fills up the reserve, unless that would leave less than `headroom` bytes of the disk free.
     pub fn reserve(&mut self, headroom: u64) -> io::Result<()> {
         let wanted = self.len + 2 * RESERVE;
-        space::check(wanted - self.reserved.max(self.len) + headroom, space::available(&self.file))?;
+        space::check(wanted - self.reserved.max(self.len) + headroom, fs::free_space(&self.file))?;
         platform::reserve(&self.file, self.len, 2 * RESERVE)?;
         self.reserved = wanted;
         Ok(())

@@ -1,19 +1,19 @@
 //! Writes the log to its tail file, fsyncs it for everyone who waits at once, and knows when the disk fails.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex};
+use std::time::Duration;
 
 use super::lineage::Lineage;
 use super::marks::{Mark, Marks};
 use super::stopwatch::Stopwatch;
 use super::tail::{self, Tail};
+use crate::system::clock::Instant;
+use crate::system::fs::File;
 use crate::system::space;
+use crate::system::sync::{Condvar, Mutex};
 
 /// How long a reply waits at the least for a rewrite to mend a broken log.
 const MENDING_PERIOD: Duration = Duration::from_secs(2);

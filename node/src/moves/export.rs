@@ -1,27 +1,27 @@
 //! The source's side of a slot move.
 
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
-use std::sync::mpsc::{self, TryRecvError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, MoveId};
-use picket_runtime::link::{self, Kind};
-use picket_runtime::net::Stream;
+use picket_runtime::link::Kind;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use super::Moves;
 use super::tail::{Filter, Tail};
 use super::wire::{Answer, Hello, Message, Request};
-use super::{code, into_blocking, pieces};
+use super::{code, pieces};
 use crate::log::frame::{self, FrameReader};
 use crate::log::record::{self, Record};
 use crate::shard::LocalShard;
 use crate::snapshot::{Run, Snapshot, Snapshots};
-use crate::system::clock;
+use crate::system::clock::{self, Instant};
+use crate::system::net::{self, BlockingStream};
 use crate::system::spill::Spill;
+use crate::system::sync::mpsc::{self, TryRecvError};
+use crate::system::timer;
 
 /// How long the target may take to hear of the move.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -117,25 +117,25 @@ impl Moves {
 async fn guard_writers<T>(shard: &LocalShard, sending: impl Future<Output = T>) -> T {
     let mut sending = std::pin::pin!(sending);
     loop {
-        match tokio::time::timeout(TICK, &mut sending).await {
+        match timer::timeout(TICK, &mut sending).await {
             Ok(outcome) => return outcome,
             Err(_) => shard.log.fanout.drop_stalled(shard.config.get().repl_timeout),
         }
     }
 }
 
-async fn open(shard: &LocalShard, Export { id, slots, target }: &Export) -> io::Result<Stream<TcpStream>> {
+async fn open(shard: &LocalShard, Export { id, slots, target }: &Export) -> io::Result<BlockingStream> {
     let secret = shard.config.get().cluster_secret.clone();
     let cluster = shard.membership.topology().cluster.expect("a move comes after the topology that has it");
     let hello = Hello { cluster, id: *id, slots: slots.clone() };
     let opening = async {
-        let mut socket = link::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
+        let mut socket = net::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
         socket.write_all(&frame::message(&hello)).await?;
         let mut frames = FrameReader::new(socket);
         frames.message::<Hello>().await?;
-        into_blocking(frames.into_inner())
+        net::into_blocking(frames.into_inner())
     };
-    let socket = tokio::time::timeout(DIAL_TIMEOUT, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let socket = timer::timeout(DIAL_TIMEOUT, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let socket =
         socket.map_err(|error| io::Error::other(format!("the target {target} does not take the slots: {error}")))?;
     socket.socket().set_write_timeout(Some(SEND_TIMEOUT))?;
@@ -145,7 +145,7 @@ async fn open(shard: &LocalShard, Export { id, slots, target }: &Export) -> io::
 
 fn send(
     snapshots: &Snapshots,
-    socket: Stream<TcpStream>,
+    socket: BlockingStream,
     slots: SlotSet,
     report: watch::Sender<Status>,
     orders: mpsc::Receiver<()>,
@@ -166,7 +166,7 @@ fn send(
 
 struct Sender<'a> {
     shard: &'a LocalShard,
-    socket: Stream<TcpStream>,
+    socket: BlockingStream,
     tail: Tail,
     report: watch::Sender<Status>,
     orders: mpsc::Receiver<()>,

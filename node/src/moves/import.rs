@@ -5,25 +5,24 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::MutexGuard;
 use picket_engine::Engine;
 use picket_engine::journal::Journal;
 use picket_protocol::resp::encode_command;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::MoveId;
-use picket_runtime::net::Stream;
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
 
 use super::Moves;
 use super::code::{self, Library};
 use super::flushes::FlushWait;
-use super::into_blocking;
 use super::wire::{Answer, Hello, Message, Request};
 use crate::log::frame::{self, Frame, FrameReader};
 use crate::log::record::{Assembler, Kind, Record};
 use crate::persistence::replay;
 use crate::snapshot::forecast;
+use crate::system::net::{self, BlockingStream, Stream};
+use crate::system::sync::MutexGuard;
+use crate::system::timer::timeout;
 use crate::system::{clock, space};
 
 /// How long a source that has heard of a move first is kept waiting for this node to hear of it too.
@@ -86,7 +85,7 @@ impl Moves {
 
         let mut socket = frames.into_inner();
         socket.write_all(&frame::message(&hello)).await?;
-        let mut link = into_blocking(socket)?;
+        let mut link = net::into_blocking(socket)?;
         let socket = link.socket().try_clone()?;
         let moves = self.clone();
         let mut work = std::pin::pin!(self.shard.off_thread(move |_| {
@@ -94,6 +93,7 @@ impl Moves {
             outcome.inspect_err(|error| drop(link.write_all(&Answer::GaveUp(error.to_string()).encode())))
         }));
         tokio::select! {
+            biased;
             outcome = &mut work => return outcome,
             () = self.wait_for_end(id) => {}
         }
@@ -127,7 +127,7 @@ impl<'a> Receiver<'a> {
         Self { moves, id, assembler, synced: moves.shard.log.end(), next_space_check: 0, flush_wait }
     }
 
-    fn run(&mut self, link: &mut Stream<std::net::TcpStream>, slots: &SlotSet) -> io::Result<()> {
+    fn run(&mut self, link: &mut BlockingStream, slots: &SlotSet) -> io::Result<()> {
         self.check_vacant(slots)?;
         tracing::info!("slots {slots} are arriving");
         let (mut link, mut payload) = (BufReader::new(link), Vec::new());

@@ -2,6 +2,7 @@
 //!
 //! The source sends log records: the slots' keys at one instant, then every later change to them. The target applies
 //! and logs them like any others, so its replicas get them too. Between the records go the requests of [`wire`].
+//! Both ends work on threads of their own.
 
 mod code;
 mod export;
@@ -15,12 +16,10 @@ use std::io;
 use std::sync::Arc;
 
 pub use export::{Export, Exporter};
-use parking_lot::Mutex;
 use picket_engine::journal::Journal;
 use picket_protocol::resp::OwnedArgs;
 use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::MoveId;
-use picket_runtime::net::Stream;
 use tokio::sync::watch;
 
 use crate::log::record::{Kind, Record};
@@ -28,6 +27,7 @@ use crate::persistence::replay;
 use crate::shard::LocalShard;
 use crate::snapshot::Snapshots;
 use crate::system::clock;
+use crate::system::sync::Mutex;
 
 const DROP_SLOTS: &str = "picket.dropslots";
 /// The command by which a huge value arrives. Its first argument is the key.
@@ -67,10 +67,4 @@ fn log_drop(shard: &LocalShard, slots: &SlotSet) -> io::Result<()> {
     let command = OwnedArgs::new([DROP_SLOTS, &slots.to_string()]);
     let body = &Journal::new(command.args().encoded()).encode();
     replay::adopt(shard, [Record { kind: Kind::Journal, time_ms: clock::unix_ms(), body }])
-}
-
-/// Both ends work on threads of their own.
-fn into_blocking(socket: Stream) -> io::Result<Stream<std::net::TcpStream>> {
-    let stream = socket.convert(tokio::net::TcpStream::into_std)?;
-    stream.socket().set_nonblocking(false).and(Ok(stream))
 }

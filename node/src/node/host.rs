@@ -9,9 +9,9 @@ use picket_protocol::resp::MemoryBudget;
 
 use super::Node;
 use crate::shard::LocalShard;
-use crate::system::clock;
 use crate::system::freeing::Freeing;
 use crate::system::memory::Memory;
+use crate::system::{clock, fs};
 
 pub struct EngineHost {
     pub(super) node: Weak<Node>,
@@ -92,7 +92,7 @@ impl Host for EngineHost {
     }
 
     fn read_acl_file(&self) -> Option<io::Result<Vec<u8>>> {
-        self.shard().config.get().aclfile.as_ref().map(std::fs::read)
+        self.shard().config.get().aclfile.as_ref().map(fs::read)
     }
 
     fn write_acl_file(&self, text: &[u8]) -> Option<io::Result<()>> {

@@ -1,7 +1,10 @@
 //! Puts a node's parts together. Only the admin commands and the program itself see all of them.
 
 mod host;
+mod maintenance;
 pub mod shutdown;
+mod start;
+mod watchdog;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +15,7 @@ use picket_engine::command::Family;
 use picket_engine::keyspace::Layout;
 use picket_protocol::topology::{Incarnation, RunId};
 use shutdown::Shutdown;
+pub use start::LoadError;
 
 use crate::cluster::{Cluster, Identity};
 use crate::config::Config;

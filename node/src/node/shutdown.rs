@@ -1,14 +1,14 @@
 //! Stopping in good order, on SHUTDOWN or a signal.
 
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::Node;
 use crate::persistence::schedule;
+use crate::system::sync::{Mutex, mpsc};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

@@ -1,6 +1,5 @@
 //! `dump.rdb`: one instant's data, in the oldest RDB version that holds it, so that Redis can load it too.
 
-use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -16,8 +15,9 @@ use crate::log::store::{DumpNote, Fingerprint};
 use crate::shard::LocalShard;
 use crate::snapshot::forecast::{self, Gauge};
 use crate::snapshot::{Snapshot, Snapshots};
-use crate::system::durable::WriteBehind;
-use crate::system::{clock, durable};
+use crate::system::clock;
+use crate::system::durable::{self, WriteBehind};
+use crate::system::fs::{self, File};
 
 /// Redis's own `ctime` is in seconds.
 const TIME_FIELD: &str = "picket-ctime-ms";
@@ -136,7 +136,7 @@ pub fn write_to(snapshots: &Snapshots, file: &File) -> io::Result<Cut> {
 /// copy of what it holds. Neither is overwritten.
 fn keep_unless_own(shard: &LocalShard, path: &Path) -> io::Result<()> {
     let is_picket = Origin::of(path).is_picket;
-    if !path.is_file() || is_picket && Fingerprint::at(path).is_some_and(|file| shard.store.owns_dump(file)) {
+    if !fs::is_file(path) || is_picket && Fingerprint::at(path).is_some_and(|file| shard.store.owns_dump(file)) {
         return Ok(());
     }
     let kept = durable::keep(path, if is_picket { "kept" } else { "original" })?;

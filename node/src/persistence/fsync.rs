@@ -1,11 +1,13 @@
 //! The thread that fsyncs the log: once a second, and whenever a reply waits for that.
 
+use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::time::Duration;
 
 use crate::config::AppendFsync;
 use crate::shard::LocalShard;
+use crate::system::clock::Instant;
+use crate::system::thread;
 
 const TICK: Duration = Duration::from_millis(100);
 const SYNC_PERIOD: Duration = Duration::from_secs(1);

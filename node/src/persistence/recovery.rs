@@ -1,8 +1,7 @@
 //! Brings the engine to the state that a log describes.
 
-use std::fs::File;
 use std::io::{self, BufReader};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use picket_engine::journal::{Journal, Version};
 
@@ -15,6 +14,8 @@ use crate::log::record::{Kind, Record};
 use crate::log::store::Files;
 use crate::shard::LocalShard;
 use crate::snapshot::{self};
+use crate::system::clock::Instant;
+use crate::system::fs::File;
 
 /// Counting the keys of 16384 slots is too slow to do for each record.
 const OBSERVATION_PERIOD: Duration = Duration::from_millis(10);

@@ -1,14 +1,10 @@
 //! The thread that rewrites the log, and switches it on and off as `appendonly` says.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex};
+use std::time::Duration;
 
 use super::saves::Saves;
 use super::schedule::{Peak, Situation};
@@ -17,7 +13,11 @@ use crate::log::pace::Budget;
 use crate::log::store::{Files, LEAST_SPARE};
 use crate::shard::LocalShard;
 use crate::snapshot::{Snapshots, forecast};
+use crate::system::clock::Instant;
 use crate::system::durable::WriteBehind;
+use crate::system::fs::File;
+use crate::system::sync::{Condvar, Mutex};
+use crate::system::thread;
 
 const TICK: Duration = Duration::from_millis(100);
 /// While nothing is logged, the files and the free space are looked at once in so many ticks.

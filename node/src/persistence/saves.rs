@@ -2,14 +2,14 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex};
+use std::time::Duration;
 
 use super::dump_file;
 use crate::shard::{LocalShard, conditions};
 use crate::snapshot::Snapshots;
-use crate::system::clock;
+use crate::system::clock::{self, Instant};
+use crate::system::sync::{Condvar, Mutex};
+use crate::system::timer;
 
 const RULE_PERIOD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -97,7 +97,7 @@ impl Saves {
     /// Call it once the data is loaded.
     pub async fn follow_rules(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(RULE_PERIOD).await;
+            timer::sleep(RULE_PERIOD).await;
             let (settings, status) = (self.shard.config.get(), *self.status.lock());
             let ripe = settings.save.iter().filter(|rule| status.saved_at.elapsed() >= rule.after);
             // While writes are refused no more changes come, so no rule would ever bring the save that lets them in again.

@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::log::store::LEAST_SPARE;
 use crate::snapshot::Snapshots;
 use crate::snapshot::forecast::Cost;
-use crate::system::space;
+use crate::system::{fs, space};
 
 /// A second of slow commands counts like this much log toward `auto-aof-rewrite-min-size`: 2 s by default.
 const BYTES_PER_SECOND: f64 = (32 << 20) as f64;
@@ -74,7 +74,7 @@ impl Situation {
             snapshot: snapshots.forecast.cost(),
             peak,
             headroom: shard.store.headroom(),
-            available: space::available_in(shard.store.folder.path()),
+            available: fs::free_space_in(shard.store.folder.path()),
         }
     }
 

@@ -2,9 +2,7 @@
 //!
 //! The node's folder is only read, so the node may be running.
 
-use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
@@ -14,6 +12,7 @@ use crate::log::folder::{Base, Folder, LogError, Manifest, TailEntry};
 use crate::log::record::{Kind, Record};
 use crate::log::{History, listing, reader, tail};
 use crate::system::durable;
+use crate::system::fs::{self, File};
 
 /// Lists a node's log, or restores its data as it was at a position.
 #[derive(Parser)]
@@ -76,7 +75,7 @@ impl Tool {
             },
             Action::Restore { before, keep, into } => {
                 let target_error = |cause| RewindError::Target { path: into.clone(), cause };
-                DirBuilder::new().mode(0o700).create(&into).map_err(target_error)?;
+                fs::create_private_dir(&into).map_err(target_error)?;
                 log.restore(before, keep, &into).inspect_err(|_| _ = fs::remove_dir_all(&into))?;
                 Ok(writeln!(io::stdout(), "Restored. Start a node on it with: picket-node --dir {into:?}")?)
             }
@@ -109,9 +108,9 @@ impl Source {
         // The manifest comes last, so that no node starts on a copy that was interrupted.
         copy.create()?;
         let source_base = self.folder.base_path(self.base.number);
-        let mut base = durable::create(&copy.base_path(NUMBER))?;
+        let mut base = fs::create(&copy.base_path(NUMBER))?;
         io::copy(&mut File::open(&source_base).map_err(LogError::at(&source_base))?, &mut base)?;
-        let mut records = BufWriter::new(durable::create(&copy.tail_path(NUMBER))?);
+        let mut records = BufWriter::new(fs::create(&copy.tail_path(NUMBER))?);
         // The offsets go on from the one that the snapshot states.
         let history = History { end: self.base.history.end, ..History::default() };
         records.write_all(&tail::header(history.end))?;

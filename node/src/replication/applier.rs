@@ -1,6 +1,5 @@
 //! A replica's thread that loads a full sync and then replays its primary's log.
 
-use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 
 use super::inbox::{Chunk, Inbox};
@@ -14,6 +13,7 @@ use crate::persistence::{recovery, replay};
 use crate::shard::LocalShard;
 use crate::snapshot;
 use crate::system::durable::WriteBehind;
+use crate::system::fs::File;
 use crate::system::spill::Spill;
 
 /// Works until the inbox is closed and empty. With a `snapshot`, the data is replaced first.

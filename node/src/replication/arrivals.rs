@@ -5,18 +5,18 @@
 //! the replay and the clients have threads of their own, so a read could overtake a write at three places: in the
 //! socket, between the socket and the inbox, and in the inbox.
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 use std::{future, io};
 
-use parking_lot::RwLock;
 use tokio::sync::Notify;
-use tokio::time::timeout;
 
 use crate::log::marks::{Mark, Marks};
+use crate::system::net::{Probe, Stream};
+use crate::system::sync::RwLock;
+use crate::system::timer::timeout;
 
 /// A replica that is further behind than this answers from what it has.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
@@ -24,7 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Arrivals {
     is_following: AtomicBool,
-    socket: RwLock<Option<OwnedFd>>,
+    socket: RwLock<Option<Probe>>,
     /// Set from before bytes leave the socket until `received` counts them.
     is_reading: AtomicBool,
     reads: AtomicU64,
@@ -38,8 +38,8 @@ pub struct Arrivals {
 pub(super) struct Intake<'a>(&'a Arrivals);
 
 impl Arrivals {
-    pub(super) fn open(&self, socket: impl AsFd) -> io::Result<Intake<'_>> {
-        *self.socket.write() = Some(socket.as_fd().try_clone_to_owned()?);
+    pub(super) fn open(&self, socket: &Stream) -> io::Result<Intake<'_>> {
+        *self.socket.write() = Some(Probe::of(socket)?);
         self.received.set(0);
         self.overdue.set(0);
         self.is_following.store(true, SeqCst);
@@ -77,8 +77,8 @@ impl Arrivals {
 
     /// The socket comes first: bytes that have just left it are then seen to be in hand.
     fn is_drained(&self) -> bool {
-        let unread = self.socket.read().as_ref().and_then(|socket| rustix::io::ioctl_fionread(socket).ok());
-        unread.unwrap_or(0) == 0 && !self.is_reading.load(SeqCst)
+        let unread = self.socket.read().as_ref().map_or(0, Probe::unread_len);
+        unread == 0 && !self.is_reading.load(SeqCst)
     }
 
     fn end_read(&self) {

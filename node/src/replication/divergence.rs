@@ -1,7 +1,6 @@
 //! Keeps what only this node may have in a file, before a full sync replaces it.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -17,7 +16,7 @@ use crate::persistence::dump_file::{self, Origin};
 use crate::persistence::set_aside;
 use crate::shard::LocalShard;
 use crate::system::durable::WriteBehind;
-use crate::system::{clock, durable};
+use crate::system::{clock, fs};
 
 /// What earlier attempts at a full sync have left. The next may find another history at the same address, as when the
 /// primary has come back empty, so no verdict on the data carries over.
@@ -167,7 +166,7 @@ impl Listed {
 
 /// Lists the log from the offset `from` on.
 fn write(shard: &LocalShard, from: u64, path: &Path) -> io::Result<Listed> {
-    let mut out = BufWriter::new(WriteBehind::new(durable::create(path)?, shard.store.space_to_spare()));
+    let mut out = BufWriter::new(WriteBehind::new(fs::create(path)?, shard.store.space_to_spare()));
     writeln!(out, "# Writes that this node had and its new primary did not, from offset {from} on.")?;
     let mut listed = Listed::default();
     let mut list = |mut offset, run: Run<'_>| {

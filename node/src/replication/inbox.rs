@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
+
+use crate::system::sync::{Condvar, Mutex};
 
 const CHUNK_LEN: usize = 256 << 10;
 

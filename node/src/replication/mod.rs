@@ -23,7 +23,6 @@ use arrivals::Arrivals;
 use divergence::Attempts;
 pub use handshake::FollowOrder;
 use inbox::Inbox;
-use parking_lot::Mutex;
 use picket_protocol::topology::{Address, Epoch, Incarnation};
 use picket_rules::member::Ack;
 pub use primary::{serve_acks, serve_data};
@@ -37,6 +36,7 @@ use crate::persistence::rewriter::Rewriter;
 use crate::shard::LocalShard;
 use crate::snapshot::Snapshots;
 use crate::system::clock;
+use crate::system::sync::Mutex;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use picket_protocol::topology::Address;
 use picket_rules::member;
-use picket_runtime::net::Stream;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout};
 
 use super::handshake::{FollowOrder, Hello, Welcome};
 use super::{Event, LinkState, Replication, Role, State};
@@ -19,8 +17,10 @@ use crate::log::frame::{self, Frame, FrameReader, Heartbeat, LONGEST_PAYLOAD};
 use crate::persistence::schedule;
 use crate::snapshot;
 use crate::snapshot::Snapshots;
-use crate::system::clock;
+use crate::system::net::Stream;
 use crate::system::spill::Spill;
+use crate::system::timer::{Instant, sleep, timeout};
+use crate::system::{clock, task};
 
 /// How often a snapshot that waits for its replica looks whether it should hurry.
 const HURRY_CHECK_PERIOD: Duration = Duration::from_millis(10);
@@ -74,7 +74,7 @@ pub async fn serve_data(replication: Arc<Replication>, socket: Stream) -> io::Re
         tracing::info!("the replica {} gets a full sync", replica.address);
         let (attached, on_attached) = oneshot::channel();
         let link = link.clone();
-        tokio::task::spawn_blocking(move || link.send_snapshot(attached));
+        task::spawn_blocking(move || link.send_snapshot(attached));
         on_attached.await.map_err(io::Error::other)?;
     }
 
@@ -181,7 +181,7 @@ impl Link {
                     ready?;
                     is_behind = false;
                     fanout.send(self.id, None)?;
-                    tokio::task::yield_now().await;
+                    task::yield_now().await;
                 }
             }
         }

@@ -5,9 +5,8 @@
 use std::io::{self, ErrorKind};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use picket_protocol::resp::parse_integer;
 use picket_protocol::topology::Address;
 use picket_runtime::client::{BlockingClient, ClientError};
@@ -19,6 +18,8 @@ use crate::log::History;
 use crate::persistence::import::replayer::{ReplayError, Replayer};
 use crate::shard::LocalShard;
 use crate::snapshot;
+use crate::system::clock::Instant;
+use crate::system::sync::{Condvar, Mutex};
 
 /// What a node answers to `PSYNC`.
 ///
@@ -38,6 +39,7 @@ pub async fn follow(replication: &Arc<Replication>, address: Address, stop: impl
     let work = replication.shard.off_thread(follow);
     let mut work = std::pin::pin!(work);
     tokio::select! {
+        biased;
         outcome = &mut work => return outcome,
         _ = stop => switch.turn_off(),
     }

@@ -4,13 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_runtime::link::{self, Credential, DialError, Kind, Redial, Secret};
-use picket_runtime::net::Stream;
-use rustix::net::RecvFlags;
+use picket_runtime::link::{Credential, DialError, Kind, Redial, Secret};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until, timeout};
 
 use super::arrivals::Intake;
 use super::divergence::SetAsideError;
@@ -23,6 +19,9 @@ use crate::log::frame::{self, Ack, Frame, FrameReader, Heartbeat};
 use crate::log::marks::Mark;
 use crate::log::record::Boundary;
 use crate::system::clock;
+use crate::system::net::{self, Stream};
+use crate::system::task::{self, JoinHandle};
+use crate::system::timer::{Instant, sleep_until, timeout};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
@@ -56,7 +55,7 @@ pub struct Follower {
 impl Follower {
     pub fn start(replication: Arc<Replication>, upstream: Upstream) -> Self {
         let (mode, modes) = watch::channel(FollowerMode::Follow);
-        Self { mode, task: tokio::spawn(follow(replication, upstream, modes)) }
+        Self { mode, task: task::spawn(follow(replication, upstream, modes)) }
     }
 
     /// Returns once everything that was received is applied and written.
@@ -70,6 +69,7 @@ async fn follow(replication: Arc<Replication>, upstream: Upstream, mut modes: wa
     let mut redial = Redial::new(FIRST_RETRY..=SLOWEST_RETRY);
     while *modes.borrow() == FollowerMode::Follow {
         let opened = tokio::select! {
+            biased;
             opened = Session::open(&replication, &upstream) => opened,
             _ = modes.changed() => break,
         };
@@ -128,7 +128,7 @@ impl<'a> Session<'a> {
             (None, Some(login)) if upstream.follow_order.is_none() => Credential::Login(login),
             _ => Credential::None,
         };
-        let dial = |kind| link::dial_with(upstream.address.endpoint(), kind, credential);
+        let dial = |kind| net::dial_with(upstream.address.endpoint(), kind, credential);
         let history = if shard.conditions.is_whole() { shard.log.history() } else { History::default() };
         let own_end = history.end;
         let port = settings.announced_port();
@@ -149,7 +149,7 @@ impl<'a> Session<'a> {
         tracing::info!("following the primary {} after a {kind} sync", upstream.address);
         Ok(Self {
             replication,
-            intake: replication.arrivals.open(frames.source().socket())?,
+            intake: replication.arrivals.open(frames.source())?,
             frames,
             acks: Some(acks),
             unsent_ack: Vec::new(),
@@ -168,8 +168,9 @@ impl<'a> Session<'a> {
         self.replication.set_link(if self.snapshot.is_some() { LinkState::Syncing } else { LinkState::Up });
         *self.replication.inbox.lock() = Arc::downgrade(&self.inbox);
         let (replication, inbox, snapshot) = (self.replication.clone(), self.inbox.clone(), self.snapshot.take());
-        let mut applier = tokio::task::spawn_blocking(move || applier::run(&replication, &inbox, snapshot));
+        let mut applier = task::spawn_blocking(move || applier::run(&replication, &inbox, snapshot));
         let received = tokio::select! {
+            biased;
             received = self.receive(modes) => received,
             applied = &mut applier => return applied?,
         };
@@ -266,6 +267,6 @@ impl<'a> Session<'a> {
 
     /// Asks the kernel, because a timer can fire first when it was this process that stood still.
     fn has_unread_bytes(&self) -> bool {
-        rustix::net::recv(self.frames.source().socket(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok()
+        net::is_readable(self.frames.source())
     }
 }

@@ -6,13 +6,13 @@ use picket_engine::{Engine, Role as EngineRole};
 use picket_protocol::control::Fenced;
 use picket_protocol::topology::{Address, Assignment, Epoch, Incarnation, Position};
 use picket_rules::lease::Lease;
-use tokio::time::timeout;
 
 use super::replica::{Follower, FollowerMode};
 use super::{LinkState, Replication, Role, Upstream, configured_primary, nobody};
 use crate::log::frame::Frame;
 use crate::log::{Locked, Log};
 use crate::shard::LocalShard;
+use crate::system::timer::timeout;
 
 impl Replication {
     /// Takes the first role, once the data is loaded.

@@ -2,12 +2,9 @@
 
 pub mod daemon;
 mod defragmentation;
-mod maintenance;
 mod metrics;
-mod watchdog;
 
 use std::io;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use picket_runtime::logging::Logging;
@@ -15,15 +12,13 @@ use picket_runtime::startup::{self, FolderLock, StartError};
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 
-use crate::cluster::broadcast;
 use crate::config::{Config, Settings};
-use crate::log::folder::{Folder, LogError};
-use crate::node::{Node, shutdown};
-use crate::persistence::import::{self, ImportError};
-use crate::persistence::{fsync, recovery};
+use crate::log::folder::LogError;
+use crate::node::{LoadError, Node, shutdown};
+use crate::persistence::import::ImportError;
 use crate::repair::salvage;
 use crate::shard::{Runtimes, memory_limit, users};
-use crate::system::{durable, memory};
+use crate::system::memory;
 use crate::{commands, connection};
 
 /// A poll for events also ends the wait of connections that share a write of the log, so ready ones should run first.
@@ -63,8 +58,6 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
     config.log_surprises();
     memory::tune_allocator(!settings.disable_thp);
-    durable::remove_drafts(&settings.dir);
-    durable::remove_drafts(Folder::within(&settings.dir).path());
 
     let runtimes = Runtimes { control: control.handle().clone(), workers: workers.handle().clone() };
     let node = Node::open(config, commands::FAMILIES, runtimes)?;
@@ -72,28 +65,20 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     memory_limit::watch(&node.shard)?;
     control.spawn(shutdown::on_signals(node.clone())?);
     control.spawn(follow_log_level(node.clone(), logging));
-    control.spawn(watchdog::run(node.clone()));
-    node.cluster.prepare();
-    // A load that fails must not end it: clients are served until the process is gone.
-    let loading = ManuallyDrop::new(node.shard.conditions.begin_loading());
-    for listener in listeners {
-        door.spawn(connection::accept(node.connections.clone(), listener));
-    }
-    for listener in monitors {
-        control.spawn(picket_runtime::metrics::serve(listener, node.clone()));
-    }
-    workers.spawn(maintenance::run(node.clone()));
-    if settings.cluster_enabled {
-        workers.spawn(broadcast::run(node.shard.clone()));
-    }
-    load(&node)?;
-    control.block_on(node.replication.start());
-    drop(ManuallyDrop::into_inner(loading));
-    fsync::start(node.shard.clone())?;
-    node.rewriter.start()?;
+    let started = node.start(|| {
+        for listener in listeners {
+            door.spawn(connection::accept(node.connections.clone(), listener));
+        }
+        for listener in monitors {
+            control.spawn(picket_runtime::metrics::serve(listener, node.clone()));
+        }
+    });
+    started.map_err(|error| match error {
+        LoadError::Log(cause) => ServerError::Unloadable { advice: salvage::advice(&node.shard, &cause), cause },
+        LoadError::Import(error) => error.into(),
+        LoadError::System(error) => error.into(),
+    })?;
     defragmentation::start(&node.shard)?;
-    node.cluster.start();
-    workers.spawn(node.saves.clone().follow_rules());
     tracing::info!("Picket {} is ready to accept connections on port {}", env!("CARGO_PKG_VERSION"), settings.port);
     let _presence = daemon::notify_ready(&settings);
 
@@ -102,35 +87,6 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     std::mem::forget((node, workers, door));
     drop(_context);
     control.shutdown_background();
-    Ok(())
-}
-
-/// Loads the data. With `appendonly`, the log holds it afterwards.
-fn load(node: &Node) -> Result<(), ServerError> {
-    let shard = &node.shard;
-    if shard.membership.is_watched() {
-        shard.log.share();
-    }
-    let (mut files, keeps_log) = (shard.store.files(), shard.config.get().appendonly);
-    let with_advice = |cause| ServerError::Unloadable { advice: salvage::advice(shard, &cause), cause };
-    let is_from_log =
-        import::prefers_log(shard) && recovery::load(&node.rewriter, &mut files, keeps_log).map_err(with_advice)?;
-    if is_from_log {
-        import::pass_over_dump(shard);
-    } else {
-        import::load_files(shard)?;
-        import::pass_over_log(shard, &mut files);
-    }
-    if let Err(error) = files.tidy() {
-        tracing::warn!("cannot clear away the files that the log's manifest does not name: {error}");
-    }
-    if !keeps_log {
-        shard.store.abandon();
-        shard.with_lock(|_, locked| shard.log.stop_recording(locked));
-    } else if !is_from_log {
-        node.rewriter.rewrite(&mut files).unwrap_or_else(|error| shard.log.writer.fail(&error));
-    }
-    node.provenance.recall(is_from_log);
     Ok(())
 }
 

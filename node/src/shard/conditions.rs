@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use parking_lot::Mutex;
 use picket_engine::command::Error;
 use picket_engine::{Engine, Role};
 use tokio::sync::watch;
@@ -16,6 +15,7 @@ use crate::config::{AppendFsync, Config, ConfirmWrites, Settings};
 use crate::log::fanout::Limits;
 use crate::log::marks::Mark;
 use crate::system::clock;
+use crate::system::sync::Mutex;
 
 pub const LOADING: Error = Error::new("LOADING Redis is loading the dataset in memory");
 const STALE: Error = Error::new("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");

@@ -14,11 +14,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use picket_rules::lease::Lease;
 
 use crate::log::{Locked, Log};
-use crate::system::clock;
+use crate::system::sync::Mutex;
+use crate::system::{clock, task};
 
 const UNLIMITED: u64 = u64::MAX;
 /// How long a primary may lack its lease before it sends its clients to look for another.
@@ -204,7 +204,7 @@ impl Gate {
         let marks = &self.log.marks;
         if marks.flushed.get() < ticket.written {
             // Every other connection that is ready runs its batch first, and one write serves them all.
-            tokio::task::yield_now().await;
+            task::yield_now().await;
         }
         let attempt = || {
             if marks.flushed.get() < ticket.written.min(marks.end.get()) {

@@ -17,12 +17,10 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
 use picket_engine::acl::Anonymous;
 use picket_engine::journal::Body;
 use picket_engine::{Batch, Engine};
 use picket_runtime::link::Guard;
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use self::client_memory::ClientMemory;
@@ -33,8 +31,10 @@ use self::slow_script::SlowScript;
 use crate::config::Config;
 use crate::log::store::Store;
 use crate::log::{Locked, Log};
-use crate::system::clock;
 use crate::system::memory::Memory;
+use crate::system::sync::{Mutex, MutexGuard};
+use crate::system::task::Handle;
+use crate::system::{clock, thread, timer};
 
 /// How long a worker blocks for the engine before it lets its other connections have the thread.
 pub const LOCK_TIMEOUT: Duration = Duration::from_millis(2);
@@ -145,7 +145,7 @@ impl LocalShard {
             };
             match self.with_lock(try_work) {
                 Some(result) => return result,
-                None => std::thread::sleep(GIVE_WAY_FOR),
+                None => thread::sleep(GIVE_WAY_FOR),
             }
         }
     }
@@ -154,7 +154,7 @@ impl LocalShard {
     /// however many wait, so it stands back for a moment instead.
     pub fn give_way(&self) {
         if self.is_wanted.swap(false, Relaxed) {
-            std::thread::sleep(GIVE_WAY_FOR);
+            thread::sleep(GIVE_WAY_FOR);
         }
     }
 
@@ -180,7 +180,7 @@ impl LocalShard {
             if let Some(mut engine) = self.lock_soon() {
                 return self.run_batch(&mut engine, |engine, _| work(engine));
             }
-            tokio::time::sleep(LOCK_TIMEOUT).await;
+            timer::sleep(LOCK_TIMEOUT).await;
         }
     }
 

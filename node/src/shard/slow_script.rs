@@ -1,12 +1,12 @@
 //! How connections reach the engine while a slow script holds its lock: they leave callbacks, and the script runs them.
 
-use std::sync::mpsc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use picket_engine::Engine;
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+
+use crate::system::sync::{Mutex, mpsc};
+use crate::system::task::{self, Handle};
 
 type Callback = Box<dyn FnOnce(&mut Engine) + Send>;
 
@@ -48,5 +48,5 @@ impl SlowScript {
 fn leave(workers: &Handle) {
     let (taken_over, wait) = mpsc::channel();
     workers.spawn(async move { taken_over.send(()) });
-    tokio::task::block_in_place(|| _ = wait.recv_timeout(Duration::from_secs(5)));
+    task::block_in_place(|| _ = wait.recv_timeout(Duration::from_secs(5)));
 }

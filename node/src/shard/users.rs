@@ -7,7 +7,7 @@ use picket_engine::acl::default_user_line;
 use picket_protocol::topology::{CLUSTER_USERS, Shard, Shared, Topology};
 
 use super::LocalShard;
-use crate::system::durable;
+use crate::system::{durable, fs};
 
 /// In the node's copy of the cluster's users, this line precedes a password that was set for its shard alone.
 const SHARD_PASSWORD_MARK: &str = "# The password of this node's shard:\n";
@@ -17,7 +17,7 @@ pub fn load(shard: &LocalShard) -> io::Result<()> {
     let settings = shard.config.get();
     let (source, outcome) = match &settings.aclfile {
         Some(path) => {
-            let text = std::fs::read(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+            let text = fs::read(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
             shard.config.acl_file.note_loaded(&text);
             (path.display().to_string(), shard.with_engine(|engine| engine.load_users(&text)))
         }
@@ -74,7 +74,7 @@ fn install(shard: &LocalShard, users: &str) {
 }
 
 fn remembered(dir: &Path) -> io::Result<String> {
-    match std::fs::read_to_string(dir.join(CLUSTER_USERS)) {
+    match fs::read_to_string(dir.join(CLUSTER_USERS)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         other => other,
     }

@@ -4,10 +4,8 @@
 
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::MutexGuard;
 use picket_engine::Engine;
 use picket_engine::keyspace::Slice;
 use picket_protocol::slot::SlotSet;
@@ -17,6 +15,9 @@ use super::Snapshots;
 use super::queue::{Limits, Queue};
 use super::relief::Relief;
 use crate::shard::LocalShard;
+use crate::system::clock::Instant;
+use crate::system::sync::MutexGuard;
+use crate::system::thread;
 
 /// How much is encoded in one hold of the engine's lock: a fraction of a millisecond's work.
 pub(super) const SLICE: usize = 64 << 10;

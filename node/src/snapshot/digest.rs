@@ -6,16 +6,16 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use picket_engine::Engine;
 use picket_engine::keyspace::KeyDigest;
 use picket_protocol::slot::{Slot, key_slot};
 use picket_rdb::{Piece, Record};
 
 use super::{Run, Snapshot, Snapshots};
+use crate::system::sync::{Condvar, Mutex};
+use crate::system::thread;
 
 /// No other snapshot can start while a node is armed.
 const LONGEST_WAIT_FOR_MARK: Duration = Duration::from_secs(10);

@@ -4,13 +4,14 @@
 //! alone: a snapshot that seems too large for the disk is first taken into a counter of bytes.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+use std::time::Duration;
 
 use super::Snapshots;
 use crate::shard::LocalShard;
+use crate::system::clock::Instant;
+use crate::system::fs;
 use crate::system::space::{self, Shortage};
+use crate::system::sync::Mutex;
 
 /// For data that no snapshot has covered yet: 200 MB a second.
 const NANOS_PER_BYTE: u64 = 5;
@@ -87,7 +88,7 @@ pub fn check_room(snapshots: &Snapshots, spare: u64) -> Result<(), Shortage> {
         if bytes < space::CHECK_STEP {
             return Ok(());
         }
-        space::check(bytes + spare, space::available_in(&snapshots.shard.config.get().dir))
+        space::check(bytes + spare, fs::free_space_in(&snapshots.shard.config.get().dir))
     };
     let Err(shortage) = check(refresh(snapshots).bytes) else { return Ok(()) };
     let known = snapshots.forecast.0.lock().measured_bytes();

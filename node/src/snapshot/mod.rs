@@ -15,9 +15,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::{LOG_OFFSET_FIELD, Run, Snapshot, write, write_slots};
 pub use load::{Entries, PIECE_LEN, load, load_noting_facts, reload};
-use parking_lot::{Mutex, MutexGuard};
 
 use crate::shard::LocalShard;
+use crate::system::sync::{Mutex, MutexGuard};
 
 pub struct Snapshots {
     pub shard: Arc<LocalShard>,

@@ -8,19 +8,19 @@
 //! fails: it can be taken again, and the clients cannot wait.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{io, mem, thread};
+use std::{io, mem};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use picket_engine::keyspace::{Db, Sequence, Slice};
 
 use crate::shard::{Buffer, LocalShard};
-use crate::system::space;
+use crate::system::fs::{self, File};
+use crate::system::sync::{Condvar, Mutex, MutexGuard};
 use crate::system::writeback::Writeback;
+use crate::system::{space, thread};
 
 /// Each file is freed once it has been read, so the disk gets its space back while the snapshot goes on.
 const SPILL_FILE_LEN: u64 = 256 << 20;
@@ -177,12 +177,12 @@ impl Queue {
                 _ => {
                     offset = 0;
                     writeback = Writeback::default();
-                    Arc::new(tempfile::tempfile_in(&self.folder)?)
+                    Arc::new(fs::nameless_file_in(&self.folder)?)
                 }
             };
             newest_file = Arc::downgrade(&file);
             let length = slice.bytes.len();
-            space::check(length as u64 + self.limits.spared_disk_space, space::available(&file))?;
+            space::check(length as u64 + self.limits.spared_disk_space, fs::free_space(&file))?;
             file.write_all_at(&slice.bytes, offset)?;
             writeback.start(&file, offset);
             let mut state = self.state.lock();

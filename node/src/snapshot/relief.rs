@@ -5,12 +5,11 @@
 use std::io;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::thread::{self, JoinHandle};
-
-use parking_lot::{Condvar, Mutex};
 
 use super::queue::Queue;
 use crate::shard::LocalShard;
+use crate::system::sync::{Condvar, Mutex};
+use crate::system::thread::{self, JoinHandle};
 
 /// More than the walker takes in one hold of the lock, since writers may be waiting for the memory.
 const SLICE: usize = 512 << 10;

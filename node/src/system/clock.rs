@@ -1,5 +1,6 @@
-//! The two clocks that a node reads.
+//! The clocks that a node reads.
 
+pub use std::time::Instant;
 use std::time::{Duration, SystemTime};
 
 use super::platform;

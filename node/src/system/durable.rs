@@ -1,15 +1,12 @@
 //! Files that must reach the disk: replaced in one step, and written out as they grow.
 
 use std::borrow::Borrow;
-use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
-use picket_runtime::fsync;
-
+use super::fs::{self, File};
 use super::space;
+use super::sync::Mutex;
 use super::writeback::Writeback;
 
 /// Whatever has this extension is overwritten or deleted, so it is none that a person would give to a file.
@@ -41,7 +38,7 @@ impl<F: Borrow<File>> WriteBehind<F> {
         let mut file = self.file.borrow();
         let len = bytes.len() as u64;
         if self.written % space::CHECK_STEP + len >= space::CHECK_STEP {
-            space::check(len + self.spare, space::available(file))?;
+            space::check(len + self.spare, fs::free_space(file))?;
         }
         file.write(bytes)
     }
@@ -70,15 +67,10 @@ impl<F: Seek> Seek for WriteBehind<F> {
     }
 }
 
-/// Creates or empties a file that only its owner may read.
-pub fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
-}
-
 /// `fill` writes the new content. A crash leaves either that or the old, and a failure leaves no trace.
 pub fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let draft = draft_of(path);
-    let replaced = create(&draft).and_then(|file| {
+    let replaced = fs::create(&draft).and_then(|file| {
         fill(&file)?;
         file.sync_data()?;
         fs::rename(&draft, path)
@@ -120,7 +112,7 @@ impl EditableFile {
         let mut known = self.known.lock();
         replace(path, |mut file| {
             file.write_all(text)?;
-            if path.exists() && !fs::read(path).is_ok_and(|found| found == *known || found == text) {
+            if fs::exists(path) && !fs::read(path).is_ok_and(|found| found == *known || found == text) {
                 let kept = keep(path, "kept")?;
                 tracing::warn!("{path:?} was edited while the node ran, and that version is kept as {kept:?}");
             }
@@ -140,7 +132,7 @@ pub fn keep(path: &Path, suffix: &str) -> io::Result<PathBuf> {
 
 /// Makes the name of a file or folder survive a power cut.
 pub fn sync_name(path: &Path) -> io::Result<()> {
-    fsync::folder(&path.with_file_name("."))
+    fs::sync_folder(&path.with_file_name("."))
 }
 
 /// Gives a file a second name that is not in use. Where there are no hard links, that takes a copy.
@@ -156,5 +148,5 @@ pub fn link_or_copy(original: &Path, name: &Path) -> io::Result<()> {
 pub fn unused_name(path: &Path, suffix: &str) -> PathBuf {
     let numbered = (2..).map(|number| path.with_added_extension(format!("{suffix}-{number}")));
     let mut names = std::iter::once(path.with_added_extension(suffix)).chain(numbered);
-    names.find(|name| name.symlink_metadata().is_err()).expect("there is no end of numbers")
+    names.find(|name| !fs::is_name_taken(name)).expect("there is no end of numbers")
 }

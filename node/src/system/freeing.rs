@@ -1,13 +1,14 @@
 //! The thread that frees big values. It goes a piece at a time, so that the engine can lend a hand when it must.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
 
-use parking_lot::{Mutex, MutexGuard};
 use picket_engine::Garbage;
 
 use super::memory::Memory;
+use super::sync::{Mutex, MutexGuard, mpsc};
+use super::thread;
 
 pub struct Freeing {
     waiting: Mutex<VecDeque<Garbage>>,
@@ -35,7 +36,7 @@ impl Freeing {
                 while freeing.free_piece() {}
             }
         };
-        std::thread::Builder::new().name("free".into()).spawn(free).expect("a node can start its threads");
+        thread::Builder::new().name("free".into()).spawn(free).expect("a node can start its threads");
         freeing
     }
 

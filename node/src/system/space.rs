@@ -1,10 +1,6 @@
 //! Free disk space. Whatever writes a large file asks first, so that it is never the log that finds the disk full.
 
-use std::fs::File;
 use std::io;
-use std::path::Path;
-
-use rustix::fs::StatVfs;
 
 /// A file is checked in steps of this size. A smaller one is always let through, since it may replace a large one.
 pub const CHECK_STEP: u64 = 1 << 20;
@@ -22,15 +18,6 @@ impl From<Shortage> for io::Error {
     }
 }
 
-/// The bytes that this process may still write to a file's disk.
-pub fn available(file: &File) -> u64 {
-    usable(rustix::fs::fstatvfs(file).ok())
-}
-
-pub fn available_in(folder: &Path) -> u64 {
-    usable(rustix::fs::statvfs(folder).ok())
-}
-
 pub fn check(needed: u64, available: u64) -> Result<(), Shortage> {
     if needed <= available { Ok(()) } else { Err(Shortage { needed, available }) }
 }
@@ -38,14 +25,6 @@ pub fn check(needed: u64, available: u64) -> Result<(), Shortage> {
 /// Whether deleting something would cure the error.
 pub fn is_lacking(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
-/// Some file systems report no size at all. There, only a write can find out.
-fn usable(disk: Option<StatVfs>) -> u64 {
-    disk.filter(|disk| disk.f_blocks > 0).map_or(u64::MAX, |disk| {
-        let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
-        blocks.saturating_mul(disk.f_frsize)
-    })
 }
 
 fn tenths_of_mb(bytes: u64) -> f64 {

@@ -1,11 +1,11 @@
 //! A queue of bytes that overflows into a nameless file.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::fs::{self, File};
 use super::writeback::Writeback;
 use super::{platform, space};
 
@@ -42,12 +42,12 @@ impl Spill {
             self.writeback = Writeback::default();
         }
         if self.file.is_none() && self.memory.len() + bytes.len() > IN_MEMORY {
-            self.file = Some(tempfile::tempfile_in(&self.folder)?);
+            self.file = Some(fs::nameless_file_in(&self.folder)?);
         }
         match &self.file {
             Some(_) if bytes.is_empty() => {}
             Some(file) => {
-                space::check(bytes.len() as u64 + self.spare, space::available(file))?;
+                space::check(bytes.len() as u64 + self.spare, fs::free_space(file))?;
                 file.write_all_at(bytes, self.written)?;
                 self.written += bytes.len() as u64;
                 self.writeback.start(file, self.written);

@@ -2,9 +2,9 @@
 //!
 //! Left alone, the kernel gathers hundreds of megabytes and then writes them in one burst, even of a temporary file.
 
-use std::fs::File;
 use std::io;
 
+use super::fs::File;
 use super::platform;
 
 const STEP: u64 = 2 << 20;

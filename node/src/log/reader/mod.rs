@@ -2,7 +2,6 @@
 
 pub mod scan;
 
-use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::path::Path;
 
@@ -10,6 +9,7 @@ use super::folder::{Folder, LogError, TailEntry};
 use super::lineage;
 use super::record::{self, Assembler, Run};
 use super::tail::{self, Header};
+use crate::system::fs::File;
 
 /// What follows the last good record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

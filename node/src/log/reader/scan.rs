@@ -1,10 +1,10 @@
 //! Finds the whole records in a file that has other bytes between them.
 
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use crate::log::record::{self, Assembler, Run};
+use crate::system::fs::File;
 
 const WINDOW: u64 = 1 << 20;
 /// The least that a disk writes or loses at once.

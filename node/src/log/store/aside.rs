@@ -1,8 +1,6 @@
 //! Keeps what the node is about to stop using, wherever nothing proves that the data it goes on with includes it.
 
-use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader, BufWriter, Seek, SeekFrom, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -11,6 +9,7 @@ use crate::log::folder::{Folder, Manifest, TailEntry};
 use crate::log::listing;
 use crate::log::reader::Ending;
 use crate::log::reader::scan::{self, Stretch};
+use crate::system::fs::{self, File};
 use crate::system::{clock, durable};
 
 impl Files<'_> {
@@ -28,7 +27,7 @@ impl Files<'_> {
         }
         let mut files: Vec<_> = folder.numbered_files().into_iter().map(|(_, path)| path).collect();
         if self.kept.is_none() && !files.is_empty() {
-            files.extend(Some(folder.manifest_path()).filter(|path| path.exists()));
+            files.extend(Some(folder.manifest_path()).filter(|path| fs::exists(path)));
             let kept = link_into_new_folder(folder, reason, &files)?;
             tracing::warn!("the log is about to be replaced, and is kept in the data folder {kept:?}");
             self.kept = Some(kept);
@@ -140,14 +139,14 @@ fn list_trimmed(bytes: &File, out: &File) -> io::Result<()> {
 
 fn link_into_new_folder(log: &Folder, reason: &str, files: &[PathBuf]) -> io::Result<PathBuf> {
     let data_folder = log.data_folder().join(format!("{reason}-{}", clock::unix_ms()));
-    DirBuilder::new().mode(0o700).create(&data_folder)?;
+    fs::create_private_dir(&data_folder)?;
     let link_all = || {
         let copy = Folder::within(&data_folder);
         copy.create()?;
         for file in files {
             durable::link_or_copy(file, &copy.path().join(file.file_name().expect("it is a file")))?;
         }
-        picket_runtime::fsync::folder(copy.path())?;
+        fs::sync_folder(copy.path())?;
         durable::sync_name(&data_folder)
     };
     link_all().inspect_err(|_| _ = fs::remove_dir_all(&data_folder))?;

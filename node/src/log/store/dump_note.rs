@@ -3,7 +3,6 @@
 //! A save may overwrite only the very file that the data was loaded from or last saved to. That it is from the same
 //! history is not enough: yesterday's backup is too, and somebody may have put it there to undo today's accident.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -12,6 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
+use crate::system::fs::File;
 
 const NAME: &str = "dump.json";
 

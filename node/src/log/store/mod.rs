@@ -4,7 +4,6 @@ mod aside;
 mod dump_note;
 mod saved_backlog;
 
-use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 pub use dump_note::{DumpNote, Fingerprint};
-use parking_lot::{Mutex, MutexGuard};
 
 use super::folder::{self, Base, Folder, LogError, Manifest, TailEntry};
 use super::lineage::Lineage;
@@ -21,6 +19,8 @@ use super::reader::{Ending, Remainder};
 use super::tail::{self, Header, Tail};
 use super::{History, Log};
 use crate::system::durable;
+use crate::system::fs::{self, File};
+use crate::system::sync::{Mutex, MutexGuard};
 
 /// What any other file leaves free at the least, so that the log can renew its reserve.
 pub const LEAST_SPARE: u64 = 4 * tail::RESERVE;
@@ -163,7 +163,7 @@ impl Files<'_> {
             self.keep_trimmed(&path, ending, &dropped).inspect_err(|_| self.store.disown_files())?;
             tracing::warn!("trimmed what a crash left unfinished in {path:?}, from offset {}", ending.file_len);
         }
-        let mut file = OpenOptions::new().write(true).open(&path)?;
+        let mut file = fs::open_for_writing(&path)?;
         file.set_len(ending.file_len)?;
         // This also learns of any write that failed on its way to the disk since the last run's last fsync.
         manifest.tails.iter().try_for_each(|tail| File::open(folder.tail_path(tail.number))?.sync_data())?;
@@ -172,7 +172,7 @@ impl Files<'_> {
         let is_new = ending.offset != log.end() || !ending.is_current_format;
         let tail = if is_new {
             manifest.tails.push(TailEntry { number: self.number, is_anchored: true });
-            Tail::new(durable::create(&folder.tail_path(self.number))?, 0)
+            Tail::new(fs::create(&folder.tail_path(self.number))?, 0)
         } else {
             file.seek(SeekFrom::End(0))?;
             Tail::new(file, ending.file_len)
@@ -196,7 +196,7 @@ impl Files<'_> {
             self.number = number;
             return Ok(());
         }
-        let mut tail = Tail::new(durable::create(&folder.tail_path(self.number))?, 0);
+        let mut tail = Tail::new(fs::create(&folder.tail_path(self.number))?, 0);
         // On a full disk the base needs the space more. The reserve is made up once the old files are gone.
         if !log.writer.is_faulty() {
             tail.reserve(0)?;
@@ -226,9 +226,9 @@ impl Files<'_> {
     fn tail_of_failed_rewrite(&self) -> Option<u64> {
         let Store { folder, log, .. } = self.store;
         let [_, .., last] = self.manifest.tails[..] else { return None };
-        let is_small = folder.tail_path(last.number).metadata().is_ok_and(|file| file.len() < tail::RESERVE);
+        let is_small = fs::metadata(folder.tail_path(last.number)).is_ok_and(|file| file.len() < tail::RESERVE);
         let is_in_use = last.is_anchored && log.writer.is_persistent();
-        let is_free = self.kept.is_none() && !folder.base_path(last.number).exists();
+        let is_free = self.kept.is_none() && !fs::exists(&folder.base_path(last.number));
         (is_small && is_in_use && is_free).then_some(last.number)
     }
 
@@ -236,7 +236,7 @@ impl Files<'_> {
     pub fn create_base(&mut self) -> io::Result<File> {
         self.keep_if_disowned()?;
         self.ensure_manifest()?;
-        durable::create(&self.base_draft())
+        fs::create(&self.base_draft())
     }
 
     fn base_draft(&self) -> PathBuf {
@@ -274,7 +274,7 @@ impl Files<'_> {
     fn activate(&self) -> io::Result<()> {
         let Store { folder, log, lineage, .. } = self.store;
         if let Some(base) = &self.manifest.base {
-            *self.store.base.lock() = (folder.base_path(base.number).metadata()?.len(), base.history.end);
+            *self.store.base.lock() = (fs::metadata(folder.base_path(base.number))?.len(), base.history.end);
         }
         log.writer.set_headroom(self.store.headroom_for_size());
         lineage.summon_witness();

@@ -5,7 +5,6 @@
 //!
 //! The file is written and read in pieces, since a node that is near its cgroup's limit has no room for a second copy.
 
-use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
 use crc_fast::{CrcAlgorithm, Digest};
@@ -13,6 +12,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use super::Store;
 use crate::log::History;
 use crate::log::folder::Manifest;
+use crate::system::fs::{self, File};
 use crate::system::{durable, space};
 
 pub(super) const NAME: &str = "backlog.bin";
@@ -31,7 +31,7 @@ impl Store {
         if start >= end || !self.log.is_shared() || !self.log.writer.is_persistent() {
             return Ok(());
         }
-        space::check(end - start + self.space_to_spare(), space::available_in(self.folder.path()))?;
+        space::check(end - start + self.space_to_spare(), fs::free_space_in(self.folder.path()))?;
         let Some(tap) = self.log.fanout.tap(start) else { return Ok(()) };
         durable::replace(&self.folder.path().join(NAME), |mut file| {
             let digest = read_pieces(tap, end - start, |piece| file.write_all(piece))?;

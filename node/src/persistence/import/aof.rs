@@ -1,6 +1,5 @@
 //! Finds and loads Redis's append-only files: one file up to Redis 6, and a folder with a manifest since.
 
-use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use super::{ImportError, READ_BUFFER};
 use crate::config::Settings;
 use crate::shard::LocalShard;
 use crate::snapshot;
+use crate::system::fs::{self, File};
 
 /// The files in the order in which they are loaded; none if the folder has no append-only file.
 pub fn find(settings: &Settings) -> Result<Vec<PathBuf>, ImportError> {
@@ -21,7 +21,7 @@ pub fn find(settings: &Settings) -> Result<Vec<PathBuf>, ImportError> {
         let names = fs::read(&manifest).and_then(|text| parse_manifest(&text)).map_err(ImportError::at(&manifest))?;
         return Ok(names.iter().map(|name| folder.join(name)).collect());
     }
-    Ok(Some(settings.dir.join(&settings.appendfilename)).filter(|file| file.exists()).into_iter().collect())
+    Ok(Some(settings.dir.join(&settings.appendfilename)).filter(|file| fs::exists(file)).into_iter().collect())
 }
 
 /// Each line is pairs of words, such as `file appendonly.aof.1.base.rdb seq 1 type b`.

@@ -6,10 +6,9 @@ mod aof;
 pub mod provenance;
 pub mod replayer;
 
-use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::dump_file::{self, Origin};
 use crate::log::folder::Manifest;
@@ -17,6 +16,8 @@ use crate::log::reader;
 use crate::log::store::{DumpNote, Files, Fingerprint};
 use crate::shard::LocalShard;
 use crate::snapshot;
+use crate::system::clock::Instant;
+use crate::system::fs::{self, File};
 
 const READ_BUFFER: usize = 256 << 10;
 
@@ -90,7 +91,7 @@ pub fn pass_over_log(shard: &LocalShard, files: &mut Files<'_>) {
 /// Loads the data folder's snapshot or its Redis append-only file, if it has either.
 pub fn load_files(shard: &LocalShard) -> Result<(), ImportError> {
     let (settings, began) = (shard.config.get(), Instant::now());
-    let dump = Some(dump_file::path(&settings)).filter(|path| path.symlink_metadata().is_ok());
+    let dump = Some(dump_file::path(&settings)).filter(|path| fs::is_name_taken(path));
     let aof = if dump.is_none() || settings.appendonly { aof::find(&settings)? } else { Vec::new() };
     // An append-only file may be a leftover. It is one if the snapshot began after its last change, or is Picket's own:
     // that came after the move, whatever a copy has since done to the files' times.

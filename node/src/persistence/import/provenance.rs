@@ -5,20 +5,19 @@
 //! leaves files that are ahead of it. It is fsynced only at a shutdown, so it names the very files that it vouches for:
 //! a power cut can leave an older note, but then the log has another lineage, and a later snapshot another fingerprint.
 
-use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use picket_runtime::psync::Progress;
 use serde::{Deserialize, Serialize};
 
 use crate::log::store::Fingerprint;
 use crate::persistence::dump_file;
 use crate::shard::LocalShard;
-use crate::system::durable;
+use crate::system::fs::{self, File};
+use crate::system::sync::Mutex;
 
 const NAME: &str = "followed.json";
 
@@ -108,7 +107,7 @@ impl Followed {
         let note = Note { bound: self.bound.clone(), era: self.era, lineage: shard.store.lineage(), dump };
         let mut json = serde_json::to_vec(&note)?;
         json.resize(json.len().max(NOTE_LEN), b' ');
-        let file = self.note.take().map_or_else(|| durable::create(&path(shard)), Ok)?;
+        let file = self.note.take().map_or_else(|| fs::create(&path(shard)), Ok)?;
         self.note.insert(file).write_all_at(&json, 0)
     }
 

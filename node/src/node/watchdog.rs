@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_protocol::control::Fault;
-use tokio::time::{sleep, timeout};
 
-use crate::node::Node;
+use super::Node;
+use crate::system::timer::{sleep, timeout};
 
 const PERIOD: Duration = Duration::from_millis(250);
 

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Release;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{Mode, OFlags};
 
-use crate::system::platform;
+use super::platform;
 
 const PREFIX: &str = "picket-log-";
 
@@ -73,7 +73,7 @@ impl Witness {
     }
 }
 
-pub(super) fn path(lineage: u64) -> io::Result<PathBuf> {
+pub fn path(lineage: u64) -> io::Result<PathBuf> {
     let absent = || io::Error::new(io::ErrorKind::NotFound, "this system has no folder of shared memory");
     Ok(Path::new(platform::SHARED_MEMORY.ok_or_else(absent)?).join(format!("{PREFIX}{lineage:016x}")))
 }

@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use picket_engine::Engine;
 use picket_engine::keyspace::Millis;
 
-use crate::node::Node;
+use super::Node;
 use crate::shard::client_memory;
-use crate::system::memory;
+use crate::system::clock::Instant;
+use crate::system::{memory, task, timer};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// How many keys one hold of the lock examines.
@@ -68,7 +69,7 @@ pub async fn run(node: Arc<Node>) {
         }
         was_idle = is_idle;
         if is_idle {
-            tokio::time::sleep(PERIOD).await;
+            timer::sleep(PERIOD).await;
             continue;
         }
 
@@ -77,9 +78,9 @@ pub async fn run(node: Arc<Node>) {
             let ((sweep, evicts), _) = shard.batch(|engine| (engine.expire_some(SLICE), evict_some(engine))).await;
             shard.log.try_flush();
             if !evicts && (sweep.is_complete || !sweep.is_fruitful() && start.elapsed() > IDLE_SEARCH) {
-                tokio::time::sleep(PERIOD).await;
+                timer::sleep(PERIOD).await;
             }
-            tokio::task::yield_now().await;
+            task::yield_now().await;
         }
     }
 }

@@ -10,17 +10,15 @@
 //!
 //! A log that was open is complete only if its witness says so. One that was closed is, unless a witness says otherwise.
 
-mod witness;
-
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use serde::{Deserialize, Serialize};
-use witness::{Testimony, Witness};
 
 use super::folder::Folder;
 use crate::system::platform;
+use crate::system::witness::{Testimony, Witness};
 
 const NAME: &str = "lineage.json";
 
@@ -127,6 +125,7 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::system::witness;
 
     /// Whether a log that is read up to `end` is complete, after a run that wrote 100 bytes and then did `last`.
     fn is_complete(end: u64, last: impl FnOnce(&Lineage)) -> bool {

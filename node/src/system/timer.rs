@@ -1,0 +1,3 @@
+//! How a task waits for a time.
+
+pub use tokio::time::{Instant, sleep, sleep_until, timeout};
