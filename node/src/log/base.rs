@@ -5,8 +5,10 @@ use std::path::Path;
 
 use picket_rdb::{Reader, Record};
 
-use crate::snapshot::LOG_OFFSET_FIELD;
 use crate::system::fs::File;
+
+/// In which a snapshot of all data states the log's offset at its instant, for a salvage that has no manifest.
+pub const LOG_OFFSET_FIELD: &str = "picket-log-offset";
 
 /// The offset up to which the file holds the log, if it says so. One of format 1 does not.
 pub fn log_offset(path: &Path) -> Option<u64> {

@@ -14,6 +14,7 @@ use picket_rdb::{Checksum, Version, write};
 use super::Snapshots;
 use super::queue::{Limits, Queue};
 use super::relief::Relief;
+use crate::log::base::LOG_OFFSET_FIELD;
 use crate::shard::LocalShard;
 use crate::system::clock::Instant;
 use crate::system::sync::MutexGuard;
@@ -36,9 +37,6 @@ const LEAST_MEMORY: usize = 8 << 20;
 const MOST_MEMORY: usize = 64 << 20;
 const SPILL_ABOVE: usize = 4 << 20;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// In which a snapshot of all data states the log's offset at its instant, for a salvage that has no manifest.
-pub const LOG_OFFSET_FIELD: &str = "picket-log-offset";
 
 /// A snapshot that is under way. Dropping it gives it up.
 pub struct Snapshot<'a> {
