@@ -136,7 +136,9 @@ fn what_a_slow_full_sync_still_needs_gets_no_write_refused() {
         };
         write_all(&mut client);
         relay.throttle(100_000);
-        let replica = Server::node(&["--replicaof", &format!("127.0.0.1 {}", relay.address().port())]);
+        // Started with `replicaof`, it could be loading before it is first seen to be ready.
+        let replica = Server::node(&[]);
+        replica.client().text(&format!("REPLICAOF 127.0.0.1 {}", relay.address().port()));
         replica.wait_for("loading", "1");
         client.text(&deletion);
         write_all(&mut client);
