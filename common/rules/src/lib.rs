@@ -5,7 +5,7 @@
 //! - [`member::Member`] runs in each node. It turns the committed topology into orders for the data plane.
 //!
 //! Each takes events and the time, and is polled for what to do. The same code runs in the programs and, under a
-//! seeded schedule of faults, in the simulation beside it.
+//! seeded schedule of faults, in `node/simulation/`.
 
 pub mod lease;
 pub mod member;

@@ -1,13 +1,14 @@
 //! Follows the system's limit on memory, and tells the engine and the operator of it.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::LocalShard;
 use crate::system::memory::system_limit::SystemLimit;
+use crate::system::thread;
 
 /// A limit can be changed at any time, and other processes under it come and go.
 const PERIOD: Duration = Duration::from_secs(1);

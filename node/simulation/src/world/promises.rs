@@ -7,20 +7,24 @@ use picket_protocol::slot::SLOT_COUNT;
 use picket_protocol::topology::{DecisionKind, Epoch, NodeId, Shard, ShardId, Topology};
 use picket_rules::State;
 
-use crate::log::{KEYS, Writes, keys_in, served_by};
-use crate::plane::LEASE;
+use super::keys::{KEYS, Writes, keys_of};
 
-/// An executed command whose reply the gate holds.
+/// The nodes' `replica-max-lag-ms`.
+const LEASE: Duration = Duration::from_millis(100);
+
+/// What the gate has let through to a client.
 #[derive(Clone, Copy, Debug)]
 pub struct Reply {
     pub key: usize,
     pub shard: ShardId,
     pub epoch: Epoch,
+    pub sent_at: Duration,
     /// What the key held once the command had run.
     pub saw: Writes,
-    /// What had been acknowledged before it ran.
+    /// What had been acknowledged before it was sent.
     pub expected: Writes,
-    pub wrote: Writes,
+    /// The number of its write, if it made one.
+    pub wrote: Option<usize>,
     /// The writes that it made or saw, and that no fault of a single host may undo.
     pub vouches_for: Writes,
 }
@@ -37,7 +41,10 @@ pub struct Promises {
     pub longest_outage: Duration,
     keys: [Ledger; KEYS],
     last_reply_in: BTreeMap<Epoch, Duration>,
-    newest_to_reply: BTreeMap<ShardId, Epoch>,
+    /// With the time of its first reply.
+    newest_to_reply: BTreeMap<ShardId, (Epoch, Duration)>,
+    /// The epochs in which a handover began.
+    handing_over: BTreeSet<Epoch>,
     /// The epochs that were ended by a failover.
     failed: BTreeSet<Epoch>,
     /// The lineage of each node when it was last in sync.
@@ -46,20 +53,23 @@ pub struct Promises {
 
 #[derive(Default)]
 struct Ledger {
-    issued: u32,
+    issued: usize,
     acknowledged: Writes,
     vouched_for: Writes,
     /// Lost with every copy, or by an operator's leave.
     written_off: Writes,
+    /// Plain writes that a primary took with it when it was cut off.
+    lost: Writes,
     /// When, and in which epoch, each write was acknowledged.
-    receipts: BTreeMap<Writes, (Duration, Epoch)>,
+    receipts: BTreeMap<usize, (Duration, Epoch)>,
 }
 
 impl Promises {
-    /// A write that the key has not had, or none if all are used up.
-    pub fn new_write(&mut self, key: usize) -> Writes {
+    /// The number of a write that the key has not had, unless all are used up.
+    pub(super) fn new_write(&mut self, key: usize) -> Option<usize> {
+        let number = Some(self.keys[key].issued).filter(|&number| number < Writes::CAPACITY)?;
         self.keys[key].issued += 1;
-        Writes::unbounded_shl(1, self.keys[key].issued - 1)
+        Some(number)
     }
 
     pub fn acknowledged(&self, key: usize) -> Writes {
@@ -71,26 +81,37 @@ impl Promises {
         self.keys[key].acknowledged & !self.keys[key].written_off
     }
 
-    pub fn released(&mut self, now: Duration, reply: Reply) {
+    /// The acknowledged writes that a failover has lost, as the promises allow.
+    pub fn lost(&self, key: usize) -> Writes {
+        self.keys[key].lost
+    }
+
+    pub(super) fn released(&mut self, now: Duration, reply: Reply) {
         if self.ignores_replies {
             return;
         }
-        let Reply { key, shard, epoch, saw, expected, wrote, vouches_for } = reply;
-        let newest = self.newest_to_reply.entry(shard).or_default();
-        *newest = epoch.max(*newest);
-        if *newest > epoch {
+        let Reply { key, shard, epoch, sent_at, saw, expected, wrote, vouches_for } = reply;
+        let (newest, since) = self.newest_to_reply.entry(shard).or_default();
+        if epoch > *newest {
+            (*newest, *since) = (epoch, now);
+        }
+        // What a handover has drained is with the successor, so its reply may leave at any time.
+        let may_be_drained = self.handing_over.contains(&epoch) && sent_at < *since;
+        if *newest > epoch && !may_be_drained {
             self.broken.get_or_insert(format!("a deposed primary answered in epoch {epoch}, after that of {newest}"));
         }
         let missing = expected & self.keys[key].acknowledged & !self.keys[key].written_off & !saw;
-        if missing & self.keys[key].vouched_for != 0 {
-            self.broken.get_or_insert(format!("a confirmed write to key {key} was lost in epoch {epoch}"));
-        } else if missing != 0 && !self.may_be_lost(key, missing) {
-            self.broken.get_or_insert(format!("an acknowledged write to key {key} was lost in epoch {epoch}"));
+        if !(missing & self.keys[key].vouched_for).is_empty() {
+            self.broken.get_or_insert(format!("a confirmed write to key {key} was lost in epoch {epoch}: {missing:?}"));
+        } else if !missing.is_empty() && !self.may_be_lost(key, missing) {
+            self.broken
+                .get_or_insert(format!("an acknowledged write to key {key} was lost in epoch {epoch}: {missing:?}"));
         }
         let ledger = &mut self.keys[key];
-        ledger.acknowledged = ledger.acknowledged & !missing | wrote | vouches_for;
+        ledger.acknowledged = ledger.acknowledged & !missing | Writes::from_iter(wrote) | vouches_for;
+        ledger.lost |= missing;
         ledger.vouched_for |= vouches_for;
-        ledger.receipts.insert(wrote, (now, epoch));
+        ledger.receipts.extend(wrote.map(|number| (number, (now, epoch))));
         self.last_reply_in.insert(epoch, now);
         self.longest_outage = self.longest_outage.max(now - self.last_reply[key]);
         self.last_reply[key] = now;
@@ -98,14 +119,15 @@ impl Promises {
 
     /// Only the last lease's worth of a failed primary's plain writes.
     fn may_be_lost(&self, key: usize, missing: Writes) -> bool {
-        let mut receipts = self.keys[key].receipts.iter().filter(|&(write, _)| write & missing != 0);
+        let mut receipts =
+            self.keys[key].receipts.iter().filter(|&(&number, _)| missing.includes(Writes::only(number)));
         let is_last = |&(at, epoch): &(Duration, Epoch)| {
             self.failed.contains(&epoch) && self.last_reply_in[&epoch] <= picket_rules::lease::outlived(at, LEASE)
         };
         self.allows_cut_off && receipts.all(|(_, receipt)| is_last(receipt))
     }
 
-    pub fn committed(&mut self, old: &State, new: &State) {
+    pub(super) fn committed(&mut self, old: &State, new: &State) {
         let (before, after) = (&old.topology, &new.topology);
         for shard in after.shards.values().filter(|shard| shard.version == after.version) {
             let was = before.shards.get(&shard.id);
@@ -119,6 +141,9 @@ impl Promises {
             }
             if let Some(was) = was.filter(|was| was.election.is_none() && shard.election.is_some()) {
                 self.failed.insert(was.epoch);
+            }
+            if shard.handover.is_some() {
+                self.handing_over.insert(shard.epoch);
             }
             let in_sync = shard.members.iter().filter(|&&id| after.is_in_sync(id));
             self.lineages.extend(in_sync.map(|&id| (id, after.nodes[&id].profile.lineage)));
@@ -141,8 +166,8 @@ impl Promises {
     }
 
     fn write_off(&mut self, shard: &Shard) {
-        for key in keys_in(&served_by(shard)) {
-            self.keys[key].written_off = !Writes::MAX.unbounded_shl(self.keys[key].issued);
+        for key in keys_of(shard) {
+            self.keys[key].written_off = (0..self.keys[key].issued).collect();
         }
     }
 }

@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use picket_protocol::control::{Answer, Refusal, Request, Wait};
-use picket_protocol::topology::{Cause, DecisionKind, JobState, NodeId, Shard, Transfer};
-
-use crate::host::Ending;
-use crate::log::slots_of;
-use crate::network::{Place, address_of, ms};
-use crate::world::{Setup, World};
+use picket_protocol::control::{Request, Wait};
+use picket_protocol::topology::{DecisionKind, JobState, NodeId, Transfer};
+use picket_simulation::world::{Ending, Place, Setup, World, address_of, ms, slots_of};
 
 /// What a client may wait beyond an outage, because it asks only now and then.
 const CLIENT_PACE: Duration = ms(20);
@@ -20,54 +16,7 @@ pub fn scenario(setup: Setup, play: impl Fn(&mut World)) {
         let warm_up = ms(1100) + world.network.up_to(ms(100));
         world.run(warm_up);
         play(&mut world);
-        assert_eq!(world.promises.broken, None, "seed {seed}\n{}", world.history());
-    }
-}
-
-impl World {
-    pub fn shard(&self) -> &Shard {
-        self.shard_of_key(0)
-    }
-
-    pub fn id(&self, host: usize) -> NodeId {
-        self.hosts[host].id
-    }
-
-    #[track_caller]
-    pub fn expect_primary(&mut self, host: usize, within: Duration) {
-        self.expect("the right primary serves", within, |world| {
-            world.shard().primary == world.id(host) && world.serves(world.shard())
-        });
-    }
-
-    #[track_caller]
-    pub fn expect_whole(&mut self) {
-        self.expect("all is whole", ms(10_000), |world| world.is_whole());
-        let since = self.network.now;
-        self.expect("every key answers", ms(1000), |world| world.has_answered_since(since));
-    }
-
-    pub fn wait(&self) -> Option<Wait> {
-        self.sentinels.status().unwrap().waiting.remove(&self.shard().id)
-    }
-
-    pub fn start(&mut self, host: usize) {
-        self.hosts[host].start(&mut self.network);
-    }
-
-    pub fn evict_replica(&mut self) {
-        self.end(1, Ending::Kill);
-        self.expect("the replica is out", ms(100), |world| world.shard().in_sync.members.len() == 1);
-        self.run(ms(1100));
-    }
-
-    pub fn cut(&mut self, one: Place, other: Place) {
-        self.network.cut.extend([(one, other), (other, one)]);
-    }
-
-    pub fn move_key(&mut self) -> Result<Answer, Refusal> {
-        let transfer = Transfer { slots: slots_of(0), from: self.shard().id, to: self.shard_of_key(3).id };
-        self.ask(Request::Reshard { transfers: vec![transfer] })
+        assert_eq!(world.promises.broken, None, "seed {seed}\n{}", world.story());
     }
 }
 
@@ -89,7 +38,7 @@ fn a_killed_primary_is_replaced_in_a_blink_and_rejoins() {
 #[test]
 fn a_frozen_primary_is_replaced_just_after_the_timeout() {
     scenario(Setup { replicas: 2, ..Setup::default() }, |world| {
-        world.paused.push(Place::Node(0));
+        world.pause(Place::Node(0));
         let old = world.shard().epoch;
         world.expect("a successor serves", ms(1100), |it| it.shard().epoch > old && it.serves(it.shard()));
         assert_eq!(world.shard().in_sync.members.len(), 2);
@@ -101,10 +50,10 @@ fn a_frozen_primary_is_replaced_just_after_the_timeout() {
 #[test]
 fn a_wedged_engine_is_failed_over_only_after_the_longer_limit() {
     scenario(Setup::default(), |world| {
-        world.hosts[0].process.as_mut().unwrap().stalled_since = Some(world.network.now);
+        world.hosts[0].wedge_engine();
         world.run(ms(29_000));
         assert!(world.shard().is_led_by(world.id(0)));
-        world.expect_primary(1, ms(2000));
+        world.expect_primary(1, ms(2200));
     });
 }
 
@@ -112,7 +61,7 @@ fn a_wedged_engine_is_failed_over_only_after_the_longer_limit() {
 fn a_frozen_replica_pauses_its_primary_once() {
     scenario(Setup::default(), |world| {
         let epoch = world.shard().epoch;
-        world.paused.push(Place::Node(1));
+        world.pause(Place::Node(1));
         world.run(ms(600));
         assert!(std::mem::take(&mut world.promises.longest_outage) <= ms(500));
         world.run(ms(3000));
@@ -137,10 +86,13 @@ fn a_handover_is_a_short_pause() {
 }
 
 #[test]
-fn a_primary_that_cannot_write_its_log_is_relieved() {
+fn a_primary_hands_over_before_it_shuts_down() {
     scenario(Setup::default(), |world| {
-        world.hosts[0].process.as_mut().unwrap().resign(Cause::DiskFault, &mut world.network, &mut world.promises);
+        world.hosts[0].shut_down();
         world.expect_primary(1, ms(60));
+        world.expect("it has stopped", ms(400), |world| !world.hosts[0].is_running());
+        world.start(0);
+        world.expect_whole();
     });
 }
 
@@ -181,7 +133,7 @@ fn a_stale_replica_is_not_promoted_unless_the_loss_is_accepted() {
         world.end(0, Ending::Kill);
         world.start(1);
         world.run(ms(3000));
-        assert_eq!(world.wait(), Some(Wait::Missing { nodes: vec![address_of(0)] }));
+        assert_eq!(world.wait(), Some(Wait::Missing { nodes: vec![address_of(Place::Node(0))] }));
 
         let failover = |world: &World, accept_loss| Request::Failover {
             shard: world.shard().id,
@@ -199,7 +151,7 @@ fn a_stale_replica_is_not_promoted_unless_the_loss_is_accepted() {
 fn a_primary_that_returns_empty_does_not_overwrite_an_older_copy() {
     for (is_persistent, ending) in [(true, Ending::LostDisk), (false, Ending::Kill)] {
         scenario(Setup { is_persistent, ..Setup::default() }, |world| {
-            world.paused.push(Place::Node(1));
+            world.pause(Place::Node(1));
             world.run(ms(2000));
             world.end(0, ending);
             world.start(0);
@@ -207,28 +159,81 @@ fn a_primary_that_returns_empty_does_not_overwrite_an_older_copy() {
             world.resume(Place::Node(1));
             world.run(ms(3000));
             assert_eq!(world.wait(), Some(Wait::Stale));
-            assert_ne!(world.hosts[1].process.as_ref().unwrap().plane.log.keys[0], 0);
+            assert!(!world.hosts[1].in_memory(0).is_empty());
         });
     }
 }
 
+/// Has host 0 lead again after a backup of its folder, which was taken after a clean shutdown.
+fn back_up_closed_log(world: &mut World) {
+    world.hosts[0].shut_down();
+    world.expect("it has stopped", ms(500), |world| !world.hosts[0].is_running());
+    world.hosts[0].back_up();
+    world.start(0);
+    world.expect_whole();
+    world.ask(Request::Failover { shard: world.shard().id, to: Some(world.id(0)), accept_loss: false }).unwrap();
+    world.expect_primary(0, ms(60));
+    world.run(ms(1100));
+}
+
+/// The power cut takes away the witness, so nothing on the host shows that the folder is old.
 #[test]
 fn a_backup_that_looks_complete_is_known_by_its_position() {
     scenario(Setup::default(), |world| {
+        back_up_closed_log(world);
         world.evict_replica();
-        world.end(0, Ending::Kill);
-        world.hosts[0].restore_backup(2);
+        world.end(0, Ending::PowerCut);
+        world.hosts[0].restore_backup();
         world.start(0);
         world.run(ms(3000));
         assert_eq!(world.wait(), Some(Wait::Stale));
     });
     scenario(Setup::default(), |world| {
-        world.run(ms(100));
-        let older = world.shard().in_sync.floor.offset;
-        world.end(0, Ending::Kill);
-        world.hosts[0].restore_backup(older);
+        world.promises.allows_cut_off = true;
+        back_up_closed_log(world);
+        world.end(0, Ending::PowerCut);
+        world.hosts[0].restore_backup();
         world.start(0);
-        world.expect_primary(1, ms(200));
+        world.expect_primary(1, ms(400));
+    });
+}
+
+#[test]
+fn a_folder_that_is_restored_within_one_boot_is_known_by_its_witness() {
+    scenario(Setup::default(), |world| {
+        world.hosts[0].back_up();
+        world.run(ms(100));
+        world.end(1, Ending::Kill);
+        world.end(0, Ending::RestoredFolder);
+        world.start(0);
+        world.run(ms(3000));
+        assert!(!world.serves(world.shard()));
+        world.start(1);
+        world.expect_primary(1, ms(1000));
+    });
+}
+
+#[test]
+fn what_a_cut_off_primary_wrote_alone_is_set_aside() {
+    scenario(Setup::default(), |world| {
+        world.promises.allows_cut_off = true;
+        world.isolate(0);
+        world.expect_primary(1, ms(1600));
+        let written = world.hosts[0].in_memory(0);
+        world.heal();
+        world.expect_whole();
+        assert!((world.hosts[0].in_memory(0) | world.hosts[0].set_aside(0)).includes(written));
+    });
+}
+
+#[test]
+fn a_cut_off_primary_leaves_no_client_waiting_for_ever() {
+    scenario(Setup::default(), |world| {
+        world.promises.allows_cut_off = true;
+        world.isolate(0);
+        world.expect("a reply is held", ms(100), |world| world.hosts[0].unanswered() > 0);
+        world.run(ms(2000));
+        world.expect("it has given up on all", ms(600), |world| world.hosts[0].unanswered() == 0);
     });
 }
 
@@ -245,7 +250,7 @@ fn priority_picks_the_successor_and_zero_is_never_waited_for() {
             |world: &World| (0..4).filter(|&host| world.topology().is_in_sync(world.id(host))).collect::<Vec<_>>();
         assert_eq!(in_sync(world), [0, 2, 3]);
         world.promises.longest_outage = Duration::ZERO;
-        world.paused.push(Place::Node(1));
+        world.pause(Place::Node(1));
         world.run(ms(1500));
         assert!(world.promises.longest_outage <= 2 * CLIENT_PACE);
         world.end(0, Ending::Kill);
@@ -324,7 +329,7 @@ fn after_a_power_cut_a_shard_waits_for_all_of_its_in_sync_set() {
         [0, 1].into_iter().for_each(|host| world.end(host, Ending::PowerCut));
         world.start(0);
         world.run(ms(3000));
-        assert_eq!(world.wait(), Some(Wait::Missing { nodes: vec![address_of(1)] }));
+        assert_eq!(world.wait(), Some(Wait::Missing { nodes: vec![address_of(Place::Node(1))] }));
         world.start(1);
         world.expect_whole();
     });
@@ -364,7 +369,7 @@ fn removing_a_shards_nodes_hands_over_and_then_drains_it() {
         assert_eq!(world.topology().shards.len(), 1);
         world.ask(Request::Forget { node: world.id(3) }).unwrap();
         let refusal = world.ask(Request::RemoveNode { node: world.id(2), transfers: Vec::new() }).unwrap_err();
-        assert_eq!(refusal.to_string(), "node:2 holds the last copy of the cluster's data");
+        assert_eq!(refusal.to_string(), "node2:6379 holds the last copy of the cluster's data");
     });
 }
 
@@ -385,13 +390,13 @@ fn a_bad_request_is_refused_with_its_reason_and_changes_nothing() {
         (reshard(0, one, two), "job 1 is moving slots 0-4095"),
         (reshard(3, one, two), "slots 12288-16383 are not in shard 1"),
         (reshard(1, one, one), "slots 4096-8191 are already in shard 1"),
-        (Request::Forget { node: world.id(0) }, "node:0 is the primary of shard 1"),
+        (Request::Forget { node: world.id(0) }, "node0:6379 is the primary of shard 1"),
         (Request::Forget { node: NodeId::default() }, "no node has the id"),
-        (Request::AddShard { primary: world.id(1), replicas: Vec::new() }, "node:1 is already a member of shard 1"),
+        (Request::AddShard { primary: world.id(1), replicas: Vec::new() }, "node1:6379 is already a member of shard 1"),
         (Request::CreateCluster { shards: Vec::new() }, "already have a cluster"),
         (
             Request::Failover { shard: one, to: Some(world.id(3)), accept_loss: true },
-            "node:3 is not a member of shard 1",
+            "node3:6379 is not a member of shard 1",
         ),
         (Request::Register { cluster: Some(Default::default()), profile: stranger }, "belongs to another cluster"),
         (configure("down-after-milliseconds", "5"), "at least 200"),

@@ -5,41 +5,53 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use picket_protocol::control::{Refusal, Request, Wait};
-use picket_protocol::topology::{Cause, JobId, NodeId, ShardId, Transfer};
+use picket_protocol::topology::{JobId, NodeId, ShardId, Transfer};
 use picket_rules::State;
 
-use crate::host::Ending;
-use crate::log::{KEYS, slots_of};
-use crate::network::{Message, Place, ms};
-use crate::world::{ConfirmWrites, Setup, World};
+use super::keys::{KEYS, Writes, slots_of};
+use super::network::{Message, ms};
+use super::{Condition, ConfirmWrites, Ending, Host, Place, Setup, World};
 
 const STORM: Duration = ms(3000);
+/// Long enough for a node to take its disk for hung, and for the sentinels to act on that.
+const LONG_HANG: Duration = ms(7000);
 const RECOVERY: Duration = ms(30_000);
 
 #[derive(Clone, Debug)]
 enum Fault {
     End(usize, Ending),
-    /// SIGTERM: the node resigns, and its process ends a little later.
+    /// SIGTERM, and a kill if the node has not stopped by the fault's end.
     Terminate(usize),
     KillSentinel(usize),
     KillAll,
     Pause(Place),
     Slow(Place, Duration),
+    /// With the percentage of the packets that are lost.
+    Lossy(Place, u8),
+    Disk(usize, Condition),
+    /// With the time that each batch may take.
+    SlowApplier(usize, Duration),
+    WedgedEngine(usize),
+    Rewrite(usize),
+    BackUp(usize),
     /// Pairs of sender and receiver.
     Cut(Vec<(Place, Place)>),
     Ask(Request),
 }
 
-/// What a seed varies besides its faults.
-pub fn setup_for(seed: u64) -> Setup {
-    let mut rng = fastrand::Rng::with_seed(!seed);
-    Setup {
-        replicas: 1 + usize::from(rng.u8(..3) == 0),
-        sentinels: if rng.u8(..16) == 0 { 5 } else { 3 },
-        is_persistent: rng.u8(..8) != 0,
-        confirm_writes: if rng.u8(..4) == 0 { ConfirmWrites::All } else { ConfirmWrites::Claims },
-        is_cluster: rng.u8(..4) != 0,
-        ..Setup::default()
+impl Setup {
+    /// What a seed varies besides its faults.
+    pub fn for_storm(seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(!seed);
+        Self {
+            replicas: 1 + usize::from(rng.u8(..3) == 0),
+            sentinels: if rng.u8(..16) == 0 { 5 } else { 3 },
+            is_persistent: rng.u8(..8) != 0,
+            confirm_writes: if rng.u8(..4) == 0 { ConfirmWrites::All } else { ConfirmWrites::Claims },
+            is_cluster: rng.u8(..4) != 0,
+            beat: ms(10),
+            ..Self::default()
+        }
     }
 }
 
@@ -47,8 +59,8 @@ pub struct Storm {
     pub world: World,
     /// The sentinels' state as it was at each fault.
     pub backups: Vec<Rc<State>>,
-    /// The faults so far, for the report of a failure.
-    journal: Vec<(Duration, Fault)>,
+    /// The faults so far, with their times and lengths, for the report of a failure.
+    journal: Vec<(Duration, Duration, Fault)>,
     /// When each is over.
     active: BTreeMap<(Duration, usize), Fault>,
     has_lost_data: bool,
@@ -59,6 +71,7 @@ impl Storm {
     pub fn new(seed: u64, setup: Setup) -> Self {
         let mut world = World::new(seed, setup);
         world.promises.allows_cut_off = world.network.rng.bool();
+        world.hosts.iter_mut().for_each(Host::back_up);
         Self {
             world,
             backups: Vec::new(),
@@ -68,7 +81,7 @@ impl Storm {
         }
     }
 
-    /// Returns the promise that was broken, if one was.
+    /// Returns the promise that was broken, if one was, and in further lines the story.
     pub fn run(&mut self) -> Result<(), String> {
         let calm_at = self.world.network.now + STORM;
         let mut next_fault = self.world.network.now;
@@ -84,18 +97,39 @@ impl Storm {
                 next_fault = at + self.any_of([3, 15, 120, 500, 1200]);
             }
         }
-        let has_recovered = self.recover();
-        match self.world.promises.broken.clone() {
-            None if self.world.history().contains("the sentinels have lost") => Err("a rewind was imagined".into()),
-            None if has_recovered => Ok(()),
-            None => Err(format!("no recovery: {:?}", self.world.sentinels.status().map(|status| status.waiting))),
-            Some(promise) => Err(promise),
-        }
+        let outcome = if self.recover() {
+            self.check_aftermath()
+        } else {
+            Err(format!("no recovery: {:?}", self.world.sentinels.status().map(|status| status.waiting)))
+        };
+        self.world.promises.broken.clone().map_or(outcome, Err).map_err(|broken| format!("{broken}\n{}", self.story()))
     }
 
     pub fn story(&self) -> String {
-        let faults = self.journal.iter().map(|(at, fault)| format!("{:>7} ms  {fault:?}\n", at.as_millis()));
-        format!("{:?}\nfaults:\n{}decisions:\n{}", self.world.setup, faults.collect::<String>(), self.world.history())
+        let faults = self.journal.iter().map(|(at, lasts, fault)| (*at, format!("FAULT for {lasts:.0?}: {fault:?}")));
+        self.world.story_with(faults.collect())
+    }
+
+    /// What must hold once everything has recovered.
+    fn check_aftermath(&mut self) -> Result<(), String> {
+        let world = &mut self.world;
+        if world.sentinels.committed.history.iter().any(|it| it.summary.contains("the sentinels have lost")) {
+            return Err("a rewind was imagined".into());
+        }
+        if world.has_logged("does not replay") {
+            return Err("a record had another outcome on a copy".into());
+        }
+        if !world.run_until(ms(3000), |world| copies_agree(world)) {
+            return Err("the copies of a shard differ".into());
+        }
+        for key in (0..KEYS).filter(|_| !self.has_lost_data) {
+            let set_aside = world.hosts.iter().fold(Writes::default(), |all, host| all | host.set_aside(key));
+            let gone = world.promises.lost(key) & !set_aside;
+            if !gone.is_empty() {
+                return Err(format!("writes to key {key} that a failover lost were not set aside: {gone:?}"));
+            }
+        }
+        Ok(())
     }
 
     /// An operator steps in only where disks were damaged and a shard says that no good copy is left.
@@ -130,7 +164,12 @@ impl Storm {
     }
 
     fn strike(&mut self) {
-        let (fault, lasts) = (self.pick(), self.any_of([10, 150, 600, 2000, 2500]));
+        let fault = self.pick();
+        let lasts = match fault {
+            Fault::Disk(_, Condition::Hung) if self.below(8) == 0 => LONG_HANG,
+            Fault::Rewrite(_) | Fault::BackUp(_) | Fault::Ask(_) => Duration::ZERO,
+            _ => self.any_of([10, 150, 600, 2000, 2500]),
+        };
         let world = &mut self.world;
         self.backups.push(world.sentinels.committed.clone());
         match fault.clone() {
@@ -138,35 +177,41 @@ impl Storm {
                 self.has_lost_data |= ending > Ending::Kill;
                 world.end(host, ending);
             }
-            Fault::Terminate(host) => {
-                let running = world.hosts[host].process.as_mut().filter(|_| !world.paused.contains(&Place::Node(host)));
-                running.into_iter().for_each(|it| it.resign(Cause::Shutdown, &mut world.network, &mut world.promises));
-            }
+            Fault::Terminate(host) => world.hosts[host].shut_down(),
             Fault::KillSentinel(index) => world.sentinels.kill(index),
             Fault::KillAll => {
                 (0..world.hosts.len()).for_each(|host| world.end(host, Ending::Kill));
                 (0..world.setup.sentinels).for_each(|index| world.sentinels.kill(index));
             }
-            Fault::Pause(place) => world.paused.push(place),
+            Fault::Pause(place) => world.pause(place),
             Fault::Slow(place, delay) => drop(world.network.slow.insert(place, delay)),
+            Fault::Lossy(place, percent) => drop(world.network.lossy.insert(place, percent)),
+            Fault::Disk(host, condition) => {
+                self.has_lost_data |= condition != Condition::Hung;
+                world.hosts[host].set_disk(condition);
+            }
+            Fault::SlowApplier(host, batch_time) => world.hosts[host].set_batch_time(batch_time),
+            Fault::WedgedEngine(host) => world.hosts[host].wedge_engine(),
+            Fault::Rewrite(host) => world.hosts[host].rewrite_log(),
+            Fault::BackUp(host) => world.hosts[host].back_up(),
             Fault::Cut(pairs) => world.network.cut.extend(pairs),
             Fault::Ask(request) => {
                 let sentinel = Place::Sentinel(world.network.rng.usize(..world.setup.sentinels));
-                world.network.send(sentinel, sentinel, Message::Request(Box::new(request)));
+                world.network.send(sentinel, sentinel, Message::Request(Box::new(request), None));
             }
         }
         let now = world.network.now;
-        self.journal.push((now, fault.clone()));
+        self.journal.push((now, lasts, fault.clone()));
         self.active.insert((now + lasts, self.journal.len()), fault);
     }
 
     fn lift(&mut self, fault: Fault) {
         let world = &mut self.world;
         match fault {
-            Fault::End(host, _) => world.hosts[host].start(&mut world.network),
+            Fault::End(host, _) => world.start(host),
             Fault::Terminate(host) => {
                 world.end(host, Ending::Kill);
-                world.hosts[host].start(&mut world.network);
+                world.start(host);
             }
             Fault::KillSentinel(index) => world.sentinels.start(index, &mut world.network),
             Fault::KillAll => world.start_all(),
@@ -176,20 +221,26 @@ impl Storm {
                 world.network.cut.retain(|pair| !pairs.contains(pair));
                 world.deliver_held();
             }
-            Fault::Ask(_) => {}
+            Fault::Lossy(place, _) => drop(world.network.lossy.remove(&place)),
+            Fault::Disk(host, _) => world.hosts[host].set_disk(Condition::Sound),
+            Fault::SlowApplier(host, _) => world.hosts[host].set_batch_time(Duration::ZERO),
+            Fault::WedgedEngine(host) => world.hosts[host].free_engine(),
+            Fault::Rewrite(_) | Fault::BackUp(_) | Fault::Ask(_) => {}
         }
     }
 
     fn pick(&mut self) -> Fault {
-        let (node, shard) = (self.any_member(), self.any_shard());
+        let node = self.any_member();
+        let shard = self.any_shard();
         let host = self.world.host_of(node);
         let leader = self.world.sentinels.leader.unwrap_or(0);
-        let (kinds, key) = (if self.world.promises.allows_cut_off { 32 } else { 22 }, self.below(KEYS));
+        let kinds = if self.world.promises.allows_cut_off { 41 } else { 29 };
+        let key = self.below(KEYS);
         let sentinel = if self.below(2) == 0 { leader } else { self.below(self.world.setup.sentinels) };
         let place = if self.below(3) == 0 { Place::Sentinel(sentinel) } else { Place::Node(host) };
         match self.below(kinds) {
             0..4 => Fault::End(host, Ending::Kill),
-            4 => Fault::End(host, [Ending::StaleDisk, Ending::LostDisk][self.below(2)]),
+            4 => Fault::End(host, [Ending::RestoredFolder, Ending::LostDisk][self.below(2)]),
             5 => Fault::Terminate(host),
             6 | 7 => Fault::KillSentinel(sentinel),
             8 if self.below(2) == 0 => Fault::KillAll,
@@ -202,8 +253,16 @@ impl Storm {
             }
             21 if self.below(2) == 0 => Fault::Ask(Request::CancelJob { job: JobId(1 + self.below(2) as u64) }),
             21 => Fault::Ask(Request::Replicate { node, shard, discard_data: true }),
-            22 | 23 => Fault::End(host, Ending::PowerCut),
-            24..28 => Fault::Cut(self.links_of(place, 1)),
+            22 => Fault::Disk(host, Condition::Hung),
+            23 | 24 => Fault::Disk(host, [Condition::Full, Condition::Full, Condition::Failing][self.below(3)]),
+            25 => Fault::SlowApplier(host, self.world.network.up_to(ms(200))),
+            26 => Fault::WedgedEngine(host),
+            27 => Fault::Rewrite(host),
+            28 => Fault::BackUp(host),
+            // From here on, a primary may be cut off.
+            29 | 30 => Fault::End(host, Ending::PowerCut),
+            31 | 32 => Fault::Lossy(place, self.world.network.rng.u8(2..40)),
+            33..37 => Fault::Cut(self.links_of(place, 1)),
             _ => Fault::Cut(self.links_of(place, 3)),
         }
     }
@@ -236,4 +295,15 @@ impl Storm {
     fn below(&mut self, limit: usize) -> usize {
         self.world.network.rng.usize(..limit)
     }
+}
+
+/// Whether the members of each shard are at the same place in its log, and have the same data there.
+fn copies_agree(world: &World) -> bool {
+    let agree_on = |measure: fn(&Host) -> Option<u64>| {
+        world.topology().shards.values().all(|shard| {
+            let of = |node| measure(&world.hosts[world.host_of(node)]);
+            of(shard.primary).is_some_and(|primary| shard.replicas().all(|replica| of(replica) == Some(primary)))
+        })
+    };
+    agree_on(Host::log_end) && agree_on(Host::digest)
 }

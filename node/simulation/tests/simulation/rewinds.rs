@@ -5,40 +5,32 @@ use std::rc::Rc;
 use picket_protocol::control::{Fault, Request};
 use picket_protocol::topology::{Node, Transfer};
 use picket_rules::State;
+use picket_simulation::world::{Ending, Host, KEYS, Setup, Storm, World, Writes, ms, slots_of};
 
-use crate::chosen_seeds;
-use crate::faults::{Storm, setup_for};
-use crate::host::Ending;
-use crate::log::{KEYS, Writes, slots_of};
-use crate::network::ms;
+use crate::check_seeds;
 use crate::scenarios::scenario;
-use crate::world::{Setup, World};
 
-impl World {
-    fn restore_sentinels(&mut self, backup: Rc<State>) {
-        self.sentinels.restore(backup);
-        self.run(ms(200));
-        self.start_all();
-    }
+fn restore_sentinels(world: &mut World, backup: Rc<State>) {
+    world.sentinels.restore(backup);
+    world.run(ms(200));
+    world.start_all();
+}
 
-    /// Takes a replica out of its shard, and brings it back empty.
-    fn make_spare(&mut self, host: usize) {
-        self.ask(Request::Forget { node: self.id(host) }).unwrap();
-        self.end(host, Ending::LostDisk);
-        self.start(host);
-        self.run(ms(500));
-    }
+/// Takes a replica out of its shard, and brings it back empty.
+fn make_spare(world: &mut World, host: usize) {
+    world.ask(Request::Forget { node: world.id(host) }).unwrap();
+    world.end(host, Ending::LostDisk);
+    world.start(host);
+    world.run(ms(500));
+}
 
-    fn kill_nodes(&mut self) {
-        (0..self.hosts.len()).for_each(|host| self.end(host, Ending::Kill));
-    }
+fn kill_nodes(world: &mut World) {
+    (0..world.hosts.len()).for_each(|host| world.end(host, Ending::Kill));
+}
 
-    /// The writes to a key that a node still has, in memory or set aside.
-    fn kept_by(&self, host: usize, key: usize) -> Writes {
-        let plane = &self.hosts[host].process.as_ref().unwrap().plane;
-        let set_aside = plane.set_aside.iter().filter(|&&(other, _)| other == key);
-        set_aside.fold(plane.log.keys[key], |all, (_, writes)| all | writes)
-    }
+/// The writes to a key that a node still has, in memory or set aside.
+fn kept_by(host: &Host, key: usize) -> Writes {
+    host.in_memory(key) | host.set_aside(key)
 }
 
 #[test]
@@ -50,9 +42,9 @@ fn a_member_that_has_led_since_the_backup_is_not_overwritten() {
             world.expect_primary(1, ms(200));
             world.run(ms(300));
             if nodes_restart {
-                world.kill_nodes();
+                kill_nodes(world);
             }
-            world.restore_sentinels(backup);
+            restore_sentinels(world, backup);
             world.run(ms(1000));
             world.expect_whole();
             assert_eq!(world.shard().primary, world.id(1));
@@ -68,13 +60,13 @@ fn slots_that_have_moved_since_the_backup_are_kept_and_served_by_nobody() {
             world.move_key().unwrap();
             world.expect_whole();
             if nodes_restart {
-                world.kill_nodes();
+                kill_nodes(world);
             }
-            world.restore_sentinels(backup);
+            restore_sentinels(world, backup);
             world.run(ms(3000));
 
             let acknowledged = world.promises.acknowledged(0);
-            assert_eq!(world.kept_by(2, 0) & acknowledged, acknowledged);
+            assert!(kept_by(&world.hosts[2], 0).includes(acknowledged));
             let status = world.sentinels.status().unwrap();
             assert!((0..4).all(|host| status.faults(world.id(host)) == [Fault::OutdatedTopology]));
             assert!(world.topology().shards.keys().all(|&shard| !status.is_serving(shard)));
@@ -88,7 +80,7 @@ fn a_removed_replica_may_join_again_with_its_old_copy() {
         let (node, shard) = (world.id(1), world.shard_of_key(3).id);
         world.ask(Request::Forget { node }).unwrap();
         world.run(ms(300));
-        assert_ne!(world.kept_by(1, 0), 0);
+        assert!(!kept_by(&world.hosts[1], 0).is_empty());
         world.ask(Request::Replicate { node, shard, discard_data: false }).unwrap();
         world.expect_whole();
     });
@@ -122,7 +114,7 @@ fn a_member_that_returns_after_a_stale_one_was_elected_still_wins_with_its_longe
 fn a_shard_that_was_added_since_the_backup_says_that_it_has_slots() {
     for nodes_restart in [false, true] {
         scenario(Setup::default(), |world| {
-            world.make_spare(1);
+            make_spare(world, 1);
             let (backup, primary) = (world.sentinels.committed.clone(), world.id(1));
             world.ask(Request::AddShard { primary, replicas: Vec::new() }).unwrap();
             world.run(ms(100));
@@ -131,13 +123,13 @@ fn a_shard_that_was_added_since_the_backup_says_that_it_has_slots() {
             world.ask(Request::Reshard { transfers }).unwrap();
             world.expect_whole();
             if nodes_restart {
-                world.kill_nodes();
+                kill_nodes(world);
             }
-            world.restore_sentinels(backup);
+            restore_sentinels(world, backup);
             world.run(ms(4000));
 
             let acknowledged = world.promises.acknowledged(0);
-            assert_eq!(world.kept_by(1, 0) & acknowledged, acknowledged);
+            assert!(kept_by(&world.hosts[1], 0).includes(acknowledged));
             assert_eq!(world.sentinels.status().unwrap().faults(primary), [Fault::OutdatedTopology]);
         });
     }
@@ -148,7 +140,7 @@ fn a_node_that_has_joined_and_led_since_the_backup_gets_its_shard_back() {
     for replaces_a_member in [false, true] {
         scenario(Setup::default(), |world| {
             if !replaces_a_member {
-                world.make_spare(1);
+                make_spare(world, 1);
             }
             let (backup, shard) = (world.sentinels.committed.clone(), world.shard().id);
             if replaces_a_member {
@@ -162,20 +154,20 @@ fn a_node_that_has_joined_and_led_since_the_backup_gets_its_shard_back() {
             world.expect_primary(1, ms(200));
             world.run(ms(1000));
             let acknowledged = world.promises.acknowledged(0);
-            world.kill_nodes();
+            kill_nodes(world);
             // The stale member may serve until the other is heard.
             world.promises.ignores_replies = true;
-            world.restore_sentinels(backup);
+            restore_sentinels(world, backup);
             world.run(ms(1000));
             world.expect_primary(1, ms(1000));
-            assert_eq!(world.kept_by(1, 0) & acknowledged, acknowledged);
+            assert!(kept_by(&world.hosts[1], 0).includes(acknowledged));
         });
     }
 }
 
 /// After a storm, puts back the sentinels' state from a moment in the middle of it.
 fn restore_after_storm(seed: u64) -> Result<(), String> {
-    let mut storm = Storm::new(seed, Setup { is_persistent: true, ..setup_for(seed) });
+    let mut storm = Storm::new(seed, Setup { is_persistent: true, ..Setup::for_storm(seed) });
     storm.run()?;
     let world = &mut storm.world;
     let backup = world.network.rng.choice(&storm.backups).unwrap().clone();
@@ -187,15 +179,15 @@ fn restore_after_storm(seed: u64) -> Result<(), String> {
     let may_stay_down = has_moved_slots || backup.topology.nodes.values().any(has_left);
     let owed: Vec<_> = (0..KEYS).map(|key| world.promises.owed(key)).collect();
     if world.network.rng.bool() {
-        world.kill_nodes();
+        kill_nodes(world);
     }
     world.promises.ignores_replies = true;
-    world.restore_sentinels(backup);
+    restore_sentinels(world, backup);
     world.run(ms(5000));
 
     for (key, owed) in owed.into_iter().enumerate() {
         let shard = world.shard_of_key(key);
-        let has_all = |host| world.kept_by(host, key) & owed == owed;
+        let has_all = |host: usize| kept_by(&world.hosts[host], key).includes(owed);
         let failure = if !(0..world.hosts.len()).any(has_all) {
             "is whole on no node"
         } else if world.serves(shard) && !has_all(world.host_of(shard.primary)) {
@@ -212,7 +204,5 @@ fn restore_after_storm(seed: u64) -> Result<(), String> {
 
 #[test]
 fn a_backup_from_any_moment_loses_no_write() {
-    for seed in chosen_seeds(0..200) {
-        restore_after_storm(seed).unwrap_or_else(|failure| panic!("PICKET_SEEDS={seed} fails: {failure}"));
-    }
+    check_seeds(0..200, restore_after_storm);
 }

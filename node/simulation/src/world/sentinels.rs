@@ -7,11 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use picket_protocol::control::{Outcome, Refusal, Request, Status};
-use picket_protocol::topology::{Address, ClusterId, Sentinel};
+use picket_protocol::topology::{ClusterId, Sentinel};
 use picket_rules::{Action, Command, Event, Handling, Now, State, Watcher};
 
-use crate::network::{Clock, Envelope, Message, Network, Place, host_at, ms};
-use crate::promises::Promises;
+use super::network::{Caller, Envelope, Message, Network, Timer, address_of, host_at, ms};
+use super::promises::Promises;
+use crate::kernel::tcp::{Payload, Segment};
+use crate::kernel::{Place, START_UNIX_MS};
 
 const ELECTION_TIMEOUT: Duration = ms(250);
 
@@ -29,21 +31,21 @@ pub struct Sentinels {
 struct Process {
     watcher: Watcher,
     state: Rc<State>,
-    clock: Clock,
+    timer: Timer,
     leader: Option<usize>,
 }
 
 impl Sentinels {
-    pub fn new(count: usize, reaction: Duration) -> Self {
+    pub(super) fn new(count: usize, reaction: Duration) -> Self {
         let (committed, leader, leader_seen, undecided) = Default::default();
         Self { committed, leader, processes: (0..count).map(|_| None).collect(), reaction, leader_seen, undecided }
     }
 
     pub fn start(&mut self, index: usize, network: &mut Network) {
         if self.processes[index].is_none() {
-            let clock = Clock::new(Place::Sentinel(index), network);
-            let watcher = Watcher::new(index as u64, ClusterId(network.random_id()), now(&clock, network));
-            self.processes[index] = Some(Process { watcher, state: self.committed.clone(), clock, leader: None });
+            let timer = Timer::new(Place::Sentinel(index));
+            let watcher = Watcher::new(index as u64, ClusterId(network.random_id()), now(&timer, network));
+            self.processes[index] = Some(Process { watcher, state: self.committed.clone(), timer, leader: None });
             self.tell_leader(index, None, network);
         }
     }
@@ -61,7 +63,7 @@ impl Sentinels {
     }
 
     /// Raft's own business: keeps or elects a leader, and brings the followers that it reaches up to date.
-    pub fn keep_order(&mut self, paused: &[Place], network: &mut Network, promises: &mut Promises) {
+    pub(super) fn keep_order(&mut self, paused: &[Place], network: &mut Network, promises: &mut Promises) {
         let all = 0..self.processes.len();
         if self.leader.is_some_and(|leader| self.has_quorum(leader, paused, network)) {
             self.leader_seen = network.now;
@@ -92,49 +94,78 @@ impl Sentinels {
         }
     }
 
-    pub fn receive(
+    pub(super) fn receive(
         &mut self,
-        index: usize,
-        message: Message,
+        envelope: Envelope,
         paused: &[Place],
         network: &mut Network,
         promises: &mut Promises,
     ) {
-        let Some(process) = &mut self.processes[index] else { return };
-        let now = now(&process.clock, network);
-        match message {
-            Message::Wake if process.clock.rings(network) => return self.poll(index, network),
-            Message::Watch(event) => process.watcher.handle(now, &process.state, event),
-            Message::Committed(state) if state.topology.version >= process.state.topology.version => {
-                process.state = state
-            }
-            Message::Request(request) => match process.leader {
-                Some(leader) if leader != index => {
-                    return network.send(Place::Sentinel(index), Place::Sentinel(leader), Message::Request(request));
-                }
-                _ => {
-                    if let Handling::Commit(command) = process.watcher.request(now, &process.state, *request) {
-                        propose(index, command, network);
-                    }
-                    return;
-                }
-            },
-            Message::Replicated(command) if self.leader == Some(index) => {
-                return match self.has_quorum(index, paused, network) {
-                    true => drop(self.commit(index, *command, network, promises)),
-                    false => self.undecided.push(*command),
+        let Envelope { from, to: Place::Sentinel(index), message } = envelope else { unreachable!("it is for a node") };
+        match (&mut self.processes[index], message) {
+            (_, Message::Segment(segment)) => self.serve_node(index, from, segment, network),
+            (_, Message::Request(request, caller)) => self.request(index, *request, caller, network),
+            (_, Message::Replicated(command, caller)) => {
+                let outcome = if self.leader != Some(index) {
+                    Err(Refusal::Unknown)
+                } else if self.has_quorum(index, paused, network) {
+                    self.commit(index, *command, network, promises)
+                } else {
+                    self.undecided.push(*command);
+                    Err(Refusal::Unknown)
                 };
+                answer(index, caller, outcome, network);
             }
-            _ => return,
+            (Some(process), Message::Wake) if process.timer.is_due(network) => self.poll(index, network),
+            (Some(process), Message::Watch(event)) => {
+                let now = now(&process.timer, network);
+                process.watcher.handle(now, &process.state, event);
+                process.timer.wake_by(now.uptime + self.reaction, network);
+            }
+            (Some(process), Message::Committed(state)) if state.topology.version >= process.state.topology.version => {
+                process.state = state;
+                process.timer.wake_by(process.timer.clock.read() + self.reaction, network);
+            }
+            _ => {}
         }
-        process.clock.wake_by(now.uptime + self.reaction, network);
+    }
+
+    /// A sentinel's end of the link on which a node registers.
+    fn serve_node(&mut self, index: usize, node: Place, segment: Segment, network: &mut Network) {
+        let me = Place::Sentinel(index);
+        match (segment.payload, segment.sender) {
+            (Payload::Open(_), socket) => {
+                let payload = if self.processes[index].is_some() { Payload::Accepted } else { Payload::Reset };
+                network.answer(me, node, socket, payload);
+            }
+            (Payload::Message(request), Some(socket)) => {
+                let request = request.downcast().expect("a node sends requests");
+                self.request(index, *request, Some(Caller { place: node, socket }), network);
+            }
+            _ => {}
+        }
+    }
+
+    fn request(&mut self, index: usize, request: Request, caller: Option<Caller>, network: &mut Network) {
+        let Some(process) = &self.processes[index] else {
+            return answer(index, caller, Err(Refusal::NoLeader), network);
+        };
+        if let Some(leader) = process.leader.filter(|&leader| leader != index) {
+            let forwarded = Message::Request(Box::new(request), caller);
+            return network.send(Place::Sentinel(index), Place::Sentinel(leader), forwarded);
+        }
+        match process.watcher.request(now(&process.timer, network), &process.state, request) {
+            Handling::Commit(command) => propose(index, command, caller, network),
+            Handling::Answer(outcome) => answer(index, caller, outcome, network),
+            Handling::Enrol(..) => unreachable!("every node knows the sentinels"),
+        }
     }
 
     /// An operator's request, with no delay on the way.
-    pub fn ask(&mut self, request: Request, network: &mut Network, promises: &mut Promises) -> Outcome {
+    pub(super) fn ask(&mut self, request: Request, network: &mut Network, promises: &mut Promises) -> Outcome {
         let leader = self.leader.ok_or(Refusal::NoLeader)?;
-        let Process { watcher, state, clock, .. } = self.processes[leader].as_ref().expect("a leader runs");
-        match watcher.request(now(clock, network), state, request) {
+        let Process { watcher, state, timer, .. } = self.processes[leader].as_ref().expect("a leader runs");
+        match watcher.request(now(timer, network), state, request) {
             Handling::Answer(outcome) => outcome,
             Handling::Commit(command) => self.commit(leader, command, network, promises),
             Handling::Enrol(..) => unreachable!("every node knows the sentinels"),
@@ -162,8 +193,9 @@ impl Sentinels {
 
     fn poll(&mut self, index: usize, network: &mut Network) {
         let (count, me) = (self.processes.len(), Place::Sentinel(index));
-        let Some(Process { watcher, state, clock, .. }) = &mut self.processes[index] else { return };
-        for action in watcher.poll(now(clock, network), state) {
+        let Some(Process { watcher, state, timer, .. }) = &mut self.processes[index] else { return };
+        timer.clear();
+        for action in watcher.poll(now(timer, network), state) {
             match action {
                 Action::Send(link, message) => {
                     let node = Place::Node(host_at(&state.topology.nodes[&link].profile.address));
@@ -172,20 +204,20 @@ impl Sentinels {
                 Action::Broadcast(opinion) => (0..count).filter(|&other| other != index).for_each(|other| {
                     network.send(me, Place::Sentinel(other), Message::Watch(Event::Opinion(opinion.clone())));
                 }),
-                Action::Propose(command) => propose(index, command, network),
+                Action::Propose(command) => propose(index, command, None, network),
             }
         }
-        clock.wake_by(watcher.next_poll(), network);
+        timer.wake_by(watcher.next_poll(), network);
     }
 
     fn tell_leader(&mut self, index: usize, leader: Option<usize>, network: &mut Network) {
-        let member = |id| Sentinel { id, address: Address::new("sentinel", id as u16), voter: true };
+        let member = |id| Sentinel { id, address: address_of(Place::Sentinel(id as usize)), voter: true };
         let members = (0..self.processes.len() as u64).map(member).collect();
         let Some(process) = &mut self.processes[index] else { return };
-        let now = now(&process.clock, network);
+        let now = now(&process.timer, network);
         process.leader = leader;
         process.watcher.handle(now, &process.state, Event::Raft { leader: leader.map(|index| index as u64), members });
-        process.clock.wake_by(now.uptime, network);
+        process.timer.wake_by(now.uptime, network);
     }
 
     fn has_quorum(&self, index: usize, paused: &[Place], network: &Network) -> bool {
@@ -196,13 +228,19 @@ impl Sentinels {
 }
 
 /// Proposals may overtake each other, which is more than Raft allows itself.
-fn propose(index: usize, command: Command, network: &mut Network) {
+fn propose(index: usize, command: Command, caller: Option<Caller>, network: &mut Network) {
     let me = Place::Sentinel(index);
     let slowness = network.slow.get(&me).copied().unwrap_or_default();
     let at = network.now + ms(1) + network.up_to(ms(4) + 4 * slowness);
-    network.schedule(at, Envelope { from: me, to: me, message: Message::Replicated(Box::new(command)) });
+    network.schedule(at, Envelope { from: me, to: me, message: Message::Replicated(Box::new(command), caller) });
 }
 
-fn now(clock: &Clock, network: &Network) -> Now {
-    Now { uptime: clock.read(network), unix_ms: network.now.as_millis() as u64 }
+fn answer(index: usize, caller: Option<Caller>, outcome: Outcome, network: &mut Network) {
+    if let Some(Caller { place, socket }) = caller {
+        network.answer(Place::Sentinel(index), place, Some(socket), Payload::Message(Box::new(outcome)));
+    }
+}
+
+fn now(timer: &Timer, network: &Network) -> Now {
+    Now { uptime: timer.clock.read(), unix_ms: START_UNIX_MS + network.now.as_millis() as u64 }
 }

@@ -1,12 +1,10 @@
 //! A large cluster loses a third of its primaries at once.
 //!
-//! `PICKET_SHARDS=500 cargo test -p picket-rules third -- --nocapture` prints the figures for that size.
+//! `PICKET_SHARDS=500 cargo test -p picket-simulation third -- --nocapture` prints the figures for that size.
 
 use std::env;
 
-use crate::host::Ending;
-use crate::network::ms;
-use crate::world::{Setup, World};
+use picket_simulation::world::{Ending, Setup, World, ms};
 
 #[test]
 fn a_third_of_the_primaries_are_replaced_in_parallel() {
