@@ -28,10 +28,10 @@ const EXTRAS: &str = include_str!("extras.txt");
 const CHORES: &[fn(&mut Fixture)] = &[
     |fixture| fixture.now += 20,
     |fixture| fixture.now += 200_000_000,
-    |fixture| _ = fixture.batch(|engine| engine.expire_some(100)),
+    |fixture| _ = fixture.batch(|engine| engine.reclaimer().expire_some(100)),
     |fixture| {
         let mut round = Defragmentation::default();
-        while fixture.engine.db.reallocate_some(&mut round) {}
+        while fixture.engine.keyspace.reallocate_some(&mut round) {}
     },
     |fixture| fixture.configure(|settings| settings.packing = TIGHT),
     |fixture| fixture.configure(|settings| settings.packing = Packing::default()),

@@ -37,7 +37,7 @@ fn check_file(file: &[u8]) {
     let Ok(mut reader) = Reader::new(file) else { return };
     while let Ok(Some(record)) = reader.next_record() {
         if let Record::Key(key) = record
-            && let Ok(entry) = types::load(key.name, key.value, key.deadline, &Packing::default())
+            && let Ok(entry) = Entry::load(key.name, key.value, key.deadline, &Packing::default())
         {
             restore_and_use(&entry.dump());
         }
@@ -80,6 +80,6 @@ fn record_of_a_real_server(rng: &mut Rng) -> Vec<u8> {
 fn own_payload(rng: &mut Rng) -> Vec<u8> {
     let mut fixture = commands::fixture();
     commands::requests(rng, 30).iter().for_each(|request| commands::send(&mut fixture, &request.words));
-    let Some(dump) = fixture.engine.db.entries().next().map(Entry::dump) else { return Vec::new() };
+    let Some(dump) = fixture.engine.keyspace.entries().next().map(Entry::dump) else { return Vec::new() };
     dump[..dump.len() - SEAL_LEN].to_vec()
 }

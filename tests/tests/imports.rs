@@ -12,9 +12,11 @@ use syn::{Attribute, Item, ItemMod, ItemUse, UseTree};
 
 const CRATES: &[&str] = &[
     "cluster-cli/src/main.rs",
+    "common/commands/src/lib.rs",
     "common/protocol/src/lib.rs",
     "common/rules/src/lib.rs",
     "common/runtime/src/lib.rs",
+    "node/engine/src/lib.rs",
     "node/src/lib.rs",
     "node/rdb/src/lib.rs",
     "sentinel/src/main.rs",

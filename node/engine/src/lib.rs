@@ -1,44 +1,36 @@
-//! The keyspace, the data types and the commands. There are no sockets, files, threads or clocks here.
+//! The data and the commands. There are no sockets, files, threads or clocks here.
 //!
-//! A request's way through: [`Engine::execute`] (in `dispatch`) finds its [`command::Command`], `admission` decides
-//! whether it may run, and its handler in `commands` works on the [`keyspace::Db`]. What it changed is then in the
-//! journal, for the node to log.
+//! There are three layers. `store` has the keys, the data types and the commands that work on them. [`clients`] has what
+//! is kept for connections. `engine` joins the two: [`Engine::execute`] finds a request's command, admits it and runs
+//! it. What the command changed is then in the [`journal`], for the node to log.
 
-pub mod acl;
-mod admission;
-mod blocking;
 pub mod clients;
-pub mod command;
-mod commands;
-mod dispatch;
 mod engine;
-mod freeing;
-mod hot_keys;
+mod event;
 pub mod journal;
-mod key_index;
-pub mod keyspace;
-mod lookahead;
 mod lua;
-mod memory;
-mod observe;
-pub mod pubsub;
-mod replay;
-pub mod routes;
-pub mod scripting;
 pub mod settings;
 pub mod stats;
+mod store;
 mod structures;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 #[cfg(test)]
 mod tests;
-pub mod tracking;
-mod transaction;
-pub mod types;
 
-pub use admission::{Conditions, Hold, Pause};
-pub use dispatch::{Deferred, Next, Progress};
-pub use engine::{Batch, BatchEnd, Engine, Host, LogLevel, Role};
-pub use replay::{FailedCommand, ReplayError};
+pub use engine::scripting::Tenure;
+pub use engine::{
+    Batch, BatchEnd, Conditions, Deferred, Engine, FailedCommand, Host, LogLevel, Next, Progress, ReplayError, Role,
+    command_table,
+};
+pub use picket_commands::routes;
+pub use store::{InvalidValue, keyspace};
 pub use structures::garbage::Garbage;
-pub use structures::table::GROUP;
+pub use structures::table::{GROUP, fix_hash_seed};
+
+/// What a host needs to declare commands of its own.
+pub mod command {
+    pub use picket_commands::{CommandTable, Error, Flags, Group, KeyPositions, Keys, Outcome, parse, printable};
+
+    pub use crate::engine::{Call, Command, Family};
+}

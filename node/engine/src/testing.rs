@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
+use picket_commands::Millis;
 use picket_protocol::resp::{
     Limits, MemoryBudget, OwnedArgs, Parser, Protocol, Reply, Value, encode_command, split_words,
 };
@@ -12,9 +13,8 @@ use picket_rdb::{Checksum, Reader, Record, Version, write};
 
 use crate::clients::{ClientKey, Peer};
 use crate::journal::Journal;
-use crate::keyspace::{Layout, Millis, Slice};
 use crate::settings::Settings;
-use crate::types;
+use crate::store::keyspace::{Entry, Layout, Slice};
 use crate::{Batch, Engine, Garbage, Host, Next, ReplayError};
 
 #[derive(Default)]
@@ -131,7 +131,7 @@ impl Fixture {
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) {
-        let mut settings = self.engine.db.settings.clone();
+        let mut settings = self.engine.keyspace.settings.clone();
         change(&mut settings);
         self.engine.set_settings(settings);
     }
@@ -278,8 +278,8 @@ impl Fixture {
         let (mut engine, mut reader) = (self.fresh_engine(), Reader::new(&file[..]).unwrap());
         while let Some(record) = reader.next_record().unwrap() {
             if let Record::Key(key) = record {
-                let entry = types::load(key.name, key.value, key.deadline, &engine.db.settings.packing).unwrap();
-                engine.db.load(key.db as usize, [entry]);
+                let entry = Entry::load(key.name, key.value, key.deadline, &engine.keyspace.settings.packing).unwrap();
+                engine.keyspace.load(key.db as usize, [entry]);
             }
         }
         engine
@@ -291,15 +291,19 @@ impl Drop for Fixture {
         if std::thread::panicking() {
             return;
         }
-        self.engine.db.show_only(|_| true);
+        self.engine.keyspace.show_only(|_| true);
         let mut replica = self.fresh_engine();
         self.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
-        assert_eq!(replica.db.digest(), self.engine.db.digest(), "the log does not reproduce the data");
+        assert_eq!(replica.keyspace.digest(), self.engine.keyspace.digest(), "the log does not reproduce the data");
 
         let mut pieces = Vec::new();
-        self.engine.db.begin_snapshot(None).unwrap();
-        while self.engine.db.advance_snapshot(1 << 16, &mut pieces) {}
-        assert_eq!(self.restore(pieces).db.digest(), self.engine.db.digest(), "a snapshot does not reproduce the data");
+        self.engine.keyspace.begin_snapshot(None).unwrap();
+        while self.engine.keyspace.advance_snapshot(1 << 16, &mut pieces) {}
+        assert_eq!(
+            self.restore(pieces).keyspace.digest(),
+            self.engine.keyspace.digest(),
+            "a snapshot does not reproduce the data"
+        );
     }
 }
 

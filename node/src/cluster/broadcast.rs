@@ -12,7 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
-use picket_engine::pubsub::{Messages, Topic};
+use picket_engine::clients::Messages;
+use picket_engine::clients::pubsub::Topic;
 use picket_protocol::resp::{Limits, Parser};
 use picket_protocol::topology::{Address, NodeId, RunId};
 use picket_runtime::link::Kind;

@@ -154,7 +154,7 @@ impl Executor {
         let (cluster, counted) = (self.cluster.clone(), slots.clone());
         tracing::info!("moving slots {slots} to {target}");
         let count = move |shard: &LocalShard| {
-            shard.with_engine(|it| counted.iter().map(|slot| it.db.count_in_slot(slot)).sum())
+            shard.with_engine(|it| counted.iter().map(|slot| it.keyspace.count_in_slot(slot)).sum())
         };
         let total_keys: usize = cluster.shard.off_thread(count).await;
         let exporter = cluster.moves.export(Export { id, slots, target });
@@ -172,7 +172,7 @@ impl Executor {
 }
 
 async fn drop_strays(cluster: &Arc<Cluster>, slots: SlotSet, known: Strays) -> io::Result<()> {
-    let occupied = cluster.shard.off_thread(|shard| shard.with_engine(|engine| engine.db.occupied_slots())).await;
+    let occupied = cluster.shard.off_thread(|shard| shard.with_engine(|engine| engine.keyspace.occupied_slots())).await;
     let strays = occupied.intersection(&slots);
     if strays.is_empty() {
         return Ok(());

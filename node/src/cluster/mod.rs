@@ -146,7 +146,7 @@ impl Cluster {
             }
             let events = cluster.replication.subscribe();
             let count_keys = |shard: &LocalShard| {
-                shard.with_engine(|engine| shard.key_count.store(engine.db.stored_keys() as u64, Relaxed));
+                shard.with_engine(|engine| shard.key_count.store(engine.keyspace.stored_keys() as u64, Relaxed));
             };
             cluster.shard.off_thread(count_keys).await;
             tokio::join!(

@@ -67,7 +67,7 @@ fn rewrite(call: &mut Call) -> Outcome {
 
 fn reset_statistics(call: &mut Call) -> Outcome {
     call.engine.stats = Stats::new(&call.engine.commands);
-    call.engine.db.stats = KeyspaceStats::default();
+    call.engine.keyspace.stats = KeyspaceStats::default();
     super::node(call).connections.traffic.reset();
     call.reply.ok();
     Ok(())

@@ -36,7 +36,7 @@ fn check_allowed(call: &mut Call) -> Outcome {
 
 fn digest(call: &mut Call) -> Outcome {
     check_allowed(call)?;
-    call.reply.status(format!("{:040x}", call.engine.db.digest()));
+    call.reply.status(format!("{:040x}", call.engine.keyspace.digest()));
     Ok(())
 }
 
@@ -44,7 +44,8 @@ fn digest_value(call: &mut Call) -> Outcome {
     check_allowed(call)?;
     call.reply.array(call.args.len());
     for key in call.args {
-        call.reply.status(format!("{:040x}", call.engine.db.existing(key).map_or(0, |entry| entry.value_digest())));
+        let digest = call.db().existing(key).map_or(0, |entry| entry.value_digest());
+        call.reply.status(format!("{digest:040x}"));
     }
     Ok(())
 }

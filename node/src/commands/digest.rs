@@ -32,7 +32,7 @@ fn arm(call: &mut Call) -> Outcome {
 /// It cannot fail, since it is also replayed by nodes that are not armed.
 fn mark(call: &mut Call) -> Outcome {
     digest::mark(&super::node(call).snapshots, call.engine, &call.args[0]);
-    call.engine.db.log_command();
+    call.db().log_command();
     call.reply.ok();
     Ok(())
 }

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use picket_engine::command::{CommandTable, Flags, Handler};
+use picket_engine::command::Flags;
 
 use crate::config::page_check::check_page;
 
 #[test]
 fn the_manual_lists_the_declared_commands() {
-    let table = CommandTable::with(super::FAMILIES);
+    let table = picket_engine::command_table(super::FAMILIES);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for listing in
-        table.iter().filter(|listing| !matches!(listing.resolved.command.handler, Handler::Help | Handler::None))
-    {
+    for listing in table.iter() {
         let command = listing.resolved.command;
+        if command.name == "help" || command.has_subcommands() && !command.accepts(1) {
+            continue;
+        }
         let write = if command.is_claim() { "write, claim" } else { "write, plain" };
         let kinds = [(Flags::READONLY, "read"), (Flags::WRITE, write)];
         let kinds = kinds.into_iter().chain([(Flags::BLOCKING, "blocking"), (Flags::ADMIN, "admin")]);

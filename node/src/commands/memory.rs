@@ -9,7 +9,8 @@ pub const FAMILY: Family =
     Family { group: Group::Server, commands: &[Command::container("memory", MEMORY, "Shows the use of memory.")] };
 
 const MEMORY: &[Command] = &[
-    Command::read("usage", -3, usage, "Estimates the bytes of a key and its value.").keys(Keys::SECOND),
+    Command::read("usage", -3, |call| call.on_keys(usage), "Estimates the bytes of a key and its value.")
+        .keys(Keys::SECOND),
     Command::server("stats", 2, stats, "Returns the allocator's totals and what they hold."),
     Command::server("doctor", 2, doctor, "Says in words whether memory is wasted."),
     Command::HELP,
@@ -34,7 +35,7 @@ fn usage(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn stats(call: &mut Call) -> Outcome {
     let node = super::node(call);
-    let (usage, keys, log) = (node.shard.memory.usage(), call.engine.db.total_keys(), node.shard.log.memory());
+    let (usage, keys, log) = (node.shard.memory.usage(), call.engine.keyspace.total_keys(), node.shard.log.memory());
     let clients = node.shard.client_memory.bytes();
     let dataset = usage.allocated.saturating_sub(log + clients);
     let totals = [

@@ -12,7 +12,7 @@ use picket_runtime::client::{BlockingClient, ClientError};
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,
-    commands: &[Command::write("migrate", -6, migrate, "Moves or copies keys to another server.")
+    commands: &[Command::write("migrate", -6, |call| call.on_keys(migrate), "Moves or copies keys to another server.")
         .keys(Keys::Custom(key_positions))
         .with(Flags::DANGEROUS.union(Flags::SECRET))
         .even_when_full()],

@@ -52,7 +52,7 @@ fn bgrewriteaof(call: &mut Call) -> Outcome {
 
 fn replicaof(call: &mut Call) -> Outcome {
     let (node, host, port) = (super::node(call), call.args.at(0), call.args.at(1));
-    if call.engine.db.is_cluster() {
+    if call.engine.keyspace.is_cluster() {
         return Err(Error::new("ERR REPLICAOF not allowed in cluster mode."));
     }
     if node.shard.membership.is_watched() {
@@ -152,7 +152,7 @@ fn await_counts<const N: usize>(
     ask: impl FnOnce(&Log, u64) + Send + 'static,
     count: fn(&Log, u64) -> [usize; N],
 ) -> Outcome {
-    let now = call.engine.db.now();
+    let now = call.engine.keyspace.now();
     let max_wait =
         parse::timeout_millis(call.args.at(N), now)?.map_or(Duration::MAX, |end| Duration::from_millis(end - now));
     if !call.can_wait() {

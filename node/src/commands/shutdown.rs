@@ -24,7 +24,7 @@ fn shutdown(call: &mut Call) -> Outcome {
             _ => return Err(Error::SYNTAX),
         }
     }
-    if let Err(busy) = call.engine.check_not_busy() {
+    if let Err(busy) = call.engine.scripts.check_not_busy() {
         if options.save != Some(false) {
             return Err(busy);
         }

@@ -50,7 +50,7 @@ fn is_announced(settings: &Settings, dialled: &Destination, own: SocketAddr) -> 
 
 fn may_replicate(shard: &LocalShard, login: &[u8]) -> bool {
     let Some(blank) = login.iter().position(|&byte| byte == b' ') else { return false };
-    shard.with_engine(|engine| engine.may_replicate(&login[..blank], &login[blank + 1..]))
+    shard.with_engine(|engine| engine.acl.may_replicate(&login[..blank], &login[blank + 1..]))
 }
 
 /// Runs on the control runtime. The link has been accepted.

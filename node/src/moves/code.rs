@@ -5,7 +5,7 @@
 //! outlive a FUNCTION DELETE on the source. Scripts are only a cache, and go as far as there is room.
 
 use picket_engine::Engine;
-use picket_engine::scripting::Tenure;
+use picket_engine::Tenure;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub enum Conflict {
 }
 
 pub fn libraries(engine: &Engine) -> Vec<Library> {
-    let libraries = engine.libraries().map(|library| Library {
+    let libraries = engine.scripts.libraries().map(|library| Library {
         name: library.name.clone(),
         functions: library.functions.iter().map(|function| function.name.to_lowercase()).collect(),
         source: library.source.clone(),
@@ -65,7 +65,7 @@ pub fn lacking(own: &[Library], mut offered: Vec<Library>) -> Result<Vec<Library
 
 /// Without those that the sentinels give to every node.
 pub fn scripts(engine: &Engine) -> Vec<Script> {
-    let own = engine.cached_scripts().filter(|(_, tenure)| *tenure != Tenure::Shared);
+    let own = engine.scripts.cached().filter(|(_, tenure)| *tenure != Tenure::Shared);
     own.map(|(body, tenure)| Script { body: body.to_vec(), was_loaded: tenure == Tenure::Loaded }).collect()
 }
 

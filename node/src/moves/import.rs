@@ -142,7 +142,7 @@ impl<'a> Receiver<'a> {
 
     /// What an earlier move left behind has been dropped by now. Any other keys may be the last copy of something.
     fn check_vacant(&self, slots: &SlotSet) -> io::Result<()> {
-        let occupied = self.moves.shard.with_engine(|engine| engine.db.occupied_slots()).intersection(slots);
+        let occupied = self.moves.shard.with_engine(|engine| engine.keyspace.occupied_slots()).intersection(slots);
         if occupied.is_empty() {
             return Ok(());
         }
@@ -160,7 +160,7 @@ impl<'a> Receiver<'a> {
             replay::adopt(&moves.shard, run)?;
         }
         // Arriving keys cannot be evicted, so nothing else would stop them before the kernel does.
-        if !moves.shard.with_engine(Engine::make_room) {
+        if !moves.shard.with_engine(|engine| engine.reclaimer().make_room()) {
             return Err(io::Error::other("the slots do not fit in its maxmemory; raise that, or move fewer"));
         }
         moves.shard.log.flush();

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
-use picket_engine::acl::Anonymous;
+use picket_engine::clients::acl::Anonymous;
 use picket_engine::{Engine, Garbage, Host, LogLevel};
 use picket_protocol::resp::MemoryBudget;
 

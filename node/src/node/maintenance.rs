@@ -31,11 +31,11 @@ struct Rest {
 impl Rest {
     /// If not, it starts the next one if it can.
     fn goes_on(&mut self, engine: &Engine) -> bool {
-        let (now, change_count) = (engine.db.now(), engine.change_count());
+        let (now, change_count) = (engine.keyspace.now(), engine.change_count());
         let is_unchanged = std::mem::replace(&mut self.change_count, change_count) == change_count;
         let goes_on = is_unchanged && self.time.contains(&now);
         if !goes_on {
-            let may_rest = is_unchanged && !engine.db.may_be_due_by(now + LONGEST_REST);
+            let may_rest = is_unchanged && !engine.keyspace.may_be_due_by(now + LONGEST_REST);
             self.time = now..if may_rest { now + LONGEST_REST } else { now };
         }
         goes_on
@@ -53,12 +53,12 @@ pub async fn run(node: Arc<Node>) {
             client_memory::review(shard, engine);
             let spare = shard.memory.system_limit().is_cgroup.then(|| shard.memory.spare(|| shard.uncounted_buffers()));
             shard.log.fanout.limit_to_spare_memory(spare);
-            node.health.note_out_of_memory(!engine.make_room() && shard.gate.has_lease());
-            engine.review_excess();
+            node.health.note_out_of_memory(!engine.reclaimer().make_room() && shard.gate.has_lease());
+            engine.reclaimer().review_excess();
             if rest.goes_on(engine) {
-                return !engine.is_over_memory();
+                return !engine.reclaimer().is_over_memory();
             }
-            shard.key_count.store(engine.db.stored_keys() as u64, Relaxed);
+            shard.key_count.store(engine.keyspace.stored_keys() as u64, Relaxed);
             false
         };
         let (is_idle, _) = shard.batch(review).await;
@@ -75,7 +75,8 @@ pub async fn run(node: Arc<Node>) {
 
         let start = Instant::now();
         while start.elapsed() < PERIOD {
-            let ((sweep, evicts), _) = shard.batch(|engine| (engine.expire_some(SLICE), evict_some(engine))).await;
+            let ((sweep, evicts), _) =
+                shard.batch(|engine| (engine.reclaimer().expire_some(SLICE), evict_some(engine))).await;
             shard.log.try_flush();
             if !evicts && (sweep.is_complete || !sweep.is_fruitful() && start.elapsed() > IDLE_SEARCH) {
                 timer::sleep(PERIOD).await;
@@ -87,12 +88,12 @@ pub async fn run(node: Arc<Node>) {
 
 /// Says whether there is more to evict.
 fn evict_some(engine: &mut Engine) -> bool {
-    engine.evict_excess() && engine.is_over_memory()
+    engine.reclaimer().evict_excess() && engine.reclaimer().is_over_memory()
 }
 
 fn close_idle_clients(engine: &mut Engine, timeout: Duration) {
     if !timeout.is_zero() {
-        let oldest = engine.db.now().saturating_sub(timeout.as_millis() as u64);
+        let oldest = engine.keyspace.now().saturating_sub(timeout.as_millis() as u64);
         let clients = engine.clients.iter_mut().filter(|client| !client.is_stalled() && !client.is_subscriber());
         clients.filter(|client| client.active_at < oldest).for_each(|client| client.close());
     }

@@ -159,7 +159,7 @@ impl Rewriter {
 
     /// Call it now and then during a load from the base at `base_offset`, whose tail may delete much of the data.
     pub(super) fn observe_load(&self, base_offset: u64) {
-        let keys = self.shard.with_engine(|engine| engine.db.stored_keys() as u64);
+        let keys = self.shard.with_engine(|engine| engine.keyspace.stored_keys() as u64);
         let snapshot = forecast::refresh(&self.snapshots);
         self.peak.lock().observe(base_offset, snapshot, keys);
     }
@@ -215,7 +215,7 @@ impl Rewriter {
                 return None;
             }
             self.observe_data();
-            let keys = self.shard.with_engine(|engine| engine.db.stored_keys() as u64);
+            let keys = self.shard.with_engine(|engine| engine.keyspace.stored_keys() as u64);
             self.situation(&self.shard.config.get()).gain_at_shutdown(keys)
         };
         let Some(allowance) = gain().map(|gain| gain.max(LEAST_SHUTDOWN_ALLOWANCE)) else { return };
@@ -226,7 +226,7 @@ impl Rewriter {
         }
         // A rewrite that is running may do the job.
         let Some(mut files) = self.shard.store.files_within(allowance) else { return };
-        if gain().is_some() && !self.shard.with_engine(|engine| engine.db.is_snapshot_running()) {
+        if gain().is_some() && !self.shard.with_engine(|engine| engine.keyspace.is_snapshot_running()) {
             tracing::info!("rewriting the log, so that the next start need not replay it");
             _ = self.rewrite_by(&mut files, Some(deadline));
         }

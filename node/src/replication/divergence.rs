@@ -81,7 +81,7 @@ pub fn set_aside(replication: &Replication, primary: &History) -> Result<(), Set
 }
 
 pub(super) fn is_empty(shard: &LocalShard) -> bool {
-    shard.with_engine(|engine| engine.db.stored_keys() == 0 && engine.libraries().next().is_none())
+    shard.with_engine(|engine| engine.keyspace.stored_keys() == 0 && engine.scripts.libraries().next().is_none())
 }
 
 /// Whether it comes from another shard, which still has all that this log holds.

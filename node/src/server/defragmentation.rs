@@ -33,10 +33,11 @@ fn run(shard: &LocalShard) {
         // While data is going fast, a round would mostly move what is about to go.
         let is_draining = usage.allocated < std::mem::replace(&mut allocated, usage.allocated) / 4 * 3;
         let waste = usage.waste() - stubborn;
-        let is_worth_it = || waste > usage.active / 8 || shard.with_engine(|engine| engine.is_near_cgroup_limit());
+        let is_worth_it =
+            || waste > usage.active / 8 || shard.with_engine(|engine| engine.reclaimer().is_near_cgroup_limit());
         if shard.config.get().activedefrag && !is_draining && waste > LEAST_WASTE && is_worth_it() {
             let mut round = Defragmentation::default();
-            while shard.with_engine(|engine| engine.db.reallocate_some(&mut round)) {
+            while shard.with_engine(|engine| engine.keyspace.reallocate_some(&mut round)) {
                 shard.give_way();
             }
             // After a round that gave much back, what is left may have come about while it ran.

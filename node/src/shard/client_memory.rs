@@ -172,7 +172,7 @@ pub fn review_before(shard: &LocalShard, engine: &mut Engine, growth: usize) {
 
 /// Frees what is due to be freed, and says whether more is on its way out.
 pub fn release_memory(shard: &LocalShard, engine: &mut Engine) -> bool {
-    engine.release_memory() || shard.log.holds_large_records()
+    engine.reclaimer().release_memory() || shard.log.holds_large_records()
 }
 
 /// `fitting` is how much clients can hold before the kernel would kill the process.

@@ -17,7 +17,7 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-use picket_engine::acl::Anonymous;
+use picket_engine::clients::acl::Anonymous;
 use picket_engine::journal::Body;
 use picket_engine::{Batch, Engine};
 use picket_runtime::link::Guard;
@@ -141,7 +141,7 @@ impl LocalShard {
         let mut work = Some(work);
         loop {
             let try_work = |engine: &mut Engine, locked: Locked| {
-                Some(work.take_if(|_| engine.prepare_for_replay())?(engine, locked))
+                Some(work.take_if(|_| engine.reclaimer().prepare_for_replay())?(engine, locked))
             };
             match self.with_lock(try_work) {
                 Some(result) => return result,
@@ -200,7 +200,7 @@ impl LocalShard {
         let (engine, locked) = Locked::split(guard);
         let (now, micros) = (clock::unix_ms(), clock::uptime().as_micros() as u64);
         self.busy_since.store(micros, Relaxed);
-        self.memory.begin_batch(engine.db.settings.maxmemory);
+        self.memory.begin_batch(engine.keyspace.settings.maxmemory);
         let log_end = self.log.is_recording().then(|| self.log.end());
         engine.begin_batch(Batch {
             now,
@@ -224,7 +224,7 @@ impl LocalShard {
         }
         let ticket = if end.touched_data { self.gate.ticket(locked, end.claim) } else { Ticket::default() };
         self.busy_since.store(0, Relaxed);
-        if engine.db.settings.latency_threshold_ms != 0 {
+        if engine.keyspace.settings.latency_threshold_ms != 0 {
             engine.stats.busy_micros += clock::uptime().as_micros() as u64 - micros;
         }
         (result, ticket)
@@ -254,7 +254,7 @@ impl LocalShard {
     pub fn hold_if_log_is_ahead(&self, engine: &mut Engine) {
         let topology = self.membership.topology();
         let is_ahead = self.log.assignment().is_some_and(|logged| logged.is_ahead_of(&topology));
-        if is_ahead && self.membership.is_watched() && engine.db.is_cluster() {
+        if is_ahead && self.membership.is_watched() && engine.keyspace.is_cluster() {
             engine.change_conditions(|conditions| conditions.awaits_role = true);
         }
     }

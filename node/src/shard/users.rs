@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use picket_engine::acl::default_user_line;
+use picket_engine::clients::acl::default_user_line;
 use picket_protocol::topology::{CLUSTER_USERS, Shard, Shared, Topology};
 
 use super::LocalShard;

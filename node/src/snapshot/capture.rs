@@ -65,10 +65,10 @@ impl Preamble {
     fn of(engine: &Engine, slots: Option<&SlotSet>) -> Self {
         let mut libraries = Vec::new();
         if slots.is_none() {
-            engine.library_sources().for_each(|source| write::function_library(&mut libraries, source));
+            engine.scripts.library_sources().for_each(|source| write::function_library(&mut libraries, source));
         }
         let mut size_hint = Vec::new();
-        if let Some((db, count)) = engine.db.largest_database().filter(|(_, count)| count.keys >= MANY_KEYS) {
+        if let Some((db, count)) = engine.keyspace.largest_database().filter(|(_, count)| count.keys >= MANY_KEYS) {
             write::select_db(&mut size_hint, db);
             write::database_size(&mut size_hint, count.keys, count.with_deadline);
         }
@@ -124,7 +124,7 @@ impl<'a> Snapshot<'a> {
 
     pub fn begin_with(snapshots: &'a Snapshots, slots: Option<&SlotSet>, at_cut: impl FnOnce(&mut Engine)) -> Self {
         Self::take_up(snapshots, snapshots.take_turn(), |engine| {
-            engine.db.begin_snapshot(slots).expect("snapshots take turns");
+            engine.keyspace.begin_snapshot(slots).expect("snapshots take turns");
             let preamble = Preamble::of(engine, slots);
             at_cut(engine);
             preamble
@@ -153,7 +153,7 @@ impl<'a> Snapshot<'a> {
         let relief = Relief::start(shard.clone(), queue.clone());
         let preamble = shard.with_engine(|engine| {
             let preamble = begin(engine);
-            engine.db.watch_snapshot(relief.waker(), memory);
+            engine.keyspace.watch_snapshot(relief.waker(), memory);
             preamble
         });
         Self { shard, preamble, rested_at: Instant::now(), queue, relief: Some(relief), has_more: true, _turn: turn }
@@ -198,7 +198,8 @@ impl<'a> Snapshot<'a> {
                 thread::sleep(REST);
                 self.rested_at = Instant::now();
             }
-            self.has_more = self.queue.fill_from(self.shard, |db, slices| db.advance_snapshot(SLICE, slices));
+            self.has_more =
+                self.queue.fill_from(self.shard, |keyspace, slices| keyspace.advance_snapshot(SLICE, slices));
         }
     }
 
@@ -210,7 +211,7 @@ impl<'a> Snapshot<'a> {
         self.relief = None;
         self.shard.with_engine(|engine| {
             engine.wake_held();
-            engine.db.end_snapshot()
+            engine.keyspace.end_snapshot()
         })
     }
 }
@@ -219,8 +220,8 @@ impl Drop for Snapshot<'_> {
     fn drop(&mut self) {
         if self.relief.is_some() {
             self.queue.close("it was dropped");
-            self.shard.with_engine(|engine| engine.db.abandon_snapshot());
-            while self.queue.fill_from(self.shard, |db, slices| db.advance_snapshot(SLICE, slices)) {}
+            self.shard.with_engine(|engine| engine.keyspace.abandon_snapshot());
+            while self.queue.fill_from(self.shard, |keyspace, slices| keyspace.advance_snapshot(SLICE, slices)) {}
             self.end();
         }
     }

@@ -72,7 +72,7 @@ pub fn mark(snapshots: &Snapshots, engine: &mut Engine, token: &[u8]) {
     if let Some((known, stage @ Stage::Armed)) = &mut *snapshots.comparison.latest.lock()
         && known == token
     {
-        engine.db.begin_snapshot(None).expect("an armed node has the turn");
+        engine.keyspace.begin_snapshot(None).expect("an armed node has the turn");
         *stage = Stage::Digesting;
         snapshots.comparison.marked.notify_one();
     }

@@ -3,9 +3,9 @@
 use std::io::{self, BufRead};
 
 use picket_engine::Engine;
+use picket_engine::InvalidValue;
 use picket_engine::keyspace::Entry;
 use picket_engine::settings::Packing;
-use picket_engine::types::{self, InvalidValue};
 use picket_protocol::resp::encode_command;
 use picket_rdb::{DatabaseSize, Key, Piece, Reader, Record};
 
@@ -55,9 +55,9 @@ pub fn reload(snapshots: &Snapshots) -> io::Result<()> {
     let _turn = snapshots.take_turn();
     snapshots.shard.with_engine(|engine| {
         let mut slices = Vec::new();
-        engine.db.begin_snapshot(None).expect("snapshots take turns");
-        while engine.db.advance_snapshot(SLICE, &mut slices) {}
-        engine.db.end_snapshot();
+        engine.keyspace.begin_snapshot(None).expect("snapshots take turns");
+        while engine.keyspace.advance_snapshot(SLICE, &mut slices) {}
+        engine.keyspace.end_snapshot();
         let records: Vec<u8> = slices.into_iter().flat_map(|slice| slice.bytes).collect();
         Entries::decode(&snapshots.shard, &records).map(|mut entries| entries.insert(engine))
     })
@@ -66,7 +66,7 @@ pub fn reload(snapshots: &Snapshots) -> io::Result<()> {
 fn load_library(engine: &mut Engine, code: &[u8]) -> io::Result<()> {
     let mut journal = Vec::new();
     encode_command(&mut journal, [b"FUNCTION", &b"LOAD"[..], b"REPLACE", code]);
-    let loaded = engine.replay(engine.db.now(), &journal);
+    let loaded = engine.replay(engine.keyspace.now(), &journal);
     loaded.map_err(|error| invalid(format!("a function library does not load: {error}")))
 }
 
@@ -107,7 +107,7 @@ impl Entries {
                 if self.list.len() >= KEYS_PER_HOLD.max(proof as usize) {
                     shard.with_engine(|engine| {
                         if let Some(DatabaseSize { db, keys }) = self.expected.take() {
-                            engine.db.reserve(db as usize, keys as usize);
+                            engine.keyspace.reserve(db as usize, keys as usize);
                         }
                         self.insert(engine);
                     });
@@ -135,13 +135,13 @@ impl Entries {
     pub fn insert(&mut self, engine: &mut Engine) {
         let mut list = self.list.drain(..).peekable();
         while let Some(&(db, _)) = list.peek() {
-            engine.db.load(db, std::iter::from_fn(|| list.next_if(|next| next.0 == db)).map(|(_, entry)| entry));
+            engine.keyspace.load(db, std::iter::from_fn(|| list.next_if(|next| next.0 == db)).map(|(_, entry)| entry));
         }
     }
 
     #[inline]
     fn push(&mut self, Key { db, name, deadline, value }: Key<'_>) -> io::Result<()> {
-        let entry = types::load(name, value, deadline, &self.packing);
+        let entry = Entry::load(name, value, deadline, &self.packing);
         self.list.push((self.database(db, name)?, entry.map_err(|error| damaged(name, error))?));
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Entries {
         let name = key.name;
         let added = if is_first {
             let db = self.database(key.db, name)?;
-            types::load_first_piece(key, extent, &self.packing).map(|entry| self.list.push((db, entry)))
+            Entry::load_first_piece(key, extent, &self.packing).map(|entry| self.list.push((db, entry)))
         } else {
             let (_, entry) = self.list.last_mut().expect("the first piece was taken in");
             entry.add_piece(key.value, extent, &self.packing)

@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, mem};
 
-use picket_engine::keyspace::{Db, Sequence, Slice};
+use picket_engine::keyspace::{Keyspace, Sequence, Slice};
 
 use crate::shard::{Buffer, LocalShard};
 use crate::system::fs::{self, File};
@@ -77,10 +77,10 @@ impl Queue {
     /// Queues the slices that `take` gets from the engine, and returns what it says. It never waits for the queue.
     ///
     /// They are queued under the engine's lock, so a slice that the consumer does not find has not been made yet.
-    pub fn fill_from(&self, shard: &LocalShard, take: impl FnOnce(&mut Db, &mut Vec<Slice>) -> bool) -> bool {
+    pub fn fill_from(&self, shard: &LocalShard, take: impl FnOnce(&mut Keyspace, &mut Vec<Slice>) -> bool) -> bool {
         let answer = shard.with_engine(|engine| {
             let mut slices = Vec::new();
-            let answer = take(&mut engine.db, &mut slices);
+            let answer = take(&mut engine.keyspace, &mut slices);
             slices.into_iter().for_each(|slice| self.push(slice));
             engine.wake_held();
             answer

@@ -76,7 +76,7 @@ impl Shared {
                 // Closed first, so that the consumer cannot take what is left for a whole snapshot.
                 self.queue.close(&error.to_string());
                 shard.with_engine(|engine| {
-                    engine.db.abandon_snapshot();
+                    engine.keyspace.abandon_snapshot();
                     engine.wake_held();
                 });
             }
@@ -98,7 +98,7 @@ impl Shared {
         let mut wants_more = true;
         while wants_more {
             self.queue.wait_for_room()?;
-            wants_more = self.queue.fill_from(shard, |db, slices| db.relieve_snapshot(SLICE, slices));
+            wants_more = self.queue.fill_from(shard, |keyspace, slices| keyspace.relieve_snapshot(SLICE, slices));
         }
         // The next round would have seen to what the last one left.
         self.queue.spill_surplus();

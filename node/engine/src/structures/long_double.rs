@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use picket_commands::parse::hexadecimal;
 use rustc_apfloat::ieee::X87DoubleExtended;
 use rustc_apfloat::{Float, Round, Status};
 
@@ -54,13 +55,6 @@ impl fmt::Display for LongDouble {
         let sign = if self.0.is_negative() && (whole, decimals) != ("0", "") { "-" } else { "" };
         write!(f, "{sign}{whole}{}{decimals}", if decimals.is_empty() { "" } else { "." })
     }
-}
-
-/// A number as C spells it in base 16, such as `0x1.8p3` or `-0xff`.
-pub fn hexadecimal<F: Float>(text: &str) -> Option<F> {
-    let is_hexadecimal = matches!(text.trim_start_matches(['+', '-']).as_bytes(), [b'0', b'x' | b'X', ..]);
-    let exponent = if text.contains(['p', 'P']) { "" } else { "p0" };
-    is_hexadecimal.then(|| [text, exponent].concat().parse().ok())?
 }
 
 /// Ties go to the even number.

@@ -1,6 +1,6 @@
 //! A snapshot holds an alias of each heavy value that it saves. This is short enough to run under Miri.
 
-use crate::keyspace::Defragmentation;
+use crate::store::keyspace::Defragmentation;
 use crate::testing::Fixture;
 
 #[test]
@@ -11,18 +11,18 @@ fn a_value_may_change_move_or_go_while_a_snapshot_saves_it() {
     for member in 0..9 {
         fixture.run(&format!("ZADD scores {member} {member}{long}"));
     }
-    let expected = fixture.engine.db.digest();
+    let expected = fixture.engine.keyspace.digest();
 
     let mut slices = Vec::new();
     let mut round = Defragmentation::default();
-    fixture.engine.db.begin_snapshot(None).unwrap();
+    fixture.engine.keyspace.begin_snapshot(None).unwrap();
     for command in ["APPEND string y", "ZPOPMIN scores", "RENAME scores other", "ZADD other 5 new", "DEL string other"]
     {
         fixture.run(command);
-        assert!(fixture.engine.db.advance_snapshot(4096, &mut slices));
-        fixture.engine.db.reallocate_some(&mut round);
+        assert!(fixture.engine.keyspace.advance_snapshot(4096, &mut slices));
+        fixture.engine.keyspace.reallocate_some(&mut round);
     }
-    while fixture.engine.db.advance_snapshot(4096, &mut slices) {}
-    fixture.engine.db.end_snapshot();
-    assert_eq!(fixture.restore(slices).db.digest(), expected);
+    while fixture.engine.keyspace.advance_snapshot(4096, &mut slices) {}
+    fixture.engine.keyspace.end_snapshot();
+    assert_eq!(fixture.restore(slices).keyspace.digest(), expected);
 }

@@ -1,6 +1,7 @@
 //! Which replies wait until the replicas have confirmed the log.
 
-use crate::command::{CommandTable, Flags};
+use picket_commands::Flags;
+
 use crate::testing::Fixture;
 
 const LIBRARY: &str = r##"FUNCTION LOAD "#!lua name=lib\nredis.register_function('one', function() return 1 end)""##;
@@ -17,7 +18,7 @@ fn waits(confirmed: &str, unconfirmed: &str) -> bool {
 
 #[test]
 fn only_the_blind_overwrites_are_plain() {
-    let table = CommandTable::with(&[]);
+    let table = crate::command_table(&[]);
     let writes = table.iter().filter(|listing| listing.resolved.command.flags.contains(Flags::WRITE));
     let plain = writes.filter(|listing| !listing.resolved.command.is_claim());
     let mut names: Vec<_> = plain.map(|listing| listing.full_name.as_str()).collect();

@@ -4,7 +4,7 @@ use crate::testing::Fixture;
 fn sweep_all(fixture: &mut Fixture) -> usize {
     let mut examined = 0;
     loop {
-        let sweep = fixture.batch(|engine| engine.expire_some(100));
+        let sweep = fixture.batch(|engine| engine.reclaimer().expire_some(100));
         examined += sweep.examined;
         if sweep.is_complete {
             return examined;
@@ -22,7 +22,7 @@ fn the_sweep_deletes_what_is_due_and_looks_only_then() {
     fixture.check("DBSIZE => 2000 \n +1000ms");
     while sweep_all(&mut fixture) > 0 {}
     fixture.check("DBSIZE => 0");
-    assert_eq!(fixture.engine.db.stats.expired_keys, 4000);
+    assert_eq!(fixture.engine.keyspace.stats.expired_keys, 4000);
 }
 
 #[test]
@@ -32,9 +32,13 @@ fn writers_of_short_lived_keys_do_not_outrun_the_sweep() {
     for round in 0..20 {
         (0..A_ROUND).for_each(|key| _ = fixture.call(&["SET", &format!("{round}:{key}"), "v", "PX", "25"]));
         fixture.now += 10;
-        fixture.batch(|engine| engine.expire_some(100));
+        fixture.batch(|engine| engine.reclaimer().expire_some(100));
     }
-    assert!(fixture.engine.db.total_keys() < 6 * A_ROUND, "{} keys are left", fixture.engine.db.total_keys());
+    assert!(
+        fixture.engine.keyspace.total_keys() < 6 * A_ROUND,
+        "{} keys are left",
+        fixture.engine.keyspace.total_keys()
+    );
 }
 
 #[test]
@@ -56,7 +60,7 @@ fn a_sweep_is_not_complete_until_it_has_seen_the_segments_that_merges_moved() {
     let mut fixture = Fixture::new();
     (0..10_000).for_each(|key| _ = fixture.run(&format!("SET {key} v PX 10")));
     fixture.now += 11;
-    fixture.batch(|engine| while !engine.expire_some(500).is_complete {});
+    fixture.batch(|engine| while !engine.reclaimer().expire_some(500).is_complete {});
     fixture.check("DBSIZE => 0");
 }
 
@@ -68,16 +72,16 @@ fn the_fields_of_one_hash_and_other_keys_do_not_hold_each_other_up() {
     fixture.call(&["EVAL", FILL, "0"]);
     fixture.check("HSET h stays v \n +11ms");
     let mut slices = 0;
-    while fixture.engine.db.total_keys() > 1 {
-        assert!(fixture.batch(|engine| engine.expire_some(500)).is_fruitful());
+    while fixture.engine.keyspace.total_keys() > 1 {
+        assert!(fixture.batch(|engine| engine.reclaimer().expire_some(500)).is_fruitful());
         slices += 1;
     }
     assert!(slices < 20, "{slices}");
-    while let sweep = fixture.batch(|engine| engine.expire_some(500))
+    while let sweep = fixture.batch(|engine| engine.reclaimer().expire_some(500))
         && !sweep.is_complete
     {
         slices += 1;
     }
     assert!(slices < 45, "{slices}");
-    assert!(fixture.engine.db.peek(b"h").unwrap().next_deadline().is_none());
+    assert!(fixture.engine.keyspace.stored(b"h").unwrap().next_deadline().is_none());
 }

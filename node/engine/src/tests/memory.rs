@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use picket_protocol::resp::{Value, encode_command};
 
 use super::allocator::allocated;
+use crate::event::Event;
 use crate::journal::Journal;
+use crate::store::keyspace::{Context, Expiry};
 use crate::testing::Fixture;
-use crate::{Engine, Next};
+use crate::{Next};
 
 const MB: usize = 1 << 20;
 
@@ -41,7 +43,7 @@ fn full_cache(size: usize, count: usize) -> Fixture {
     fixture.configure(|settings| {
         (settings.maxmemory, settings.maxmemory_policy) = (limit, "allkeys-lru".parse().unwrap())
     });
-    fixture.batch(|engine| engine.review_excess());
+    fixture.batch(|engine| engine.reclaimer().review_excess());
     fixture
 }
 
@@ -109,10 +111,10 @@ fn every_type_is_freed_in_pieces() {
 fn garbage_goes_before_any_key_is_evicted() {
     let mut fixture = full_cache(100_000, 100);
     fixture.check("FLUSHALL");
-    fixture.engine.db.stats.evicted_keys = 0;
+    fixture.engine.keyspace.stats.evicted_keys = 0;
     (0..90).for_each(|key| fixture.check(&format!("SETRANGE {key} 100000 x")));
-    assert_eq!(fixture.engine.db.stats.evicted_keys, 0);
-    assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + MB);
+    assert_eq!(fixture.engine.keyspace.stats.evicted_keys, 0);
+    assert!(used(&fixture) < fixture.engine.keyspace.settings.maxmemory + MB);
 }
 
 /// Sends a write until it is no longer held. Meanwhile `on_hold` does the node's part.
@@ -123,25 +125,25 @@ fn write(fixture: &mut Fixture, key: &str, size: usize, mut on_hold: impl FnMut(
 }
 
 fn encode_what_writers_saved(fixture: &mut Fixture) {
-    fixture.engine.db.relieve_snapshot(MB / 2, &mut Vec::new());
+    fixture.engine.keyspace.relieve_snapshot(MB / 2, &mut Vec::new());
 }
 
 fn end_snapshot(fixture: &mut Fixture) {
-    while fixture.engine.db.advance_snapshot(MB, &mut Vec::new()) {}
-    fixture.engine.db.end_snapshot();
+    while fixture.engine.keyspace.advance_snapshot(MB, &mut Vec::new()) {}
+    fixture.engine.keyspace.end_snapshot();
 }
 
 #[test]
 fn eviction_keeps_to_the_writes_while_a_snapshot_stands_still() {
     for (size, count) in [(4000, 4000), (60_000, 400), (100_000, 240), (1_000_000, 40)] {
         let mut fixture = full_cache(size, count);
-        fixture.engine.db.begin_snapshot(None).unwrap();
+        fixture.engine.keyspace.begin_snapshot(None).unwrap();
         for key in 0..count / 4 {
             write(&mut fixture, &format!("new{key}"), size, encode_what_writers_saved);
-            assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 2 * MB + 2 * size, "{size}");
+            assert!(used(&fixture) < fixture.engine.keyspace.settings.maxmemory + 2 * MB + 2 * size, "{size}");
         }
         end_snapshot(&mut fixture);
-        let evicted = fixture.engine.db.stats.evicted_keys as usize;
+        let evicted = fixture.engine.keyspace.stats.evicted_keys as usize;
         assert!((count / 5..count * 3 / 10).contains(&evicted), "{evicted} of {count}");
     }
 }
@@ -150,15 +152,15 @@ fn eviction_keeps_to_the_writes_while_a_snapshot_stands_still() {
 fn what_is_flushed_under_a_stalled_snapshot_makes_way_for_new_keys() {
     for (size, count) in [(4000, 4000), (100_000, 240)] {
         let mut fixture = full_cache(size, count);
-        fixture.engine.db.begin_snapshot(None).unwrap();
+        fixture.engine.keyspace.begin_snapshot(None).unwrap();
         fixture.check("FLUSHALL");
-        fixture.engine.db.stats.evicted_keys = 0;
+        fixture.engine.keyspace.stats.evicted_keys = 0;
         for key in 0..count * 3 / 4 {
             write(&mut fixture, &format!("new{key}"), size, encode_what_writers_saved);
-            assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 2 * MB, "{size}");
+            assert!(used(&fixture) < fixture.engine.keyspace.settings.maxmemory + 2 * MB, "{size}");
         }
         end_snapshot(&mut fixture);
-        assert_eq!(fixture.engine.db.stats.evicted_keys, 0);
+        assert_eq!(fixture.engine.keyspace.stats.evicted_keys, 0);
     }
 }
 
@@ -171,14 +173,14 @@ fn so_does_what_is_deleted_of_a_value_that_the_snapshot_is_reading() {
     {
         let mut fixture = metered();
         repeat(&mut fixture, 10_000, fill);
-        fixture.engine.db.begin_snapshot(None).unwrap();
-        fixture.engine.db.advance_snapshot(1000, &mut Vec::new());
+        fixture.engine.keyspace.begin_snapshot(None).unwrap();
+        fixture.engine.keyspace.advance_snapshot(1000, &mut Vec::new());
         let limit = used(&fixture);
         fixture.configure(|settings| settings.maxmemory = limit);
         fixture.run(deletion);
         (0..30).for_each(|key| write(&mut fixture, &format!("new{key}"), 100_000, encode_what_writers_saved));
         end_snapshot(&mut fixture);
-        assert!(fixture.engine.db.entry(b"new29").is_some(), "writes are refused after {deletion}");
+        assert!(fixture.engine.keyspace.stored(b"new29").is_some(), "writes are refused after {deletion}");
     }
 }
 
@@ -188,7 +190,7 @@ fn big_writes_do_not_outrun_the_eviction_of_small_keys() {
     fixture.now += 10_000;
     for key in 0..8 {
         write(&mut fixture, &format!("big{key}"), MB, |_| ());
-        assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 3 * MB);
+        assert!(used(&fixture) < fixture.engine.keyspace.settings.maxmemory + 3 * MB);
     }
 }
 
@@ -197,12 +199,12 @@ fn nor_do_the_keys_of_a_slot_move() {
     let mut fixture = full_cache(1000, 10_000);
     for key in 0..8 {
         fixture.now += 1000;
-        assert!(fixture.batch(Engine::make_room));
-        while !fixture.batch(Engine::prepare_for_replay) {}
+        assert!(fixture.batch(|engine| engine.reclaimer().make_room()));
+        while !fixture.batch(|engine| engine.reclaimer().prepare_for_replay()) {}
         let mut commands = Vec::new();
         encode_command(&mut commands, ["SETRANGE", &format!("big{key}"), "1000000", "x"]);
         fixture.adopt(fixture.now, &Journal::new(&commands).encode()).unwrap();
-        assert!(used(&fixture) < fixture.engine.db.settings.maxmemory + 3 * MB);
+        assert!(used(&fixture) < fixture.engine.keyspace.settings.maxmemory + 3 * MB);
     }
 }
 
@@ -213,7 +215,7 @@ fn what_functions_keep_in_lua_evicts_nothing() {
     let mut fixture = full_cache(100_000, 100);
     fixture.call(&["FUNCTION", "LOAD", HOARD]);
     fixture.check("FCALL keep 0 \n SET a 1");
-    assert!(fixture.engine.lua_memory() > 5 * MB && fixture.engine.db.stats.evicted_keys < 5);
+    assert!(fixture.engine.scripts.lua_memory() > 5 * MB && fixture.engine.keyspace.stats.evicted_keys < 5);
 }
 
 #[test]
@@ -221,7 +223,7 @@ fn writers_do_not_wait_for_the_eviction_down_to_a_lowered_limit() {
     let mut fixture = full_cache(1000, 10_000);
     fixture.configure(|settings| settings.maxmemory /= 2);
     fixture.check("SET a 1 => OK \n SET b 2 => OK");
-    assert!(fixture.engine.is_over_memory());
+    assert!(fixture.engine.reclaimer().is_over_memory());
 }
 
 #[test]
@@ -259,9 +261,9 @@ fn each_type_knows_its_memory_however_skewed_it_is() {
         let mut fixture = Fixture::new();
         repeat(&mut fixture, 3000, fill);
         let (estimate, actual) = fixture.batch(|engine| {
-            let entry = engine.db.take(b"a", crate::keyspace::Event::DELETED).unwrap();
-            engine.db.log_as(&[b"DEL", b"a"]);
-            engine.db.changes.command = Default::default();
+            let mut context = Context::new(0, Expiry::Delete);
+            let entry = engine.keyspace.db(&mut context).take(b"a", Event::DELETED).unwrap();
+            engine.keyspace.db(&mut context).log_as(&[b"DEL", b"a"]);
             let (estimate, before) = (entry.memory(), allocated());
             drop(entry);
             (estimate as f64, (before - allocated()) as f64)

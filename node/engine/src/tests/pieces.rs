@@ -4,9 +4,8 @@ use fastrand::Rng;
 use picket_rdb::{Record, ValueType, Version, read_fragment, write};
 
 use super::allocator::{allocated, overshoot_during};
-use crate::keyspace::{Entry, Slice};
+use crate::store::keyspace::{Entry, Slice};
 use crate::testing::Fixture;
-use crate::types;
 
 const KEYS: [&str; 7] = ["string", "list", "set", "zset", "hash", "stream", "bloom"];
 const ITEMS: usize = 3000;
@@ -32,7 +31,7 @@ fn filled() -> Fixture {
         fixture.run(&format!("XREADGROUP GROUP {group} c1 COUNT 300 STREAMS stream >"));
     }
     for key in KEYS {
-        assert!(fixture.engine.db.entry(key.as_bytes()).unwrap().is_heavy(), "{key}");
+        assert!(fixture.engine.keyspace.stored(key.as_bytes()).unwrap().is_heavy(), "{key}");
     }
     fixture
 }
@@ -86,9 +85,9 @@ fn random_write(rng: &mut Rng) -> String {
 
 fn snapshot_records(fixture: &mut Fixture) -> Vec<u8> {
     let mut slices: Vec<Slice> = Vec::new();
-    fixture.engine.db.begin_snapshot(None).unwrap();
-    while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-    fixture.engine.db.end_snapshot();
+    fixture.engine.keyspace.begin_snapshot(None).unwrap();
+    while fixture.engine.keyspace.advance_snapshot(BUDGET, &mut slices) {}
+    fixture.engine.keyspace.end_snapshot();
     slices.sort_by_key(|slice| slice.sequence);
     slices.into_iter().flat_map(|slice| slice.bytes).collect()
 }
@@ -96,13 +95,13 @@ fn snapshot_records(fixture: &mut Fixture) -> Vec<u8> {
 /// Each key of the snapshot, built from pieces of about `piece_len` bytes. Also says how many pieces there were.
 fn load_in_pieces(fixture: &Fixture, records: &[u8], piece_len: usize) -> (Vec<Entry>, usize) {
     let mut reader = read_fragment(records).unwrap().in_pieces(piece_len);
-    let packing = &fixture.engine.db.settings.packing;
+    let packing = &fixture.engine.keyspace.settings.packing;
     let mut entries: Vec<Entry> = Vec::new();
     let mut pieces = 0;
     while let Some(record) = reader.next_record().unwrap() {
         let Record::Piece(piece) = record else { panic!("{record:?} came whole") };
         if piece.is_first {
-            entries.push(types::load_first_piece(piece.key, piece.extent, packing).unwrap());
+            entries.push(Entry::load_first_piece(piece.key, piece.extent, packing).unwrap());
         } else {
             entries.last_mut().unwrap().add_piece(piece.key.value, piece.extent, packing).unwrap();
         }
@@ -115,9 +114,9 @@ fn load_in_pieces(fixture: &Fixture, records: &[u8], piece_len: usize) -> (Vec<E
 fn each_type_is_saved_as_it_was_while_no_writer_waits() {
     for seed in 0..6 {
         let (mut rng, mut fixture, mut slices) = (Rng::with_seed(seed), filled(), Vec::new());
-        let expected = fixture.engine.db.digest();
-        fixture.engine.db.begin_snapshot(None).unwrap();
-        while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {
+        let expected = fixture.engine.keyspace.digest();
+        fixture.engine.keyspace.begin_snapshot(None).unwrap();
+        while fixture.engine.keyspace.advance_snapshot(BUDGET, &mut slices) {
             for _ in 0..rng.u64(..=seed + 1) {
                 for command in random_write(&mut rng).split(';') {
                     fixture.run(command);
@@ -125,14 +124,14 @@ fn each_type_is_saved_as_it_was_while_no_writer_waits() {
             }
             fixture.now += 1;
             if rng.u8(..4) == 0 {
-                fixture.engine.db.hurry_snapshot();
-                fixture.engine.db.relieve_snapshot(BUDGET, &mut slices);
+                fixture.engine.keyspace.hurry_snapshot();
+                fixture.engine.keyspace.relieve_snapshot(BUDGET, &mut slices);
             }
         }
-        fixture.engine.db.end_snapshot();
+        fixture.engine.keyspace.end_snapshot();
         let longest = slices.iter().map(|slice| slice.bytes.len()).max().unwrap();
         assert!(longest < 20_000, "seed {seed}: a slice of {longest} bytes");
-        assert_eq!(fixture.restore(slices).db.digest(), expected, "seed {seed}");
+        assert_eq!(fixture.restore(slices).keyspace.digest(), expected, "seed {seed}");
     }
 }
 
@@ -141,31 +140,31 @@ fn a_table_that_shrinks_or_grows_under_the_walk_gives_each_member_once() {
     for write in ["SPOP set 30", "SADD set NEW"] {
         let (mut fixture, mut slices) = (Fixture::new(), Vec::new());
         (0..ITEMS).for_each(|item| _ = fixture.run(&format!("SADD set {}", text(item))));
-        let expected = fixture.engine.db.digest();
-        fixture.engine.db.begin_snapshot(None).unwrap();
-        while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {
+        let expected = fixture.engine.keyspace.digest();
+        fixture.engine.keyspace.begin_snapshot(None).unwrap();
+        while fixture.engine.keyspace.advance_snapshot(BUDGET, &mut slices) {
             let new: String = (0..30).map(|item| format!(" {}:{item}", slices.len())).collect();
             fixture.run(&write.replace("NEW", &new));
         }
-        fixture.engine.db.end_snapshot();
-        assert_eq!(fixture.restore(slices).db.digest(), expected, "{write}");
+        fixture.engine.keyspace.end_snapshot();
+        assert_eq!(fixture.restore(slices).keyspace.digest(), expected, "{write}");
     }
 }
 
 #[test]
 fn a_snapshot_that_is_given_up_leaves_the_values_fit_for_the_next() {
     let (mut rng, mut fixture, mut slices) = (Rng::with_seed(1), filled(), Vec::new());
-    fixture.engine.db.begin_snapshot(None).unwrap();
-    fixture.engine.db.advance_snapshot(BUDGET, &mut Vec::new());
+    fixture.engine.keyspace.begin_snapshot(None).unwrap();
+    fixture.engine.keyspace.advance_snapshot(BUDGET, &mut Vec::new());
     (0..300).for_each(|_| random_write(&mut rng).split(';').for_each(|command| _ = fixture.run(command)));
-    fixture.engine.db.abandon_snapshot();
-    while fixture.engine.db.advance_snapshot(BUDGET, &mut Vec::new()) {}
-    fixture.engine.db.end_snapshot();
+    fixture.engine.keyspace.abandon_snapshot();
+    while fixture.engine.keyspace.advance_snapshot(BUDGET, &mut Vec::new()) {}
+    fixture.engine.keyspace.end_snapshot();
 
-    fixture.engine.db.begin_snapshot(None).unwrap();
-    while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-    fixture.engine.db.end_snapshot();
-    assert_eq!(fixture.restore(slices).db.digest(), fixture.engine.db.digest());
+    fixture.engine.keyspace.begin_snapshot(None).unwrap();
+    while fixture.engine.keyspace.advance_snapshot(BUDGET, &mut slices) {}
+    fixture.engine.keyspace.end_snapshot();
+    assert_eq!(fixture.restore(slices).keyspace.digest(), fixture.engine.keyspace.digest());
 }
 
 #[test]
@@ -175,7 +174,7 @@ fn each_type_loads_from_pieces() {
     let (entries, pieces) = load_in_pieces(&fixture, &records, 10_000);
     assert!(entries.len() == KEYS.len() && pieces > 10 * KEYS.len(), "{pieces} pieces");
     for entry in entries {
-        let original = fixture.engine.db.entry(entry.key()).unwrap();
+        let original = fixture.engine.keyspace.stored(entry.key()).unwrap();
         assert_eq!((entry.digest(), entry.next_deadline()), (original.digest(), original.next_deadline()));
     }
 }
@@ -195,7 +194,7 @@ fn pending_entries_load_in_little_more_than_the_memory_that_they_keep() {
     let overshoot = overshoot_during(|| entries = load_in_pieces(&fixture, &records, 10_000).0);
     let kept = (allocated() - before).cast_unsigned();
     assert!(overshoot < kept / 8, "{overshoot} bytes above the {kept} that stay");
-    assert_eq!(entries[0].digest(), fixture.engine.db.entry(b"s").unwrap().digest());
+    assert_eq!(entries[0].digest(), fixture.engine.keyspace.stored(b"s").unwrap().digest());
 }
 
 #[test]
@@ -205,19 +204,19 @@ fn a_mass_removal_hands_its_members_to_the_snapshot_and_copies_none() {
     for removal in removals {
         let mut fixture = filled();
         let mut slices = Vec::new();
-        let expected = fixture.engine.db.digest();
-        fixture.engine.db.begin_snapshot(None).unwrap();
+        let expected = fixture.engine.keyspace.digest();
+        fixture.engine.keyspace.begin_snapshot(None).unwrap();
         let key = removal.split(' ').nth(1).unwrap().as_bytes();
-        let before = fixture.engine.db.entry(key).unwrap().memory();
+        let before = fixture.engine.keyspace.stored(key).unwrap().memory();
         fixture.check(removal);
-        let removed = before - fixture.engine.db.entry(key).unwrap().memory();
-        let pinned = fixture.engine.db.snapshot_memory();
+        let removed = before - fixture.engine.keyspace.stored(key).unwrap().memory();
+        let pinned = fixture.engine.keyspace.snapshot_memory();
         assert!(pinned < removed + removed / 4, "{removal:.30}: {pinned} bytes are pinned for {removed}");
 
         fixture.check(&format!("ZADD zset 1 {0} \n SADD set {0} \n HSET hash 1 again \n HDEL hash 1", text(1)));
-        while fixture.engine.db.advance_snapshot(BUDGET, &mut slices) {}
-        fixture.engine.db.end_snapshot();
-        assert_eq!(fixture.restore(slices).db.digest(), expected, "{removal:.30}");
+        while fixture.engine.keyspace.advance_snapshot(BUDGET, &mut slices) {}
+        fixture.engine.keyspace.end_snapshot();
+        assert_eq!(fixture.restore(slices).keyspace.digest(), expected, "{removal:.30}");
     }
 }
 
@@ -232,11 +231,11 @@ fn push_pieces(fixture: &mut Fixture, payload: &[u8]) {
 fn each_type_is_assembled_from_a_list() {
     let mut fixture = filled();
     for key in KEYS {
-        let original = fixture.engine.db.entry(key.as_bytes()).unwrap();
+        let original = fixture.engine.keyspace.stored(key.as_bytes()).unwrap();
         let (payload, digest) = (original.dump(), original.value_digest());
         push_pieces(&mut fixture, &payload);
         fixture.check("PICKET.ASSEMBLE copy pieces 0 REPLACE => OK \n EXISTS pieces => 0");
-        assert_eq!(fixture.engine.db.entry(b"copy").unwrap().value_digest(), digest, "{key}");
+        assert_eq!(fixture.engine.keyspace.stored(b"copy").unwrap().value_digest(), digest, "{key}");
     }
 }
 
@@ -244,7 +243,7 @@ fn each_type_is_assembled_from_a_list() {
 fn a_value_is_assembled_in_the_memory_that_its_pieces_give_up() {
     let mut fixture = Fixture::new();
     fixture.check("EVAL \"for i = 1, 8000 do redis.call('rpush', 'list', ('x'):rep(1000)) end\" 0");
-    let payload = fixture.engine.db.entry(b"list").unwrap().dump();
+    let payload = fixture.engine.keyspace.stored(b"list").unwrap().dump();
     push_pieces(&mut fixture, &payload);
     let overshoot = overshoot_during(|| fixture.check("PICKET.ASSEMBLE copy pieces 0 => OK"));
     assert!(overshoot < payload.len() / 8, "{overshoot} bytes");

@@ -2,12 +2,12 @@
 //!
 //! A fixture that is dropped replays its log and compares, which is the point of the first few.
 
+use picket_commands::routes::{Route, Routes};
 use picket_protocol::resp::{Value, encode_command};
 use picket_protocol::slot::{SlotSet, key_slot};
 
 use crate::journal::{Journal, JournalError};
-use crate::keyspace::{Layout, PARTS_AT_ONCE};
-use crate::routes::{Route, Routes};
+use crate::store::keyspace::{Expiry, Layout, PARTS_AT_ONCE};
 use crate::testing::Fixture;
 use crate::{ReplayError, Role};
 
@@ -84,9 +84,9 @@ fn the_primary_says_when_a_sketch_turns_dense_but_not_in_version_1() {
     let adding = commands("PFADD s a b c d e f g h");
     for (body, is_dense) in [(Journal::new(&adding).encode(), false), (adding, true)] {
         let mut replica = primary.fresh_engine();
-        replica.db.settings.packing.hll_sparse_max_bytes = 24;
+        replica.keyspace.settings.packing.hll_sparse_max_bytes = 24;
         replica.replay(0, &body).unwrap();
-        assert_eq!(replica.db.peek(b"s").unwrap().memory() > 10_000, is_dense);
+        assert_eq!(replica.keyspace.stored(b"s").unwrap().memory() > 10_000, is_dense);
     }
 }
 
@@ -107,7 +107,7 @@ fn nothing_expires_in_a_slot_that_is_on_its_way_in() {
     fixture.adopt(fixture.now - 20, &journal("SET k v PX 10")).unwrap();
     fixture.check("MULTI \n EXEC");
     fixture.adopt(fixture.now - 15, &journal("PERSIST k")).unwrap();
-    assert_eq!(fixture.engine.db.count_in_slot(key_slot(b"k")), 1);
+    assert_eq!(fixture.engine.keyspace.count_in_slot(key_slot(b"k")), 1);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_blocked_client_takes_nothing_from_a_slot_that_is_changing_hands() {
     routes.set(&SlotSet::all(), Route::Hold);
     fixture.batch(|engine| engine.set_routes(routes));
     fixture.check("+11ms \n b> => (blocked)");
-    assert_eq!(fixture.engine.db.count_in_slot(key_slot(b"l")), 1);
+    assert_eq!(fixture.engine.keyspace.count_in_slot(key_slot(b"l")), 1);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_replica_serves_a_blocked_reader_after_each_record() {
 fn a_change_that_no_journal_holds_ends_the_process_before_anything_builds_on_it() {
     let mut fixture = Fixture::new();
     fixture.check("SET k v");
-    fixture.batch(|engine| engine.db.remove(b"k"));
+    fixture.batch(|engine| engine.keyspace.visit(0, Expiry::Delete, |db| db.remove(b"k")));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_replay_goes_on_past_a_command_that_fails_and_names_it() {
     let named: Vec<_> = failures.iter().map(|failure| (failure.index, failure.name.as_str())).collect();
     assert_eq!(named, [(1, "INCR"), (3, "SELECT"), (6, "NOSUCH")]);
     assert!(!failures[2].reply.contains("secret"));
-    assert_eq!([b"a", b"b", b"c", b"d"].map(|key| engine.db.peek(key).is_some()), [true, true, false, true]);
+    assert_eq!([b"a", b"b", b"c", b"d"].map(|key| engine.keyspace.stored(key).is_some()), [true, true, false, true]);
 }
 
 #[test]
@@ -197,5 +197,5 @@ fn nothing_of_a_later_version_runs() {
     let mut body = journal("SET k v");
     body[0] += 1;
     assert!(matches!(engine.replay(0, &body), Err(ReplayError::Journal(JournalError::LaterVersion(3)))));
-    assert_eq!(engine.db.total_keys(), 0);
+    assert_eq!(engine.keyspace.total_keys(), 0);
 }

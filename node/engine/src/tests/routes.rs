@@ -1,9 +1,9 @@
 //! `foo` is in slot 12182 and `bar` in 5061.
 
+use picket_commands::routes::{Route, Routes};
 use picket_protocol::slot::SlotSet;
 
-use crate::keyspace::Layout;
-use crate::routes::{Route, Routes};
+use crate::store::keyspace::Layout;
 use crate::testing::Fixture;
 
 pub fn serve_all(fixture: &mut Fixture) {
@@ -93,7 +93,7 @@ fn a_copy_knows_when_its_primary_was_flushed_though_slots_were_spared() {
     fixture.check("FLUSHALL");
     let mut replica = fixture.fresh_engine();
     fixture.log.iter().for_each(|(time, journal)| replica.replay(*time, journal).unwrap());
-    assert_eq!((replica.db.flushed_at(), replica.db.count_in_slot(12182)), (fixture.now, 1));
+    assert_eq!((replica.keyspace.flushed_at(), replica.keyspace.count_in_slot(12182)), (fixture.now, 1));
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_flush_is_replayed_though_the_slots_are_hidden_by_then() {
     let mut restarted = fixture.fresh_engine();
     restarted.set_routes(Routes::default());
     fixture.log.iter().for_each(|(time, journal)| restarted.replay(*time, journal).unwrap());
-    assert_eq!(restarted.db.count_in_slot(12182), 1);
+    assert_eq!(restarted.keyspace.count_in_slot(12182), 1);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod listings;
 
+use picket_engine::routes::ReadFrom;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,11 +80,15 @@ fn refuse(call: &mut Call) -> Outcome {
 }
 
 fn readonly(call: &mut Call) -> Outcome {
-    accept(call).map(|()| call.client().reads_replicas = true)
+    accept(call)?;
+    call.client().read_from = ReadFrom::AnyCopy;
+    Ok(())
 }
 
 fn readwrite(call: &mut Call) -> Outcome {
-    accept(call).map(|()| call.client().reads_replicas = false)
+    accept(call)?;
+    call.client().read_from = ReadFrom::Primary;
+    Ok(())
 }
 
 fn accept(call: &mut Call) -> Outcome {
@@ -107,7 +112,7 @@ fn nodes(call: &mut Call) -> Outcome {
     let (topology, id) = (topology(call)?, me(call));
     let address = call.client().peer.local_address.parse().unwrap_or_default();
     let unlisted = topology::Node { profile: Profile { id, address, ..Profile::default() }, ..Default::default() };
-    call.reply.verbatim(listings::nodes(&topology, &unlisted, call.engine.db.now()));
+    call.reply.verbatim(listings::nodes(&topology, &unlisted, call.engine.keyspace.now()));
     Ok(())
 }
 
@@ -138,7 +143,7 @@ fn replicas(call: &mut Call) -> Outcome {
     }
     let replicas = shard.into_iter().flat_map(|shard| listings::replicas(&topology, shard));
     let lines: Vec<_> =
-        replicas.map(|replica| listings::line(&topology, replica, me(call), call.engine.db.now())).collect();
+        replicas.map(|replica| listings::line(&topology, replica, me(call), call.engine.keyspace.now())).collect();
     call.reply.bulks(lines);
     Ok(())
 }
@@ -159,7 +164,7 @@ fn keyslot(call: &mut Call) -> Outcome {
 fn countkeysinslot(call: &mut Call) -> Outcome {
     topology(call)?;
     let slot = as_slot(parse::integer(call.args.at(0))?).ok_or(Error::new("ERR Invalid slot"))?;
-    call.reply.count(call.engine.db.count_in_slot(slot));
+    call.reply.count(call.engine.keyspace.count_in_slot(slot));
     Ok(())
 }
 
@@ -168,7 +173,7 @@ fn getkeysinslot(call: &mut Call) -> Outcome {
     let (slot, limit) = (parse::integer(call.args.at(0))?, parse::integer(call.args.at(1))?);
     let (slot, limit) =
         as_slot(slot).zip(usize::try_from(limit).ok()).ok_or(Error::new("ERR Invalid slot or number of keys"))?;
-    let db = &call.engine.db;
+    let db = &call.engine.keyspace;
     call.reply.array(limit.min(db.count_in_slot(slot)));
     db.entries_in_slot(slot).take(limit).for_each(|entry| call.reply.bulk(entry.key()));
     Ok(())
@@ -240,7 +245,7 @@ fn ask(call: &mut Call, request: Request) -> Outcome {
 }
 
 fn topology(call: &Call) -> Outcome<Arc<Topology>> {
-    match call.engine.db.is_cluster() {
+    match call.engine.keyspace.is_cluster() {
         true => Ok(node(call).shard.membership.topology()),
         false => Err(Error::new("ERR This instance has cluster support disabled")),
     }

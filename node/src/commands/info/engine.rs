@@ -1,9 +1,10 @@
 //! The figures of INFO that the engine keeps.
 
+use picket_engine::keyspace::Expiry;
 use std::sync::atomic::Ordering::Relaxed;
 
 use picket_engine::Engine;
-use picket_engine::pubsub::Topic;
+use picket_engine::clients::pubsub::Topic;
 use picket_engine::stats::CommandStats;
 
 use super::Fields;
@@ -17,16 +18,16 @@ pub fn clients(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("client_recent_max_input_buffer", clients().map(|client| client.buffered[0]).max().unwrap_or(0))
         .add("client_recent_max_output_buffer", clients().map(|client| client.buffered[1]).max().unwrap_or(0))
         .add("blocked_clients", clients().filter(|client| client.is_stalled()).count())
-        .add("tracking_clients", engine.tracking_counts().clients)
+        .add("tracking_clients", engine.tracking.counts().clients)
         .add("pubsub_clients", clients().filter(|client| client.is_subscriber()).count())
         .add("watching_clients", clients().filter(|client| client.is_watching()).count())
-        .add("total_watched_keys", engine.watched_key_count())
-        .add("total_blocking_keys", engine.blocking_key_count())
-        .add("total_blocking_keys_on_nokey", engine.keys_awaited_for_loss());
+        .add("total_watched_keys", engine.watches.key_count())
+        .add("total_blocking_keys", engine.blocking.key_count())
+        .add("total_blocking_keys_on_nokey", engine.blocking.keys_awaited_for_loss(&engine.clients));
 }
 
 pub fn stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
-    let keyspace = engine.db.stats;
+    let keyspace = engine.keyspace.stats;
     fields
         .add("total_connections_received", engine.stats.connections)
         .add("total_commands_processed", engine.stats.total_calls())
@@ -41,11 +42,11 @@ pub fn stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
 }
 
 pub fn messages(_: &Node, engine: &mut Engine, fields: &mut Fields) {
-    let tracking = engine.tracking_counts();
+    let tracking = engine.tracking.counts();
     fields
-        .add("pubsub_channels", engine.topic_count(Topic::Channel))
-        .add("pubsub_patterns", engine.topic_count(Topic::Pattern))
-        .add("pubsubshard_channels", engine.topic_count(Topic::Shard))
+        .add("pubsub_channels", engine.pubsub.topic_count(Topic::Channel))
+        .add("pubsub_patterns", engine.pubsub.topic_count(Topic::Pattern))
+        .add("pubsubshard_channels", engine.pubsub.topic_count(Topic::Shard))
         .add("pubsub_dropped_messages", engine.stats.dropped_messages)
         .add("tracking_total_keys", tracking.keys)
         .add("tracking_total_items", tracking.items)
@@ -59,7 +60,7 @@ pub fn refusals(_: &Node, engine: &mut Engine, fields: &mut Fields) {
 }
 
 pub fn scripts(_: &Node, engine: &mut Engine, fields: &mut Fields) {
-    let counts = engine.script_counts();
+    let counts = engine.scripts.counts();
     fields
         .add("used_memory_lua", counts.lua_bytes)
         .add("used_memory_scripts", counts.script_bytes)
@@ -104,8 +105,8 @@ pub fn error_stats(_: &Node, engine: &mut Engine, fields: &mut Fields) {
 }
 
 pub fn keyspace(_: &Node, engine: &mut Engine, fields: &mut Fields) {
-    for index in 0..engine.db.database_count() {
-        let (count, ttl) = engine.db.in_database(index, |db| (db.count(), db.average_ttl()));
+    for index in 0..engine.keyspace.database_count() {
+        let (count, ttl) = engine.keyspace.visit(index, Expiry::Hide, |db| (db.count(), db.average_ttl()));
         if count.keys > 0 {
             let (keys, expires) = (count.keys, count.with_deadline);
             fields.add(format_args!("db{index}"), format_args!("keys={keys},expires={expires},avg_ttl={ttl}"));

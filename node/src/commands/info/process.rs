@@ -24,7 +24,7 @@ pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("process_id", std::process::id())
         .add("run_id", shard.membership.me.run)
         .add("tcp_port", settings.port)
-        .add("server_time_usec", engine.db.now() * 1000)
+        .add("server_time_usec", engine.keyspace.now() * 1000)
         .add("uptime_in_seconds", uptime)
         .add("uptime_in_days", uptime / 86_400)
         .add("executable", std::env::current_exe().unwrap_or_default().display())
@@ -34,8 +34,10 @@ pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
 
 pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     let shard = &node.shard;
-    let (usage, settings) = (shard.memory.usage(), &engine.db.settings);
-    let uncounted = shard.uncounted_buffers().saturating_add(engine.uncounted_memory());
+    let usage = shard.memory.usage();
+    let cgroup_status = cgroup_status(node, engine);
+    let uncounted = shard.uncounted_buffers().saturating_add(engine.reclaimer().uncounted_memory());
+    let settings = &engine.keyspace.settings;
     let resident = platform::resident_memory().unwrap_or(usage.resident);
     for (name, bytes) in [
         ("used_memory", usage.allocated),
@@ -48,7 +50,7 @@ pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     fields
         .add("maxmemory_policy", settings.maxmemory_policy)
         .add("cgroup_memory_limit", shard.memory.system_limit().of_cgroup().unwrap_or(0))
-        .add("cgroup_memory_status", cgroup_status(node, engine))
+        .add("cgroup_memory_status", cgroup_status)
         .add("allocator_allocated", usage.allocated)
         .add("allocator_active", usage.active)
         .add("allocator_resident", usage.resident)
@@ -59,9 +61,10 @@ pub fn memory(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("mem_allocator", "jemalloc");
 }
 
-fn cgroup_status(node: &Node, engine: &Engine) -> &'static str {
-    match engine.db.settings.maxmemory {
-        _ if engine.is_near_cgroup_limit() => "refusing-writes",
+fn cgroup_status(node: &Node, engine: &mut Engine) -> &'static str {
+    let is_refusing = engine.reclaimer().is_near_cgroup_limit();
+    match engine.keyspace.settings.maxmemory {
+        _ if is_refusing => "refusing-writes",
         maxmemory if node.shard.memory.system_limit().leaves_no_room_above(maxmemory) => "maxmemory-too-high",
         _ => "ok",
     }
@@ -100,5 +103,5 @@ pub fn cpu(_: &Node, _: &mut Engine, fields: &mut Fields) {
 }
 
 pub fn cluster(_: &Node, engine: &mut Engine, fields: &mut Fields) {
-    fields.flag("cluster_enabled", engine.db.is_cluster());
+    fields.flag("cluster_enabled", engine.keyspace.is_cluster());
 }

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use picket_engine::keyspace::{EventFilter, EvictionPolicy};
 use picket_engine::settings::{self as engine, Packing};
+use picket_engine::settings::{EventFilter, EvictionPolicy};
 use picket_runtime::link::Secret;
 use picket_runtime::logging;
 use picket_runtime::net::{ClientAuth, Tls, TlsFiles};

@@ -112,7 +112,7 @@ pub fn load_files(shard: &LocalShard) -> Result<(), ImportError> {
         (_, Some(last)) => aof::load(shard, &aof).and(Ok(last.clone()))?,
         _ => return Ok(()),
     };
-    let keys = shard.with_engine(|engine| engine.db.total_keys());
+    let keys = shard.with_engine(|engine| engine.keyspace.total_keys());
     tracing::info!("loaded {keys} keys from {loaded:?} in {:.2?}", began.elapsed());
     Ok(())
 }

@@ -84,7 +84,7 @@ pub fn run(config: Config) -> Result<String, SalvageError> {
     let faults = report.len();
     let report = report.save(&settings.dir.join(format!("salvage-{}.txt", clock::unix_ms())))?;
     let kept = replace_log(&node)?;
-    let keys = node.shard.with_engine(|engine| engine.db.total_keys());
+    let keys = node.shard.with_engine(|engine| engine.keyspace.total_keys());
     // Freeing the data key by key would only delay the exit.
     std::mem::forget(node);
     Ok(format!(

@@ -15,11 +15,16 @@ mod tests;
 
 use std::num::NonZero;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use segment::{MAX_SLOTS, Segment, WALK_AHEAD};
 
 /// Keyed afresh in each process, so that nobody can choose keys that collide.
-static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
+static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(|| {
+    if IS_SEED_FIXED.load(SeqCst) { ahash::RandomState::with_seeds(1, 2, 3, 4) } else { ahash::RandomState::new() }
+});
+static IS_SEED_FIXED: AtomicBool = AtomicBool::new(false);
 
 /// This many lookups wait for memory at the same time.
 pub const GROUP: usize = 32;
@@ -428,4 +433,9 @@ pub fn shared_hash(key: &[u8]) -> u64 {
     let mut hasher = HASHER.build_hasher();
     hasher.write(key);
     hasher.finish()
+}
+
+/// Gives keys the same order in every process, so that a simulation repeats. It must come before any key is hashed.
+pub fn fix_hash_seed() {
+    IS_SEED_FIXED.store(true, SeqCst);
 }

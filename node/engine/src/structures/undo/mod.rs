@@ -9,7 +9,8 @@ mod members;
 mod ordered;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use bytes::ByteUndo;
 pub use members::{MemberUndo, TableUndo};

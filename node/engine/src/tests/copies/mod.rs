@@ -12,13 +12,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fastrand::Rng;
+use picket_commands::Flags;
 use picket_protocol::resp::{OwnedArgs, Value, split_words};
 use shard::{Move, Shard};
 use workload::Workload;
 
 use crate::Next;
-use crate::command::{Flags, Handler};
-use crate::keyspace::{Layout, PARTS_AT_ONCE};
+use crate::store::keyspace::{Layout, PARTS_AT_ONCE};
 use crate::testing::Fixture;
 
 type Words = Vec<Vec<u8>>;
@@ -104,7 +104,7 @@ fn every_copy_holds_the_same_whatever_has_run() {
     let table = Fixture::new().engine.commands.clone();
     let writers = table.iter().filter(|listing| {
         let command = listing.resolved.command;
-        command.flags.contains(Flags::WRITE) && !matches!(command.handler, Handler::None)
+        command.flags.contains(Flags::WRITE) && !command.has_subcommands()
     });
     let missed: Vec<_> = writers.map(|listing| &listing.full_name).filter(|name| !writes.contains_key(*name)).collect();
     assert!(
@@ -170,8 +170,8 @@ impl World {
         match rng.u8(..200) {
             0..20 => self.pass_time(rng.u64(..20)),
             20 => self.shards.iter_mut().for_each(|shard| shard.primary.now -= 10),
-            21..25 => _ = self.shard().primary.batch(|engine| engine.expire_some(100)),
-            25..27 => _ = self.shard().primary.batch(|engine| engine.db.evict_one()),
+            21..25 => _ = self.shard().primary.batch(|engine| engine.reclaimer().expire_some(100)),
+            25..27 => _ = self.shard().primary.batch(|engine| engine.keyspace.evict_one()),
             27..43 => {
                 let wait = self.tagged(words(rng.choice(WAITS).unwrap()));
                 let client = rng.usize(..4).to_string();

@@ -1,13 +1,14 @@
 //! A primary and its replica as bare engines, and what nodes would do between them.
 
 use fastrand::Rng;
+use picket_commands::Millis;
+use picket_commands::routes::{Route, Routes};
 use picket_protocol::resp::{Args, Limits, Parser, encode_command};
 use picket_protocol::slot::{SlotSet, key_slot};
 
 use crate::journal::Journal;
-use crate::keyspace::{Entry, EvictionPolicy, Layout, Millis, Slice};
-use crate::routes::{Route, Routes};
-use crate::settings::Packing;
+use crate::settings::{EvictionPolicy, Packing};
+use crate::store::keyspace::{Entry, Layout, Slice};
 use crate::testing::Fixture;
 use crate::{Engine, Role};
 
@@ -47,8 +48,8 @@ impl Shard {
             settings.proto_max_bulk_len = 4 << 10;
             settings.packing = TIGHT;
         });
-        primary.engine.db.rng = rng.fork();
-        replica.engine.db.rng = rng.fork();
+        primary.engine.keyspace.rng = rng.fork();
+        replica.engine.keyspace.rng = rng.fork();
         let mut shard = Self { primary, replica, snapshot: None };
         shard.replica.batch(|engine| engine.set_role(Role::Replica));
         if rng.bool() {
@@ -78,8 +79,8 @@ impl Shard {
     pub fn assert_same(&mut self) {
         self.replicate();
         let [primary, replica] = [&self.primary.engine, &self.replica.engine];
-        assert_eq!(primary.db.digest(), replica.db.digest(), "the replica differs");
-        assert!(primary.library_sources().eq(replica.library_sources()));
+        assert_eq!(primary.keyspace.digest(), replica.keyspace.digest(), "the replica differs");
+        assert!(primary.scripts.library_sources().eq(replica.scripts.library_sources()));
     }
 
     pub fn fail_over(&mut self) {
@@ -94,7 +95,7 @@ impl Shard {
 
     /// Starts a snapshot, or ends it and restarts a node from it and the records since.
     pub fn go_on_with_snapshot(&mut self) {
-        let db = &mut self.primary.engine.db;
+        let db = &mut self.primary.engine.keyspace;
         let Some((records_before, mut slices)) = self.snapshot.take() else {
             let mut slices = Vec::new();
             db.begin_snapshot(None).unwrap();
@@ -104,14 +105,14 @@ impl Shard {
         };
         while db.advance_snapshot(1 << 16, &mut slices) {}
         let mut restarted = self.primary.restore(slices);
-        self.primary.engine.db.end_snapshot();
+        self.primary.engine.keyspace.end_snapshot();
         // A node's snapshot holds the libraries too.
         restarted.replay(0, &self.libraries_after(records_before)).unwrap();
         replay(&mut restarted, &self.primary.log[records_before..]);
-        if !restarted.db.is_cluster() {
-            assert_eq!(restarted.db.digest(), self.primary.engine.db.digest(), "a restart differs");
+        if !restarted.keyspace.is_cluster() {
+            assert_eq!(restarted.keyspace.digest(), self.primary.engine.keyspace.digest(), "a restart differs");
         }
-        for tag in super::TAGS.iter().filter(|_| restarted.db.is_cluster()) {
+        for tag in super::TAGS.iter().filter(|_| restarted.keyspace.is_cluster()) {
             assert_eq!(digests(&restarted, tag), digests(&self.primary.engine, tag), "a restart differs");
         }
     }
@@ -156,7 +157,7 @@ pub struct Move {
 impl Move {
     pub fn begin(tag: &'static str, source: &Shard, target: &mut Shard) -> Self {
         let mut commands = dropping(tag);
-        for entry in source.primary.engine.db.entries_in_slot(key_slot(tag.as_bytes())) {
+        for entry in source.primary.engine.keyspace.entries_in_slot(key_slot(tag.as_bytes())) {
             let deadline = entry.deadline().unwrap_or(0).to_string();
             encode_command(&mut commands, [b"RESTORE", entry.key(), deadline.as_bytes(), &entry.dump(), b"ABSTTL"]);
         }
@@ -209,7 +210,7 @@ fn dropping(tag: &str) -> Vec<u8> {
 }
 
 fn digests(engine: &Engine, tag: &str) -> Vec<u64> {
-    let mut digests: Vec<_> = engine.db.entries_in_slot(key_slot(tag.as_bytes())).map(Entry::digest).collect();
+    let mut digests: Vec<_> = engine.keyspace.entries_in_slot(key_slot(tag.as_bytes())).map(Entry::digest).collect();
     digests.sort_unstable();
     digests
 }

@@ -1,0 +1,194 @@
+//! Who listens to which channels, and the delivery of messages to them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use picket_protocol::glob;
+use picket_protocol::resp::{Protocol, Reply};
+use picket_protocol::slot::{Slot, key_slot};
+
+use super::{Client, ClientKey, Clients};
+use crate::event::{Event, EventClass, EventFilter};
+
+/// What a client can subscribe to. Each kind has names of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Channel,
+    Pattern,
+    /// A channel that belongs to a slot, as a key does.
+    Shard,
+}
+
+impl Topic {
+    const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
+
+    pub(crate) fn words(self) -> Words {
+        match self {
+            Self::Channel => Words { subscribe: "subscribe", unsubscribe: "unsubscribe", message: "message" },
+            Self::Pattern => Words { subscribe: "psubscribe", unsubscribe: "punsubscribe", message: "pmessage" },
+            Self::Shard => Words { subscribe: "ssubscribe", unsubscribe: "sunsubscribe", message: "smessage" },
+        }
+    }
+}
+
+/// What each kind of push begins with.
+pub(crate) struct Words {
+    pub subscribe: &'static str,
+    pub unsubscribe: &'static str,
+    message: &'static str,
+}
+
+type Name = Arc<[u8]>;
+
+#[derive(Default)]
+pub struct PubSub {
+    /// By topic.
+    listeners: [AHashMap<Name, BTreeSet<ClientKey>>; 3],
+    /// The message that is being delivered, encoded once for all who get it.
+    encoded: Reply,
+}
+
+/// One client's, by topic.
+#[derive(Default)]
+pub(crate) struct Subscriptions([BTreeSet<Name>; 3]);
+
+impl Client {
+    /// In RESP2 a subscriber could not tell replies from messages, so it may send few commands.
+    #[inline]
+    pub(crate) fn only_listens(&self) -> bool {
+        self.is_subscriber() && self.protocol() == Protocol::Resp2
+    }
+
+    pub fn subscription_count(&self, topic: Topic) -> usize {
+        self.subscriptions.as_ref().map_or(0, |names| names.0[topic as usize].len())
+    }
+
+    pub(crate) fn subscribed_to(&self, topic: Topic) -> impl Iterator<Item = &Name> {
+        self.subscriptions.iter().flat_map(move |names| &names.0[topic as usize])
+    }
+
+    /// The number in the confirmations of `topic`.
+    pub(crate) fn tally(&self, topic: Topic) -> usize {
+        match topic {
+            Topic::Shard => self.subscription_count(Topic::Shard),
+            _ => self.subscription_count(Topic::Channel) + self.subscription_count(Topic::Pattern),
+        }
+    }
+}
+
+impl PubSub {
+    /// How many names of that kind have subscribers.
+    pub fn topic_count(&self, topic: Topic) -> usize {
+        self.listeners[topic as usize].len()
+    }
+
+    /// Sends a message to this node's subscribers, and says to how many.
+    pub fn deliver(&mut self, clients: &mut Clients, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
+        let Self { listeners, encoded, .. } = self;
+        let mut send = |to, words: &[&[u8]]| fan_out(clients, to, words, encoded);
+        let mut count = 0;
+        if let Some(subscribers) = listeners[topic as usize].get(channel) {
+            count += send(subscribers, &[topic.words().message.as_bytes(), channel, message]);
+        }
+        if topic == Topic::Channel {
+            for (pattern, subscribers) in &listeners[Topic::Pattern as usize] {
+                if glob::matches(pattern, channel) {
+                    count += send(subscribers, &[Topic::Pattern.words().message.as_bytes(), pattern, channel, message]);
+                }
+            }
+        }
+        count
+    }
+
+    /// The names of that kind that have subscribers.
+    pub(crate) fn names(&self, topic: Topic) -> impl Iterator<Item = &Name> {
+        self.listeners[topic as usize].keys()
+    }
+
+    pub(crate) fn subscriber_count(&self, topic: Topic, name: &[u8]) -> usize {
+        self.listeners[topic as usize].get(name).map_or(0, BTreeSet::len)
+    }
+
+    /// Those of the keyspace events in `filter` that some client could hear.
+    #[inline]
+    pub(crate) fn enabled_events(&self, filter: EventFilter) -> EventFilter {
+        let is_published = filter.has(EventClass::Keyspace) || filter.has(EventClass::Keyevent);
+        let has_listeners = || self.topic_count(Topic::Channel) + self.topic_count(Topic::Pattern) > 0;
+        if is_published && has_listeners() { filter } else { EventFilter::default() }
+    }
+
+    pub(crate) fn publish_event(
+        &mut self,
+        clients: &mut Clients,
+        enabled: EventFilter,
+        db: usize,
+        key: &[u8],
+        event: Event,
+    ) {
+        let (name, mut digits) = (event.name.as_bytes(), itoa::Buffer::new());
+        let db = digits.format(db).as_bytes();
+        for (class, prefix, subject, message) in
+            [(EventClass::Keyspace, b"__keyspace@", key, name), (EventClass::Keyevent, b"__keyevent@", name, key)]
+        {
+            if enabled.has(class) {
+                self.deliver(clients, Topic::Channel, &[prefix, db, b"__:", subject].concat(), message);
+            }
+        }
+    }
+
+    /// Tells the subscribers of shard channels whose slot has left that they are subscribed no more.
+    pub(crate) fn end_shard_subscriptions(&mut self, clients: &mut Clients, has_left: impl Fn(Slot) -> bool) {
+        let gone = self.listeners[Topic::Shard as usize].iter().filter(|(name, _)| has_left(key_slot(name)));
+        for (name, subscribers) in
+            gone.map(|(name, subscribers)| (name.clone(), subscribers.clone())).collect::<Vec<_>>()
+        {
+            for client in subscribers {
+                self.unsubscribe(clients, client, Topic::Shard, &name);
+                let tally = clients[client].tally(Topic::Shard);
+                clients[client].send(|pushes| confirm(pushes, Topic::Shard.words().unsubscribe, Some(&name), tally));
+            }
+        }
+    }
+
+    pub(crate) fn end_subscriptions(&mut self, clients: &mut Clients, client: ClientKey) {
+        for topic in Topic::ALL {
+            for name in clients[client].subscribed_to(topic).cloned().collect::<Vec<_>>() {
+                self.unsubscribe(clients, client, topic, &name);
+            }
+        }
+    }
+
+    pub(crate) fn subscribe(&mut self, clients: &mut Clients, client: ClientKey, topic: Topic, name: &[u8]) {
+        let listeners = self.listeners[topic as usize].entry(name.into());
+        clients[client].subscriptions.get_or_insert_default().0[topic as usize].insert(listeners.key().clone());
+        listeners.or_default().insert(client);
+    }
+
+    pub(crate) fn unsubscribe(&mut self, clients: &mut Clients, client: ClientKey, topic: Topic, name: &[u8]) {
+        let (own, listeners) = (&mut clients[client].subscriptions, &mut self.listeners[topic as usize]);
+        let (Some(names), Some(subscribers)) = (own.as_mut(), listeners.get_mut(name)) else { return };
+        names.0[topic as usize].remove(name);
+        own.take_if(|names| names.0.iter().all(BTreeSet::is_empty));
+        subscribers.remove(&client);
+        if subscribers.is_empty() {
+            listeners.remove(name);
+        }
+    }
+}
+
+fn fan_out(clients: &mut Clients, to: &BTreeSet<ClientKey>, words: &[&[u8]], encoded: &mut Reply) -> usize {
+    let limit = clients.push_limit;
+    words.iter().for_each(|word| encoded.bulk(word));
+    to.iter().for_each(|&client| clients[client].push(words.len(), &encoded.bytes, limit));
+    encoded.bytes.clear();
+    encoded.bytes.shrink_to(64 * 1024);
+    to.len()
+}
+
+pub(crate) fn confirm(reply: &mut Reply, word: &str, name: Option<&[u8]>, tally: usize) {
+    reply.push(3);
+    reply.bulk(word);
+    reply.bulk_or_null(name);
+    reply.count(tally);
+}

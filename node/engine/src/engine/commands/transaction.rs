@@ -1,0 +1,123 @@
+//! MULTI, EXEC and WATCH.
+
+use picket_commands::{Error, Flags, Group, Keys, Outcome};
+
+use crate::clients::transaction::Transaction;
+use crate::engine::call::{Call, Command, Ending, Family, Nesting};
+
+const UNQUEUED: Flags = Flags::UNQUEUED.union(Flags::NOSCRIPT);
+const CONTROL: Flags = UNQUEUED.union(Flags::WHILE_BUSY);
+const WRITES: Flags = Flags::WRITE.union(Flags::MAY_WRITE).union(Flags::PUBLISHES);
+const NO_ROOM: Error = Error::new("EXECABORT Transaction discarded because of: OOM there is not enough memory for it");
+
+pub(crate) const FAMILY: Family = Family {
+    group: Group::Transactions,
+    commands: &[
+        Command::server("multi", 1, multi, "Starts a transaction.").with(CONTROL).fast(),
+        Command::server("exec", 1, exec, "Runs the transaction's commands as one.").with(UNQUEUED),
+        Command::server("discard", 1, discard, "Drops the transaction.").with(CONTROL).fast(),
+        Command::server("watch", -2, watch, "Makes the next EXEC fail if a key changes.")
+            .with(CONTROL)
+            .keys(Keys::ALL)
+            .fast(),
+        Command::server("unwatch", 1, unwatch, "Forgets the watched keys.")
+            .with(Flags::NOSCRIPT.union(Flags::WHILE_BUSY))
+            .fast(),
+    ],
+};
+
+fn multi(call: &mut Call) -> Outcome {
+    if call.client().transaction.is_some() {
+        return Err(Error::new("ERR MULTI calls can not be nested"));
+    }
+    call.client().transaction = Some(Transaction::default());
+    call.reply.ok();
+    Ok(())
+}
+
+fn exec(call: &mut Call) -> Outcome {
+    let transaction = call.client().transaction.take().ok_or(Error::new("ERR EXEC without MULTI"))?;
+    let is_watching = call.client().is_watching();
+    let watched = &mut call.engine.clients[call.caller].watched;
+    watched.check(&mut call.engine.keyspace, call.scope.expiry, None);
+    let has_changed = watched.has_changed;
+    forget_watches(call);
+    if transaction.is_doomed {
+        return Err(Error::new("EXECABORT Transaction discarded because of previous errors."));
+    }
+    call.engine.touched_data |= is_watching;
+    if has_changed {
+        call.reply.null_array();
+        return Ok(());
+    }
+    let is_known_claim = is_watching || transaction.reads_or_claims();
+    if is_known_claim {
+        call.db().claim();
+    }
+    run_queue(call, &transaction)?;
+    let keyspace = &mut call.engine.keyspace;
+    if !is_known_claim && keyspace.changes.claims.is_claiming() {
+        // An option such as NX made it a claim, perhaps after some of its writes had been taken for plain.
+        transaction.keys().for_each(|key| keyspace.mark_claimed(key));
+    }
+    Ok(())
+}
+
+/// Gives up if a command finds no memory before anything is written. Or `LRANGE` and then `DEL` would delete what
+/// nobody got.
+fn run_queue(call: &mut Call, transaction: &Transaction) -> Outcome {
+    let scope = call.scope.nested(Nesting::Transaction);
+    let mut may_abort = transaction.flags.intersects(WRITES) && !call.db().is_replaying();
+    let Call { engine, caller, reply, .. } = call;
+    reply.array(transaction.queue.len());
+    for (resolved, request) in &transaction.queue {
+        if let Err(error) = engine.authorize_in_exec(*caller, *resolved, request.args()) {
+            engine.stats.reply_error(reply, &error.text(""));
+            continue;
+        }
+        let flags = resolved.command.flags;
+        if let Ending::Failed(error) = engine.invoke(*caller, scope, *resolved, request.args(), reply) {
+            // A script may have written before it failed, and so may a write whose error found no room.
+            let may_have_written =
+                flags.contains(Flags::MAY_WRITE) || flags.contains(Flags::WRITE) && reply.has_overflowed();
+            let lacked_memory = reply.has_overflowed() || matches!(error.cause(), Error::NoMemory(_));
+            if may_abort && lacked_memory && !may_have_written {
+                return Err(NO_ROOM);
+            }
+        }
+        may_abort &= !flags.intersects(WRITES);
+    }
+    Ok(())
+}
+
+fn discard(call: &mut Call) -> Outcome {
+    call.client().transaction.as_ref().ok_or(Error::new("ERR DISCARD without MULTI"))?;
+    forget_watches(call);
+    call.reply.ok();
+    Ok(())
+}
+
+fn watch(call: &mut Call) -> Outcome {
+    if call.client().transaction.is_some() {
+        return Err(Error::new("ERR WATCH inside MULTI is not allowed"));
+    }
+    for key in call.args {
+        // If the key has expired, it goes now and not under the watch.
+        let existed = call.db().existing(key).is_some();
+        call.engine.deliver_notices(None);
+        call.engine.watches.add(&mut call.engine.clients, call.caller, key, existed);
+    }
+    call.reply.ok();
+    Ok(())
+}
+
+fn unwatch(call: &mut Call) -> Outcome {
+    forget_watches(call);
+    call.reply.ok();
+    Ok(())
+}
+
+/// And the transaction, if there is one.
+fn forget_watches(call: &mut Call) {
+    call.engine.watches.discard(&mut call.engine.clients, call.caller);
+}
