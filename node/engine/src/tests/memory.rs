@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use picket_protocol::resp::{Value, encode_command};
 
 use super::allocator::allocated;
+use crate::Next;
 use crate::event::Event;
 use crate::journal::Journal;
 use crate::store::keyspace::{Context, Expiry};
 use crate::testing::Fixture;
-use crate::{Next};
 
 const MB: usize = 1 << 20;
 

@@ -128,7 +128,10 @@ impl Keyspace {
             let SegmentCursor { partition: index, segment } = self.sweeper.next;
             let Some(partition) = self.partitions.get_mut(index) else {
                 self.sweeper.next = SegmentCursor::default();
-                return Sweep { is_complete: !std::mem::take(&mut self.sweeper.left_some), ..sweep };
+                if std::mem::take(&mut self.sweeper.left_some) {
+                    continue;
+                }
+                return Sweep { is_complete: true, ..sweep };
             };
             let Some(segment) = partition.table.next_due(segment, last_due).filter(|_| !partition.hidden) else {
                 self.sweeper.next = SegmentCursor { partition: index + 1, segment: 0 };
