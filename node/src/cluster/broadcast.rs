@@ -20,7 +20,7 @@ use picket_runtime::link::Kind;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use crate::log::frame::{self, FrameReader};
+use crate::log::frame;
 use crate::shard::{LocalShard, Wakeup};
 use crate::system::net::{self, Stream};
 use crate::system::task;
@@ -121,9 +121,8 @@ async fn send<Room>(
     let secret = shard.config.get().cluster_secret.clone();
     let mut socket = net::dial(address.endpoint(), Kind::PubSub, secret.as_ref()).await.map_err(io::Error::other)?;
     socket.write_all(&frame::message(&peer)).await?;
-    let mut frames = FrameReader::new(socket);
-    timeout(STALL, frames.message::<NodeId>()).await??;
-    let (mut socket, mut next) = (frames.into_inner(), Some(first));
+    timeout(STALL, frame::read_message::<NodeId>(&mut socket)).await??;
+    let mut next = Some(first);
     while let Some((mut batch, room)) = next {
         for piece in batch.messages.commands.chunks(256 * 1024) {
             timeout(STALL, socket.write_all(piece)).await??;
@@ -141,12 +140,11 @@ async fn send<Room>(
 }
 
 /// Serves an accepted link. It needs the engine, so it moves to the workers.
-pub async fn serve(shard: Arc<LocalShard>, socket: Stream) -> io::Result<()> {
-    let (mut frames, me) = (FrameReader::new(socket), shard.membership.me.node);
-    if timeout(STALL, frames.message::<NodeId>()).await?? != me {
+pub async fn serve(shard: Arc<LocalShard>, mut socket: Stream) -> io::Result<()> {
+    let me = shard.membership.me.node;
+    if timeout(STALL, frame::read_message::<NodeId>(&mut socket)).await?? != me {
         return Err(io::Error::other("it was meant for another node"));
     }
-    let mut socket = frames.into_inner();
     socket.write_all(&frame::message(&me)).await?;
     let socket = socket.move_to(&shard.runtimes.workers)?;
     shard.runtimes.workers.clone().spawn(async move { receive(&shard, socket).await }).await?

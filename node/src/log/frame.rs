@@ -8,7 +8,7 @@ use picket_protocol::frame::{HEADER_LEN, Header, RawFrame};
 use picket_runtime::link::RawFrameReader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// The longest payload. Larger things travel in pieces, so that heartbeats can pass between them.
 pub const LONGEST_PAYLOAD: usize = 256 << 10;
@@ -139,6 +139,19 @@ pub fn message(message: &impl Serialize) -> Vec<u8> {
     Frame::Message(&serde_json::to_vec(message).expect("messages are plain data")).to_vec()
 }
 
+/// Reads a [`Frame::Message`] and not a byte more, for a link that goes on in another form. The peer may have sent what
+/// follows already, as when it gives up right after its greeting.
+pub async fn read_message<T: DeserializeOwned>(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let mut header = [0; HEADER_LEN];
+    socket.read_exact(&mut header).await?;
+    let Header { tag: tag::MESSAGE, payload_len } = Header::decode(header, LONGEST_PAYLOAD)? else {
+        return Err(unexpected());
+    };
+    let mut json = vec![0; payload_len];
+    socket.read_exact(&mut json).await?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
 /// Reads frames from a socket. Its methods are those of [`RawFrameReader`].
 pub struct FrameReader<R>(RawFrameReader<R>);
 
@@ -149,10 +162,6 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     pub fn source(&self) -> &R {
         self.0.source()
-    }
-
-    pub fn into_inner(self) -> R {
-        self.0.into_inner()
     }
 
     pub fn buffered(&mut self) -> io::Result<Option<Frame<'_>>> {
@@ -179,6 +188,14 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn what_follows_a_greeting_stays_in_the_socket() {
+        let bytes = [message(&7), b"rest".to_vec()].concat();
+        let mut socket = &bytes[..];
+        assert_eq!(read_message::<u8>(&mut socket).await.unwrap(), 7);
+        assert_eq!(socket, b"rest");
+    }
 
     #[tokio::test]
     async fn every_frame_reads_back() {

@@ -13,7 +13,7 @@ use super::Moves;
 use super::tail::{Filter, Tail};
 use super::wire::{Answer, Hello, Message, Request};
 use super::{code, pieces};
-use crate::log::frame::{self, FrameReader};
+use crate::log::frame;
 use crate::log::record::{self, Record};
 use crate::shard::LocalShard;
 use crate::snapshot::{Run, Snapshot, Snapshots};
@@ -131,9 +131,8 @@ async fn open(shard: &LocalShard, Export { id, slots, target }: &Export) -> io::
     let opening = async {
         let mut socket = net::dial(target.endpoint(), Kind::Move, secret.as_ref()).await.map_err(io::Error::other)?;
         socket.write_all(&frame::message(&hello)).await?;
-        let mut frames = FrameReader::new(socket);
-        frames.message::<Hello>().await?;
-        net::into_blocking(frames.into_inner())
+        frame::read_message::<Hello>(&mut socket).await?;
+        net::into_blocking(socket)
     };
     let socket = timer::timeout(DIAL_TIMEOUT, opening).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let socket =

@@ -16,7 +16,7 @@ use super::Moves;
 use super::code::{self, Library};
 use super::flushes::FlushWait;
 use super::wire::{Answer, Hello, Message, Request};
-use crate::log::frame::{self, Frame, FrameReader};
+use crate::log::frame::{self, Frame};
 use crate::log::record::{Assembler, Kind, Record};
 use crate::persistence::replay;
 use crate::snapshot::forecast;
@@ -71,9 +71,8 @@ impl Moves {
     }
 
     /// Serves a source's link until it ends.
-    pub async fn serve(self: Arc<Self>, socket: Stream) -> io::Result<()> {
-        let mut frames = FrameReader::new(socket);
-        let hello: Hello = timeout(LONGEST_PARKING, frames.message()).await??;
+    pub async fn serve(self: Arc<Self>, mut socket: Stream) -> io::Result<()> {
+        let hello: Hello = timeout(LONGEST_PARKING, frame::read_message(&mut socket)).await??;
         let id = hello.id;
         if self.shard.membership.topology().cluster != Some(hello.cluster) {
             tracing::warn!("turned away slots from a node that is not a member of this cluster");
@@ -83,7 +82,6 @@ impl Moves {
         let slots = self.slots_of(id).filter(|slots| *slots == hello.slots);
         let slots = slots.ok_or_else(|| io::Error::other("no such move is expected"))?;
 
-        let mut socket = frames.into_inner();
         socket.write_all(&frame::message(&hello)).await?;
         let mut link = net::into_blocking(socket)?;
         let socket = link.socket().try_clone()?;

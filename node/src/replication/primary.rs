@@ -31,20 +31,14 @@ const HEARTBEATS_PER_LEASE: u32 = 5;
 const LONGEST_PARKING: Duration = Duration::from_secs(1);
 
 /// Serves a data link until it ends.
-pub async fn serve_data(replication: Arc<Replication>, socket: Stream) -> io::Result<()> {
+pub async fn serve_data(replication: Arc<Replication>, mut socket: Stream) -> io::Result<()> {
     let peer = Address::from(socket.socket().peer_addr()?);
-    let mut frames = FrameReader::new(socket);
     let Hello { follow_order, host, port, history } =
-        timeout(replication.shard.config.get().repl_timeout, frames.message()).await??;
+        timeout(replication.shard.config.get().repl_timeout, frame::read_message(&mut socket)).await??;
     let address = host.and_then(|host| format!("{host}:{port}").parse().ok()).unwrap_or(Address { port, ..peer });
     let replica = Replica::new(follow_order.map(|follow_order| follow_order.replica), address);
-    let link = Arc::new(Link {
-        id: fastrand::u64(..),
-        follow_order,
-        replica,
-        outlet: Outlet::new(frames.into_inner()),
-        replication,
-    });
+    let link =
+        Arc::new(Link { id: fastrand::u64(..), follow_order, replica, outlet: Outlet::new(socket), replication });
 
     let Link { replication, replica, .. } = &*link;
     let mut state = replication.state.subscribe();

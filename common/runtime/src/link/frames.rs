@@ -24,11 +24,6 @@ impl<R: AsyncRead + Unpin> RawFrameReader<R> {
         &self.source
     }
 
-    /// The socket. Bytes that were read ahead are lost.
-    pub fn into_inner(self) -> R {
-        self.source
-    }
-
     /// The next frame among the bytes that were already read.
     pub fn buffered(&mut self) -> io::Result<Option<RawFrame<'_>>> {
         let frame = RawFrame::parse(&self.buffer[self.taken..], self.longest_payload)?;
