@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Slot;
+use super::StackIndex;
 
 const NO_MEMORY: &str = "not enough memory (lua-memory-limit)";
 
@@ -20,7 +20,7 @@ pub enum Fault {
     /// Raised as a string, after the caller's position.
     Message(Cow<'static, [u8]>),
     /// The same, as a complaint about an argument.
-    Argument(Slot, Vec<u8>),
+    Argument(StackIndex, Vec<u8>),
     /// Raised as a string, as it is.
     Bare(&'static str),
     /// Raised as a table, with this in its field `err`.
@@ -37,7 +37,7 @@ impl Fault {
         Self::Message(Cow::Borrowed(text.as_bytes()))
     }
 
-    pub fn argument(slot: Slot, problem: impl Into<Vec<u8>>) -> Self {
+    pub fn argument(slot: StackIndex, problem: impl Into<Vec<u8>>) -> Self {
         Self::Argument(slot, problem.into())
     }
 

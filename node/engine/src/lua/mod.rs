@@ -19,13 +19,16 @@ use std::ptr::{self, NonNull};
 pub use fault::{CompileError, Fault};
 pub use number::{parse_leading_number, to_signed, to_unsigned};
 use picket_lua_sys::{self as ffi, lua_Debug, lua_State};
-pub use stack::{Kept, Slot, Stack, Value};
+pub use stack::{Kept, Stack, Value};
+
+/// A place on the stack. A native function's arguments are numbered from 1.
+pub type StackIndex = usize;
 
 /// Past this Lua has limits of its own, such as on the size of a table, and would raise errors about them under Rust.
 const MOST_MEMORY: usize = 1 << 30;
 
 /// The slot at the bottom of the stack, where the handler of every call stays.
-const ERROR_HANDLER: Slot = 1;
+const ERROR_HANDLER: StackIndex = 1;
 
 /// Reads its arguments from the stack, pushes its results, and says how many.
 pub type Native<C> = fn(&mut Stack, &mut C) -> Result<usize, Fault>;
@@ -133,7 +136,7 @@ impl<C: Context> Lua<C> {
 
     /// Calls the function at `function` with all that is above it, and leaves its first result there.
     #[inline]
-    pub fn call(&mut self, function: Slot, context: &mut C) -> Result<(), Failure> {
+    pub fn call(&mut self, function: StackIndex, context: &mut C) -> Result<(), Failure> {
         let (state, shared) = (self.stack.state, self.stack.shared());
         let arguments = self.stack.count_above(function);
         shared.context.set(ptr::from_mut(context).cast());

@@ -8,13 +8,10 @@ use picket_lua_sys::{self as ffi, lua_State};
 use picket_protocol::resp::Double;
 
 use super::fault::{CompileError, Fault};
-use super::{Place, Shared, place_of, stack_position, to_signed};
+use super::{Place, Shared, StackIndex, place_of, stack_position, to_signed};
 
 /// How much of the thread's stack a script and the native function that it has called may take together.
 const NATIVE_STACK: usize = 1024 * 1024;
-
-/// A place on the stack. A native function's arguments are numbered from 1.
-pub type Slot = usize;
 
 /// A value that is safe from the garbage collector until it is released.
 #[derive(Clone, Copy)]
@@ -37,11 +34,11 @@ pub struct Stack {
     pub(super) state: *mut lua_State,
     pub(super) shared: NonNull<Shared>,
     /// The slots up to this one are not to be popped.
-    floor: Slot,
+    floor: StackIndex,
 }
 
 impl Stack {
-    pub(super) fn new(state: *mut lua_State, shared: NonNull<Shared>, floor: Slot) -> Self {
+    pub(super) fn new(state: *mut lua_State, shared: NonNull<Shared>, floor: StackIndex) -> Self {
         Self { state, shared, floor }
     }
 
@@ -83,13 +80,13 @@ impl Stack {
         unsafe { place_of(self.state, level) }
     }
 
-    pub fn top(&self) -> Slot {
+    pub fn top(&self) -> StackIndex {
         // SAFETY: the state is alive, as it is for every call below.
-        unsafe { ffi::lua_gettop(self.state) as Slot }
+        unsafe { ffi::lua_gettop(self.state) as StackIndex }
     }
 
     /// Pops all that is above `top`.
-    pub fn truncate(&mut self, top: Slot) {
+    pub fn truncate(&mut self, top: StackIndex) {
         assert!((self.floor..=self.top()).contains(&top), "only what was pushed is popped");
         // SAFETY: the stack only shrinks.
         unsafe { ffi::lua_settop(self.state, top as c_int) };
@@ -104,7 +101,7 @@ impl Stack {
     }
 
     /// Moves the value on top to `slot`, and those from there on up by one.
-    pub fn insert(&mut self, slot: Slot) {
+    pub fn insert(&mut self, slot: StackIndex) {
         assert!((self.floor + 1..=self.top()).contains(&slot), "the slot was pushed");
         // SAFETY: there is a value on top, and the slot is within the stack.
         unsafe { ffi::lua_insert(self.state, index(slot)) };
@@ -112,7 +109,7 @@ impl Stack {
 
     /// Nil for a slot above the top.
     #[inline]
-    pub fn get(&self, slot: Slot) -> Value<'_> {
+    pub fn get(&self, slot: StackIndex) -> Value<'_> {
         let (state, index) = (self.state, index(slot));
         // SAFETY: any positive index may be read. A string lives while it is on the stack, which the borrow ensures.
         unsafe {
@@ -134,7 +131,7 @@ impl Stack {
     }
 
     /// A string, or a number as Lua prints it.
-    pub fn text(&self, slot: Slot) -> Option<Cow<'_, [u8]>> {
+    pub fn text(&self, slot: StackIndex) -> Option<Cow<'_, [u8]>> {
         match self.get(slot) {
             Value::String(bytes) => Some(bytes.into()),
             Value::Number(number) => Some(Double::rounded(number, 14).as_bytes().to_vec().into()),
@@ -143,33 +140,33 @@ impl Stack {
     }
 
     /// A number, or a string that spells one.
-    pub fn number(&self, slot: Slot) -> Option<f64> {
+    pub fn number(&self, slot: StackIndex) -> Option<f64> {
         // SAFETY: any positive index may be read.
         unsafe { (ffi::lua_isnumber(self.state, index(slot)) != 0).then(|| ffi::lua_tonumber(self.state, index(slot))) }
     }
 
-    pub fn text_argument(&self, slot: Slot) -> Result<Cow<'_, [u8]>, Fault> {
+    pub fn text_argument(&self, slot: StackIndex) -> Result<Cow<'_, [u8]>, Fault> {
         self.text(slot).ok_or_else(|| self.mismatch(slot, "string"))
     }
 
-    pub fn number_argument(&self, slot: Slot) -> Result<f64, Fault> {
+    pub fn number_argument(&self, slot: StackIndex) -> Result<f64, Fault> {
         self.number(slot).ok_or_else(|| self.mismatch(slot, "number"))
     }
 
-    pub fn integer_argument(&self, slot: Slot) -> Result<i64, Fault> {
+    pub fn integer_argument(&self, slot: StackIndex) -> Result<i64, Fault> {
         self.number_argument(slot).map(to_signed)
     }
 
-    pub fn integer_argument_or(&self, slot: Slot, default: i64) -> Result<i64, Fault> {
+    pub fn integer_argument_or(&self, slot: StackIndex, default: i64) -> Result<i64, Fault> {
         if self.get(slot) == Value::Nil { Ok(default) } else { self.integer_argument(slot) }
     }
 
-    pub fn type_name(&self, slot: Slot) -> &'static str {
+    pub fn type_name(&self, slot: StackIndex) -> &'static str {
         // SAFETY: any positive index may be read, and the names are static.
         unsafe { CStr::from_ptr(ffi::luaL_typename(self.state, index(slot))) }.to_str().unwrap_or_default()
     }
 
-    fn mismatch(&self, slot: Slot, expected: &str) -> Fault {
+    fn mismatch(&self, slot: StackIndex, expected: &str) -> Fault {
         Fault::argument(slot, format!("{expected} expected, got {}", self.type_name(slot)))
     }
 
@@ -208,20 +205,20 @@ impl Stack {
     }
 
     /// With room for so many items and fields. Scripts can tell the sizes by the order of `pairs` and by `#`.
-    pub fn push_table(&mut self, items: usize, fields: usize) -> Result<Slot, Fault> {
+    pub fn push_table(&mut self, items: usize, fields: usize) -> Result<StackIndex, Fault> {
         self.check_room(items.saturating_mul(16).saturating_add(fields.saturating_mul(80)))?;
         // SAFETY: a push. The memory limit keeps the sizes within Lua's own.
         unsafe { ffi::lua_createtable(self.state, items as c_int, fields as c_int) };
         Ok(self.top())
     }
 
-    pub fn push_kept(&mut self, kept: Kept) -> Slot {
+    pub fn push_kept(&mut self, kept: Kept) -> StackIndex {
         // SAFETY: the registry is a table.
         unsafe { ffi::lua_rawgeti_(self.state, ffi::LUA_REGISTRYINDEX, kept.0) };
         self.top()
     }
 
-    pub fn keep(&mut self, slot: Slot) -> Kept {
+    pub fn keep(&mut self, slot: StackIndex) -> Kept {
         // SAFETY: the registry takes the copy that is pushed.
         unsafe {
             ffi::lua_pushvalue(self.state, index(slot));
@@ -235,7 +232,7 @@ impl Stack {
     }
 
     /// Pushes the function that Lua 5.1 source stands for, or says what is wrong with it. Bytecode is not source.
-    pub fn compile(&mut self, source: &[u8], name: &CStr) -> Result<Slot, CompileError> {
+    pub fn compile(&mut self, source: &[u8], name: &CStr) -> Result<StackIndex, CompileError> {
         // SAFETY: it catches its own errors, and pushes the function or the message.
         let status = unsafe { ffi::picket_compile(self.state, source.as_ptr().cast(), source.len(), name.as_ptr()) };
         if status == 0 {
@@ -247,7 +244,7 @@ impl Stack {
     }
 
     /// Pops the table in which the function is to find its globals.
-    pub fn set_environment(&mut self, function: Slot) {
+    pub fn set_environment(&mut self, function: StackIndex) {
         assert!(self.get(function) == Value::Function);
         self.expect_table(self.top());
         // SAFETY: it is a function, and a table is on top.
@@ -255,7 +252,7 @@ impl Stack {
     }
 
     /// Pushes the state with which the running native function was bound, and says where.
-    pub fn push_state(&mut self) -> Slot {
+    pub fn push_state(&mut self) -> StackIndex {
         assert!(self.floor == 0, "a native function is running");
         // SAFETY: a push. Every native function has two upvalues.
         unsafe { ffi::lua_pushvalue(self.state, ffi::lua_upvalueindex(2)) };
@@ -263,20 +260,20 @@ impl Stack {
     }
 
     /// Makes the table read-only for Lua code.
-    pub fn freeze(&mut self, table: Slot) {
+    pub fn freeze(&mut self, table: StackIndex) {
         // SAFETY: it is a table.
         unsafe { ffi::picket_freeze(self.state, self.expect_table(table)) };
     }
 
     /// Pushes the table's metatable if it has one, and says where.
-    pub fn push_metatable(&mut self, table: Slot) -> Option<Slot> {
+    pub fn push_metatable(&mut self, table: StackIndex) -> Option<StackIndex> {
         // SAFETY: a push at most.
         let has_one = unsafe { ffi::lua_getmetatable(self.state, self.expect_table(table)) } != 0;
         has_one.then(|| self.top())
     }
 
     /// Pops the table's metatable.
-    pub fn set_metatable(&mut self, table: Slot) {
+    pub fn set_metatable(&mut self, table: StackIndex) {
         assert!(self.top() > table, "a metatable is above the table");
         self.expect_table(self.top());
         // SAFETY: both are tables.
@@ -284,20 +281,20 @@ impl Stack {
     }
 
     /// What `#` gives.
-    pub fn length(&self, table: Slot) -> usize {
+    pub fn length(&self, table: StackIndex) -> usize {
         // SAFETY: it is a table.
         unsafe { ffi::lua_objlen(self.state, self.expect_table(table)) }
     }
 
     /// Pushes the item at `position`, and says where.
-    pub fn push_item(&mut self, table: Slot, position: usize) -> Slot {
+    pub fn push_item(&mut self, table: StackIndex, position: usize) -> StackIndex {
         // SAFETY: it is a table.
         unsafe { ffi::lua_rawgeti_(self.state, self.expect_table(table), position as c_int) };
         self.top()
     }
 
     /// Pushes a field's value, and says where.
-    pub fn push_field(&mut self, table: Slot, name: impl AsRef<[u8]>) -> Slot {
+    pub fn push_field(&mut self, table: StackIndex, name: impl AsRef<[u8]>) -> StackIndex {
         let table = self.expect_table(table);
         self.push_short_string(name.as_ref());
         // SAFETY: it is a table, and the key is on top.
@@ -306,7 +303,7 @@ impl Stack {
     }
 
     /// Pops a value into the table.
-    pub fn set_item(&mut self, table: Slot, position: usize) -> Result<(), Fault> {
+    pub fn set_item(&mut self, table: StackIndex, position: usize) -> Result<(), Fault> {
         assert!(self.top() > table, "a value is above the table");
         // SAFETY: it is a table, and the value is on top.
         unsafe { ffi::lua_rawseti_(self.state, self.expect_table(table), position as c_int) };
@@ -314,7 +311,7 @@ impl Stack {
     }
 
     /// Pops a value into the table.
-    pub fn set_field(&mut self, table: Slot, name: &'static str) {
+    pub fn set_field(&mut self, table: StackIndex, name: &'static str) {
         assert!(self.top() > table, "a value is above the table");
         let table = self.expect_table(table);
         self.push_short_string(name.as_bytes());
@@ -326,7 +323,7 @@ impl Stack {
     }
 
     /// Pops a value, and the key under it, into the table.
-    pub fn set_pair(&mut self, table: Slot) -> Result<(), Fault> {
+    pub fn set_pair(&mut self, table: StackIndex) -> Result<(), Fault> {
         assert!(self.top() > table + 1, "a key and a value are above the table");
         match self.get(self.top() - 1) {
             Value::Nil => return Err(Fault::Bare("table index is nil")),
@@ -340,8 +337,8 @@ impl Stack {
     /// Calls `visit` with the slot of each key, whose value is in the next.
     pub fn for_each_pair<E>(
         &mut self,
-        table: Slot,
-        mut visit: impl FnMut(&mut Self, Slot) -> Result<(), E>,
+        table: StackIndex,
+        mut visit: impl FnMut(&mut Self, StackIndex) -> Result<(), E>,
     ) -> Result<(), E> {
         let (table, floor, key) = (self.expect_table(table), self.floor, self.top() + 1);
         let mut outcome = Ok(());
@@ -357,13 +354,13 @@ impl Stack {
         outcome
     }
 
-    fn expect_table(&self, slot: Slot) -> c_int {
+    fn expect_table(&self, slot: StackIndex) -> c_int {
         // SAFETY: any positive index may be read.
         assert_eq!(unsafe { ffi::lua_type(self.state, index(slot)) }, ffi::LUA_TTABLE);
         index(slot)
     }
 
-    pub(super) fn count_above(&self, slot: Slot) -> c_int {
+    pub(super) fn count_above(&self, slot: StackIndex) -> c_int {
         assert!((self.floor + 1..=self.top()).contains(&slot), "the slot was pushed");
         (self.top() - slot) as c_int
     }
@@ -403,7 +400,7 @@ impl Stack {
 }
 
 #[inline]
-fn index(slot: Slot) -> c_int {
+fn index(slot: StackIndex) -> c_int {
     assert!((1..1 << 30).contains(&slot), "a slot is counted from the bottom");
     slot as c_int
 }

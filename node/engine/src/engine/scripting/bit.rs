@@ -1,8 +1,8 @@
 //! The `bit` library: operations on the low 32 bits of numbers, whose results are signed.
 
-use crate::lua::{Fault, Slot, Stack};
+use crate::lua::{Fault, Stack, StackIndex};
 
-fn bits(stack: &Stack, slot: Slot) -> Result<u32, Fault> {
+fn bits(stack: &Stack, slot: StackIndex) -> Result<u32, Fault> {
     // In a sum with 2^52 + 2^51, the lowest bits of the mantissa are the number, rounded to even.
     const ALIGNER: f64 = (3_u64 << 51) as f64;
     Ok((stack.number_argument(slot)? + ALIGNER).to_bits() as u32)

@@ -3,7 +3,7 @@
 use picket_commands::{Error, Outcome};
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};
 
-use crate::lua::{Fault, Slot, Stack, Value, to_signed};
+use crate::lua::{Fault, Stack, StackIndex, Value, to_signed};
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
@@ -101,7 +101,7 @@ pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8], protocol: Protocol) -> R
 
 /// Writes what a script returned. `protocol` is the one that the script has chosen for itself.
 #[inline]
-pub fn write_result(stack: &mut Stack, slot: Slot, protocol: Protocol, reply: &mut Reply) -> Outcome {
+pub fn write_result(stack: &mut Stack, slot: StackIndex, protocol: Protocol, reply: &mut Reply) -> Outcome {
     let (start, end) = (reply.bytes.len(), reply.bytes.len() + stack.memory_limit());
     Writer { protocol, reply, end }.value(stack, slot)?;
     match &reply.bytes[start..] {
@@ -157,7 +157,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     #[inline]
-    fn value(&mut self, stack: &mut Stack, slot: Slot) -> Result<(), Fault> {
+    fn value(&mut self, stack: &mut Stack, slot: StackIndex) -> Result<(), Fault> {
         match stack.get(slot) {
             Value::String(bytes) => self.reply.bulk(bytes),
             Value::Number(number) => self.reply.integer(to_signed(number)),
@@ -176,7 +176,7 @@ impl Writer<'_> {
         }
     }
 
-    fn table(&mut self, stack: &mut Stack, table: Slot) -> Result<(), Fault> {
+    fn table(&mut self, stack: &mut Stack, table: StackIndex) -> Result<(), Fault> {
         let top = stack.top();
         for name in ["err", "ok", "double", "big_number", "verbatim_string", "map", "set"] {
             let field = stack.push_field(table, name);
@@ -202,7 +202,7 @@ impl Writer<'_> {
     }
 
     /// Says whether the field makes its table stand for something other than an array, and if so writes that.
-    fn special(&mut self, stack: &mut Stack, name: &str, field: Slot) -> Result<bool, Fault> {
+    fn special(&mut self, stack: &mut Stack, name: &str, field: StackIndex) -> Result<bool, Fault> {
         match (stack.get(field), name) {
             (Value::String(text), "err") => self.reply.error(trim_line_breaks_at_end(until_nul(text))),
             (Value::String(text), "ok") => self.reply.status(until_nul(text)),

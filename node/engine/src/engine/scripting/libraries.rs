@@ -11,7 +11,7 @@ use super::flags::{ScriptFlags, split_first_line};
 use super::{Sandbox, Scripts, convert};
 use crate::clients::Origin;
 use crate::engine::{Engine, LogLevel};
-use crate::lua::{CompileError, Failure, Fault, Kept, Slot, Stack, Value};
+use crate::lua::{CompileError, Failure, Fault, Kept, Stack, StackIndex, Value};
 
 const BAD_NAME: &str =
     "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
@@ -280,7 +280,7 @@ fn register(
 
 struct Registration {
     name: Vec<u8>,
-    callback: Slot,
+    callback: StackIndex,
     description: Option<Vec<u8>>,
     flags: ScriptFlags,
 }
@@ -364,7 +364,7 @@ fn named_arguments(stack: &mut Stack) -> Result<Registration, Fault> {
 }
 
 /// As in Redis, the list ends at its first nil, and other fields are passed over.
-fn listed_flags(stack: &mut Stack, list: Slot) -> Result<ScriptFlags, Fault> {
+fn listed_flags(stack: &mut Stack, list: StackIndex) -> Result<ScriptFlags, Fault> {
     let mut flags = ScriptFlags::empty();
     for position in 1.. {
         let item = stack.push_item(list, position);

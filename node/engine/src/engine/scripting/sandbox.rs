@@ -3,7 +3,7 @@
 use picket_protocol::REDIS_VERSION;
 
 use crate::engine::Engine;
-use crate::lua::{Fault, Kept, Lua, Slot};
+use crate::lua::{Fault, Kept, Lua, StackIndex};
 
 pub struct Sandbox {
     pub lua: Lua<Engine>,
@@ -59,7 +59,7 @@ impl Sandbox {
     }
 
     /// Makes `chunk` a library's code, and hides the usual globals from it until [`end_loading`](Self::end_loading).
-    pub fn begin_loading(&mut self, chunk: Slot) {
+    pub fn begin_loading(&mut self, chunk: StackIndex) {
         self.lua.stack().push_kept(self.library_environment);
         self.lua.stack().set_environment(chunk);
         self.show_libraries(self.loading_globals);

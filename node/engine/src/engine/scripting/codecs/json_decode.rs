@@ -3,7 +3,7 @@
 use std::ffi::CString;
 
 use super::json_settings::{ARRAY_MARK, ON, Setting, Settings, expect_one_argument};
-use crate::lua::{Fault, Slot, Stack, parse_leading_number};
+use crate::lua::{Fault, Stack, StackIndex, parse_leading_number};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Token {
@@ -185,7 +185,7 @@ impl Decoder<'_> {
     }
 }
 
-fn mark_as_array(stack: &mut Stack, table: Slot) -> Result<(), Fault> {
+fn mark_as_array(stack: &mut Stack, table: StackIndex) -> Result<(), Fault> {
     let metatable = stack.push_table(0, 1)?;
     stack.push_boolean(true);
     stack.set_field(metatable, ARRAY_MARK);

@@ -3,7 +3,7 @@
 use picket_protocol::resp::Double;
 
 use super::json_settings::{ARRAY_MARK, OFF, ON, Setting, Settings, expect_one_argument};
-use crate::lua::{Fault, Slot, Stack, Value};
+use crate::lua::{Fault, Stack, StackIndex, Value};
 
 struct Encoder {
     out: Vec<u8>,
@@ -48,11 +48,11 @@ pub fn encode(stack: &mut Stack) -> Result<usize, Fault> {
     Ok(1)
 }
 
-fn refusal(stack: &Stack, slot: Slot, reason: &str) -> Fault {
+fn refusal(stack: &Stack, slot: StackIndex, reason: &str) -> Fault {
     format!("Cannot serialise {}: {reason}", stack.type_name(slot)).into()
 }
 
-fn is_marked_as_array(stack: &mut Stack, table: Slot) -> bool {
+fn is_marked_as_array(stack: &mut Stack, table: StackIndex) -> bool {
     let Some(metatable) = stack.push_metatable(table) else { return false };
     let mark = stack.push_field(metatable, ARRAY_MARK);
     let is_marked = !matches!(stack.get(mark), Value::Nil | Value::Boolean(false));
@@ -61,7 +61,7 @@ fn is_marked_as_array(stack: &mut Stack, table: Slot) -> bool {
 }
 
 impl Encoder {
-    fn value(&mut self, stack: &mut Stack, slot: Slot, depth: usize) -> Result<(), Fault> {
+    fn value(&mut self, stack: &mut Stack, slot: StackIndex, depth: usize) -> Result<(), Fault> {
         match stack.get(slot) {
             Value::Nil | Value::Null => self.out.extend_from_slice(b"null"),
             Value::Boolean(value) => self.out.extend_from_slice(if value { b"true" } else { b"false" }),
@@ -107,7 +107,7 @@ impl Encoder {
     }
 
     /// `None` for a table that is written as an object, as an empty one is unless it is marked.
-    fn array_length(&self, stack: &mut Stack, table: Slot) -> Result<Option<usize>, Fault> {
+    fn array_length(&self, stack: &mut Stack, table: StackIndex) -> Result<Option<usize>, Fault> {
         if is_marked_as_array(stack, table) {
             return Ok(Some(stack.length(table)));
         }
@@ -132,7 +132,7 @@ impl Encoder {
         }
     }
 
-    fn array(&mut self, stack: &mut Stack, table: Slot, length: usize, depth: usize) -> Result<(), Fault> {
+    fn array(&mut self, stack: &mut Stack, table: StackIndex, length: usize, depth: usize) -> Result<(), Fault> {
         self.out.push(b'[');
         for position in 1..=length {
             if position > 1 {
@@ -146,7 +146,7 @@ impl Encoder {
         Ok(())
     }
 
-    fn object(&mut self, stack: &mut Stack, table: Slot, depth: usize) -> Result<(), Fault> {
+    fn object(&mut self, stack: &mut Stack, table: StackIndex, depth: usize) -> Result<(), Fault> {
         self.out.push(b'{');
         stack.for_each_pair(table, |stack, key| {
             match stack.get(key) {

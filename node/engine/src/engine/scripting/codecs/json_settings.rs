@@ -1,7 +1,7 @@
 //! The settings of one instance of cjson. Those that a script has changed are in the table that is its natives' state.
 
 use crate::engine::scripting::convert::until_nul;
-use crate::lua::{Fault, Slot, Stack, Value};
+use crate::lua::{Fault, Stack, StackIndex, Value};
 
 #[derive(Clone, Copy)]
 pub enum Setting {
@@ -90,7 +90,7 @@ pub fn configure(stack: &mut Stack, settings: &[Setting]) -> Result<usize, Fault
     Ok(settings.len())
 }
 
-fn parse(stack: &Stack, slot: Slot, values: &Values) -> Result<i32, Fault> {
+fn parse(stack: &Stack, slot: StackIndex, values: &Values) -> Result<i32, Fault> {
     match (values, stack.get(slot)) {
         (Values::Words(_), Value::Boolean(value)) => Ok(value.into()),
         (&Values::Words(count), _) => {

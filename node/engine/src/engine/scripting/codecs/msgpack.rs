@@ -1,6 +1,6 @@
 //! `cmsgpack`: MessagePack without its binary and extension types.
 
-use crate::lua::{Fault, Slot, Stack, Value};
+use crate::lua::{Fault, Stack, StackIndex, Value};
 
 /// Tables that are nested deeper are packed as nil, which also ends a cycle.
 const MAX_DEPTH: usize = 16;
@@ -16,7 +16,7 @@ pub fn pack(stack: &mut Stack) -> Result<usize, Fault> {
     Ok(1)
 }
 
-fn put_value(stack: &mut Stack, slot: Slot, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
+fn put_value(stack: &mut Stack, slot: StackIndex, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
     match stack.get(slot) {
         Value::Boolean(value) => out.push(0xc2 + u8::from(value)),
         Value::Number(number) => put_number(number, out),
@@ -33,7 +33,7 @@ fn put_value(stack: &mut Stack, slot: Slot, depth: usize, out: &mut Vec<u8>) -> 
     stack.check_room(out.len())
 }
 
-fn put_table(stack: &mut Stack, table: Slot, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
+fn put_table(stack: &mut Stack, table: StackIndex, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
     stack.check_depth()?;
     let (mut count, mut highest) = (0_u32, 0.0_f64);
     stack.for_each_pair(table, |stack, key| {
