@@ -264,7 +264,7 @@ impl Host {
 
     /// Whether a cluster node has anything in the key's slot. `None` while its engine is busy.
     pub(super) fn has_key(&self, key: usize) -> Option<bool> {
-        self.with_engine(|engine| engine.db.count_in_slot(names_of(key).slot) > 0)
+        self.with_engine(|engine| engine.keyspace.count_in_slot(names_of(key).slot) > 0)
     }
 
     pub(super) fn log_end(&self) -> Option<u64> {
@@ -272,16 +272,16 @@ impl Host {
     }
 
     pub(super) fn digest(&self) -> Option<u64> {
-        self.with_engine(|engine| engine.db.digest())
+        self.with_engine(|engine| engine.keyspace.digest())
     }
 
     /// The writes to a key that are in the node's memory, whether it serves them or not.
     pub fn in_memory(&self, key: usize) -> Writes {
         let snapshot = self.with_engine(|engine| {
             let mut slices = Vec::new();
-            engine.db.begin_snapshot(None).expect("no other snapshot runs");
-            while engine.db.advance_snapshot(64 << 10, &mut slices) {}
-            engine.db.end_snapshot();
+            engine.keyspace.begin_snapshot(None).expect("no other snapshot runs");
+            while engine.keyspace.advance_snapshot(64 << 10, &mut slices) {}
+            engine.keyspace.end_snapshot();
             slices.into_iter().flat_map(|slice| slice.bytes).collect::<Vec<u8>>()
         });
         Writes::found_in(key, &snapshot.expect("the node runs, and its engine is free"))
