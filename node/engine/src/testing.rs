@@ -81,7 +81,7 @@ impl Host for TestHost {
         for (client, request) in self.requests_while_busy.lock().unwrap().drain(..) {
             let mut reply = Reply::default();
             engine.answer_while_busy(client, request.args(), &mut reply);
-            replies.push(Value::parse(&reply.bytes).unwrap().unwrap().0.to_string());
+            replies.push(Value::parse(reply.since(0)).unwrap().unwrap().0.to_string());
         }
     }
 
@@ -205,7 +205,7 @@ impl Fixture {
             )
         });
         let progress = self.batch(|engine| engine.execute(client, parser.requests(&input), &mut reply));
-        let bytes = std::mem::take(&mut reply.bytes);
+        let bytes = reply.take().into_vec();
         self.clients.insert(name.to_owned(), (client, reply));
         (bytes, progress.next)
     }

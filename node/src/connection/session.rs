@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use picket_engine::clients::{ClientKey, MemoryAccount, Peer};
 use picket_engine::journal::SHARED_FROM;
 use picket_engine::{Deferred, Engine, Next};
-use picket_protocol::resp::{Limits, OwnedArgs, Protocol, Reply};
+use picket_protocol::resp::{Limits, OwnedArgs, Placeholder, Protocol, Reply};
 use picket_runtime::net::Stream;
 use picket_runtime::server::{Connection, Disconnect, Event, Output, Registration, SEND_AT};
 use tokio::sync::watch;
@@ -57,7 +57,8 @@ enum Wait {
     Nothing,
     /// The engine is asked again when it wakes the client, or at this time.
     Engine(Option<Instant>),
-    Deferred(Deferred),
+    /// A command that runs outside the engine, and the place of its reply.
+    Deferred(Deferred, Placeholder),
 }
 
 /// Whether the engine must run the client even if it has no new request, as when it has pushes to collect.
@@ -228,7 +229,7 @@ impl Session {
                 Next::Continue => Wait::Nothing,
                 Next::Blocked(deadline) => Wait::Engine(deadline.and_then(instant_of)),
                 Next::Held => Wait::Engine(Some(Instant::now() + HOLD_RETRY)),
-                Next::Await(reply) => Wait::Deferred(reply),
+                Next::Await(reply) => Wait::Deferred(reply, self.connection.output.reply.placeholder()),
                 Next::HandOver(successor) => {
                     break Err(successor.downcast().map_or(Disconnect::Abort.into(), |it| End::HandOver(*it)));
                 }
@@ -269,7 +270,8 @@ impl Session {
 
             let client = &mut engine.clients[self.client];
             self.is_subscriber = client.is_subscriber();
-            client.buffered = [input.bytes().len(), output.unsent()];
+            client.buffered_input = input.bytes().len();
+            client.buffered_output = output.unsent();
             let bytes = input.memory() + parser.memory() + output.memory();
             let has_grown = memory.set_connection_bytes(bytes) < bytes;
             client.count_memory();
@@ -303,10 +305,10 @@ impl Session {
             engine.answer_while_busy(client, request.args(), &mut reply);
             (reply, engine.needs_login(client), engine.clients[client].is_closing)
         });
-        let (reply, needs_login, is_closing) = answer.await?;
+        let (mut reply, needs_login, is_closing) = answer.await?;
         self.connection.parser.consume(1);
         self.connection.output.reply.protocol = reply.protocol;
-        self.connection.output.add(&reply);
+        self.connection.output.reply.take_from(&mut reply);
         self.needs_login = needs_login;
         Some(if is_closing { Next::Close } else { Next::Continue })
     }
@@ -319,14 +321,15 @@ impl Session {
         let (deadline, deferred) = match &mut self.wait {
             Wait::Nothing => (None, None),
             Wait::Engine(deadline) => (*deadline, None),
-            Wait::Deferred(reply) => (None, Some(reply)),
+            Wait::Deferred(reply, _) => (None, Some(reply)),
         };
         tokio::select! {
             biased;
             () = self.wakeup.0.notified() => Ok(Visit::Due),
             Some(reply) = OptionFuture::from(deferred) => {
-                self.connection.output.add(&reply);
-                self.wait = Wait::Nothing;
+                if let Wait::Deferred(_, placeholder) = std::mem::replace(&mut self.wait, Wait::Nothing) {
+                    self.connection.output.reply.fill(placeholder, reply);
+                }
                 Ok(Visit::Due)
             }
             Some(()) = OptionFuture::from(deadline.map(sleep_until)) => Ok(Visit::Due),

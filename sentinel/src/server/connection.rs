@@ -45,8 +45,7 @@ async fn converse(session: &mut Session, connection: &mut Connection) -> Result<
         }
         connection.consume(count);
 
-        connection.output.add(&session.reply);
-        session.reply.bytes = Vec::new();
+        connection.output.reply.take_from(&mut session.reply.take());
         if session.is_closing {
             return Err(Disconnect::Close);
         }

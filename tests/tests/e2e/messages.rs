@@ -84,3 +84,31 @@ fn another_clusters_node_at_a_members_address_hears_nothing() {
     assert_eq!(stranger.client().text("PUBLISH news theirs"), "1");
     assert_eq!(listener.receive(), "[message, news, theirs]");
 }
+
+#[test]
+fn a_large_message_is_in_memory_once_for_all_its_subscribers() {
+    const LEN: usize = 20 << 20;
+    let node = Server::node(&["--appendonly", "no"]);
+    let mut subscribers: Vec<_> = (0..20).map(|_| node.wire()).collect();
+    for wire in &mut subscribers {
+        wire.send("SUBSCRIBE news\r\n").reply();
+    }
+    let large: String = (b'a'..=b'w').cycle().take(LEN).map(char::from).collect();
+    let messages = ["before", &large, "after"];
+    let mut publisher = node.client();
+    for message in messages {
+        assert_eq!(publisher.call::<usize>(("PUBLISH", "news", message)), subscribers.len());
+    }
+    let encode = |text: &str| format!("*3\r\n$7\r\nmessage\r\n$4\r\nnews\r\n${}\r\n{text}\r\n", text.len());
+    let expected = messages.map(encode).concat();
+
+    // The last to read keeps the whole message alive, so all of it then counts as its memory.
+    let mut last = subscribers.pop().unwrap();
+    subscribers[0].expect(&expected);
+    drop(subscribers);
+    until("the message to count once", || {
+        (LEN..LEN * 3 / 2).contains(&publisher.info("mem_clients_normal").parse().unwrap())
+    });
+    last.expect(&expected);
+    assert!(node.status_bytes("VmHWM") < 10 * LEN);
+}

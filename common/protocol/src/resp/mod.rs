@@ -13,5 +13,5 @@ pub use args::{Args, OwnedArgs};
 pub use inline::{UnbalancedQuotes, split_words};
 pub use number::{Double, parse_integer};
 pub use parser::{Limits, Parser, ProtocolError, Requests};
-pub use reply::{MemoryBudget, OpenLength, Protocol, Reply, encode_command};
+pub use reply::{MemoryBudget, OpenLength, Placeholder, Protocol, Reply, SharedBytes, encode_command};
 pub use value::{MalformedReply, Value};

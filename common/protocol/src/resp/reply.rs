@@ -1,7 +1,12 @@
 //! Writes replies. Callers say what they mean (a map, a double), and the client's protocol decides the bytes.
 
+mod buffer;
+mod segments;
+
 use std::sync::Arc;
 
+use self::segments::Segments;
+pub use self::segments::{Placeholder, SharedBytes};
 use super::number::Double;
 
 /// No header, and no integer's line, is longer.
@@ -31,12 +36,17 @@ pub enum Protocol {
     Resp3,
 }
 
+/// Bytes for a client. Among them may be some that it [shares](Self::share) with other replies, and
+/// [placeholders](Self::placeholder) for answers that come later.
+///
 /// One with a budget *overflows* when it cannot afford to grow: it drops what does not fit, and must not be sent until
 /// that part is [taken back](Self::take_back_overflow). So a writer checks nothing, and the budget is asked only when
 /// the buffer is full.
 #[derive(Default)]
 pub struct Reply {
-    pub bytes: Vec<u8>,
+    segments: Segments,
+    /// What follows the segments.
+    tail: Vec<u8>,
     pub protocol: Protocol,
     pub budget: Option<Arc<dyn MemoryBudget>>,
     /// How many times its length its reader will allocate, as a script does for its own copy.
@@ -60,7 +70,9 @@ impl Reply {
 
     pub fn append(&mut self, part: &Self) {
         self.has_overflowed |= part.has_overflowed;
-        self.raw(&part.bytes);
+        for chunk in part.chunks() {
+            self.raw(chunk);
+        }
     }
 
     #[inline]
@@ -70,8 +82,8 @@ impl Reply {
 
     /// Makes it whole again, given that it was when it had `len` bytes.
     pub fn take_back_overflow(&mut self, len: usize) {
-        self.bytes.truncate(len);
-        self.bytes.shrink_to(len + ROOM_BEHIND);
+        self.truncate(len);
+        self.shrink_to(self.tail.len() + ROOM_BEHIND);
         self.has_overflowed = false;
     }
 
@@ -84,7 +96,7 @@ impl Reply {
     #[inline]
     pub fn fits(&mut self, more: usize) -> bool {
         let can_be_copied = |reply: &Self| {
-            let bytes = reply.copies * (reply.bytes.len() + more);
+            let bytes = reply.copies * (reply.len() + more);
             reply.budget.as_ref().is_none_or(|budget| budget.can_afford(bytes))
         };
         self.make_room(more) && !self.has_overflowed && can_be_copied(self)
@@ -137,11 +149,19 @@ impl Reply {
         }
     }
 
-    #[inline]
+    /// A command may write thousands of short strings in a loop, so that case is inlined, with one test for room.
+    #[inline(always)]
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
+        if !try_put_short_bulk(&mut self.tail, bytes) {
+            self.any_bulk(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn any_bulk(&mut self, bytes: &[u8]) {
         if self.make_room(bytes.len() + LONGEST_HEADER) {
-            put_reserved_bulk(&mut self.bytes, bytes);
+            put_reserved_bulk(&mut self.tail, bytes);
         }
     }
 
@@ -237,20 +257,19 @@ impl Reply {
     #[inline]
     pub fn raw(&mut self, bytes: &[u8]) {
         if self.make_room(bytes.len()) {
-            self.bytes.extend_from_slice(bytes);
+            self.tail.extend_from_slice(bytes);
         }
     }
 
     pub fn open(&self) -> OpenLength {
-        OpenLength(self.bytes.len())
+        OpenLength(self.len())
     }
 
     /// Puts a header, such as `Reply::array`, before the `len` items written since `open`.
     pub fn close(&mut self, open: OpenLength, header: fn(&mut Self, usize), len: usize) {
-        let end = self.bytes.len();
+        let end = self.len();
         header(self, len);
-        let header_len = self.bytes.len() - end;
-        self.bytes[open.0..].rotate_right(header_len);
+        self.move_back(self.len() - end, open.0);
     }
 
     /// An array of however many items there turn out to be. Returns their number.
@@ -270,33 +289,33 @@ impl Reply {
 
     fn line(&mut self, kind: u8, text: &[u8]) {
         if self.make_room(text.len() + 3) {
-            self.bytes.push(kind);
-            self.bytes.extend(one_line(text));
-            self.bytes.extend_from_slice(b"\r\n");
+            self.tail.push(kind);
+            self.tail.extend(one_line(text));
+            self.tail.extend_from_slice(b"\r\n");
         }
     }
 
     #[inline(always)]
     fn header(&mut self, kind: u8, number: usize) {
         if self.make_room(LONGEST_HEADER) {
-            put_header(&mut self.bytes, kind, number);
+            put_header(&mut self.tail, kind, number);
         }
     }
 
     /// Says whether `more` bytes may be written.
     #[inline(always)]
     fn make_room(&mut self, more: usize) -> bool {
-        self.bytes.capacity() - self.bytes.len() >= more || self.grow(more)
+        self.room() >= more || self.grow(more)
     }
 
     #[cold]
     fn grow(&mut self, more: usize) -> bool {
-        let len = self.bytes.len();
+        let len = self.tail.len();
         match &self.budget {
             _ if self.has_overflowed => {}
             Some(budget) if len + more >= BUDGETED_FROM => {
                 let more = more + ROOM_BEHIND;
-                let doubled = (len + more).max(2 * self.bytes.capacity());
+                let doubled = (len + more).max(2 * self.tail.capacity());
                 let available = budget.available(2 * doubled);
                 // While the buffer moves, its bytes are in memory twice.
                 self.has_overflowed = available < len.max(more);
@@ -304,10 +323,10 @@ impl Reply {
                     let most = len.saturating_add(available);
                     // If it may well go on growing, and could not move again, it takes all that it may now.
                     let is_last_move = more < len && most < 2 * doubled;
-                    self.bytes.reserve_exact(if is_last_move { most } else { doubled.min(most) } - len);
+                    self.tail.reserve_exact(if is_last_move { most } else { doubled.min(most) } - len);
                 }
             }
-            _ => self.bytes.reserve(more),
+            _ => self.tail.reserve(more),
         }
         !self.has_overflowed
     }
@@ -330,6 +349,29 @@ pub(super) fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     // Reserving once keeps the line end from doubling the buffer of a huge value.
     out.reserve(bytes.len() + LONGEST_HEADER);
     put_reserved_bulk(out, bytes);
+}
+
+/// Says whether the string has under 100 bytes and fits in the capacity of `out`. If not, nothing is written.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn try_put_short_bulk(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
+    let len = bytes.len();
+    let room = out.spare_capacity_mut();
+    if len >= 100 || room.len() < len + b"$99\r\n\r\n".len() {
+        return false;
+    }
+    let (tens, ones) = (b'0' + len as u8 / 10, b'0' + len as u8 % 10);
+    let header_len = if len < 10 {
+        room[..4].write_copy_of_slice(&[b'$', ones, b'\r', b'\n']).len()
+    } else {
+        room[..5].write_copy_of_slice(&[b'$', tens, ones, b'\r', b'\n']).len()
+    };
+    let end = header_len + len;
+    room[header_len..end].write_copy_of_slice(bytes);
+    room[end..end + 2].write_copy_of_slice(b"\r\n");
+    // SAFETY: the three writes above cover the first `end + 2` bytes of the spare capacity, without a gap.
+    unsafe { out.set_len(out.len() + end + 2) };
+    true
 }
 
 #[inline(always)]
@@ -366,13 +408,25 @@ mod tests {
         reply.null();
         reply.close(open, Reply::map, 2);
         reply.verbatim("hi");
-        String::from_utf8(reply.bytes).unwrap().replace("\r\n", " ")
+        String::from_utf8(reply.into_vec()).unwrap().replace("\r\n", " ")
     }
 
     #[test]
     fn each_protocol_gets_its_own_types() {
         assert_eq!(written(Protocol::Resp2), "*4 $1 a $3 1.5 :-120 $-1 $2 hi ");
         assert_eq!(written(Protocol::Resp3), "%2 $1 a ,1.5 :-120 _ =6 txt:hi ");
+    }
+
+    #[test]
+    fn a_string_is_the_same_whatever_its_length_and_the_room() {
+        for len in 0..120 {
+            let text = "x".repeat(len);
+            for room in 0..130 {
+                let mut reply = Reply { tail: Vec::with_capacity(room), ..Reply::default() };
+                reply.bulk(&text);
+                assert_eq!(reply.since(0), format!("${len}\r\n{text}\r\n").as_bytes());
+            }
+        }
     }
 
     struct Fixed(usize);
@@ -396,10 +450,10 @@ mod tests {
             let mut reply = Reply { budget: Some(Arc::new(Fixed(0))), ..Reply::default() };
             reply.ok();
             reply.array_of(0..400_000, |reply, _| write(reply));
-            assert!(reply.has_overflowed() && reply.bytes.capacity() < 2 * BUDGETED_FROM);
+            assert!(reply.has_overflowed() && reply.memory() < 2 * BUDGETED_FROM);
             reply.take_back_overflow(5);
             reply.error("OOM");
-            assert!(!reply.has_overflowed() && reply.bytes == b"+OK\r\n-OOM\r\n");
+            assert!(!reply.has_overflowed() && reply.since(0) == b"+OK\r\n-OOM\r\n");
         }
     }
 
@@ -416,6 +470,6 @@ mod tests {
     fn an_error_stays_one_line() {
         let mut reply = Reply::default();
         reply.error("ERR no key 'a\r\n+OK'");
-        assert_eq!(reply.bytes, b"-ERR no key 'a  +OK'\r\n");
+        assert_eq!(reply.since(0), b"-ERR no key 'a  +OK'\r\n");
     }
 }

@@ -190,6 +190,6 @@ async fn read_first_request(socket: &mut Stream, parser: &mut Parser, bytes: &mu
 async fn refuse(mut socket: Stream, reason: &str) -> io::Result<()> {
     let mut reply = Reply::default();
     reply.error(reason);
-    socket.write_all(&reply.bytes).await?;
+    socket.write_all(&reply.into_vec()).await?;
     hang_up(&mut socket).await
 }

@@ -14,8 +14,6 @@ pub(super) fn is_oversized(capacity: usize, used: usize) -> bool {
 }
 
 /// Whether a buffer that has needed no more than `peak` bytes for a while should be replaced by one that just fits.
-///
-/// It takes a new allocation, since a few bytes that are cut down in place can keep a page.
 pub(super) fn is_underused(capacity: usize, peak: usize) -> bool {
     capacity > 4 * peak
 }

@@ -138,7 +138,7 @@ impl Connection {
 
     /// Waits until the socket has taken all replies, however long that takes. Nothing is read meanwhile.
     pub async fn flush(&mut self) -> io::Result<()> {
-        while self.output.unsent() > 0 {
+        while self.output.can_send() {
             self.socket.socket().writable().await?;
             self.send_some()?;
         }
@@ -205,7 +205,7 @@ impl Connection {
                 self.activity.note_input();
                 Ok(Event::Read)
             }
-            ready = writer.writable(), if self.output.unsent() > 0 => ready.map(|()| Event::Writable),
+            ready = writer.writable(), if self.output.can_send() => ready.map(|()| Event::Writable),
             else => std::future::pending().await,
         }
     }
@@ -218,7 +218,7 @@ impl Connection {
 
     /// Sends the last replies. It gives up on a client that stops reading, and once `must_give_up` says so.
     pub async fn send_all(&mut self, must_give_up: impl Fn() -> bool) -> io::Result<()> {
-        while self.output.unsent() > 0 {
+        while self.output.can_send() {
             if must_give_up() {
                 return Err(io::ErrorKind::Interrupted.into());
             }

@@ -101,6 +101,7 @@ impl Input {
     pub(super) fn trim(&mut self) {
         self.drop_released();
         if is_underused(self.bytes.capacity(), std::mem::take(&mut self.peak).max(self.bytes.len())) {
+            // A new allocation, since a few bytes that are cut down in place can keep a page.
             self.bytes = self.bytes.to_vec();
         }
     }

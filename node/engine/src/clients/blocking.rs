@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use picket_commands::{Millis, Resolved};
-use picket_protocol::resp::{Args, OwnedArgs, Reply};
+use picket_protocol::resp::{Args, OwnedArgs, Placeholder, Reply};
 
 use super::key_index::KeyIndex;
 use super::{Client, ClientKey, Clients, ReplyMode};
@@ -109,25 +109,17 @@ impl Blocking {
         Some(blocked)
     }
 
-    /// Ends a wait. The reply goes behind at most `earlier_pushes` bytes of the client's pushes.
+    /// Ends a wait. `place` is among the client's pushes.
     pub(crate) fn answer(
         &mut self,
         clients: &mut Clients,
         key: ClientKey,
         reply: Reply,
-        earlier_pushes: usize,
+        place: Placeholder,
         now: Millis,
     ) {
         let is_silent = self.stop(clients, key, now).is_some_and(|blocked| blocked.is_silent);
-        let bytes = if is_silent { Vec::new() } else { reply.bytes };
-        clients[key].send(|pushes| {
-            if pushes.bytes.is_empty() {
-                // There may be no room for a copy.
-                pushes.bytes = bytes;
-            } else {
-                let at = earlier_pushes.min(pushes.bytes.len());
-                pushes.bytes.splice(at..at, bytes);
-            }
-        });
+        let reply = if is_silent { Reply::default() } else { reply };
+        clients[key].send(|pushes| pushes.fill(place, reply));
     }
 }

@@ -14,8 +14,8 @@ pub fn describe<'a>(clients: impl IntoIterator<Item = &'a Client>, commands: &Co
     let mut lines = String::new();
     let seconds_since = |time: u64| now.saturating_sub(time) / 1000;
     for client in clients {
-        let [input, output] = client.buffered;
-        let output = output + client.pushes.bytes.len();
+        let input = client.buffered_input;
+        let output = client.buffered_output + client.pushes.len();
         let fields: &[(&str, &dyn std::fmt::Display)] = &[
             ("id", &client.id),
             ("addr", &client.peer.address),

@@ -120,7 +120,7 @@ impl Client {
     #[inline]
     pub fn count_memory(&mut self) {
         let blocked = self.blocked.as_ref().map_or(0, |blocked| blocked.request.memory());
-        let bytes = self.pushes.bytes.capacity() + self.queued_bytes() + self.watched.bytes + blocked;
+        let bytes = self.pushes.memory() + self.queued_bytes() + self.watched.bytes + blocked;
         self.memory.set(&self.memory.in_engine, bytes);
     }
 
@@ -138,19 +138,19 @@ impl Client {
         // Where others are as large, the next is likely to be. Huge pages round each up, by as much as a quarter.
         let for_others = own.min(others) + others / 4;
         // A message is also held by its sender, and in its encoded form.
-        for_others + 2 * self.pushes.bytes.capacity()
+        for_others + 2 * self.pushes.memory()
     }
 
     pub fn shrink_pushes(&mut self) {
-        self.pushes.bytes.shrink_to_fit();
+        self.pushes.reallocate();
         self.count_memory();
     }
 
     /// Has its connection close at once, without the replies that it holds.
     #[cold]
     pub fn evict(&mut self) {
-        let pushes = std::mem::take(&mut self.pushes.bytes);
-        let rest = self.memory.in_engine.load(Relaxed).saturating_sub(pushes.capacity());
+        let pushes = self.pushes.take();
+        let rest = self.memory.in_engine.load(Relaxed).saturating_sub(pushes.memory());
         self.memory.set(&self.memory.in_engine, rest);
         self.memory.is_evicted.store(true, Relaxed);
         self.close();

@@ -82,8 +82,9 @@ pub struct Client {
     pub connected_at: Millis,
     pub active_at: Millis,
     pub last_command: Option<CommandId>,
-    /// Bytes of input and of output that its connection held after the last batch.
-    pub buffered: [usize; 2],
+    /// The bytes that its connection held after the last batch.
+    pub buffered_input: usize,
+    pub buffered_output: usize,
     pub memory: Arc<MemoryAccount>,
     /// The connection sends what it has, and closes.
     pub is_closing: bool,
@@ -133,12 +134,12 @@ impl Client {
         if self.memory.is_evicted() {
             return;
         }
-        if self.pushes.bytes.is_empty() {
+        if self.pushes.is_empty() {
             self.wake();
         }
-        let capacity = self.pushes.bytes.capacity();
+        let capacity = self.pushes.memory();
         write(&mut self.pushes);
-        if self.pushes.bytes.capacity() != capacity {
+        if self.pushes.memory() != capacity {
             self.count_memory();
             self.enforce_ceiling();
         }
@@ -147,14 +148,20 @@ impl Client {
     /// Like [`send`](Self::send), but a client that would then have more than `limit` of pushes waiting is closed instead.
     #[inline]
     pub(crate) fn push(&mut self, items: usize, encoded: &[u8], limit: usize) {
-        if limit != 0 && self.pushes.bytes.len() + encoded.len() > limit {
-            self.pushes.bytes = Vec::new();
+        self.push_with(items, encoded.len(), limit, |pushes| pushes.raw(encoded));
+    }
+
+    /// The same for `len` bytes that `write` adds.
+    #[inline]
+    fn push_with(&mut self, items: usize, len: usize, limit: usize, write: impl FnOnce(&mut Reply)) {
+        if limit != 0 && self.pushes.len() + len > limit {
+            self.pushes.take();
             self.is_overrun = true;
             self.close();
         } else if !self.is_closing {
             self.send(|pushes| {
                 pushes.push(items);
-                pushes.raw(encoded);
+                write(pushes);
             });
         }
     }
@@ -163,7 +170,7 @@ impl Client {
     #[inline]
     pub(crate) fn apply_reply_mode(&mut self, reply: &mut Reply, start: usize) {
         if self.reply_mode != ReplyMode::On {
-            reply.bytes.truncate(start);
+            reply.truncate(start);
             self.reply_mode = match self.reply_mode {
                 ReplyMode::Skip(1) => ReplyMode::On,
                 ReplyMode::Skip(count) => ReplyMode::Skip(count - 1),

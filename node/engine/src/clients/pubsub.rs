@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use picket_protocol::glob;
-use picket_protocol::resp::{Protocol, Reply};
+use picket_protocol::resp::{Protocol, Reply, SharedBytes};
 use picket_protocol::slot::{Slot, key_slot};
 
 use super::{Client, ClientKey, Clients};
 use crate::event::{Event, EventClass, EventFilter};
+
+/// From this length on, the subscribers share one copy of a message.
+const SHARED_MESSAGE: usize = 64 * 1024;
 
 /// What a client can subscribe to. Each kind has names of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,9 +183,20 @@ impl PubSub {
 fn fan_out(clients: &mut Clients, to: &BTreeSet<ClientKey>, words: &[&[u8]], encoded: &mut Reply) -> usize {
     let limit = clients.push_limit;
     words.iter().for_each(|word| encoded.bulk(word));
-    to.iter().for_each(|&client| clients[client].push(words.len(), &encoded.bytes, limit));
-    encoded.bytes.clear();
-    encoded.bytes.shrink_to(64 * 1024);
+    let len = encoded.len();
+    if len < SHARED_MESSAGE {
+        for &client in to {
+            clients[client].push(words.len(), encoded.since(0), limit);
+        }
+        encoded.clear();
+        encoded.shrink_to(SHARED_MESSAGE);
+    } else {
+        // All handles are made first, since a client's part of the memory depends on how many there are.
+        let handles = vec![SharedBytes::from(encoded.take().into_vec()); to.len()];
+        for (&client, message) in to.iter().zip(handles) {
+            clients[client].push_with(words.len(), len, limit, |pushes| pushes.share(message));
+        }
+    }
     to.len()
 }
 

@@ -235,5 +235,5 @@ fn tell(clients: &mut Clients, client: ClientKey, keys: Option<&[&[u8]]>) {
         Some(keys) => message.bulks(keys),
         None => message.null(),
     }
-    target.push(heading.len() + 1, &message.bytes, limit);
+    target.push(heading.len() + 1, message.since(0), limit);
 }

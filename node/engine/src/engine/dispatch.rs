@@ -92,7 +92,7 @@ impl Engine {
                 let (next, error) = match ending {
                     Ending::Yields(next) => (next, None),
                     Ending::Failed(error) if on_error == OnError::Stop => (Next::Continue, Some(error)),
-                    _ if self.is_interrupted(client) || reply.bytes.len() >= ENOUGH_OUTPUT => (Next::Continue, None),
+                    _ if self.is_interrupted(client) || reply.len() >= ENOUGH_OUTPUT => (Next::Continue, None),
                     _ => continue,
                 };
                 return (Progress { consumed, next: self.interruption(client).unwrap_or(next) }, error);
@@ -105,7 +105,7 @@ impl Engine {
     #[inline(always)]
     fn run(&mut self, client: ClientKey, plan: &Plan, reply: &mut Reply) -> Option<Ending> {
         let request = plan.request;
-        let start = reply.bytes.len();
+        let start = reply.len();
         if let Some(key) = plan.first_key {
             self.keyspace.know_key(key, plan.key_hash);
         }
@@ -138,7 +138,7 @@ impl Engine {
         reply: &mut Reply,
     ) -> Ending {
         let request = plan.request;
-        let start = reply.bytes.len();
+        let start = reply.len();
         if let Some(key) = plan.first_key {
             self.count_key_use(client, key, plan.key_hash);
         }
@@ -152,7 +152,7 @@ impl Engine {
         self.clients[client].last_command = Some(resolved.id);
         let ending = self.invoke(client, scope, resolved, request, reply);
         let Ending::Waits(wait) = ending else { return ending };
-        reply.bytes.truncate(start);
+        reply.truncate(start);
         if self.clients[client].origin == Origin::User {
             self.blocking.start(&mut self.clients, client, *wait, resolved, request);
             self.review_audience();
@@ -172,7 +172,7 @@ impl Engine {
         reply: &mut Reply,
     ) -> Ending {
         let flags = resolved.command.flags;
-        let start = reply.bytes.len();
+        let start = reply.len();
         let was_whole = !reply.has_overflowed();
         let mut context = Context {
             counts_as_use: !self.clients[client].no_touch,
@@ -204,7 +204,7 @@ impl Engine {
             reply.take_back_overflow(start);
             outcome = outcome.and(self.outcome_without_reply(flags));
         }
-        if let Some(timer) = timer.or_else(|| self.observers.late_timer(reply.bytes.len().saturating_sub(start))) {
+        if let Some(timer) = timer.or_else(|| self.observers.late_timer(reply.len().saturating_sub(start))) {
             self.record_time(timer, client, &context, resolved, request);
         }
 
@@ -218,7 +218,7 @@ impl Engine {
         }
         self.stats.commands[resolved.id.index()].calls += 1;
         if let Err(error) = &outcome {
-            reply.bytes.truncate(start);
+            reply.truncate(start);
             self.fail(resolved, request, error, reply);
         }
 
@@ -310,19 +310,15 @@ impl Engine {
 
     #[inline(always)]
     fn collect_pushes(&mut self, client: ClientKey, reply: &mut Reply) {
-        if !self.clients[client].pushes.bytes.is_empty() {
+        if !self.clients[client].pushes.is_empty() {
             self.take_pushes(client, reply);
         }
     }
 
     #[cold]
     fn take_pushes(&mut self, client: ClientKey, reply: &mut Reply) {
-        let pushes = &mut self.clients[client].pushes.bytes;
-        if reply.bytes.is_empty() {
-            std::mem::swap(&mut reply.bytes, pushes)
-        } else {
-            reply.bytes.append(pushes)
-        }
+        let pushes = &mut self.clients[client].pushes;
+        reply.take_from(pushes);
         pushes.shrink_to(16 * 1024);
         self.reveal_all_changes();
     }

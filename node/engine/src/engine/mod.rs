@@ -206,8 +206,8 @@ impl Engine {
 
     /// For a primary that is deposed: pushes that have not left may tell of claims that its successor never got.
     pub fn withhold_pushes(&mut self) {
-        for client in self.clients.iter_mut().filter(|client| !client.pushes.bytes.is_empty()) {
-            client.pushes.bytes.clear();
+        for client in self.clients.iter_mut().filter(|client| !client.pushes.is_empty()) {
+            client.pushes.clear();
             client.close();
         }
     }

@@ -119,7 +119,7 @@ impl Engine {
                 return Err(ReplayError::Truncated);
             }
             let requests = parser.requests(commands);
-            reply.bytes.clear();
+            reply.clear();
             // What follows a SELECT that failed must not go to another database.
             lacks_database &= !is_select(requests.at(0));
             let (consumed, error) = if lacks_database {

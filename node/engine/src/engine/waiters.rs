@@ -24,7 +24,8 @@ impl Engine {
             Some(error) => self.stats.reply_error(&mut reply, &error.text(blocked.resolved.command.name)),
             None => reply.null_array(),
         }
-        self.blocking.answer(&mut self.clients, client, reply, usize::MAX, self.keyspace.now());
+        let place = self.clients[client].pushes.placeholder();
+        self.blocking.answer(&mut self.clients, client, reply, place, self.keyspace.now());
         true
     }
 
@@ -60,17 +61,18 @@ impl Engine {
             return false;
         }
         let mut reply = self.new_reply(self.clients[client].protocol());
-        let earlier_pushes = self.clients[client].pushes.bytes.len();
+        // The reply goes before any invalidation that its own command causes.
+        let place = self.clients[client].pushes.placeholder();
         let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
         let ending = self.invoke(client, scope, blocked.resolved, blocked.request.args(), &mut reply);
         // It was counted when it first ran.
         self.stats.commands[blocked.resolved.id.index()].calls -= 1;
         self.clients[client].blocked = Some(blocked);
         if let Ending::Waits(_) = ending {
+            self.clients[client].pushes.fill(place, Reply::default());
             return false;
         }
-        // The reply goes before any invalidation that its own command has caused.
-        self.blocking.answer(&mut self.clients, client, reply, earlier_pushes, self.keyspace.now());
+        self.blocking.answer(&mut self.clients, client, reply, place, self.keyspace.now());
         true
     }
 

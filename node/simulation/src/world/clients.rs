@@ -50,7 +50,7 @@ impl Pipeline {
             let mut reply = engine.new_reply(Protocol::Resp2);
             let progress = engine.execute(client, parser.requests(&input), &mut reply);
             engine.disconnect(client);
-            (progress.consumed == parser.waiting()).then_some((assignment, reply.bytes))
+            (progress.consumed == parser.waiting()).then_some((assignment, reply.into_vec()))
         };
         let (outcome, ticket) = shard.batch(execute).await;
         shard.gate.pass(ticket).await.ok()?;

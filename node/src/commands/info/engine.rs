@@ -15,8 +15,8 @@ pub fn clients(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     fields
         .add("connected_clients", node.connections.traffic.connected.load(Relaxed))
         .add("maxclients", node.shard.config.get().maxclients)
-        .add("client_recent_max_input_buffer", clients().map(|client| client.buffered[0]).max().unwrap_or(0))
-        .add("client_recent_max_output_buffer", clients().map(|client| client.buffered[1]).max().unwrap_or(0))
+        .add("client_recent_max_input_buffer", clients().map(|client| client.buffered_input).max().unwrap_or(0))
+        .add("client_recent_max_output_buffer", clients().map(|client| client.buffered_output).max().unwrap_or(0))
         .add("blocked_clients", clients().filter(|client| client.is_stalled()).count())
         .add("tracking_clients", engine.tracking.counts().clients)
         .add("pubsub_clients", clients().filter(|client| client.is_subscriber()).count())

@@ -82,12 +82,12 @@ impl<'a> Replayer<'a> {
         if runnable == 0 {
             return Ok(1);
         }
-        self.reply.bytes.clear();
+        self.reply.clear();
         let progress = self
             .shard
             .with_room(|engine, _| engine.execute(self.client, requests.within(0..runnable), &mut self.reply));
 
-        let mut replies = &self.reply.bytes[..];
+        let mut replies = self.reply.since(0);
         for request in requests.iter().take(progress.consumed) {
             let Ok(Some((reply, length))) = Value::parse(replies) else { break };
             if let Some(error) = first_error(&reply) {

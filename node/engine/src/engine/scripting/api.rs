@@ -26,16 +26,16 @@ pub fn call(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
     reply.budget = reply.budget.or_else(|| engine.keyspace.budget.clone());
     // Lua takes a copy, with a header for each item.
     reply.copies = 2;
-    reply.bytes.clear();
+    reply.clear();
     let outcome = match engine.call_from_script(request.args(), &mut reply) {
         Ok(()) if !reply.fits(0) => return Err(Fault::OUT_OF_MEMORY),
-        Ok(()) => convert::push_reply(stack, &mut &reply.bytes[..], protocol),
+        Ok(()) => convert::push_reply(stack, &mut reply.since(0), protocol),
         Err((error, text)) => {
             engine.scripts.running().last_error = Some((error, text.clone()));
             Err(Fault::Command(text.into()))
         }
     };
-    if request.args().encoded().len().max(reply.bytes.len()) <= KEPT_BYTES {
+    if request.args().encoded().len().max(reply.len()) <= KEPT_BYTES {
         engine.scripts.buffers = (request, reply);
     }
     outcome.map(|()| 1)

@@ -38,7 +38,7 @@ impl Engine {
     pub fn answer_while_busy(&mut self, client: ClientKey, request: Args, reply: &mut Reply) {
         let busy = self.scripts.running().kind.busy();
         let scope = self.scripts.running().scope.nested(Nesting::Interruption);
-        let start = reply.bytes.len();
+        let start = reply.len();
         let verdict = self.commands.resolve_checked(request).and_then(|resolved| {
             self.authorize(client, scope.nesting, resolved, request)?;
             let flags = resolved.command.flags;

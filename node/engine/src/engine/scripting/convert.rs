@@ -102,9 +102,9 @@ pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8], protocol: Protocol) -> R
 /// Writes what a script returned. `protocol` is the one that the script has chosen for itself.
 #[inline]
 pub fn write_result(stack: &mut Stack, slot: StackIndex, protocol: Protocol, reply: &mut Reply) -> Outcome {
-    let (start, end) = (reply.bytes.len(), reply.bytes.len() + stack.memory_limit());
+    let (start, end) = (reply.len(), reply.len() + stack.memory_limit());
     Writer { protocol, reply, end }.value(stack, slot)?;
-    match &reply.bytes[start..] {
+    match reply.since(start) {
         [b'-', text @ .., b'\r', b'\n'] => Err(String::from_utf8_lossy(text).into_owned().into()),
         _ => Ok(()),
     }
@@ -169,11 +169,7 @@ impl Writer<'_> {
             },
             _ => self.reply.null(),
         }
-        if self.reply.bytes.len() > self.end || self.reply.has_overflowed() {
-            Err(Fault::OUT_OF_MEMORY)
-        } else {
-            Ok(())
-        }
+        if self.reply.len() > self.end || self.reply.has_overflowed() { Err(Fault::OUT_OF_MEMORY) } else { Ok(()) }
     }
 
     fn table(&mut self, stack: &mut Stack, table: StackIndex) -> Result<(), Fault> {

@@ -71,11 +71,11 @@ impl Draws {
         reply: &mut Reply,
         write: impl Fn(&mut Reply, U::Item),
     ) -> Outcome {
-        let start = reply.bytes.len();
+        let start = reply.len();
         let mut listed = Vec::new();
         reply.items(count, self.with_values);
         for left in (1..=count).rev() {
-            if left.saturating_mul(Self::SHORTEST_ITEM).saturating_add(reply.bytes.len() - start) > self.longest_reply {
+            if left.saturating_mul(Self::SHORTEST_ITEM).saturating_add(reply.len() - start) > self.longest_reply {
                 return Err(Self::OUT_OF_RANGE);
             }
             let item = sampler.draw(&mut self.rng).map(|(_, item)| item).unwrap_or_else(|| {

@@ -282,8 +282,8 @@ fn transfer(db: &mut Db, keys: Args, from: End, to: End, reply: &mut Reply) -> O
         let list = db.edit::<List>(source, "")?.expect("the source was just read");
         Cow::Owned(list.value().walk(from).next().expect("it has an element").to_vec())
     } else {
-        let element_end = reply.bytes.len() - b"\r\n".len();
-        Cow::Borrowed(&reply.bytes[element_end - size..element_end])
+        let element_end = reply.len() - b"\r\n".len();
+        Cow::Borrowed(&reply.since(element_end - size)[..size])
     };
     db.note_result(sample(element));
     db.edit_or_create::<List>(destination, push_event(to))?.push(to, element);

@@ -75,12 +75,12 @@ impl<'a> Request<'a> {
     ) -> Outcome<bool> {
         let (open, mut served) = (reply.open(), 0);
         for (key, id) in self.keys.zip(self.ids) {
-            let start = reply.bytes.len();
+            let start = reply.len();
             if !reply.is_resp3() {
                 reply.array(2);
             }
             reply.bulk(key);
-            if serve(key, id, reply)? { served += 1 } else { reply.bytes.truncate(start) }
+            if serve(key, id, reply)? { served += 1 } else { reply.truncate(start) }
         }
         match served {
             0 => reply.null_array(),
