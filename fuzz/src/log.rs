@@ -11,8 +11,8 @@ use futures_util::FutureExt;
 use picket_engine::Engine;
 use picket_engine::keyspace::Layout;
 use picket_engine::testing::TestHost;
+use picket_node::fanout::frame::{Ack, Frame, FrameReader};
 use picket_node::log::folder::{Folder, TailEntry};
-use picket_node::log::frame::{Ack, Frame, FrameReader};
 use picket_node::log::record::{Assembler, Boundary, Kind, Record};
 use picket_node::log::{Era, reader, tail};
 

@@ -11,6 +11,8 @@ pub mod config;
 
 pub mod log;
 
+pub mod fanout;
+
 mod shard;
 
 mod snapshot;

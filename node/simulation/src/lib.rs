@@ -23,6 +23,10 @@ mod config;
 mod log;
 
 #[allow(dead_code, unused_imports)]
+#[path = "../../src/fanout/mod.rs"]
+mod fanout;
+
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/shard/mod.rs"]
 mod shard;
 

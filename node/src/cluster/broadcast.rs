@@ -20,7 +20,7 @@ use picket_runtime::link::Kind;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use crate::log::frame;
+use crate::fanout::frame;
 use crate::shard::{LocalShard, Wakeup};
 use crate::system::net::{self, Stream};
 use crate::system::task;

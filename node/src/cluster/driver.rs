@@ -92,7 +92,7 @@ fn vitals(cluster: &Cluster) -> Vitals {
         ExportProgress { keys: sent.keys, total_keys: *total_keys, bytes: sent.bytes }
     });
     let leads_by_itself = !shard.membership.is_watched() && cluster.replication.shown_primary().is_none();
-    let followers = || shard.log.fanout.replicas().into_iter().map(|replica| replica.address).collect();
+    let followers = || shard.fanout.replicas().into_iter().map(|replica| replica.address).collect();
     Vitals {
         clock_ms: clock::unix_ms(),
         stalled_ms: shard.engine_stall().as_millis() as u64,

@@ -8,10 +8,10 @@ use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome
 use picket_protocol::resp::Reply;
 use picket_protocol::topology::Address;
 
-use crate::log::Log;
-use crate::log::frame::Frame;
+use crate::fanout::frame::Frame;
 use crate::node::Node;
 use crate::replication::{LinkState, Role};
+use crate::shard::LocalShard;
 use crate::shard::conditions::LOADING;
 
 pub const FAMILY: Family = Family {
@@ -83,8 +83,7 @@ fn replicaof(call: &mut Call) -> Outcome {
 fn role(call: &mut Call) -> Outcome {
     let (node, reply) = (super::node(call), &mut *call.reply);
     let Some(primary) = node.replication.shown_primary() else {
-        let replicas: Vec<_> =
-            node.shard.log.fanout.replicas().into_iter().filter(|replica| replica.ack.is_live).collect();
+        let replicas: Vec<_> = node.shard.fanout.replicas().into_iter().filter(|replica| replica.ack.is_live).collect();
         reply.array(3);
         reply.bulk("master");
         reply.integer(node.shard.log.end() as i64);
@@ -114,8 +113,8 @@ fn wait(call: &mut Call) -> Outcome {
         return Err(Error::new("ERR WAIT cannot be used with replica instances."));
     }
     let wanted = parse::integer(call.args.at(0))?;
-    let count = |log: &Log, end| [log.fanout.count_live(|replica| replica.ack.applied >= end)];
-    let ask = |log: &Log, end| log.fanout.send_to_all(Frame::ApplyWanted(end));
+    let count = |shard: &LocalShard, end| [shard.fanout.count_live(|replica| replica.ack.applied >= end)];
+    let ask = |shard: &LocalShard, end| shard.fanout.send_to_all(Frame::ApplyWanted(end));
     await_counts(call, node, [wanted], ask, count)
 }
 
@@ -128,17 +127,17 @@ fn waitaof(call: &mut Call) -> Outcome {
     if wanted[0] > 0 && !node.shard.config.get().appendonly {
         return Err(Error::new("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."));
     }
-    let ask = move |log: &Log, end| {
+    let ask = move |shard: &LocalShard, end| {
         if wanted[0] > 0 {
-            log.writer.want_sync(end);
+            shard.log.writer.want_sync(end);
         }
         if wanted[1] > 0 {
-            log.fanout.send_to_all(Frame::SyncWanted(end));
+            shard.fanout.send_to_all(Frame::SyncWanted(end));
         }
     };
-    let count = |log: &Log, end| {
-        let is_synced_here = log.writer.is_persistent() && log.marks.synced.get() >= end;
-        [is_synced_here.into(), log.fanout.count_live(|replica| replica.ack.synced >= Some(end))]
+    let count = |shard: &LocalShard, end| {
+        let is_synced_here = shard.log.writer.is_persistent() && shard.log.marks.synced.get() >= end;
+        [is_synced_here.into(), shard.fanout.count_live(|replica| replica.ack.synced >= Some(end))]
     };
     await_counts(call, node, wanted, ask, count)
 }
@@ -149,23 +148,22 @@ fn await_counts<const N: usize>(
     call: &mut Call,
     node: Arc<Node>,
     wanted: [i64; N],
-    ask: impl FnOnce(&Log, u64) + Send + 'static,
-    count: fn(&Log, u64) -> [usize; N],
+    ask: impl FnOnce(&LocalShard, u64) + Send + 'static,
+    count: fn(&LocalShard, u64) -> [usize; N],
 ) -> Outcome {
     let now = call.engine.keyspace.now();
     let max_wait =
         parse::timeout_millis(call.args.at(N), now)?.map_or(Duration::MAX, |end| Duration::from_millis(end - now));
     if !call.can_wait() {
-        write_counts(call.reply, &count(&node.shard.log, node.shard.log.end()));
+        write_counts(call.reply, &count(&node.shard, node.shard.log.end()));
         return Ok(());
     }
     call.defer(|mut reply| async move {
         let end = node.shard.log.end();
         node.shard.log.try_flush();
-        let is_enough =
-            || count(&node.shard.log, end).iter().zip(wanted).all(|(&count, wanted)| count as i64 >= wanted);
+        let is_enough = || count(&node.shard, end).iter().zip(wanted).all(|(&count, wanted)| count as i64 >= wanted);
         if !is_enough() {
-            ask(&node.shard.log, end);
+            ask(&node.shard, end);
         }
         let is_demoted = || node.replication.shown_primary().is_some();
         // A primary that is cut off may never hear that it has been demoted.
@@ -174,7 +172,7 @@ fn await_counts<const N: usize>(
         if is_demoted() {
             reply.error(DEMOTED)
         } else {
-            write_counts(&mut reply, &count(&node.shard.log, end))
+            write_counts(&mut reply, &count(&node.shard, end))
         }
         reply
     });

@@ -1,15 +1,11 @@
-//! The one log that feeds the disk, the replicas and slot moves.
+//! The one log, which goes to the disk and to its [`Readers`].
 //!
 //! Records are appended in memory under the engine lock, so whoever holds that lock sees a log that describes the
-//! data exactly. A *flush* then writes all that has gathered, with one system call to the file and one to each replica.
+//! data exactly. A *flush* then writes all that has gathered, with one system call, and offers it to the readers.
 //! An *offset* counts the bytes of all records since the data set began, and is the same on every copy.
 
-mod backlog;
 pub mod base;
-pub mod fanout;
-pub mod feed;
 pub mod folder;
-pub mod frame;
 mod history;
 mod lineage;
 pub mod listing;
@@ -18,6 +14,7 @@ pub mod marks;
 pub mod pace;
 mod pending;
 pub mod reader;
+mod readers;
 pub mod record;
 mod replay_cost;
 mod stopwatch;
@@ -31,14 +28,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use bytes::Bytes;
-use fanout::Fanout;
 pub use history::{Era, History, LogPoint};
 pub use locked::Locked;
 use marks::Marks;
 use pace::Pace;
-use pending::Pending;
+pub use pending::{Pending, Piece};
 use picket_engine::journal;
 use picket_protocol::topology::{Assignment, Epoch, Position};
+pub use readers::Readers;
 use record::{Kind, Record, Run};
 use replay_cost::ReplayCost;
 use stopwatch::Stopwatch;
@@ -61,8 +58,8 @@ pub struct Log {
     /// Runs while `flushing` is held.
     flush_time: Stopwatch,
     is_recording: AtomicBool,
+    readers: Arc<dyn Readers>,
     pub marks: Arc<Marks>,
-    pub fanout: Arc<Fanout>,
     pub writer: Writer,
     pub replay_cost: ReplayCost,
     pub pace: Pace,
@@ -87,21 +84,18 @@ impl Drop for Loan<'_> {
 
 impl Log {
     /// An empty log that records nothing yet.
-    pub fn new() -> Arc<Self> {
-        let marks = Arc::<Marks>::default();
-        let (unflushed, head, flushing, is_recording) = Default::default();
-        let (fanout, writer) = (Arc::new(Fanout::new(marks.clone())), Writer::new(marks.clone()));
+    pub fn new(marks: Arc<Marks>, readers: Arc<dyn Readers>) -> Arc<Self> {
         Arc::new(Self {
-            unflushed,
+            unflushed: Mutex::default(),
             shared_len: AtomicUsize::new(0),
             borrowed: Mutex::default(),
-            head,
-            flushing,
+            head: Mutex::default(),
+            flushing: Mutex::default(),
             flush_time: Stopwatch::default(),
-            is_recording,
+            is_recording: AtomicBool::new(false),
+            readers,
+            writer: Writer::new(marks.clone()),
             marks,
-            fanout,
-            writer,
             replay_cost: ReplayCost::default(),
             pace: Pace::default(),
         })
@@ -121,7 +115,7 @@ impl Log {
     pub fn share(&self) {
         self.head.lock().is_shared = true;
         self.start_recording();
-        self.fanout.retain();
+        self.readers.retain();
     }
 
     pub fn is_shared(&self) -> bool {
@@ -217,7 +211,7 @@ impl Log {
     pub fn restart(&self, history: History) {
         let _flushing = self.flushing.lock();
         self.clear(&mut self.unflushed.lock());
-        self.fanout.restart_at(history.end);
+        self.readers.restart_at(history.end);
         self.replay_cost.clear();
         self.marks.synced.set(0);
         self.marks.end.set(history.end);
@@ -245,7 +239,7 @@ impl Log {
 
     /// The bytes that its buffers hold. The two that take turns in a flush are about alike.
     pub fn memory(&self) -> usize {
-        self.fanout.memory() + self.shared_len.load(SeqCst) + 2 * self.unflushed.lock().copied.capacity()
+        self.readers.memory() + self.shared_len.load(SeqCst) + 2 * self.unflushed.lock().copied.capacity()
     }
 
     /// Whether a flush would free large buffers.
@@ -310,7 +304,7 @@ impl Log {
                 self.writer.write(piece.bytes(), whole_up_to);
             }
             drop(pieces);
-            self.fanout.publish_records(buffer);
+            self.readers.publish_records(buffer);
             self.marks.flushed.set(end);
             self.clear(buffer);
         }

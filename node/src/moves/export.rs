@@ -13,7 +13,7 @@ use super::Moves;
 use super::tail::{Filter, Tail};
 use super::wire::{Answer, Hello, Message, Request};
 use super::{code, pieces};
-use crate::log::frame;
+use crate::fanout::frame;
 use crate::log::record::{self, Record};
 use crate::shard::LocalShard;
 use crate::snapshot::{Run, Snapshot, Snapshots};
@@ -119,7 +119,7 @@ async fn guard_writers<T>(shard: &LocalShard, sending: impl Future<Output = T>) 
     loop {
         match timer::timeout(TICK, &mut sending).await {
             Ok(outcome) => return outcome,
-            Err(_) => shard.log.fanout.drop_stalled(shard.config.get().repl_timeout),
+            Err(_) => shard.fanout.drop_stalled(shard.config.get().repl_timeout),
         }
     }
 }
@@ -151,7 +151,7 @@ fn send(
 ) -> io::Result<()> {
     let shard = &snapshots.shard;
     let (commands, mut tap) = (shard.with_engine(|engine| engine.commands.clone()), None);
-    let snapshot = Snapshot::begin(snapshots, Some(&slots), || tap = shard.log.fanout.tap(shard.log.end()));
+    let snapshot = Snapshot::begin(snapshots, Some(&slots), || tap = shard.fanout.tap(shard.log.end()));
     let tap = tap.expect("the backlog reaches the log's end");
     let queue = Spill::new(&shard.config.get().dir, shard.store.space_to_spare());
     let tail = Tail::new(tap, Filter { slots, commands }, queue);

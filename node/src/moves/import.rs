@@ -16,9 +16,10 @@ use super::Moves;
 use super::code::{self, Library};
 use super::flushes::FlushWait;
 use super::wire::{Answer, Hello, Message, Request};
-use crate::log::frame::{self, Frame};
+use crate::fanout::frame::{self, Frame};
 use crate::log::record::{Assembler, Kind, Record};
 use crate::persistence::replay;
+use crate::shard::LocalShard;
 use crate::snapshot::forecast;
 use crate::system::net::{self, BlockingStream, Stream};
 use crate::system::sync::MutexGuard;
@@ -121,8 +122,14 @@ struct Receiver<'a> {
 
 impl<'a> Receiver<'a> {
     fn new(moves: &'a Moves, id: MoveId) -> Self {
-        let (assembler, flush_wait) = Default::default();
-        Self { moves, id, assembler, synced: moves.shard.log.end(), next_space_check: 0, flush_wait }
+        Self {
+            moves,
+            id,
+            assembler: Assembler::default(),
+            synced: moves.shard.log.end(),
+            next_space_check: 0,
+            flush_wait: FlushWait::default(),
+        }
     }
 
     fn run(&mut self, link: &mut BlockingStream, slots: &SlotSet) -> io::Result<()> {
@@ -220,15 +227,16 @@ impl<'a> Receiver<'a> {
     fn ask_for_sync(&self) -> u64 {
         let log = &self.moves.shard.log;
         let end = log.flush_then(|end| end);
-        log.fanout.send_to_all(Frame::SyncWanted(end));
+        self.moves.shard.fanout.send_to_all(Frame::SyncWanted(end));
         log.writer.want_sync(end);
         end
     }
 
     fn make_durable(&self) -> io::Result<()> {
-        let (log, end) = (&self.moves.shard.log, self.ask_for_sync());
+        let LocalShard { log, fanout, .. } = &*self.moves.shard;
+        let end = self.ask_for_sync();
         self.wait_until(|| {
-            (!log.writer.is_persistent() || log.marks.synced.get() >= end) && log.fanout.counted_have_stored(end)
+            (!log.writer.is_persistent() || log.marks.synced.get() >= end) && fanout.counted_have_stored(end)
         })
     }
 

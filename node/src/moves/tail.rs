@@ -9,7 +9,7 @@ use picket_protocol::resp::{Args, encode_command};
 use picket_protocol::slot::{SlotSet, key_slot};
 
 use super::DROP_SLOTS;
-use crate::log::fanout::Tap;
+use crate::fanout::Tap;
 use crate::log::listing::for_each_command;
 use crate::log::record::{Assembler, Kind, Record};
 use crate::system::spill::Spill;

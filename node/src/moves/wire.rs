@@ -13,7 +13,7 @@ use picket_protocol::topology::{ClusterId, MoveId};
 use serde::{Deserialize, Serialize};
 
 use super::code::{Library, Script};
-use crate::log::frame::{self, LONGEST_PAYLOAD};
+use crate::fanout::frame::{self, LONGEST_PAYLOAD};
 
 const RECORDS: u8 = b'l';
 /// A part of a request that goes on in the next frame.

@@ -52,7 +52,7 @@ pub async fn run(node: Arc<Node>) {
             close_idle_clients(engine, timeout);
             client_memory::review(shard, engine);
             let spare = shard.memory.system_limit().is_cgroup.then(|| shard.memory.spare(|| shard.uncounted_buffers()));
-            shard.log.fanout.limit_to_spare_memory(spare);
+            shard.fanout.limit_to_spare_memory(spare);
             node.health.note_out_of_memory(!engine.reclaimer().make_room() && shard.gate.has_lease());
             engine.reclaimer().review_excess();
             if rest.goes_on(engine) {

@@ -76,7 +76,8 @@ fn prepare(node: &Arc<Node>, options: Options) -> io::Result<()> {
     if options.save != Some(false) {
         node.rewriter.shorten_next_start();
     }
-    if let Err(error) = shard.store.save_backlog(schedule::oldest_worth_replaying(&node.snapshots)) {
+    let oldest = schedule::oldest_worth_replaying(&node.snapshots);
+    if let Err(error) = shard.fanout.save_backlog(&shard.log, &shard.store, oldest) {
         tracing::warn!("cannot save the backlog, so a replica that is behind may need a full sync: {error}");
     }
     node.provenance.close();

@@ -25,7 +25,7 @@ const OBSERVATION_PERIOD: Duration = Duration::from_millis(10);
 /// Returns false if there is no log. On an error the files are as they were. A record that does not replay is an error
 /// only for a lone node. Any other comes up as not whole, and so refills.
 pub fn load(rewriter: &Rewriter, files: &mut Files<'_>, is_start: bool) -> Result<bool, LogError> {
-    let LocalShard { log, store, .. } = &*rewriter.shard;
+    let LocalShard { log, fanout, store, .. } = &*rewriter.shard;
     let manifest = files.read_manifest()?;
     let Some(base) = manifest.base else { return Ok(false) };
     let path = store.folder.base_path(base.number);
@@ -41,7 +41,7 @@ pub fn load(rewriter: &Rewriter, files: &mut Files<'_>, is_start: bool) -> Resul
     }
     log.start_recording();
     log.restart(base.history);
-    store.restore_backlog();
+    fanout.restore_backlog(log, &store.folder);
     // A node that is not whole is falling back on its files after a full sync that failed, and has no peer to turn to.
     let has_peer = rewriter.shard.membership.is_watched() || rewriter.shard.config.get().replicaof.is_some();
     let can_refill = has_peer && rewriter.shard.conditions.is_whole();

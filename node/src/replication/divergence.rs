@@ -177,7 +177,7 @@ fn write(shard: &LocalShard, from: u64, path: &Path) -> io::Result<Listed> {
         }
         Ok(())
     };
-    if let Some(mut tap) = shard.log.fanout.tap(from) {
+    if let Some(mut tap) = shard.fanout.tap(from) {
         let (mut assembler, mut offset) = (Assembler::default(), from);
         while assembler.fill_from(&mut tap)? {
             while let Some(run) = assembler.next_run()? {

@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 
 use super::handshake::{FollowOrder, Hello, Welcome};
 use super::{Event, LinkState, Replication, Role, State};
-use crate::log::fanout::Fanout;
-use crate::log::feed::{Feed, Outlet, Replica};
-use crate::log::frame::{self, Frame, FrameReader, Heartbeat, LONGEST_PAYLOAD};
+use crate::fanout::Fanout;
+use crate::fanout::feed::{Feed, Outlet, Replica};
+use crate::fanout::frame::{self, Frame, FrameReader, Heartbeat, LONGEST_PAYLOAD};
 use crate::persistence::schedule;
 use crate::snapshot;
 use crate::snapshot::Snapshots;
@@ -73,7 +73,7 @@ pub async fn serve_data(replication: Arc<Replication>, mut socket: Stream) -> io
     }
 
     let ending = link.tend().await;
-    replication.shard.log.fanout.detach(link.id);
+    replication.shard.fanout.detach(link.id);
     tracing::info!("the link to the replica {} has ended", replica.address);
     replica.member.inspect(|&replica| replication.emit(Event::LinkClosed { replica }));
     ending
@@ -84,7 +84,7 @@ pub async fn serve_acks(replication: Arc<Replication>, socket: Stream) -> io::Re
     let mut frames = FrameReader::new(socket);
     let id = timeout(replication.shard.config.get().repl_timeout, frames.message()).await??;
     let ending = read_acks(&replication, id, &mut frames).await;
-    replication.shard.log.fanout.detach(id);
+    replication.shard.fanout.detach(id);
     ending
 }
 
@@ -94,7 +94,7 @@ async fn read_acks(replication: &Replication, id: u64, frames: &mut FrameReader<
     let mut reported = Duration::ZERO;
     loop {
         let Frame::Ack(ack) = timeout(max_wait, frames.next()).await?? else { return Err(frame::unexpected()) };
-        if let (Some(replica), Some(epoch)) = (replication.shard.log.fanout.acknowledge(id, ack)?, epoch)
+        if let (Some(replica), Some(epoch)) = (replication.shard.fanout.acknowledge(id, ack)?, epoch)
             && ack.is_live
             && ack.heartbeat.sent > reported
         {
@@ -149,12 +149,12 @@ impl Link {
             from,
         );
         feed.queue(frame::message(&welcome));
-        self.replication.shard.log.fanout.attach(feed)
+        self.replication.shard.fanout.attach(feed)
     }
 
     /// Sends heartbeats, and whatever the socket did not take at once, until the feed ends.
     async fn tend(&self) -> io::Result<()> {
-        let fanout = &self.replication.shard.log.fanout;
+        let fanout = &self.replication.shard.fanout;
         let mut next_beat = std::pin::pin!(sleep(Duration::ZERO));
         let mut is_behind = false;
         loop {
@@ -191,10 +191,10 @@ impl Link {
         };
         let spill = Spill::new(&replication.shard.config.get().dir, replication.shard.store.space_to_spare());
         let mut sink =
-            SnapshotSink { fanout: &replication.shard.log.fanout, snapshots: &replication.snapshots, id: *id, spill };
+            SnapshotSink { fanout: &replication.shard.fanout, snapshots: &replication.snapshots, id: *id, spill };
         if let Err(error) = snapshot::write(&replication.snapshots, at_cut, &mut sink).and_then(|_| sink.finish()) {
             tracing::warn!("the full sync of the replica {} failed: {error}", replica.address);
-            replication.shard.log.fanout.detach(*id);
+            replication.shard.fanout.detach(*id);
         }
     }
 }

@@ -9,8 +9,8 @@ use picket_rules::lease::Lease;
 
 use super::replica::{Follower, FollowerMode};
 use super::{LinkState, Replication, Role, Upstream, configured_primary, nobody};
-use crate::log::frame::Frame;
-use crate::log::{Locked, Log};
+use crate::fanout::frame::Frame;
+use crate::log::Locked;
 use crate::shard::LocalShard;
 use crate::system::timer::timeout;
 
@@ -26,8 +26,9 @@ impl Replication {
 
     /// Before a shutdown: waits up to `shutdown-timeout` for the replicas to receive the whole log.
     pub async fn let_replicas_catch_up(&self) {
-        let (log, end) = (&self.shard.log, self.shard.log.end());
-        let none_lags = || (log.fanout.count_live(|replica| replica.ack.received < end) == 0).then_some(());
+        let LocalShard { log, fanout, .. } = &*self.shard;
+        let end = log.end();
+        let none_lags = || (fanout.count_live(|replica| replica.ack.received < end) == 0).then_some(());
         if timeout(self.shard.config.get().shutdown_timeout, log.marks.wait_for(none_lags)).await.is_err() {
             tracing::warn!("shutting down although a replica lags");
         }
@@ -66,7 +67,7 @@ impl Replication {
     pub fn count(&self, replicas: &[Incarnation], syncs_claims: bool) {
         // Whatever is stricter goes first.
         self.shard.gate.set_syncs_claims(true);
-        self.shard.log.fanout.count(replicas);
+        self.shard.fanout.count(replicas);
         self.shard.gate.set_syncs_claims(syncs_claims);
     }
 
@@ -95,10 +96,10 @@ impl Replication {
             end
         };
         let (ticket, position) = self.shard.off_thread(end).await;
-        let Log { fanout, marks, .. } = &*self.shard.log;
+        let LocalShard { log, fanout, .. } = &*self.shard;
         fanout.send_to_all(Frame::ApplyWanted(position.offset));
         self.shard.gate.drain(ticket).await.ok()?;
-        marks.wait_for(|| fanout.has_applied(successor, position.offset).then_some(())).await;
+        log.marks.wait_for(|| fanout.has_applied(successor, position.offset).then_some(())).await;
         Some(position)
     }
 
@@ -120,7 +121,7 @@ impl Replication {
         // Between the two roles no replica can attach.
         self.state.send_modify(|state| (state.role, state.link) = (Role::Fenced, LinkState::Down));
         self.shard.conditions.set_link_up(false);
-        self.shard.log.fanout.detach_all();
+        self.shard.fanout.detach_all();
 
         let next = role.clone();
         let replication = self.clone();

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::LocalShard;
 use super::gate::Policy;
 use crate::config::{AppendFsync, Config, ConfirmWrites, Settings};
-use crate::log::fanout::Limits;
+use crate::fanout::Limits;
 use crate::log::marks::Mark;
 use crate::system::clock;
 use crate::system::sync::Mutex;
@@ -185,7 +185,7 @@ pub fn lacks_replicas(shard: &LocalShard, settings: &Settings) -> bool {
 pub fn good_replicas(shard: &LocalShard, settings: &Settings) -> Option<usize> {
     (settings.min_replicas_to_write > 0 && !settings.min_replicas_max_lag.is_zero()).then(|| {
         let oldest = clock::uptime().saturating_sub(settings.min_replicas_max_lag);
-        shard.log.fanout.count_live(|replica| replica.acked_at >= oldest)
+        shard.fanout.count_live(|replica| replica.acked_at >= oldest)
     })
 }
 
@@ -200,5 +200,5 @@ fn tune(shard: &LocalShard, settings: &Settings) {
         0 => Mark::UNBOUNDED,
         limit => retained.max(limit as u64),
     };
-    shard.log.fanout.set_limits(Limits { retained, lag });
+    shard.fanout.set_limits(Limits { retained, lag });
 }

@@ -307,16 +307,24 @@ mod tests {
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
-    use crate::log::feed::{Feed, Outlet, Replica};
-    use crate::log::frame::Ack;
+    use crate::fanout::Fanout;
+    use crate::fanout::feed::{Feed, Outlet, Replica};
+    use crate::fanout::frame::Ack;
+    use crate::log::marks::Marks;
     use crate::log::tail::Tail;
 
     const FEED: u64 = 1;
 
     fn gate() -> Gate {
-        let log = Log::new();
+        gate_with_fanout().0
+    }
+
+    fn gate_with_fanout() -> (Gate, Arc<Fanout>) {
+        let marks = Arc::<Marks>::default();
+        let fanout = Arc::new(Fanout::new(marks.clone()));
+        let log = Log::new(marks, fanout.clone());
         log.start_recording();
-        Gate::new(log)
+        (Gate::new(log), fanout)
     }
 
     fn write(gate: &Gate, is_claim: bool) -> Ticket {
@@ -336,25 +344,20 @@ mod tests {
         gate.pass(ticket).now_or_never()
     }
 
-    fn acknowledge(gate: &Gate, received: u64) {
-        gate.log.fanout.acknowledge(FEED, Ack { received, is_live: true, ..Ack::default() }).unwrap();
+    fn acknowledge(fanout: &Fanout, received: u64) {
+        fanout.acknowledge(FEED, Ack { received, is_live: true, ..Ack::default() }).unwrap();
     }
 
     /// Counts a replica that never reads, and returns its end of the link.
-    async fn count_replica(gate: &Gate) -> TcpStream {
+    async fn count_replica(fanout: &Fanout) -> TcpStream {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         socket.writable().await.unwrap();
         let member = Incarnation { node: Default::default(), run: Default::default() };
         let replica = Replica::new(Some(member), Address::default());
-        assert!(gate.log.fanout.attach(Feed::new(
-            FEED,
-            replica,
-            Outlet::new(picket_runtime::net::Stream::plain(socket)),
-            0
-        )));
-        gate.log.fanout.count(&[member]);
-        acknowledge(gate, 0);
+        assert!(fanout.attach(Feed::new(FEED, replica, Outlet::new(picket_runtime::net::Stream::plain(socket)), 0)));
+        fanout.count(&[member]);
+        acknowledge(fanout, 0);
         listener.accept().await.unwrap().0
     }
 
@@ -395,17 +398,17 @@ mod tests {
 
     #[tokio::test]
     async fn a_claim_waits_for_the_acknowledgement_and_a_plain_write_only_for_the_kernel() {
-        let gate = gate();
-        let _link = count_replica(&gate).await;
+        let (gate, fanout) = gate_with_fanout();
+        let _link = count_replica(&fanout).await;
         let (claim, plain) = (write(&gate, true), write(&gate, false));
         assert_eq!((verdict(&gate, claim), verdict(&gate, plain)), (None, Some(Ok(()))));
-        acknowledge(&gate, claim.written);
+        acknowledge(&fanout, claim.written);
         assert_eq!(verdict(&gate, claim), Some(Ok(())));
 
         let unsent = write(&gate, false);
-        gate.log.fanout.detach(FEED);
+        fanout.detach(FEED);
         assert_eq!(verdict(&gate, unsent), None);
-        gate.log.fanout.count(&[]);
+        fanout.count(&[]);
         assert_eq!(verdict(&gate, unsent), Some(Ok(())));
     }
 

@@ -29,6 +29,8 @@ use self::gate::{Gate, Ticket};
 pub use self::membership::Membership;
 use self::slow_script::SlowScript;
 use crate::config::Config;
+use crate::fanout::Fanout;
+use crate::log::marks::Marks;
 use crate::log::store::Store;
 use crate::log::{Locked, Log};
 use crate::system::memory::Memory;
@@ -43,6 +45,7 @@ const GIVE_WAY_FOR: Duration = Duration::from_micros(50);
 pub struct LocalShard {
     pub config: Config,
     pub log: Arc<Log>,
+    pub fanout: Arc<Fanout>,
     pub gate: Gate,
     pub store: Store,
     pub membership: Membership,
@@ -95,7 +98,9 @@ impl LocalShard {
         memory: Arc<Memory>,
         runtimes: Runtimes,
     ) -> Self {
-        let log = Log::new();
+        let marks = Arc::<Marks>::default();
+        let fanout = Arc::new(Fanout::new(marks.clone()));
+        let log = Log::new(marks, fanout.clone());
         Self {
             gate: Gate::new(log.clone()),
             store: Store::new(&config.get().dir, log.clone()),
@@ -110,6 +115,7 @@ impl LocalShard {
             is_wanted: AtomicBool::new(false),
             config,
             log,
+            fanout,
             membership,
             memory,
             runtimes,

@@ -98,7 +98,7 @@ pub fn role(node: &Node, _: &mut Engine, fields: &mut Fields) {
 
 pub fn replicas(node: &Node, _: &mut Engine, fields: &mut Fields) {
     let shard = &node.shard;
-    let (settings, replicas, now) = (shard.config.get(), shard.log.fanout.replicas(), clock::uptime());
+    let (settings, replicas, now) = (shard.config.get(), shard.fanout.replicas(), clock::uptime());
     fields.add("connected_slaves", replicas.len());
     if let Some(good) = conditions::good_replicas(shard, &settings) {
         fields.add("min_slaves_good_slaves", good);
@@ -112,7 +112,7 @@ pub fn replicas(node: &Node, _: &mut Engine, fields: &mut Fields) {
             format_args!("ip={host},port={port},state={state},offset={offset},lag={lag}"),
         );
     }
-    let (history, backlog) = (shard.log.history(), shard.log.fanout.span());
+    let (history, backlog) = (shard.log.history(), shard.fanout.span());
     let mut eras = history.eras.iter().rev();
     let (current, previous) = (eras.next(), eras.next());
     fields

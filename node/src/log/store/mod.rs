@@ -2,7 +2,6 @@
 
 mod aside;
 mod dump_note;
-mod saved_backlog;
 
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -25,6 +24,9 @@ use crate::system::sync::{Mutex, MutexGuard};
 /// What any other file leaves free at the least, so that the log can renew its reserve.
 pub const LEAST_SPARE: u64 = 4 * tail::RESERVE;
 const MOST_HEADROOM: u64 = 1 << 30;
+
+/// The file with the records just before the base, which a new base outdates.
+pub const SAVED_BACKLOG: &str = "backlog.bin";
 
 pub struct Store {
     pub folder: Folder,
@@ -56,8 +58,16 @@ impl Store {
     pub fn new(data_folder: &Path, log: Arc<Log>) -> Self {
         let folder = Folder::within(data_folder);
         let lineage = Arc::new(Lineage::new(folder.clone()));
-        let (manifest, base_number, base, dump, is_disowned) = Default::default();
-        Self { folder, log, manifest, base_number, lineage, base, dump, is_disowned }
+        Self {
+            folder,
+            log,
+            manifest: Mutex::default(),
+            base_number: Mutex::default(),
+            lineage,
+            base: Mutex::default(),
+            dump: Mutex::default(),
+            is_disowned: AtomicBool::new(false),
+        }
     }
 
     /// A random number that stays the same across a restart only if the log came through it complete.
@@ -265,7 +275,7 @@ impl Files<'_> {
         self.save(Manifest { base: Some(Base { number, history, tail_start }), tails, replaced })?;
         self.kept = None;
         // Whatever follows may need the space.
-        self.store.folder.remove(saved_backlog::NAME);
+        self.store.folder.remove(SAVED_BACKLOG);
         self.store.folder.sweep(&self.manifest, |old| self.manifest.replaced.contains(&old));
         self.store.renew_dump_note();
         self.activate()

@@ -69,18 +69,17 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(id: u64, replica: Replica, outlet: Arc<Outlet>, from: u64) -> Self {
-        let (allowance, has_caught_up, queued, lead_in, owed) = Default::default();
         Self {
             id,
             replica,
             sent: from,
-            allowance,
-            has_caught_up,
+            allowance: 0,
+            has_caught_up: false,
             moved_at: clock::uptime(),
             outlet,
-            queued,
-            lead_in,
-            owed,
+            queued: VecDeque::new(),
+            lead_in: VecDeque::new(),
+            owed: 0,
         }
     }
 

@@ -6,17 +6,22 @@
 //! has yet to catch up after its sync, and a slot move, hold them back only past a limit: they pace the writers, and
 //! so finish at the first attempt. Any other replica is dropped at the limit.
 
+mod backlog;
+pub mod feed;
+pub mod frame;
+mod saved_backlog;
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use picket_protocol::topology::Incarnation;
 
-use super::backlog::Backlog;
-use super::feed::{Feed, Replica};
-use super::frame::{Ack, Frame, LONGEST_PAYLOAD};
-use super::marks::{Mark, Marks};
-use super::pending::{Pending, Piece};
+use self::backlog::Backlog;
+use self::feed::{Feed, Replica};
+use self::frame::{Ack, Frame, LONGEST_PAYLOAD};
+use crate::log::marks::{Mark, Marks};
+use crate::log::{Pending, Piece, Readers};
 use crate::system::clock;
 use crate::system::sync::{Condvar, Mutex, MutexGuard};
 
@@ -67,38 +72,24 @@ struct Cursor {
 }
 
 impl Fanout {
-    pub(super) fn new(marks: Arc<Marks>) -> Self {
-        let (backlog, feeds, taps, counted, is_retaining) = Default::default();
-        let limits = Limits { retained: 0, lag: Mark::UNBOUNDED };
-        let state = State { backlog, feeds, taps, counted, limits, room: Mark::UNBOUNDED, is_retaining };
+    pub fn new(marks: Arc<Marks>) -> Self {
+        let state = State {
+            backlog: Backlog::default(),
+            feeds: Vec::new(),
+            taps: Vec::new(),
+            counted: Vec::new(),
+            limits: Limits { retained: 0, lag: Mark::UNBOUNDED },
+            room: Mark::UNBOUNDED,
+            is_retaining: false,
+        };
         let fanout = Self { state: Mutex::new(state), room: Condvar::new(), marks };
         fanout.change(|_| ());
         fanout
     }
 
     /// Takes the next bytes of the log. The caller notifies those who wait for the marks.
-    pub(super) fn publish(&self, bytes: &[u8]) {
+    fn publish(&self, bytes: &[u8]) {
         self.publish_copy(bytes.len() as u64, bytes);
-    }
-
-    /// The same for one flush, which may hold large records.
-    pub(super) fn publish_records(&self, records: &Pending) {
-        let shared_len = records.shared_len();
-        if shared_len == 0 {
-            return self.publish(&records.copied);
-        }
-        let flush_len = (records.copied.len() + shared_len) as u64;
-        for piece in records.pieces() {
-            let mut shared = 0;
-            if let Piece::Shared(bytes) = piece {
-                self.publish_step(flush_len, |state| {
-                    // What is retained is copied, or it would keep all of the record after the replicas have it.
-                    let passing = bytes.len().saturating_sub(state.retained() as usize);
-                    shared = state.backlog.push_shared(&bytes.slice(..passing));
-                });
-            }
-            self.publish_copy(flush_len, &piece.bytes()[shared..]);
-        }
     }
 
     fn publish_copy(&self, flush_len: u64, bytes: &[u8]) {
@@ -114,24 +105,6 @@ impl Fanout {
         state.pump(|_| true);
         self.update_marks(&mut state);
         MutexGuard::unlock_fair(state);
-    }
-
-    pub(super) fn memory(&self) -> usize {
-        self.state.lock().backlog.memory()
-    }
-
-    /// Ends every reader and forgets the backlog, because the log now continues another history at `offset`.
-    pub(super) fn restart_at(&self, offset: u64) {
-        self.change(|state| {
-            state.feeds.clear();
-            state.taps.clear();
-            state.backlog = Backlog::starting_at(offset);
-        });
-    }
-
-    /// Starts keeping as much as [`Limits::retained`] says.
-    pub(super) fn retain(&self) {
-        self.change(|state| state.is_retaining = true);
     }
 
     pub fn set_limits(&self, limits: Limits) {
@@ -290,6 +263,44 @@ impl Fanout {
     }
 }
 
+impl Readers for Fanout {
+    fn publish_records(&self, records: &Pending) {
+        let shared_len = records.shared_len();
+        if shared_len == 0 {
+            return self.publish(&records.copied);
+        }
+        let flush_len = (records.copied.len() + shared_len) as u64;
+        for piece in records.pieces() {
+            let mut shared = 0;
+            if let Piece::Shared(bytes) = piece {
+                self.publish_step(flush_len, |state| {
+                    // What is retained is copied, or it would keep all of the record after the replicas have it.
+                    let passing = bytes.len().saturating_sub(state.retained() as usize);
+                    shared = state.backlog.push_shared(&bytes.slice(..passing));
+                });
+            }
+            self.publish_copy(flush_len, &piece.bytes()[shared..]);
+        }
+    }
+
+    fn restart_at(&self, offset: u64) {
+        self.change(|state| {
+            state.feeds.clear();
+            state.taps.clear();
+            state.backlog = Backlog::starting_at(offset);
+        });
+    }
+
+    /// Starts keeping as much as [`Limits::retained`] says.
+    fn retain(&self) {
+        self.change(|state| state.is_retaining = true);
+    }
+
+    fn memory(&self) -> usize {
+        self.state.lock().backlog.memory()
+    }
+}
+
 impl State {
     fn feed(&mut self, id: u64) -> io::Result<&mut Feed> {
         let ended = || io::Error::new(io::ErrorKind::ConnectionAborted, "the link was dropped");
@@ -392,7 +403,7 @@ mod tests {
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
-    use crate::log::feed::Outlet;
+    use crate::fanout::feed::Outlet;
 
     const LIMIT: u64 = 1 << 20;
 
