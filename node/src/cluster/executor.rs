@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::driver::Task;
 use super::identity::Identity;
-use super::routing::{self, Placement};
+use super::routing::{self, Placement, SentinelClients};
 use super::{Cluster, driver};
 use crate::moves::Export;
 use crate::persistence::set_aside;
@@ -41,7 +41,7 @@ pub async fn run(cluster: &Arc<Cluster>, mut queue: UnboundedReceiver<Task>) {
     while let Some(task) = queue.recv().await {
         match task {
             Task::Route(placement) => executor.place(placement).await,
-            Task::Reroute => executor.route(false).await,
+            Task::Reroute => executor.route(SentinelClients::Keep).await,
             Task::CloseClients => executor.close_clients().await,
             Task::Order(order) => executor.execute(order).await,
         }
@@ -73,20 +73,20 @@ impl Executor {
         }
         let version = topology.version;
         self.placement = Some(placement);
-        self.route(false).await;
+        self.route(SentinelClients::Keep).await;
         driver::feed(&self.cluster, Input::Routed(version));
     }
 
-    async fn route(&self, closes_clients: bool) {
+    async fn route(&self, clients: SentinelClients) {
         if let Some(placement) = self.placement.clone() {
             let cluster = self.cluster.clone();
-            self.shard.off_thread(move |_| routing::apply(&cluster, &placement, closes_clients)).await;
+            self.shard.off_thread(move |_| routing::apply(&cluster, &placement, clients)).await;
         }
     }
 
     /// Cluster clients are given errors, after which they look elsewhere. Blocked ones would never get any.
     async fn close_clients(&self) {
-        self.route(true).await;
+        self.route(SentinelClients::HangUp).await;
         let close_blocked = |engine: &mut Engine| {
             engine.clients.iter_mut().filter(|client| client.is_blocked()).for_each(|client| client.close());
         };
@@ -101,7 +101,7 @@ impl Executor {
                 let fenced = cluster.replication.fence(epoch).await;
                 tracing::info!("fenced in epoch {epoch}, at {}", fenced.position);
                 driver::feed(cluster, Input::Fenced(fenced));
-                self.route(was_primary).await;
+                self.route(if was_primary { SentinelClients::HangUp } else { SentinelClients::Keep }).await;
             }
             Order::Follow { epoch, primary } => {
                 tracing::info!("following {primary} in epoch {epoch}");
@@ -111,7 +111,7 @@ impl Executor {
                 let cluster_id = membership.topology().cluster.expect("a role comes after the topology that gives it");
                 let follow_order = Some(FollowOrder { cluster: cluster_id, epoch, replica: membership.me });
                 cluster.replication.follow(Upstream { address: primary, follow_order }).await;
-                self.route(!was_replica && !is_new).await;
+                self.route(if was_replica || is_new { SentinelClients::Keep } else { SentinelClients::HangUp }).await;
             }
             Order::Lead(epoch) => {
                 let position = cluster.replication.lead(epoch).await;
@@ -167,7 +167,7 @@ impl Executor {
         self.cluster.replication.release(primary).await;
         self.shard.membership.set_watched(false);
         self.cluster.remember(|identity| *identity = Identity::new(identity.id));
-        self.route(false).await;
+        self.route(SentinelClients::Keep).await;
     }
 }
 

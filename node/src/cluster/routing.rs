@@ -28,6 +28,13 @@ enum RoutingMode {
     Spare,
 }
 
+/// Sentinel clients are not redirected. When the node's role changes they are hung up on, and so ask the sentinels again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SentinelClients {
+    Keep,
+    HangUp,
+}
+
 impl Placement {
     pub fn shard(&self) -> Option<&Shard> {
         self.topology.shard_of(self.me.node)
@@ -84,12 +91,11 @@ pub fn await_role(cluster: &Cluster) {
             me: cluster.shard.membership.me,
             local_routing: LocalRouting::default(),
         },
-        false,
+        SentinelClients::Keep,
     );
 }
 
-/// Sentinel clients are not redirected: with `closes_clients` they are hung up on, and so ask the sentinels again.
-pub fn apply(cluster: &Cluster, placement: &Placement, closes_clients: bool) {
+pub fn apply(cluster: &Cluster, placement: &Placement, clients: SentinelClients) {
     let shard = &cluster.shard;
     let settings = shard.config.get();
     // Commands keep waiting until the data plane has left the role that the topology has taken away.
@@ -103,11 +109,13 @@ pub fn apply(cluster: &Cluster, placement: &Placement, closes_clients: bool) {
     let awaits_role = is_idle && shard.membership.is_watched();
     let routes = settings.cluster_enabled.then(|| placement.routes(mode, settings.cluster_require_full_coverage));
     shard.with_lock(|engine, locked| {
-        if closes_clients && !settings.cluster_enabled {
+        if clients == SentinelClients::HangUp && !settings.cluster_enabled {
             engine.clients.iter_mut().for_each(|client| client.close());
         }
         engine.change_conditions(|conditions| conditions.awaits_role = awaits_role);
-        routes.into_iter().for_each(|routes| engine.set_routes(routes));
+        if let Some(routes) = routes {
+            engine.set_routes(routes);
+        }
         shard.membership.set_topology(locked, placement.topology.clone());
         shard.hold_if_log_is_ahead(engine);
     });

@@ -51,8 +51,13 @@ impl From<Settings> for Config {
 impl Config {
     fn with(state: State, file: Option<PathBuf>) -> Self {
         let published = watch::Sender::new(Arc::new(state.settings.clone()));
-        let (rewritten_file, acl_file) = Default::default();
-        Self { published, state: Mutex::new(state), file, rewritten_file, acl_file }
+        Self {
+            published,
+            state: Mutex::new(state),
+            file,
+            rewritten_file: EditableFile::default(),
+            acl_file: EditableFile::default(),
+        }
     }
 
     /// The settings as they are now. Cheap, but a hot path should keep a [subscription](Self::subscribe).

@@ -10,6 +10,7 @@ use super::lineage::Lineage;
 use super::marks::{Mark, Marks};
 use super::stopwatch::Stopwatch;
 use super::tail::{self, Tail};
+use crate::system::atomic::{AtomicEnum, Variants};
 use crate::system::clock::Instant;
 use crate::system::fs::File;
 use crate::system::space;
@@ -25,10 +26,10 @@ pub struct Writer {
     sync_time: Stopwatch,
     /// Apart from `state`, which is held while the disk is written.
     fault: Mutex<Option<Fault>>,
-    is_persistent: AtomicBool,
+    /// Whether there is a `fault`. A disk that is only short of space has one while the files are still complete.
     is_faulty: AtomicBool,
-    is_broken: AtomicBool,
-    /// How often it has become so.
+    files: AtomicEnum<Files>,
+    /// How often they have become broken.
     breakages: AtomicU64,
     /// While it is broken: the offset up to which nobody waits for a rewrite to store the records.
     given_up: Mark,
@@ -39,8 +40,23 @@ pub struct Writer {
     sync_wanted: Mark,
     /// The part of that without which the node cannot answer.
     sync_needed: Mark,
-    wakeup: (Mutex<bool>, Condvar),
+    has_work: Mutex<bool>,
+    wakeup: Condvar,
     marks: Arc<Marks>,
+}
+
+/// What the files are worth as a copy of the log.
+#[derive(Clone, Copy, PartialEq)]
+enum Files {
+    /// The log is not kept on disk, or not yet.
+    Unused,
+    Complete,
+    /// They have missed records.
+    Broken,
+}
+
+impl Variants for Files {
+    const ALL: &[Self] = &[Self::Unused, Self::Complete, Self::Broken];
 }
 
 struct Fault {
@@ -63,34 +79,33 @@ struct State {
 
 impl Writer {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
-        let (state, syncing, fault, is_persistent, is_faulty, is_broken, sync_wanted, wakeup) = Default::default();
         Self {
-            state,
-            syncing,
+            state: Mutex::default(),
+            syncing: Mutex::default(),
             sync_time: Stopwatch::default(),
-            fault,
-            is_persistent,
-            is_faulty,
-            is_broken,
+            fault: Mutex::default(),
+            is_faulty: AtomicBool::new(false),
+            files: AtomicEnum::new(Files::Unused),
             breakages: AtomicU64::new(0),
             given_up: Mark::default(),
             mending_period: Mutex::default(),
             headroom: AtomicU64::new(0),
-            sync_wanted,
+            sync_wanted: Mark::default(),
             sync_needed: Mark::default(),
-            wakeup,
+            has_work: Mutex::new(false),
+            wakeup: Condvar::new(),
             marks,
         }
     }
 
     /// Whether a restart would find everything that was flushed.
     pub fn is_persistent(&self) -> bool {
-        self.is_persistent.load(SeqCst)
+        self.files.get() == Files::Complete
     }
 
     /// Whether records could not be written. Only a rewrite mends that.
     pub fn is_broken(&self) -> bool {
-        self.is_broken.load(SeqCst)
+        self.files.get() == Files::Broken
     }
 
     /// Zero unless it is broken, and then a number that tells this time from any other.
@@ -176,8 +191,7 @@ impl Writer {
         }
         lineage.note_written(state.end);
         state.lineage = Some(lineage);
-        self.is_persistent.store(true, SeqCst);
-        self.is_broken.store(false, SeqCst);
+        self.files.set(Files::Complete);
         self.renew_reserve(&mut state);
         drop(state);
         self.marks.notify();
@@ -191,7 +205,8 @@ impl Writer {
         *self.fault.lock() = None;
         self.sync_wanted.set(0);
         self.sync_needed.set(0);
-        [&self.is_persistent, &self.is_broken, &self.is_faulty].iter().for_each(|flag| flag.store(false, SeqCst));
+        self.files.set(Files::Unused);
+        self.is_faulty.store(false, SeqCst);
         self.marks.notify();
     }
 
@@ -246,11 +261,11 @@ impl Writer {
 
     /// Blocks until there is work for the disk, or for `timeout`. Returns whether an fsync is due for somebody.
     pub fn wait_for_work(&self, timeout: Duration) -> bool {
-        let mut is_notified = self.wakeup.0.lock();
-        if !*is_notified {
-            self.wakeup.1.wait_for(&mut is_notified, timeout);
+        let mut has_work = self.has_work.lock();
+        if !*has_work {
+            self.wakeup.wait_for(&mut has_work, timeout);
         }
-        *is_notified = false;
+        *has_work = false;
         self.is_sync_wanted()
     }
 
@@ -287,8 +302,8 @@ impl Writer {
     }
 
     fn notify(&self) {
-        *self.wakeup.0.lock() = true;
-        self.wakeup.1.notify_one();
+        *self.has_work.lock() = true;
+        self.wakeup.notify_one();
     }
 
     fn is_sync_wanted(&self) -> bool {
@@ -306,7 +321,8 @@ impl Writer {
     }
 
     fn give_up(&self, state: &mut State, error: &io::Error) {
-        (state.tail, state.retired) = (None, None);
+        state.tail = None;
+        state.retired = None;
         if let Some(lineage) = state.lineage.take() {
             lineage.forget();
         }
@@ -315,8 +331,7 @@ impl Writer {
             self.given_up.set(self.marks.end.get());
             self.breakages.fetch_add(1, SeqCst);
         }
-        self.is_broken.store(true, SeqCst);
-        self.is_persistent.store(false, SeqCst);
+        self.files.set(Files::Broken);
     }
 
     fn set_fault(&self, error: Option<&io::Error>) {

@@ -37,9 +37,15 @@ pub struct Status {
 
 impl Default for Status {
     fn default() -> Self {
-        let (running_since, failed_at, last_took) = Default::default();
-        let (saved_at, saved_at_unix_ms) = (Instant::now(), clock::unix_ms());
-        Self { running_since, saved_at, saved_at_unix_ms, saved_changes: 0, failed_at, last_took, count: 0 }
+        Self {
+            running_since: None,
+            saved_at: Instant::now(),
+            saved_at_unix_ms: clock::unix_ms(),
+            saved_changes: 0,
+            failed_at: None,
+            last_took: None,
+            count: 0,
+        }
     }
 }
 

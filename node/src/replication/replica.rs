@@ -16,7 +16,7 @@ use super::{LinkState, Replication, Upstream, applier, redis_primary};
 use crate::config::Settings;
 use crate::fanout::frame::{self, Ack, Frame, FrameReader, Heartbeat};
 use crate::log::History;
-use crate::log::marks::Mark;
+use crate::log::marks::{Mark, Marks};
 use crate::log::record::Boundary;
 use crate::system::clock;
 use crate::system::net::{self, Stream};
@@ -94,6 +94,10 @@ async fn follow(replication: Arc<Replication>, upstream: Upstream, mut modes: wa
     }
 }
 
+async fn reached(marks: &Marks, mark: &Mark, wanted: Option<u64>) {
+    marks.wait_for(|| (Some(mark.get()) >= wanted).then_some(())).await;
+}
+
 /// What a replica offers in place of a cluster secret: a user's name, which has no blank, then a blank and the password.
 fn login(settings: &Settings) -> Option<Secret> {
     let password = settings.masterauth.as_ref().map_or("", Secret::expose);
@@ -113,7 +117,8 @@ struct Session<'a> {
     silence_limit: Duration,
     received: Boundary,
     /// The offsets at which the primary waits to hear that they are applied, and fsynced.
-    wanted: [Option<u64>; 2],
+    apply_wanted: Option<u64>,
+    sync_wanted: Option<u64>,
     heartbeat: Heartbeat,
     acked_heartbeat: Heartbeat,
 }
@@ -157,7 +162,8 @@ impl<'a> Session<'a> {
             silence_limit: if upstream.follow_order.is_some() { SILENCE_WHEN_WATCHED } else { settings.repl_timeout },
             received: Boundary::at(snapshot.as_ref().map_or(own_end, |history| history.end)),
             snapshot,
-            wanted: [None; 2],
+            apply_wanted: None,
+            sync_wanted: None,
             heartbeat: Heartbeat::default(),
             acked_heartbeat: Heartbeat::default(),
         })
@@ -181,7 +187,9 @@ impl<'a> Session<'a> {
     }
 
     async fn receive(&mut self, modes: &mut watch::Receiver<FollowerMode>) -> io::Result<()> {
-        let (marks, mut heard_at, mut is_fenced) = (&self.replication.shard.log.marks, Instant::now(), false);
+        let marks = &self.replication.shard.log.marks;
+        let mut heard_at = Instant::now();
+        let mut is_fenced = false;
         loop {
             self.unpack()?;
             self.intake.note_received(self.received.offset());
@@ -191,32 +199,32 @@ impl<'a> Session<'a> {
             if is_fenced && self.heartbeat.sent > self.acked_heartbeat.sent + self.acked_heartbeat.lease {
                 return Ok(());
             }
-            let Self { inbox, intake, frames, wanted, .. } = self;
-            let is_reached = |wanted: Option<u64>, mark: &Mark| wanted.is_some_and(|offset| mark.get() >= offset);
-            let reached =
-                || wanted.iter().zip([&marks.flushed, &marks.synced]).position(|(&at, mark)| is_reached(at, mark));
+            let Self { inbox, intake, frames, apply_wanted, sync_wanted, .. } = self;
             tokio::select! {
-                biased;
-                _ = modes.changed(), if !is_fenced => {
-                    if *modes.borrow() != FollowerMode::Fence || self.replication.link() != LinkState::Up {
-                        return Ok(());
-                    }
-                    (self.acks, self.silence_limit, is_fenced) = (None, SILENCE_WHEN_FENCED, true);
-                }
-                index = marks.wait_for(reached), if *wanted != [None; 2] => self.wanted[index] = None,
-                read = async { inbox.room().await; intake.read(frames.fill()).await } => {
-                    read?;
-                    heard_at = Instant::now();
-                    self.replication.note_traffic(self.received.offset());
-                }
-                () = sleep_until((heard_at + self.silence_limit).min(Instant::now() + KEEPALIVE)) => {
-                    if self.has_unread_bytes() {
-                        heard_at = Instant::now();
-                    } else if heard_at.elapsed() >= self.silence_limit {
-                        return Err(io::Error::new(io::ErrorKind::TimedOut, "it has gone silent"));
-                    }
-                }
-            }
+                            biased;
+                            _ = modes.changed(), if !is_fenced => {
+                                if *modes.borrow() != FollowerMode::Fence || self.replication.link() != LinkState::Up {
+                                    return Ok(());
+                                }
+                                self.acks = None;
+            self.silence_limit = SILENCE_WHEN_FENCED;
+            is_fenced = true;
+                            }
+                            () = reached(marks, &marks.flushed, *apply_wanted), if apply_wanted.is_some() => self.apply_wanted = None,
+                            () = reached(marks, &marks.synced, *sync_wanted), if sync_wanted.is_some() => self.sync_wanted = None,
+                            read = async { inbox.room().await; intake.read(frames.fill()).await } => {
+                                read?;
+                                heard_at = Instant::now();
+                                self.replication.note_traffic(self.received.offset());
+                            }
+                            () = sleep_until((heard_at + self.silence_limit).min(Instant::now() + KEEPALIVE)) => {
+                                if self.has_unread_bytes() {
+                                    heard_at = Instant::now();
+                                } else if heard_at.elapsed() >= self.silence_limit {
+                                    return Err(io::Error::new(io::ErrorKind::TimedOut, "it has gone silent"));
+                                }
+                            }
+                        }
         }
     }
 
@@ -230,9 +238,9 @@ impl<'a> Session<'a> {
                 Frame::Snapshot([]) => self.inbox.put(|chunk| chunk.ends_snapshot = true),
                 Frame::Snapshot(bytes) => self.inbox.put(|chunk| chunk.snapshot.extend_from_slice(bytes)),
                 Frame::Heartbeat(heartbeat) => self.heartbeat = heartbeat,
-                Frame::ApplyWanted(offset) => self.wanted[0] = self.wanted[0].max(Some(offset)),
+                Frame::ApplyWanted(offset) => self.apply_wanted = self.apply_wanted.max(Some(offset)),
                 Frame::SyncWanted(offset) => {
-                    self.wanted[1] = self.wanted[1].max(Some(offset));
+                    self.sync_wanted = self.sync_wanted.max(Some(offset));
                     self.replication.shard.log.writer.want_sync(offset);
                 }
                 Frame::Message(_) | Frame::Ack(_) => return Err(frame::unexpected()),

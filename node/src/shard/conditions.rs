@@ -10,8 +10,7 @@ use picket_engine::{Engine, Role};
 use tokio::sync::watch;
 
 use super::LocalShard;
-use super::gate::Policy;
-use crate::config::{AppendFsync, Config, ConfirmWrites, Settings};
+use crate::config::{Config, Settings};
 use crate::fanout::Limits;
 use crate::log::marks::Mark;
 use crate::system::clock;
@@ -190,11 +189,7 @@ pub fn good_replicas(shard: &LocalShard, settings: &Settings) -> Option<usize> {
 }
 
 fn tune(shard: &LocalShard, settings: &Settings) {
-    shard.gate.set_policy(Policy {
-        confirms_claims: settings.confirm_writes != ConfirmWrites::None,
-        confirms_all: settings.confirm_writes == ConfirmWrites::All,
-        syncs_always: settings.appendfsync == AppendFsync::Always,
-    });
+    shard.gate.set_policy(settings.confirm_writes, settings.appendfsync);
     let retained = settings.repl_backlog_size as u64;
     let lag = match settings.client_output_buffer_limit.replica.hard {
         0 => Mark::UNBOUNDED,

@@ -16,7 +16,9 @@ use std::time::Duration;
 
 use picket_rules::lease::Lease;
 
+use crate::config::{AppendFsync, ConfirmWrites};
 use crate::log::{Locked, Log};
+use crate::system::atomic::{AtomicEnum, Variants};
 use crate::system::sync::Mutex;
 use crate::system::{clock, task};
 
@@ -56,12 +58,12 @@ impl Ticket {
 #[error("the node lost its role or its disk before the reply was safe to send")]
 pub struct Withheld;
 
-/// The settings that the gate obeys.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub confirms_claims: bool,
-    pub confirms_all: bool,
-    pub syncs_always: bool,
+impl Variants for ConfirmWrites {
+    const ALL: &[Self] = &[Self::None, Self::Claims, Self::All];
+}
+
+impl Variants for AppendFsync {
+    const ALL: &[Self] = &[Self::No, Self::EverySecond, Self::Always];
 }
 
 pub struct Gate {
@@ -71,9 +73,8 @@ pub struct Gate {
     lease_held_micros: AtomicU64,
     /// Whether it was cut off or its disk hung when last looked at. It spares every other verdict the clock.
     may_be_stuck: AtomicBool,
-    confirms_claims: AtomicBool,
-    confirms_all: AtomicBool,
-    syncs_always: AtomicBool,
+    confirm_writes: AtomicEnum<ConfirmWrites>,
+    append_fsync: AtomicEnum<AppendFsync>,
     /// Whether the local disk stands in for replicas when claims are confirmed.
     syncs_claims: AtomicBool,
     /// That of the newest ticket. The engine lock guards this field and the next two.
@@ -97,9 +98,8 @@ impl Gate {
             lease_ends_micros: AtomicU64::new(UNLIMITED),
             lease_held_micros: AtomicU64::new(0),
             may_be_stuck: AtomicBool::new(false),
-            confirms_claims: AtomicBool::new(true),
-            confirms_all: AtomicBool::new(false),
-            syncs_always: AtomicBool::new(false),
+            confirm_writes: AtomicEnum::new(ConfirmWrites::Claims),
+            append_fsync: AtomicEnum::new(AppendFsync::EverySecond),
             syncs_claims: AtomicBool::new(false),
             last_serial: AtomicU64::new(0),
             batch_start: AtomicU64::new(0),
@@ -110,10 +110,9 @@ impl Gate {
         }
     }
 
-    pub fn set_policy(&self, policy: Policy) {
-        self.confirms_claims.store(policy.confirms_claims, Relaxed);
-        self.confirms_all.store(policy.confirms_all, Relaxed);
-        self.syncs_always.store(policy.syncs_always, Relaxed);
+    pub fn set_policy(&self, confirm_writes: ConfirmWrites, append_fsync: AppendFsync) {
+        self.confirm_writes.set(confirm_writes);
+        self.append_fsync.set(append_fsync);
         self.log.marks.notify();
     }
 
@@ -182,16 +181,17 @@ impl Gate {
     pub fn ticket(&self, _: Locked, claimed: u64) -> Ticket {
         let serial = self.last_serial.load(Relaxed) + 1;
         self.last_serial.store(serial, Relaxed);
-        let (start, written) = (self.batch_start.load(Relaxed), self.log.end());
+        let start = self.batch_start.load(Relaxed);
+        let written = self.log.end();
         let breakage = self.batch_breakage.load(Relaxed);
         // If the log was broken all through the batch, a read may still have expired keys, and only a client's deletion
         // has made a claim. One that was mended meanwhile has let any write in.
         let trusts_disk =
             if breakage != 0 && breakage == self.log.writer.breakage() { claimed > start } else { written != start };
-        let confirmed = match (self.confirms_all.load(Relaxed), self.confirms_claims.load(Relaxed)) {
-            (true, _) => written,
-            (false, true) => claimed.min(written),
-            (false, false) => 0,
+        let confirmed = match self.confirm_writes.get() {
+            ConfirmWrites::All => written,
+            ConfirmWrites::Claims => claimed.min(written),
+            ConfirmWrites::None => 0,
         };
         Ticket { written, confirmed, serial, trusts_disk }
     }
@@ -256,7 +256,7 @@ impl Gate {
 
     /// The offset up to which the ticket needs the log on the local disk.
     fn sync_needed(&self, ticket: Ticket) -> u64 {
-        if self.syncs_always.load(Relaxed) && self.log.writer.is_persistent() {
+        if self.append_fsync.get() == AppendFsync::Always && self.log.writer.is_persistent() {
             ticket.written
         } else if self.confirms_on_disk() {
             ticket.confirmed
@@ -272,6 +272,7 @@ impl Gate {
     /// *before* it loosens anything, and this reads them in the opposite order: if the marks that it saw were already
     /// the new role's, it is certain to see the ticket invalidated. A log that breaks is caught in the same way.
     fn verdict(&self, ticket: Ticket) -> Option<Result<(), Withheld>> {
+        // Its batch touched no data.
         if ticket.serial == 0 {
             return Some(Ok(()));
         }
@@ -283,14 +284,17 @@ impl Gate {
             && self.sync_needed(ticket) <= marks.synced.get()
             // No successor can have started, so what it read is not stale.
             && self.has_lease();
+        // Its role has ended, so `is_safe` may speak of another log. Only what was found safe before the end may leave.
         if ticket.serial <= self.invalid_through.load(SeqCst) {
             let is_released = self.released.lock().as_ref().is_some_and(|serials| serials.contains(&ticket.serial));
             return Some(if is_released { Ok(()) } else { Err(Withheld) });
         }
         if ticket.trusts_disk && self.log.writer.is_broken() {
-            // A rewrite may yet store it.
+            // `flushed` moves on over a broken log, so that reads go on, and says nothing of this write. A rewrite may
+            // yet store it.
             return self.log.writer.has_given_up_on(ticket.written).then_some(Err(Withheld));
         }
+        // The lease or the disk may never return. Withholding is always safe, since it promises the client nothing.
         if !is_safe && self.may_be_stuck.load(Relaxed) && self.is_stuck() {
             return Some(Err(Withheld));
         }

@@ -70,8 +70,13 @@ struct State {
 impl Queue {
     /// Files appear in `folder` only if they are needed.
     pub fn new(folder: &Path, limits: Limits) -> Arc<Self> {
-        let (state, changed, overflowing) = Default::default();
-        Arc::new(Self { state, changed, overflowing, limits, folder: folder.to_owned() })
+        Arc::new(Self {
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            overflowing: Condvar::new(),
+            limits,
+            folder: folder.to_owned(),
+        })
     }
 
     /// Queues the slices that `take` gets from the engine, and returns what it says. It never waits for the queue.

@@ -16,6 +16,7 @@ pub mod timer;
 pub mod witness;
 
 // These are built on the ones above, and the simulation runs them as they are.
+pub mod atomic;
 pub mod durable;
 pub mod freeing;
 pub mod space;

@@ -13,6 +13,8 @@ pub mod thread;
 pub mod timer;
 pub mod witness;
 
+#[path = "../../../src/system/atomic.rs"]
+pub mod atomic;
 #[path = "../../../src/system/durable.rs"]
 pub mod durable;
 #[path = "../../../src/system/freeing.rs"]
