@@ -84,6 +84,7 @@ pub fn reset(seed: u64, machines: usize) {
     RNG.set(Rng::with_seed(seed.rotate_left(32) ^ 0x6b65_726e_656c));
     // The node draws its ids from here.
     fastrand::seed(random(|rng| rng.u64(..)));
+    picket_engine::fix_hash_seed();
 }
 
 /// The true time, which no process can read.
