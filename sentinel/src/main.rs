@@ -4,7 +4,6 @@
 //! speaks Redis's Sentinel protocol to clients. It all runs on one thread, beside one that writes to the disk.
 
 mod admin;
-mod departure;
 mod driver;
 mod elections;
 mod enrolment;

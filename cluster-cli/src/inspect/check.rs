@@ -70,6 +70,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.compared.iter().try_for_each(|comparison| writeln!(f, "{comparison}"))?;
         self.kept_files.iter().try_for_each(|file| writeln!(f, "{file}"))?;
+        if !self.kept_files.is_empty() {
+            writeln!(f, "No node uses what is kept. Once you miss no keys, delete it on its host with `rm -r`.")?;
+        }
         self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
         if self.ok { write!(f, "{}: the check found no problem", style("ok").green().bold()) } else { Ok(()) }
     }

@@ -193,7 +193,7 @@ impl Options {
         let mut all = 0;
         let mut expired = 0;
         let mut chosen = 0;
-        let mut is_aof_base = false;
+        let mut is_base = false;
         while let Some(record) = records.next_record()? {
             match record {
                 Record::Key(key) => {
@@ -209,16 +209,16 @@ impl Options {
                 }
                 Record::FunctionLibrary(code) => libraries.add(code),
                 Record::Skipped(what) => say!("Leaving out {what}."),
-                Record::Aux { name, value } => is_aof_base |= name == b"aof-base" && value == b"1",
+                Record::Aux { name, value } => is_base |= marks_a_base(&name, &value),
                 Record::Piece(_) => unreachable!("this reader gives whole values"),
             }
         }
         ensure!(input.listed_keys.is_none_or(|listed| listed == all), "it is not the file that the manifest lists");
         let goes_on = input.file.metadata()?.len() > records.offset() + END_MARK_LENGTH;
         ensure!(
-            input.may_be_partial || !(is_aof_base || goes_on),
-            "later writes follow its snapshot, as in an append-only file; start picket-node on a copy of its folder \
-             and import from that, or add --partial to go without them"
+            input.may_be_partial || !(is_base || goes_on),
+            "later writes follow its snapshot, as in a log or an append-only file; start picket-node on a copy of \
+             the whole data folder and import from that, or add --partial to go without them"
         );
         if expired > 0 {
             say!("Leaving out {} of {}, which expired.", units::counted(expired, "key"), input.name);
@@ -233,6 +233,11 @@ impl Options {
             None => is_live.then_some(key),
         }
     }
+}
+
+/// Whether a field says that the snapshot is only the start of Redis's append-only file, or of Picket's log.
+fn marks_a_base(name: &[u8], value: &[u8]) -> bool {
+    name == b"aof-base" && value == b"1" || name == b"picket-log-offset"
 }
 
 fn has_expired(key: &Key, now: u64) -> bool {

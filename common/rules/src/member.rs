@@ -383,8 +383,7 @@ impl Member {
 
     fn take_office(&mut self, now: Duration, epoch: Epoch, promised_until: Option<Duration>) {
         let Some(shard) = self.shard().filter(|shard| shard.epoch == epoch) else { return };
-        let logged = self.assignment.filter(|logged| logged.is_of(&self.topology, shard));
-        let moves = Moves::new(logged.map_or(Strays::Unexplained, |logged| logged.strays));
+        let moves = Moves::new();
         let elected = self.not_before.max(promised_until.unwrap_or_default());
         self.not_before = match shard.succession {
             Succession::Agreed => Duration::ZERO,
@@ -398,7 +397,7 @@ impl Member {
     /// A primary's assignment, if it has changed. The log stands still while it is drained.
     fn unrecorded_assignment(&mut self) -> Option<Assignment> {
         let primary_state = self.primary_state.as_mut().filter(|primary_state| primary_state.draining.is_none())?;
-        let assignment = primary_state.moves.assignment(&self.topology, self.topology.shard_of(self.profile.id)?);
+        let assignment = Assignment::of(&self.topology, self.topology.shard_of(self.profile.id)?);
         (primary_state.assignment.replace(assignment) != Some(assignment)).then_some(assignment)
     }
 
@@ -437,7 +436,7 @@ impl Member {
             match handover {
                 Some(handover) => {
                     // A last record, so that even an idle shard's successor has to show that it can apply and write.
-                    orders.push(Order::Record(primary_state.moves.assignment(topology, shard)));
+                    orders.push(Order::Record(Assignment::of(topology, shard)));
                     let successor = topology.nodes[&handover.to].profile.incarnation();
                     orders.push(Order::Drain { handover: handover.id, successor });
                 }

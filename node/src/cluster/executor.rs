@@ -116,6 +116,7 @@ impl Executor {
             Order::Lead(epoch) => {
                 let position = cluster.replication.lead(epoch).await;
                 tracing::info!("leading from {position}");
+                warn_if_behind_slots(&self.shard);
                 driver::feed(cluster, Input::Leading { epoch, promised_until: cluster.replication.promised_until() });
             }
             Order::Record(assignment) => cluster.replication.record(assignment).await,
@@ -168,6 +169,18 @@ impl Executor {
         self.shard.membership.set_watched(false);
         self.cluster.remember(|identity| *identity = Identity::new(identity.id));
         self.route(SentinelClients::Keep).await;
+    }
+}
+
+/// A failover just after a move looks the same as a data folder from before it, so this is no fault.
+fn warn_if_behind_slots(local: &LocalShard) {
+    let topology = local.membership.topology();
+    let Some((logged, shard)) = local.log.assignment().zip(topology.shard_of(local.membership.me.node)) else { return };
+    if logged.is_of(&topology, shard) && logged.slots_revision < shard.slots_revision {
+        tracing::warn!(
+            "the log ends before the last slot move of {shard}; if keys that moved in are missing, look for them in \
+             the files that `cluster-cli check` lists"
+        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use picket_protocol::topology::{Assignment, Epoch, Position, Strays};
+use picket_protocol::topology::{Assignment, Epoch, Position};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Kind, Record};
@@ -84,10 +84,6 @@ impl History {
             self.eras.remove(0);
         }
         self.eras.push(era);
-        // Without its sentinels a node takes keys of any slot, and no other shard has those.
-        if let Some(assignment) = self.assignment.as_mut().filter(|_| era.epoch == Epoch::default()) {
-            assignment.strays = Strays::Unexplained;
-        }
     }
 
     /// The position of the log when it ended at `offset`.
@@ -119,6 +115,24 @@ impl History {
 
     pub fn is_prefix_of(&self, other: &Self) -> bool {
         self.common_end(other) == Some(self.end)
+    }
+
+    /// Whether this log is of the same shard, with the same slots, as a copy that was last under `assignment`.
+    ///
+    /// Shared eras prove nothing otherwise. A shard may have begun as a copy of another and been emptied, and slots that
+    /// have moved away may since have been lost with their new shard.
+    pub fn has_slots_of(&self, assignment: Option<Assignment>) -> bool {
+        match (self.assignment, assignment) {
+            (Some(own), Some(other)) => own.has_same_slots_as(&other),
+            // The sentinels have adopted the data as it was.
+            (Some(own), None) => own.slots_revision == 0,
+            (None, other) => other.is_none(),
+        }
+    }
+
+    /// Whether a node may go on with this log in place of `earlier`, and keep nothing.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        earlier.is_prefix_of(self) && self.has_slots_of(earlier.assignment)
     }
 
     /// `None` before the first era.

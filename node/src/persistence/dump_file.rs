@@ -6,12 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use picket_protocol::REDIS_VERSION;
 use picket_protocol::resp::parse_integer;
+use picket_protocol::topology::Assignment;
 use picket_rdb::write::{self, FileWriter};
 use picket_rdb::{Reader, Record};
 
 use crate::config::Settings;
-use crate::log::LogPoint;
 use crate::log::store::{DumpNote, Fingerprint};
+use crate::log::{History, LogPoint};
 use crate::shard::LocalShard;
 use crate::snapshot::forecast::{self, Gauge};
 use crate::snapshot::{Snapshot, Snapshots};
@@ -22,6 +23,7 @@ use crate::system::fs::{self, File};
 /// Redis's own `ctime` is in seconds.
 const TIME_FIELD: &str = "picket-ctime-ms";
 const LOG_POINT_FIELD: &str = "picket-log-point";
+const ASSIGNMENT_FIELD: &str = "picket-assignment";
 
 pub fn path(settings: &Settings) -> PathBuf {
     settings.dir.join(&settings.dbfilename)
@@ -34,18 +36,23 @@ pub struct Origin {
     pub began_at: SystemTime,
     /// Where the log stood, even if it was not kept on disk.
     pub log_point: Option<LogPoint>,
+    /// The last that the log held by then.
+    pub assignment: Option<Assignment>,
 }
 
 impl Origin {
     /// A file that cannot be read is as old as can be, and not Picket's.
     pub fn of(path: &Path) -> Self {
-        let mut origin = Self { is_picket: false, began_at: SystemTime::UNIX_EPOCH, log_point: None };
+        let mut origin = Self { is_picket: false, began_at: SystemTime::UNIX_EPOCH, log_point: None, assignment: None };
         let Some(mut reader) = File::open(path).ok().and_then(|file| Reader::new(BufReader::new(file)).ok()) else {
             return origin;
         };
         while let Ok(Some(Record::Aux { name, value })) = reader.next_record() {
             if name == LOG_POINT_FIELD.as_bytes() {
                 origin.log_point = LogPoint::parse(&value);
+            }
+            if name == ASSIGNMENT_FIELD.as_bytes() {
+                origin.assignment = serde_json::from_slice(&value).ok();
             }
             let unit = match &name[..] {
                 b"ctime" => Duration::from_secs,
@@ -106,9 +113,9 @@ pub fn write_to(snapshots: &Snapshots, file: &File) -> io::Result<Cut> {
     let spare = shard.store.space_to_spare();
     forecast::check_room(snapshots, spare)?;
     let (mut cut, mut is_whole, mut now) = (Cut::default(), false, 0);
-    let mut log_point = None;
+    let mut history = History::default();
     let snapshot = Snapshot::begin_with(snapshots, None, |engine| {
-        log_point = shard.log.history().last_point();
+        history = shard.log.history();
         let abandoned_base = shard.store.abandoned_base();
         cut = Cut { changes: engine.change_count(), log_end: shard.log.end(), abandoned_base };
         (is_whole, now) = (shard.has_all_data(), clock::unix_ms());
@@ -122,7 +129,10 @@ pub fn write_to(snapshots: &Snapshots, file: &File) -> io::Result<Cut> {
     write::aux(&mut facts, "redis-ver", REDIS_VERSION.as_bytes());
     write::aux(&mut facts, "ctime", (now / 1000).to_string().as_bytes());
     write::aux(&mut facts, TIME_FIELD, now.to_string().as_bytes());
-    if let Some(point) = log_point {
+    if let Some(assignment) = history.assignment {
+        write::aux(&mut facts, ASSIGNMENT_FIELD, &serde_json::to_vec(&assignment)?);
+    }
+    if let Some(point) = history.last_point() {
         write::aux(&mut facts, LOG_POINT_FIELD, point.to_string().as_bytes());
     }
     writer.write_all(&facts)?;

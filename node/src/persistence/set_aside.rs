@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use picket_protocol::slot::SlotSet;
 
-use crate::snapshot::{Snapshots, forecast, write, write_slots};
+use crate::snapshot::{Snapshots, forecast, write_standalone};
 use crate::system::clock;
 use crate::system::durable::{self, WriteBehind};
 
@@ -13,12 +13,11 @@ use crate::system::durable::{self, WriteBehind};
 pub fn save(snapshots: &Snapshots, slots: Option<&SlotSet>) -> io::Result<PathBuf> {
     let path = snapshots.shard.config.get().dir.join(format!("set-aside-{}.rdb", clock::unix_ms()));
     let spare = snapshots.shard.store.space_to_spare();
-    let saved = durable::replace(&path, |file| match slots {
-        Some(slots) => write_slots(snapshots, slots, &mut WriteBehind::new(file, spare)),
-        None => {
+    let saved = durable::replace(&path, |file| {
+        if slots.is_none() {
             forecast::check_room(snapshots, spare)?;
-            write(snapshots, || (), &mut WriteBehind::new(file, spare))
         }
+        write_standalone(snapshots, slots, &mut WriteBehind::new(file, spare))
     });
     saved.map_err(|error| io::Error::new(error.kind(), format!("cannot set its keys aside in {path:?}: {error}")))?;
     tracing::warn!(

@@ -70,7 +70,7 @@ fn catch_up(shard: &LocalShard, inbox: &Inbox, mut spill: Spill, assembler: &mut
 fn full_sync(replication: &Replication, inbox: &Inbox, history: History, spill: &mut Spill) -> io::Result<()> {
     let shard = &replication.shard;
     let mut files = shard.store.files();
-    divergence::set_aside(replication, &history).map_err(io::Error::other)?;
+    divergence::set_aside(replication, &mut files, &history).map_err(io::Error::other)?;
     let _loading = shard.conditions.begin_loading();
     let base = replace_data(replication, &mut files, |files| {
         let base = shard

@@ -1,4 +1,7 @@
 //! Keeps what only this node may have in a file, before a full sync replaces it.
+//!
+//! Data is a mere copy only if the log that replaces it [continues](History::continues) its own. What the topology says
+//! of other nodes is no evidence: it may be stale, and they may die before the sync ends.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
@@ -9,7 +12,7 @@ use picket_protocol::slot::{Slot, key_slot};
 use super::Event;
 use super::Replication;
 use crate::log::record::{Assembler, Kind, Record, Run};
-use crate::log::store::Fingerprint;
+use crate::log::store::{Files, Fingerprint};
 use crate::log::{History, listing, reader};
 use crate::moves;
 use crate::persistence::dump_file::{self, Origin};
@@ -48,21 +51,23 @@ struct Saved {
 pub struct SetAsideError(#[from] io::Error);
 
 /// Does nothing if the node's own history shows that its data is a copy.
-pub fn set_aside(replication: &Replication, primary: &History) -> Result<(), SetAsideError> {
+pub fn set_aside(replication: &Replication, files: &mut Files<'_>, primary: &History) -> Result<(), SetAsideError> {
     let shard = &replication.shard;
     let attempts = &replication.attempts;
-    if attempts.lock().unloaded.take_if(|log| !log.is_prefix_of(primary)).is_some() {
+    if attempts.lock().unloaded.take_if(|log| !primary.continues(log)).is_some() {
         shard.store.disown_files();
     }
     shard.log.flush();
     let own = shard.log.history();
-    let common_end = own.common_end(primary);
-    let is_copy = match common_end {
-        Some(end) => end == own.end,
-        None => is_copy_of_another_shard(shard, &own) || is_saved_copy(replication, &own, primary),
-    };
+    let has_same_slots = primary.has_slots_of(own.assignment);
+    let common_end = own.common_end(primary).filter(|_| has_same_slots);
+    let is_copy = primary.continues(&own) || common_end.is_none() && is_saved_copy(replication, &own, primary);
     let is_saved = attempts.lock().saved.as_ref().is_some_and(|saved| saved.log == own && saved.from <= common_end);
     if is_copy || is_saved {
+        return Ok(());
+    }
+    // Changing shards is routine, so it must take neither time nor more room than the sync itself does.
+    if own.assignment.is_some() && !has_same_slots && keep_log(shard, files)? {
         return Ok(());
     }
     let from = match common_end.map(|from| keep_commands(replication, from)) {
@@ -84,11 +89,12 @@ pub(super) fn is_empty(shard: &LocalShard) -> bool {
     shard.with_engine(|engine| engine.keyspace.stored_keys() == 0 && engine.scripts.libraries().next().is_none())
 }
 
-/// Whether it comes from another shard, which still has all that this log holds.
-fn is_copy_of_another_shard(shard: &LocalShard, own: &History) -> bool {
-    let topology = shard.membership.topology();
-    let Some((logged, joined)) = own.assignment.zip(topology.shard_of(shard.membership.me.node)) else { return false };
-    logged.shard != joined.id && logged.is_kept_by_its_shard(&topology) && !own.has_run_alone()
+/// Links the log's files into another folder, if they hold all the data. Returns whether it did.
+///
+/// A sync that fails takes the links back, so each attempt makes its own.
+fn keep_log(shard: &LocalShard, files: &mut Files<'_>) -> io::Result<bool> {
+    let is_on_disk = shard.log.writer.sync().is_ok() && shard.log.writer.is_persistent();
+    Ok(is_on_disk && !is_empty(shard) && files.keep_aside("replaced")?.is_some())
 }
 
 /// Without a log on disk, a replica restarts with a snapshot and no history. The snapshot says where in the log it was
@@ -106,7 +112,8 @@ fn is_saved_copy(replication: &Replication, own: &History, primary: &History) ->
     // A start prefers a log that goes on from the snapshot, even if no log is kept from then on.
     let is_from_log = shard.store.abandoned_base().is_some();
     let is_loaded = !is_from_log && Fingerprint::at(&dump).is_some_and(|file| shard.store.owns_dump(file));
-    is_loaded && Origin::of(&dump).log_point.is_some_and(|point| primary.has_passed(point))
+    let Origin { log_point, assignment, .. } = Origin::of(&dump);
+    is_loaded && log_point.is_some_and(|point| primary.has_passed(point)) && primary.has_slots_of(assignment)
 }
 
 fn keep_commands(replication: &Replication, from: u64) -> io::Result<()> {

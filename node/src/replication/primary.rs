@@ -57,7 +57,7 @@ pub async fn serve_data(replication: Arc<Replication>, mut socket: Stream) -> io
     let stats = &replication.stats;
     if link.attach(|| {
         let is_near = history.end >= schedule::oldest_worth_replaying(&replication.snapshots);
-        (is_near && history.is_prefix_of(&replication.shard.log.history()))
+        (is_near && replication.shard.log.history().continues(&history))
             .then_some((history.end, Welcome::Partial { token: link.id }))
     }) {
         stats.partial_syncs.fetch_add(1, Relaxed);

@@ -141,15 +141,7 @@ impl Follower<'_> {
         let kind = if start.with_snapshot { "full" } else { "partial" };
         let replayer = match self.place.take().filter(|_| !start.with_snapshot) {
             Some((_, replayer)) => replayer,
-            None => {
-                source.keeping_alive(|source| {
-                    if !self.replication.provenance.is_included_in(&start.progress) {
-                        // Even what came from this server may be the last copy, if that has restarted empty.
-                        divergence::set_aside(self.replication, &History::default())?;
-                    }
-                    full_sync(self.replication, source)
-                })??
-            }
+            None => source.keeping_alive(|source| full_sync(self.replication, source, &start.progress))??,
         };
         tracing::info!("following the Redis or Valkey primary {} after a {kind} sync", self.address);
         self.replication.provenance.advance(start.progress.clone());
@@ -179,11 +171,17 @@ impl Follower<'_> {
 }
 
 /// Replaces the data, and returns once the log on disk holds the new.
-fn full_sync<'a>(replication: &'a Replication, source: &mut Source) -> Result<Replayer<'a>, Setback> {
+fn full_sync<'a>(replication: &'a Replication, source: &mut Source, from: &Progress) -> Result<Replayer<'a>, Setback> {
     let shard = &replication.shard;
     replication.set_link(LinkState::Syncing);
     let framing = source.begin_snapshot()?;
-    let (mut files, _loading, mut db) = (shard.store.files(), shard.conditions.begin_loading(), 0);
+    let mut files = shard.store.files();
+    if !replication.provenance.is_included_in(from) {
+        // Even what came from this server may be the last copy, if that has restarted empty.
+        divergence::set_aside(replication, &mut files, &History::default())?;
+    }
+    let _loading = shard.conditions.begin_loading();
+    let mut db = 0;
     applier::replace_data(replication, &mut files, |_| {
         // A primary that is itself a replica passes on a stream that is in some database already.
         let note_db = |name: &[u8], value: &[u8]| {

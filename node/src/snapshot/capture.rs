@@ -86,7 +86,7 @@ pub enum Run<'a> {
     Long(&'a mut dyn BufRead),
 }
 
-/// Writes all data as an RDB file. `at_cut` runs under the engine's lock, at the instant that the file shows.
+/// Writes all data as the base of a log. `at_cut` runs under the engine's lock, at the instant that the file shows.
 pub fn write(snapshots: &Snapshots, at_cut: impl FnOnce(), sink: &mut impl Write) -> io::Result<()> {
     let mut facts = Vec::new();
     let snapshot = Snapshot::begin(snapshots, None, || {
@@ -96,9 +96,10 @@ pub fn write(snapshots: &Snapshots, at_cut: impl FnOnce(), sink: &mut impl Write
     write_file(snapshot, &facts, sink)
 }
 
-/// Writes the keys of `slots`, hidden or not, as an RDB file. It has no function libraries.
-pub fn write_slots(snapshots: &Snapshots, slots: &SlotSet, sink: &mut impl Write) -> io::Result<()> {
-    write_file(Snapshot::begin(snapshots, Some(slots), || ()), &[], sink)
+/// Writes an RDB file that no log goes on from. It has all data, or the keys of `slots`, hidden or not, and no function
+/// libraries.
+pub fn write_standalone(snapshots: &Snapshots, slots: Option<&SlotSet>, sink: &mut impl Write) -> io::Result<()> {
+    write_file(Snapshot::begin(snapshots, slots, || ()), &[], sink)
 }
 
 fn write_file(snapshot: Snapshot, facts: &[u8], sink: &mut impl Write) -> io::Result<()> {

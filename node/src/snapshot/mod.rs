@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::Weak;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use capture::{Run, Snapshot, write, write_slots};
+pub use capture::{Run, Snapshot, write, write_standalone};
 pub use load::{Entries, PIECE_LEN, load, load_noting_facts, reload};
 
 use crate::shard::LocalShard;

@@ -16,16 +16,14 @@ pub struct Assignment {
     pub primary: NodeId,
     /// See [`Shard::slots_revision`].
     pub slots_revision: u64,
-    pub strays: Strays,
 }
 
-/// What is known of the keys that a log holds outside its shard's slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// What a primary knows of the keys that it holds outside its shard's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strays {
-    /// They have moved away, or are part of a move that cannot have flipped. Another shard has them.
+    /// A move that it has itself seen to its end has left them: the source's after a flip, the target's after an abort.
     Duplicates,
-    /// They may be the last copy: they were there from the start, or came with a move that may have flipped.
+    /// They were there when it took office, so they may be the last copy.
     Unexplained,
 }
 
@@ -37,9 +35,6 @@ pub struct Term {
     pub primary: NodeId,
     /// Whether the sentinels had lost it, and have learned of it from a member's log.
     pub was_lost: bool,
-    /// Whether its primary began with its predecessor's whole log, as after a handover or a mere restart.
-    #[serde(default)]
-    pub is_lossless: bool,
 }
 
 impl Term {
@@ -51,9 +46,9 @@ impl Term {
 impl Shard {
     const TERMS_KEPT: usize = 8;
 
-    /// That of its present primary, with nothing claimed about how it began.
+    /// That of its present primary.
     pub fn term(&self) -> Term {
-        Term { epoch: self.epoch, primary: self.primary, was_lost: false, is_lossless: false }
+        Term { epoch: self.epoch, primary: self.primary, was_lost: false }
     }
 
     pub fn add_term(&mut self, term: Term) {
@@ -73,6 +68,17 @@ impl Shard {
 }
 
 impl Assignment {
+    /// That of the shard's present primary.
+    pub fn of(topology: &Topology, shard: &Shard) -> Self {
+        Self {
+            cluster: topology.cluster.expect("a topology with a shard has been founded"),
+            shard: shard.id,
+            epoch: shard.epoch,
+            primary: shard.primary,
+            slots_revision: shard.slots_revision,
+        }
+    }
+
     pub fn is_of(&self, topology: &Topology, shard: &Shard) -> bool {
         topology.cluster == Some(self.cluster) && self.shard == shard.id
     }
@@ -86,15 +92,9 @@ impl Assignment {
             || is_of_lost_shard && self.slots_revision > 0
     }
 
-    /// Whether its shard has a working primary whose log has all that was written under this assignment.
-    pub fn is_kept_by_its_shard(&self, topology: &Topology) -> bool {
-        let Some(shard) = topology.shards.get(&self.shard).filter(|shard| self.is_of(topology, shard)) else {
-            return false;
-        };
-        let is_current = shard.term().is_of(self);
-        let mut later_terms = shard.terms.iter().filter(|term| term.epoch >= self.epoch && !term.is_of(self));
-        let has_lost_nothing = is_current || shard.has_had(self) && later_terms.all(|term| term.is_lossless);
-        has_lost_nothing && shard.election.is_none() && !topology.primary_of(shard).down
+    /// Whether both are of one shard, with no slot move in between.
+    pub fn has_same_slots_as(&self, other: &Self) -> bool {
+        (self.cluster, self.shard, self.slots_revision) == (other.cluster, other.shard, other.slots_revision)
     }
 
     /// Whether it was written under a primary that `topology` does not know to have led.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use picket_protocol::control::{Export, ExportPhase};
 use picket_protocol::slot::SlotSet;
-use picket_protocol::topology::{Assignment, MoveId, Shard, Strays, Topology};
+use picket_protocol::topology::{MoveId, Shard, Strays, Topology};
 
 use super::Order;
 
@@ -21,30 +21,19 @@ pub(super) struct Moves {
     import: Option<MoveId>,
     /// The slots that were last cleared of strays.
     dropped: Option<SlotSet>,
-    /// What is known of the strays that this primary inherited. Those that its own moves leave are duplicates.
-    inherited: Strays,
+    /// A log cannot show that another shard has its strays: either may have gone back in time, or been lost. So they
+    /// are unexplained until this primary has cleared them once, and only its own moves can leave more.
+    strays: Strays,
 }
 
 impl Moves {
-    pub fn new(inherited: Strays) -> Self {
-        Self { export: None, is_exporting: false, finish_by: Duration::ZERO, import: None, dropped: None, inherited }
+    pub fn new() -> Self {
+        let strays = Strays::Unexplained;
+        Self { export: None, is_exporting: false, finish_by: Duration::ZERO, import: None, dropped: None, strays }
     }
 
     pub fn slots_dropped(&mut self) {
-        self.inherited = Strays::Duplicates;
-    }
-
-    /// What the log must say for a successor to know as much.
-    pub fn assignment(&self, topology: &Topology, shard: &Shard) -> Assignment {
-        let may_flip = topology.move_of(shard.id).is_some_and(|it| it.to == shard.id && it.sealed.is_some());
-        Assignment {
-            cluster: topology.cluster.expect("a topology with a shard has been founded"),
-            shard: shard.id,
-            epoch: shard.epoch,
-            primary: shard.primary,
-            slots_revision: shard.slots_revision,
-            strays: if may_flip { Strays::Unexplained } else { self.inherited },
-        }
+        self.strays = Strays::Duplicates;
     }
 
     pub fn caught_up(&mut self, id: MoveId, outcome: Result<(), String>) {
@@ -115,7 +104,7 @@ impl Moves {
     fn drop_strays(&mut self, shard: &Shard, orders: &mut Vec<Order>) {
         let foreign = shard.slots.complement();
         if self.dropped.as_ref() != Some(&foreign) {
-            orders.push(Order::DropSlots(foreign.clone(), self.inherited));
+            orders.push(Order::DropSlots(foreign.clone(), self.strays));
             self.dropped = Some(foreign);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use picket_protocol::control::{Proposal, Refusal};
 use picket_protocol::topology::{
     Cause, Decision, DecisionKind, Election, Epoch, Handover, Incarnation, NodeId, Position, RunId, Shard, ShardId,
-    Step, Succession, Term,
+    Step, Succession,
 };
 
 use super::{Checked, Grounds, Promotion, State, invalid, require, still};
@@ -69,14 +69,13 @@ impl State {
         let (old, new) = (self.address(shard.primary), self.address(winner.node));
         let summary =
             format!("{shard}: {old} was deposed, as {}; {new} leads from {position}, as {why}", election.cause);
-        let is_lossless = winner.node == shard.primary && matches!(grounds, Grounds::InSync | Grounds::CompleteLog);
         let steps =
             vec![Step { name: "detect".into(), ms: election.detection_ms }, self.step("elect", election.began_ms)];
 
         self.seat(id, members, self.topology.nodes[&winner.node].profile.lineage, floor);
         let shard = self.edit_shard(id);
         (shard.primary, shard.succession, shard.election) = (winner.node, succession, None);
-        shard.add_term(Term { is_lossless, ..shard.term() });
+        shard.add_term(shard.term());
         let kind = if grounds == Grounds::LossAccepted { DecisionKind::Loss } else { DecisionKind::Failover };
         self.record_succession(kind, id, summary, steps).voters = election.voters;
         Ok(())
@@ -142,7 +141,7 @@ impl State {
         let epoch = self.topology.epoch.advance();
         let shard = self.edit_shard(id);
         (shard.epoch, shard.primary, shard.succession, shard.handover) = (epoch, to, Succession::Agreed, None);
-        shard.add_term(Term { is_lossless: true, ..shard.term() });
+        shard.add_term(shard.term());
         // The successor has received everything, but may not have written it yet.
         shard.in_sync.lineage = None;
         self.record_succession(DecisionKind::Handover, id, summary, vec![self.step("drain", began_ms)]);

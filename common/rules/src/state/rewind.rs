@@ -97,7 +97,7 @@ impl State {
             self.topology.lost_shards.insert(self.last_shard.advance());
         }
         if let Some(shard) = self.topology.shards.get_mut(&logged.shard).filter(|shard| !shard.has_had(logged)) {
-            shard.add_term(Term { epoch: logged.epoch, primary: logged.primary, was_lost: true, is_lossless: false });
+            shard.add_term(Term { epoch: logged.epoch, primary: logged.primary, was_lost: true });
         }
     }
 

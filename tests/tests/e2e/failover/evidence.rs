@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
 
 use picket_protocol::resp::split_words;
 use picket_tests::{Deployment, Plan, Program, Server, eventually, scratch_folder, until};
@@ -34,6 +36,30 @@ fn node_with(snapshot: &Path) -> Server {
     fs::copy(snapshot, node.dir().join("dump.rdb")).unwrap();
     node.start();
     node
+}
+
+/// How many keys a new node finds in the one log that `node` has kept.
+fn keys_in_kept_log(node: &Server) -> usize {
+    let [kept] = &files_named(node, "replaced-", "")[..] else { panic!("not one folder: {}", node.log()) };
+    let reader = Server::new(Program::Node, &[]);
+    copy_folder(kept, &reader.dir());
+    reader.start();
+    reader.client().call("DBSIZE")
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-rT").args([from, to]).status().unwrap().success());
+}
+
+fn join_as_replica(cluster: &Deployment, node: &Server, primary: &Server) {
+    let line = format!("add-node --yes --replica-of {} {}", primary.address(), node.address());
+    until("the node to join", || cluster.cli(&line).succeeded());
+    wait_until_following(node, primary);
+}
+
+fn wait_until_following(node: &Server, primary: &Server) {
+    node.wait_for("master_port", &primary.address().port().to_string());
+    node.wait_for("master_link_status", "up");
 }
 
 fn rewind_sentinel(deployment: &Deployment, meanwhile: impl FnOnce()) {
@@ -267,11 +293,11 @@ fn keys_that_moved_in_are_listed_with_the_other_writes_that_a_new_primary_lacks(
 }
 
 #[test]
-fn a_node_that_changes_shards_sets_its_keys_aside_unless_its_old_shard_has_them() {
+fn a_node_that_changes_shards_keeps_its_log_however_well_its_old_shard_seems() {
     let cluster = Plan::cluster(2, 1).sentinels(1).start();
     let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
     let (stale, mere_copy) = (cluster.replicas_of(old)[0], cluster.replicas_of(other)[0]);
-    fill(other, "{foo}");
+    let copied = fill(other, "{foo}");
     stale.terminate();
     let keys = fill(old, "{bar}");
     accept_loss_of(&cluster, old, stale);
@@ -280,12 +306,13 @@ fn a_node_that_changes_shards_sets_its_keys_aside_unless_its_old_shard_has_them(
     let line = format!("add-node --yes --replica-of {} {}", other.address(), old.address());
     until("the old primary to join another shard", || cluster.cli(&line).succeeded());
     old.wait_for("master_link_status", "up");
-    let [snapshot] = &files_set_aside(old)[..] else { panic!("not one file: {}", old.log()) };
-    assert_none_lost(&node_with(snapshot), &keys);
+    assert_eq!(keys_in_kept_log(old), keys.len());
 
     cluster.cli(&format!("replicate --yes {} {}", mere_copy.address(), stale.address())).success();
     until("the copy to be replaced", || mere_copy.probe::<usize>("DBSIZE").is_ok_and(|count| count == 0));
-    assert!(files_set_aside(mere_copy).is_empty());
+    assert_eq!(keys_in_kept_log(mere_copy), copied.len());
+    until("the check to pass", || cluster.cli("check").succeeded());
+    assert!(cluster.cli("check").success().contains("delete it"));
 }
 
 #[test]
@@ -306,32 +333,151 @@ fn a_node_that_ran_alone_is_no_mere_copy_even_if_its_log_has_forgotten_its_old_s
 
     let line = format!("add-node --yes --replica-of {} {}", other.address(), node.address());
     until("the node to join another shard", || cluster.cli(&line).succeeded());
+    assert_eq!(keys_in_kept_log(node), keys.len());
+}
+
+#[test]
+fn a_replica_that_leaves_a_primary_that_has_died_unnoticed_keeps_its_log() {
+    let plan = Plan::cluster(2, 2).sentinels(1).sentinel_flags(&["--down-after-milliseconds", "60000"]);
+    let mut cluster = plan.start();
+    let newcomer = cluster.add_node();
+    let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let [replica, removed] = cluster.replicas_of(old)[..] else { panic!("not two replicas") };
+    let keys = fill(old, "{bar}");
+    assert_eq!(old.client().text("WAIT 2 0"), "2");
+    cluster.cli(&format!("remove-node --yes {}", removed.address())).success();
+    old.freeze();
+
+    let moves = [
+        (removed, cluster.node_at(newcomer), format!("add-node --yes {newcomer} {}", removed.address())),
+        (replica, other, format!("replicate --yes {} {}", replica.address(), other.address())),
+    ];
+    thread::scope(|scope| {
+        for (node, primary, line) in &moves {
+            scope.spawn(|| cluster.cli(line));
+            wait_until_following(node, primary);
+        }
+        // The commands wait until it has heard of the change, or is down.
+        old.kill();
+    });
+    assert_eq!([removed, replica].map(keys_in_kept_log), [keys.len(); 2]);
+}
+
+#[test]
+fn a_replica_keeps_its_log_although_its_old_primary_was_well_when_the_sync_began() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).relayed().start();
+    let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let mover = cluster.replicas_of(old)[0];
+    let keys = fill(old, "{bar}");
+    assert_eq!(old.client().text("WAIT 1 0"), "1");
+    let noise = "for i = 1, 20000 do redis.call('SADD', KEYS[1], redis.sha1hex(i)) end";
+    other.client().call::<()>(("EVAL", noise, 1, "foo"));
+    other.relay().throttle(500_000);
+    thread::scope(|scope| {
+        scope.spawn(|| cluster.cli(&format!("replicate --yes {} {}", mover.address(), other.address())));
+        mover.wait_for("loading", "1");
+        old.lose_disk();
+    });
+    wait_until_following(mover, other);
+    assert_eq!(keys_in_kept_log(mover), keys.len());
+}
+
+#[test]
+fn a_replica_that_a_restored_sentinel_sends_back_to_its_old_shard_keeps_its_log() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).sentinel_flags(&["--down-after-milliseconds", "60000"]).start();
+    let (home, lost) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let mover = cluster.replicas_of(home)[0];
+    let keys = fill(lost, "{foo}");
+    stop_and_rewind(&cluster, || {
+        let line = format!("replicate --yes {} {}", mover.address(), lost.address());
+        until("the replica to move", || cluster.cli(&line).succeeded());
+        wait_until_following(mover, lost);
+    });
+    lost.start();
+    lost.freeze();
+    [home, mover, &cluster.sentinels[0]].into_iter().for_each(Server::start);
+    wait_until_following(mover, home);
+    assert_eq!(keys_in_kept_log(mover), keys.len());
+}
+
+#[test]
+fn a_shard_that_began_as_a_copy_of_another_does_not_continue_its_log() {
+    // The node is first behind the place where the two logs part, and then past it.
+    for later_writes in [0, 1] {
+        let cluster = Plan::cluster(1, 2).sentinels(1).start();
+        let primary = cluster.primary_of("bar");
+        let [node, offshoot] = cluster.replicas_of(primary)[..] else { panic!("not two replicas") };
+        let keys = fill(primary, "{bar}");
+        assert_eq!(primary.client().text("WAIT 2 0"), "2");
+        cluster.cli(&format!("remove-node --yes {}", offshoot.address())).success();
+        cluster.cli(&format!("add-node --yes {}", offshoot.address())).success();
+        until("the new shard to be empty", || offshoot.probe::<usize>("DBSIZE") == Ok(0));
+        for _ in 0..later_writes {
+            assert_eq!(primary.client().text("INCR bar"), "1");
+        }
+        cluster.cli(&format!("remove-node --yes {}", node.address())).success();
+
+        join_as_replica(&cluster, node, offshoot);
+        assert_eq!(keys_in_kept_log(node), keys.len() + later_writes);
+    }
+}
+
+#[test]
+fn a_replica_that_rejoins_its_shard_keeps_its_log_only_if_slots_have_moved_since() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).start();
+    let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let node = cluster.replicas_of(source)[0];
+    let keys = fill(source, "{bar}");
+    assert_eq!(source.client().text("WAIT 1 0"), "1");
+    cluster.cli(&format!("remove-node --yes {}", node.address())).success();
+    join_as_replica(&cluster, node, source);
+    assert!(files_named(node, "replaced-", "").is_empty());
+
+    cluster.cli(&format!("remove-node --yes {}", node.address())).success();
+    cluster.cli(&format!("reshard --yes --slots 5061 --to {}", target.address())).success();
+    until("the source to drop the slot", || source.probe::<usize>("DBSIZE") == Ok(0));
+    join_as_replica(&cluster, node, source);
+    assert_eq!(keys_in_kept_log(node), keys.len());
+    assert!(files_set_aside(source).is_empty());
+    until("the check to pass", || cluster.cli("check").succeeded());
+}
+
+#[test]
+fn a_snapshot_from_before_a_move_is_no_mere_copy() {
+    let cluster = Plan::cluster(2, 1).sentinels(1).node_flags(&["--appendonly", "no"]).start();
+    let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let node = cluster.replicas_of(source)[0];
+    let keys = fill(source, "{bar}");
+    assert_eq!(source.client().text("WAIT 1 0"), "1");
+    assert!(node.terminate().success());
+    cluster.cli(&format!("reshard --yes --slots 5061 --to {}", target.address())).success();
+    until("the source to drop the slot", || source.probe::<usize>("DBSIZE") == Ok(0));
+    node.start();
+    wait_until_following(node, source);
+
     let [snapshot] = &files_set_aside(node)[..] else { panic!("not one file: {}", node.log()) };
     assert_none_lost(&node_with(snapshot), &keys);
 }
 
 #[test]
-fn a_replica_does_not_leave_a_primary_that_has_died_unnoticed() {
-    let plan = Plan::cluster(2, 2).sentinels(1).sentinel_flags(&["--down-after-milliseconds", "60000"]);
-    let cluster = plan.start();
-    let (old, other) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
-    let [replica, removed] = cluster.replicas_of(old)[..] else { panic!("not two replicas") };
-    assert_eq!(old.client().text("INCR bar"), "1");
-    cluster.cli(&format!("remove-node --yes {}", removed.address())).success();
-    old.freeze();
-
-    let [member, spare, home] = [replica, removed, other].map(Server::address);
-    for line in [
-        format!("replicate {member} {home}"),
-        format!("remove-node {member}"),
-        format!("add-node --replica-of {home} {spare}"),
-    ] {
-        let refusal = cluster.cli(&format!("--timeout 2 {line} --yes")).failure();
-        assert!(refusal.contains("may hold the last copy"), "{refusal}");
+fn nodes_that_are_restored_to_before_a_move_set_the_moved_slots_aside() {
+    let cluster = Plan::cluster(2, 0).sentinels(1).start();
+    let (source, target) = (cluster.primary_of("bar"), cluster.primary_of("foo"));
+    let keys = fill(source, "{bar}");
+    let backups = [source, target].map(|node| (node, scratch_folder()));
+    for (node, backup) in &backups {
+        copy_folder(&node.dir(), backup.path());
     }
-    old.lose_disk();
-    until("the replica to take over", || replica.reports("role", "master"));
-    assert_eq!(replica.client().text("GET bar"), "1");
+    cluster.cli(&format!("reshard --yes --slots 5061 --to {}", target.address())).success();
+    for (node, backup) in &backups {
+        node.lose_disk();
+        copy_folder(backup.path(), &node.dir());
+        node.start();
+    }
+
+    until("the file to be on record", || cluster.cli("events").stdout.contains("set-aside-"));
+    assert_none_lost(&node_with(&files_set_aside(source)[0]), &keys);
+    assert!(source.log().contains("the log ends before the last slot move"));
 }
 
 #[test]

@@ -140,3 +140,18 @@ fn a_restart_sets_aside_only_what_the_redis_may_lack() {
         check(&rescue(&follower), "DBSIZE => 5 \n EXISTS ahead streamed of-another-history promoted mine => 5");
     }
 }
+
+#[test]
+fn nothing_runs_after_a_command_that_picket_lacks() {
+    let (follower, port) = (Server::node(&[]), Ports::reserve(1));
+    let listener = TcpListener::bind(("127.0.0.1", port.first())).unwrap();
+    check(&follower, &format!("REPLICAOF 127.0.0.1 {}", port.first()));
+    let mut link = full_sync(&listener, &follower, "a", 0, "first");
+    let mut stream = Vec::new();
+    for command in ["SET before 1", "XTRIM stream MAXLEN 2 NOVEL", "SET after 1"] {
+        picket_protocol::resp::encode_command(&mut stream, command.split(' ').collect::<Vec<_>>());
+    }
+    link.write_all(&stream).unwrap();
+    until("the command to be named", || follower.log().contains("cannot run its command XTRIM"));
+    check(&follower, "EXISTS before => 1 \n EXISTS after => 0");
+}

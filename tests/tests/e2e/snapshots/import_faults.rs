@@ -224,3 +224,19 @@ fn the_start_of_an_append_only_file_does_not_pass_for_the_whole() {
         cli(&format!("{import} --partial")).success();
     }
 }
+
+#[test]
+fn the_base_of_a_log_does_not_pass_for_the_whole() {
+    let (source, target) = (Server::node(&[]), node(&[]));
+    check(&source, "SET early 1 \n BGREWRITEAOF");
+    source.wait_for("aof_rewrite_in_progress", "0");
+    check(&source, "SET late 1");
+    source.kill();
+    let files = std::fs::read_dir(source.dir().join("log")).unwrap().map(|entry| entry.unwrap().path());
+    let base = files.filter(|path| path.extension().is_some_and(|it| it == "rdb")).max().unwrap();
+
+    let import = format!("import {} --node {}", base.display(), target.address());
+    assert!(cli(&import).failure().contains("start picket-node on a copy"));
+    check(&target, "DBSIZE => 0");
+    assert!(cli(&format!("{import} --partial")).success().contains("Loaded 1 key"));
+}
