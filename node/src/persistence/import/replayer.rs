@@ -82,23 +82,25 @@ impl<'a> Replayer<'a> {
         if runnable == 0 {
             return Ok(1);
         }
-        self.reply.clear();
-        let progress = self
-            .shard
-            .with_room(|engine, _| engine.execute(self.client, requests.within(0..runnable), &mut self.reply));
-
-        let mut replies = self.reply.since(0);
-        for request in requests.iter().take(progress.consumed) {
-            let Ok(Some((reply, length))) = Value::parse(replies) else { break };
-            if let Some(error) = first_error(&reply) {
-                return Err(refused(request, error));
+        self.shard.with_room(|engine, _| {
+            // One at a time, so that the data stays a prefix of the stream if a command fails, even within an `EXEC`.
+            for index in 0..runnable {
+                self.reply.clear();
+                let progress = engine.execute(self.client, requests.within(index..index + 1), &mut self.reply);
+                if let Ok(Some((reply, _))) = Value::parse(self.reply.since(0))
+                    && let Some(error) = first_error(&reply)
+                {
+                    return Err(refused(requests.at(index), error));
+                }
+                if !matches!(progress.next, Next::Continue) {
+                    return Err(refused(requests.at(index), "it is not a plain write"));
+                }
+                if progress.consumed == 0 {
+                    return Ok(index);
+                }
             }
-            replies = &replies[length..];
-        }
-        match progress.next {
-            Next::Continue => Ok(progress.consumed),
-            _ => Err(refused(requests.at(progress.consumed.saturating_sub(1)), "it is not a plain write")),
-        }
+            Ok(runnable)
+        })
     }
 }
 
