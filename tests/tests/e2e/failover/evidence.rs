@@ -357,8 +357,8 @@ fn a_replica_that_leaves_a_primary_that_has_died_unnoticed_keeps_its_log() {
             scope.spawn(|| cluster.cli(line));
             wait_until_following(node, primary);
         }
-        // The commands wait until it has heard of the change, or is down.
-        old.kill();
+        // The commands wait until it has heard of the change.
+        old.thaw();
     });
     assert_eq!([removed, replica].map(keys_in_kept_log), [keys.len(); 2]);
 }
