@@ -11,8 +11,8 @@ use futures_util::future::try_join_all;
 use indicatif::MultiProgress;
 use picket_protocol::slot::key_slot;
 use picket_protocol::topology::{JobId, Transfer};
+use picket_rdb::Key;
 use picket_rdb::write::Dialect;
-use picket_rdb::{Key, Value};
 use tempfile::NamedTempFile;
 use tokio::time::{Instant, sleep};
 
@@ -178,7 +178,7 @@ impl Backup {
             if !primary.slots.contains(key_slot(key.name)) {
                 return false;
             }
-            let is_unloadable = (self.for_redis || self.for_valkey) && matches!(key.value, Value::Bloom(_));
+            let is_unloadable = (self.for_redis || self.for_valkey) && key.value.is_pickets_own();
             if is_unloadable {
                 left_out.push(key.name.escape_ascii().to_string());
             }

@@ -1,6 +1,7 @@
 //! The CRC-64 that ends RDB files and `DUMP` payloads.
 
-use crc_fast::{CrcAlgorithm::Crc64Redis, Digest};
+use crc_fast::CrcAlgorithm::Crc64Redis;
+use crc_fast::Digest;
 
 /// A running checksum of the bytes given to it so far.
 pub struct Checksum(Digest);

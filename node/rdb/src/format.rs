@@ -37,8 +37,8 @@ pub enum ValueType {
     Hash = 4,
     /// A length, then a string and a score for each member.
     SortedSet = 5,
-    /// See [`write::bloom_header`](crate::write::bloom_header).
-    Bloom = 7,
+    /// See [`write::blob_header`](crate::write::blob_header) and [`write::bloom_header`](crate::write::bloom_header).
+    Module = 7,
     /// See [`StreamWriter`](crate::write::StreamWriter).
     Stream = 15,
     StreamWithHistory = 19,
@@ -54,7 +54,7 @@ impl ValueType {
         Self::Set,
         Self::Hash,
         Self::SortedSet,
-        Self::Bloom,
+        Self::Module,
         Self::Stream,
         Self::StreamWithHistory,
         Self::StreamWithActiveTimes,
@@ -82,7 +82,7 @@ pub(crate) mod encoding {
     pub const SORTED_SET_TEXT: u8 = 3;
     pub const HASH: u8 = ValueType::Hash as u8;
     pub const SORTED_SET: u8 = ValueType::SortedSet as u8;
-    pub const MODULE: u8 = ValueType::Bloom as u8;
+    pub const MODULE: u8 = ValueType::Module as u8;
     pub const HASH_ZIPMAP: u8 = 9;
     pub const LIST_ZIPLIST: u8 = 10;
     pub const SET_INTSET: u8 = 11;
@@ -131,7 +131,28 @@ pub(crate) mod prefix {
     pub const LZF: u8 = 0xC3;
 }
 
-/// A Bloom filter is stored as a module's value, so that tools which do not know it can skip it.
+/// Names a type of Picket's own that is saved as a [`Blob`](crate::Blob).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BlobType(pub(crate) u64);
+
+impl BlobType {
+    /// `code` is two letters or digits that no other type has. `version`, below 1024, tells its layouts apart.
+    pub const fn new(code: &[u8; 2], version: u64) -> Self {
+        let mut name = *b"picket-__";
+        name[7] = code[0];
+        name[8] = code[1];
+        let id = module::id(&name, version);
+        assert!(version < 1024 && id >> 10 != module::BLOOM_ID >> 10, "the code is taken, or the version too high");
+        Self(id)
+    }
+
+    /// `None` for a type of somebody else's module.
+    pub(crate) fn from_id(id: u64) -> Option<Self> {
+        module::name(id).starts_with("picket-").then_some(Self(id))
+    }
+}
+
+/// Picket's own types are stored as modules' values, so that tools which do not know them can skip them.
 pub(crate) mod module {
     pub const END: u64 = 0;
     pub const SIGNED: u64 = 1;
@@ -148,7 +169,7 @@ pub(crate) mod module {
         (0..9).rev().map(|place| char::from(ALPHABET[(id >> (10 + 6 * place)) as usize & 63])).collect()
     }
 
-    const fn id(name: &[u8; 9], version: u64) -> u64 {
+    pub const fn id(name: &[u8; 9], version: u64) -> u64 {
         let (mut id, mut at) = (0, 0);
         while at < name.len() {
             let mut digit = 0;

@@ -13,12 +13,12 @@ pub mod write;
 
 pub use checksum::Checksum;
 pub use error::{Error, Fault};
-pub use format::{ValueType, Version};
+pub use format::{BlobType, ValueType, Version};
 pub use read::{
     DatabaseSize, Decoder, Extent, PayloadReader, Piece, Reader, Record, Seal, has_header, read_fragment,
     read_libraries, selected_database,
 };
 pub use value::{
-    Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Key, Members, Pairs, PendingEntry, Stream,
+    Blob, Bloom, BloomLayer, Consumer, Elements, Field, Fields, Group, Key, Members, Pairs, PendingEntry, Stream,
     StreamEntries, StreamId, StreamSummary, Value,
 };

@@ -5,6 +5,8 @@
 
 use std::slice;
 
+use crate::BlobType;
+
 #[derive(Debug)]
 pub struct Key<'a> {
     pub db: u64,
@@ -23,6 +25,21 @@ pub enum Value<'a> {
     Hash(Fields<'a>),
     Stream(Stream<'a>),
     Bloom(Bloom<'a>),
+    Blob(Blob<'a>),
+}
+
+impl Value<'_> {
+    /// Whether Redis and Valkey cannot load it.
+    pub fn is_pickets_own(&self) -> bool {
+        matches!(self, Self::Bloom(_) | Self::Blob(_))
+    }
+}
+
+/// A value whose bytes only its type understands. It is cut into pieces as a string is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blob<'a> {
+    pub blob_type: BlobType,
+    pub bytes: &'a [u8],
 }
 
 /// Byte strings laid end to end. Integers appear as their decimal text.

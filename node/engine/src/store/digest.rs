@@ -22,7 +22,8 @@ pub struct ValueDigest {
 impl ValueDigest {
     pub(super) fn add(&mut self, piece: rdb::Value) {
         let form = std::mem::discriminant(&piece);
-        let contents = for_kind!(Kind::of(&piece), T => T::digest(piece, self));
+        let kind = Kind::of(&piece).expect("only what this release has saved is digested");
+        let contents = for_kind!(kind, T => T::digest(piece, self));
         self.so_far = digest((form, contents));
     }
 

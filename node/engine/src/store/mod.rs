@@ -64,9 +64,9 @@ data_types! { $
 }
 
 impl Kind {
-    pub fn of(saved: &rdb::Value) -> Self {
+    pub fn of(saved: &rdb::Value) -> Result<Self, InvalidValue> {
         let kind = Self::ALL.iter().find(|&&kind| for_kind!(kind, T => T::is_saved_as(saved)));
-        *kind.expect("each value that can be read has its type")
+        kind.copied().ok_or(InvalidValue("a value is of a type that only a later release has"))
     }
 
     pub fn name(self) -> &'static str {
@@ -104,6 +104,7 @@ pub trait DataType: Clone + Send + Sync + 'static {
         Garbage::whole(self)
     }
 
+    /// For a type that Redis does not have, this is [`ValueType::Module`], with a [`rdb::Blob`] as its body.
     fn rdb_type(value: Value<Self>) -> ValueType;
 
     /// Writes the body that [`rdb_type`](Self::rdb_type) announced.

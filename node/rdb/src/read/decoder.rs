@@ -4,14 +4,14 @@ use std::io::BufRead;
 
 use super::arena::{Arena, recycle};
 use super::input::{Input, LongString};
-use super::module::{self, BloomDecoder};
+use super::module::{self, BloomDecoder, ModuleType};
 use super::packed::Packing::{Intset, Listpack, Ziplist, Zipmap};
 use super::packed::{Item, Packed, Packing};
 use super::stream::StreamDecoder;
 use super::{Extent, open_payload};
 use crate::error::ensure;
 use crate::format::encoding::*;
-use crate::{Fault, Field, Fields, Pairs, Value, ValueType, Version};
+use crate::{Blob, BlobType, Fault, Field, Fields, Pairs, Value, ValueType, Version};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -22,6 +22,7 @@ enum Kind {
     Hash,
     Stream,
     Bloom,
+    Blob(BlobType),
 }
 
 /// The buffers that values borrow from. Reusing one makes decoding free of allocation.
@@ -121,6 +122,7 @@ impl Decoder {
             Kind::String => Value::String(&self.blob),
             Kind::Stream => Value::Stream(self.stream.last_read(elements)),
             Kind::Bloom => Value::Bloom(self.bloom.last_read(&self.blob)),
+            Kind::Blob(blob_type) => Value::Blob(Blob { blob_type, bytes: &self.blob }),
             _ if elements.len() == 0 => return None,
             Kind::List => Value::List(elements),
             Kind::Set => Value::Set(elements),
@@ -168,7 +170,7 @@ impl Decoder {
             | STREAM_WITH_ACTIVE_TIMES
             | STREAM_WITH_PRODUCERS
             | STREAM_WITH_RELEASED_ENTRIES => self.stream_nodes(input, encoding).and(Ok(Kind::Stream))?,
-            MODULE => self.bloom_layers(input).and(Ok(Kind::Bloom))?,
+            MODULE => self.module_value(input)?,
             ARRAY => return Err(Fault::Unsupported("an array".into())),
             _ => return Err(unknown()),
         };
@@ -215,6 +217,25 @@ impl Decoder {
             self.items(input, |decoder, input| decoder.stream.read_node(input, &mut decoder.arena))?;
         }
         if self.items_left > 0 { Ok(()) } else { self.stream.read_end(input, encoding, self.piece_len) }
+    }
+
+    fn module_value(&mut self, input: &mut Input<impl BufRead>) -> Result<Kind, Fault> {
+        let kind = match self.has_more() {
+            true => self.kind,
+            false => match module::read_type(input)? {
+                ModuleType::Bloom => Kind::Bloom,
+                ModuleType::Blob(blob_type) => Kind::Blob(blob_type),
+            },
+        };
+        if let Kind::Bloom = kind {
+            self.bloom_layers(input)?;
+        } else {
+            self.string_piece(input)?;
+            if !self.has_more() {
+                module::read_end(input)?;
+            }
+        }
+        Ok(kind)
     }
 
     /// In pieces, each has one layer or a part of one.

@@ -54,7 +54,7 @@ pub struct Piece<'a> {
     pub extent: Extent,
 }
 
-/// Where the bytes of a piece lie in their string, or in their layer of a Bloom filter. Zeros for other types.
+/// Where the bytes of a piece lie in their string or blob, or in their layer of a Bloom filter. Zeros for other types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub offset: u64,

@@ -5,9 +5,26 @@ use std::io::BufRead;
 use super::input::Input;
 use crate::error::ensure;
 use crate::format::module;
-use crate::{Bloom, BloomLayer, Fault};
+use crate::{BlobType, Bloom, BloomLayer, Fault};
 
-/// Reads a module's value, which can only be Picket's own Bloom filter. The caller reads the bits.
+/// Which of Picket's own types a module's value has.
+pub(super) enum ModuleType {
+    Bloom,
+    /// Its string follows.
+    Blob(BlobType),
+}
+
+pub(super) fn read_type(input: &mut Input<impl BufRead>) -> Result<ModuleType, Fault> {
+    let id = input.number()?;
+    if id == module::BLOOM_ID {
+        return Ok(ModuleType::Bloom);
+    }
+    let unsupported = || Fault::Unsupported(format!("a value of the module type {}", module::name(id)));
+    let blob_type = BlobType::from_id(id).ok_or_else(unsupported)?;
+    if input.number()? == module::STRING { Ok(ModuleType::Blob(blob_type)) } else { Err(unsupported()) }
+}
+
+/// The caller reads the bits.
 #[derive(Default)]
 pub(super) struct BloomDecoder {
     expansion: u64,
@@ -20,10 +37,6 @@ pub(super) struct BloomDecoder {
 impl BloomDecoder {
     /// Returns the number of layers.
     pub fn read_header(&mut self, input: &mut Input<impl BufRead>) -> Result<u64, Fault> {
-        let id = input.number()?;
-        if id != module::BLOOM_ID {
-            return Err(Fault::Unsupported(format!("a value of the module type {}", module::name(id))));
-        }
         self.expansion = unsigned(input)?;
         let layers = unsigned(input)?;
         ensure(layers > 0, "a Bloom filter has no layer")?;
@@ -74,7 +87,7 @@ pub(super) fn skip_aux(input: &mut Input<impl BufRead>) -> Result<String, Fault>
 }
 
 fn expect(input: &mut Input<impl BufRead>, tag: u64) -> Result<(), Fault> {
-    ensure(input.number()? == tag, "a Bloom filter is malformed")
+    ensure(input.number()? == tag, "a module's value is malformed")
 }
 
 fn unsigned(input: &mut Input<impl BufRead>) -> Result<u64, Fault> {

@@ -11,7 +11,7 @@ pub use stream::StreamWriter;
 pub use value::{Dialect, payload, record};
 
 use crate::format::{module, opcode, prefix};
-use crate::{BloomLayer, Checksum, ValueType, Version};
+use crate::{BlobType, BloomLayer, Checksum, ValueType, Version};
 
 /// The length of what [`header`] writes.
 pub const HEADER_LEN: usize = 9;
@@ -146,7 +146,21 @@ impl ExpiringHashWriter {
     }
 }
 
-/// Opens the body of a [`ValueType::Bloom`]. Each [`bloom_layer`] follows, then [`bloom_end`].
+/// Opens the body of a [`ValueType::Module`] that is a blob. Its `len` bytes follow as they are, then [`module_end`].
+pub fn blob_header(out: &mut Vec<u8>, blob_type: BlobType, len: usize) {
+    number(out, blob_type.0);
+    number(out, module::STRING);
+    length(out, len);
+}
+
+/// Writes the whole of such a body.
+pub fn blob(out: &mut Vec<u8>, blob_type: BlobType, bytes: &[u8]) {
+    blob_header(out, blob_type, bytes.len());
+    out.extend_from_slice(bytes);
+    module_end(out);
+}
+
+/// Opens the body of a [`ValueType::Module`] that is a Bloom filter. Each [`bloom_layer`] follows, then [`module_end`].
 pub fn bloom_header(out: &mut Vec<u8>, expansion: u64, layers: usize) {
     number(out, module::BLOOM_ID);
     module_numbers(out, &[expansion, layers as u64]);
@@ -161,7 +175,7 @@ pub fn bloom_layer(out: &mut Vec<u8>, layer: &BloomLayer<'_>) {
     length(out, layer.bits.len());
 }
 
-pub fn bloom_end(out: &mut Vec<u8>) {
+pub fn module_end(out: &mut Vec<u8>) {
     number(out, module::END);
 }
 

@@ -1,7 +1,7 @@
 //! Writes a neutral value again, in the oldest encoding that holds it.
 
 use super::{
-    ExpiringHashWriter, StreamWriter, bloom_end, bloom_header, bloom_layer, key_in_encoding, length, score,
+    ExpiringHashWriter, StreamWriter, blob, bloom_header, bloom_layer, key_in_encoding, length, module_end, score,
     seal_payload, string, time,
 };
 use crate::format::encoding::VALKEY_HASH_WITH_DEADLINES;
@@ -23,7 +23,7 @@ impl Value<'_> {
                 let has_active_times = consumers.any(|consumer| consumer.active_at != Some(consumer.seen_at));
                 StreamWriter::value_type(&stream.summary, stream.groups.len(), has_active_times)
             }
-            Self::Bloom(_) => ValueType::Bloom,
+            Self::Bloom(_) | Self::Blob(_) => ValueType::Module,
         }
     }
 }
@@ -88,13 +88,14 @@ fn body(out: &mut Vec<u8>, value: &Value<'_>) {
             }
         }
         Value::Stream(stream) => stream_body(out, value.value_type(), stream),
+        Value::Blob(value) => blob(out, value.blob_type, value.bytes),
         Value::Bloom(bloom) => {
             bloom_header(out, bloom.expansion, bloom.layers.len());
             for layer in &bloom.layers {
                 bloom_layer(out, layer);
                 out.extend_from_slice(layer.bits);
             }
-            bloom_end(out);
+            module_end(out);
         }
     }
 }

@@ -42,6 +42,7 @@ fn describe(value: Value<'_>) -> String {
         Value::String(bytes) => return text(bytes),
         Value::List(elements) => return format!("list {}", elements.map(text).collect::<Vec<_>>().join(" ")),
         Value::Stream(stream) => return describe_stream(stream),
+        Value::Blob(blob) => return format!("{blob:?}"),
         Value::Bloom(bloom) => return format!("{bloom:?}"),
         Value::Set(members) => ("set", members.map(text).collect()),
         Value::SortedSet(members) => ("zset", members.map(|(name, score)| format!("{}={score}", text(name))).collect()),

@@ -67,6 +67,7 @@ fn parts(value: Value) -> Vec<String> {
         Value::SortedSet(members) => members.map(show).collect(),
         Value::Hash(fields) => fields.map(show).collect(),
         Value::Stream(stream) => stream.entries.map(|(id, fields)| show((id, fields.collect::<Vec<_>>()))).collect(),
+        Value::Blob(blob) => blob.bytes.iter().map(show).collect(),
         Value::Bloom(filter) => filter.layers.iter().flat_map(|layer| layer.bits).map(show).collect(),
     }
 }

@@ -95,3 +95,22 @@ fn a_file_can_choose_its_version_last() {
     assert!(file.starts_with(b"REDIS0011"));
     assert_eq!(contents(&file[..]).unwrap(), ["0/key: value"]);
 }
+
+#[test]
+fn a_blob_reads_back_whole_and_in_pieces() {
+    use picket_rdb::{Blob, BlobType, PayloadReader, Seal};
+
+    let blob = Blob { blob_type: BlobType::new(b"xy", 3), bytes: b"0123456789" };
+    let mut payload = Vec::new();
+    write::payload(&mut payload, &Value::Blob(blob));
+    assert!(matches!(Decoder::default().payload(&payload), Ok(Value::Blob(read)) if read == blob));
+
+    let seal = Seal::check([&payload[..]].into_iter()).unwrap();
+    let mut reader = PayloadReader::new(&payload[..], seal, 4).unwrap();
+    let mut pieces = Vec::new();
+    while let Some((Value::Blob(piece), extent)) = reader.next_piece().unwrap() {
+        assert_eq!((piece.blob_type, extent.whole_len), (blob.blob_type, 10));
+        pieces.push(piece.bytes.to_vec());
+    }
+    assert_eq!(pieces, [&b"0123"[..], b"4567", b"89"]);
+}

@@ -178,6 +178,15 @@ mod tests {
     }
 
     #[test]
+    fn a_type_of_a_later_release_is_refused() {
+        let blob = picket_rdb::Blob { blob_type: picket_rdb::BlobType::new(b"zz", 1023), bytes: b"?" };
+        let mut payload = Vec::new();
+        write::payload(&mut payload, &picket_rdb::Value::Blob(blob));
+        let reply = Fixture::new().call(&[&b"RESTORE"[..], b"k", b"0", &payload]);
+        assert_eq!(reply.to_string(), "-ERR Bad data format");
+    }
+
+    #[test]
     fn a_refused_restore_keeps_the_old_value() {
         let transcript = r#"
             SET k old

@@ -26,7 +26,7 @@ fn piece(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let mut decoder = Decoder::default();
     let value = decoder.payload(&args[3]).map_err(payload_error)?;
     if db.existing(key).is_some() {
-        for_kind!(Kind::of(&value), T => add_to::<T>(db, key, value, extent))?;
+        for_kind!(Kind::of(&value).map_err(refusal)?, T => add_to::<T>(db, key, value, extent))?;
     } else {
         let first = Key { db: 0, name: key, deadline: None, value };
         let entry = Entry::load_first_piece(first, extent, &db.settings.packing).map_err(refusal)?;

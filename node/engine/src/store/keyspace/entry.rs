@@ -69,12 +69,12 @@ impl Entry {
         deadline: Option<Millis>,
         packing: &Packing,
     ) -> Result<Self, InvalidValue> {
-        for_kind!(Kind::of(&value), T => Ok(Self::new(key, T::load(value, packing)?, deadline)))
+        for_kind!(Kind::of(&value)?, T => Ok(Self::new(key, T::load(value, packing)?, deadline)))
     }
 
     /// From the first piece of a value. [`add_piece`](Self::add_piece) takes the others.
     pub fn load_first_piece(key: rdb::Key, extent: Extent, packing: &Packing) -> Result<Self, InvalidValue> {
-        for_kind!(Kind::of(&key.value), T => {
+        for_kind!(Kind::of(&key.value)?, T => {
             let mut large = T::empty(packing);
             large.add_piece(key.value, extent, packing)?;
             Ok(Self::new(key.name, NewValue::Large(large), key.deadline))

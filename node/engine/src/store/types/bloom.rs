@@ -206,7 +206,7 @@ impl DataType for Bloom {
     }
 
     fn rdb_type(_: Value<Self>) -> ValueType {
-        ValueType::Bloom
+        ValueType::Module
     }
 
     fn save(value: Value<Self>, out: &mut Vec<u8>) {
@@ -216,7 +216,7 @@ impl DataType for Bloom {
             layer.write_header(out);
             out.extend_from_slice(&layer.bits);
         }
-        write::bloom_end(out);
+        write::module_end(out);
     }
 
     #[inline]
@@ -239,7 +239,7 @@ impl DataType for Bloom {
     fn save_step(&mut self, out: &mut Vec<u8>) -> bool {
         let Saving { layers, current } = self.saving.state();
         let Some((header, undo)) = layers.get_mut(*current) else {
-            write::bloom_end(out);
+            write::module_end(out);
             return false;
         };
         out.append(header);
