@@ -1,6 +1,7 @@
 //! The requests of operators and nodes. Any sentinel takes them, and the leader decides them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::errors::{ClientWriteError, RaftError};
 use picket_protocol::control::{Answer, Outcome, Refusal, Request};
@@ -82,15 +83,10 @@ pub async fn handle_here(sentinel: &Arc<Sentinel>, request: Request) -> Outcome 
         Handling::Answer(outcome) => outcome,
         Handling::Commit(command) => commit(sentinel, command).await,
         Handling::Enrol(address, message) => match nodes::call(sentinel, &address, message).await {
-            Ok(_) => Ok(done(sentinel)),
+            Ok(_) => Ok(sentinel.done()),
             Err(error) => Err(enrolment::out_of_reach(&address, &error)),
         },
     }
-}
-
-/// The answer that the topology as it stands has the change.
-pub fn done(sentinel: &Sentinel) -> Answer {
-    Answer::Done { version: sentinel.image().state.topology.version }
 }
 
 fn is_question(request: &Request) -> bool {

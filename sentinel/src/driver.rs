@@ -7,7 +7,9 @@ use std::sync::Arc;
 use picket_protocol::control::Opinion;
 use picket_protocol::topology::{self, Address, SentinelId};
 use picket_rules::{Action, Event};
-use tokio::{sync::watch, task::AbortHandle, time::sleep_until};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::sleep_until;
 
 use crate::events::EventPublisher;
 use crate::nodes::NodeLinks;

@@ -13,11 +13,11 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::raft::{TransferLeaderRequest, VoteRequest, VoteResponse};
 use openraft::{Instant as _, ServerState};
 use picket_protocol::topology::SentinelId;
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use crate::raft;
 use crate::raft_types::Types;
-use crate::{Sentinel, reversion};
+use crate::{Sentinel, forgotten, raft, reversion};
 
 const CHECK_PERIOD: Duration = Duration::from_millis(50);
 
@@ -79,9 +79,9 @@ pub async fn pace(sentinel: Arc<Sentinel>, mut vote_took: watch::Receiver<Option
 pub async fn answer(sentinel: &Sentinel, round: Round, request: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
     let own_vote = sentinel.raft.metrics().borrow_watched().vote;
     if let Some(forgotten) = sentinel.peers.forgotten()
-        && !reversion::may_support(forgotten, &request)
+        && !forgotten::may_support(forgotten, &request)
     {
-        let vote = reversion::forgotten_vote(forgotten, own_vote).unwrap_or(own_vote);
+        let vote = forgotten::forgotten_vote(forgotten, own_vote).unwrap_or(own_vote);
         return Some(VoteResponse::new(vote, None, false));
     }
     // A leader that campaigns has restarted.

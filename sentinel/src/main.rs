@@ -9,6 +9,7 @@ mod elections;
 mod enrolment;
 mod events;
 mod fitness;
+mod forgotten;
 mod membership;
 mod metrics;
 mod nodes;
@@ -23,7 +24,10 @@ mod server;
 mod settings;
 mod store;
 
-use std::{io, net::SocketAddr, process::ExitCode, sync::Arc};
+use std::io;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
 use picket_protocol::topology::Address;

@@ -4,7 +4,8 @@ mod change;
 mod founding;
 
 use std::collections::BTreeMap;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::ChangeMembers;
 use picket_protocol::control::Refusal;

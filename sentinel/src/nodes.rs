@@ -1,13 +1,17 @@
 //! A control link to every node: what the watcher wants said goes out, and what the node reports comes back to it.
 
 use std::collections::BTreeMap;
-use std::{io, sync::Arc, time::Duration};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use picket_protocol::control::{Report, ToNode};
 use picket_protocol::topology::{Address, NodeId, Profile, RunId, Topology};
 use picket_rules::Event;
 use picket_runtime::link::{Channel, DialError, Kind, Redial};
-use tokio::{sync::mpsc, task::AbortHandle, time::timeout};
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
 
 use crate::Sentinel;
 use crate::peers::REDIAL_PAUSES;

@@ -1,6 +1,7 @@
 //! Commits this sentinel's policy flags as shared settings, where those have no value yet.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use picket_protocol::control::{Answer, Refusal, Request};
 

@@ -1,6 +1,7 @@
 //! How the sentinels use openraft: its timing, and who counts as the leader.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant, SnapshotPolicy};

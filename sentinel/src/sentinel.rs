@@ -1,11 +1,12 @@
 //! What the tasks of a sentinel share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use picket_protocol::control::{SentinelFault, SentinelStatus, Status};
+use picket_protocol::control::{Answer, SentinelFault, SentinelStatus, Status};
 use picket_protocol::topology::{self, Address, ClusterId, SentinelId, Shared};
 use picket_rules::{Event, Now, State, Watcher};
 use picket_runtime::link::{Caller, Guard};
@@ -122,6 +123,11 @@ impl Sentinel {
     pub fn may_be_outdated(&self) -> bool {
         let is_left_behind = || self.peers.own_fault().is_some() && self.peers.is_anyone_ahead();
         !self.has_caught_up() || self.peers.forgotten().is_some() || is_left_behind()
+    }
+
+    /// The answer that the topology as it stands has the change.
+    pub fn done(&self) -> Answer {
+        Answer::Done { version: self.image().state.topology.version }
     }
 
     pub fn is_leader(&self) -> bool {

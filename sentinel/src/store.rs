@@ -6,7 +6,8 @@ mod log;
 mod machine;
 mod progress;
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use picket_protocol::topology::SentinelId;
 

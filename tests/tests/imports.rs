@@ -27,10 +27,9 @@ const CRATES: &[&str] = &[
 
 #[test]
 fn no_modules_import_each_other() {
-    for root in CRATES {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(root);
-        assert_eq!(cycles(&root), Vec::<String>::new(), "in {root:?}");
-    }
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let found = CRATES.iter().map(|root| (root, cycles(&repository.join(root))));
+    assert_eq!(found.filter(|(_, cycles)| !cycles.is_empty()).collect::<Vec<_>>(), []);
 }
 
 #[test]

@@ -192,7 +192,8 @@ impl<'a, End> MultiPop<'a, End> {
     pub fn parse(args: Args<'a>, parse_end: fn(&[u8]) -> Outcome<End>) -> Outcome<Self> {
         let key_count = at_least(&args[0], 1, "ERR numkeys should be greater than 0")?;
         let end = parse_end(args.get(key_count + 1).ok_or(Error::SYNTAX)?)?;
-        let (mut options, mut count) = (args.from(key_count + 2), None);
+        let mut options = args.from(key_count + 2);
+        let mut count = None;
         while let Some(option) = options.next() {
             if count.is_some() || !option.eq_ignore_ascii_case(b"COUNT") {
                 return Err(Error::SYNTAX);

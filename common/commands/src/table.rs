@@ -96,7 +96,8 @@ impl CommandTable {
         let name = printable(request.at(0));
         let is_container = self.find(request.at(0)).is_some_and(|found| found.resolved.command.has_subcommands());
         if is_container && let Some(word) = request.get(1) {
-            let (subcommand, name) = (printable(word), name.to_uppercase());
+            let subcommand = printable(word);
+            let name = name.to_uppercase();
             return format!("ERR unknown subcommand '{subcommand}'. Try {name} HELP.").into();
         }
         let mut quoted = String::new();

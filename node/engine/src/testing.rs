@@ -184,7 +184,8 @@ impl Fixture {
 
     pub fn send(&mut self, name: &str, words: &[impl AsRef<[u8]>]) -> (Vec<Value>, Next) {
         let (bytes, next) = self.exchange(name, words);
-        let (mut replies, mut rest) = (Vec::new(), &bytes[..]);
+        let mut replies = Vec::new();
+        let mut rest = &bytes[..];
         while !rest.is_empty() {
             let (value, length) = Value::parse(rest).unwrap().expect("a whole reply");
             replies.push(value);
@@ -195,7 +196,8 @@ impl Fixture {
 
     /// The bytes that the client `name` gets for a command.
     pub fn exchange(&mut self, name: &str, words: &[impl AsRef<[u8]>]) -> (Vec<u8>, Next) {
-        let (mut input, mut parser) = (Vec::new(), Parser::default());
+        let mut input = Vec::new();
+        let mut parser = Parser::default();
         encode_command(&mut input, words);
         parser.parse(&input, Limits::NONE, 1).unwrap();
         let (client, mut reply) = self.clients.remove(name).unwrap_or_else(|| {
@@ -238,7 +240,8 @@ impl Fixture {
 
     /// Runs a journal from elsewhere as one batch, as the target of a slot move does.
     pub fn adopt(&mut self, time: Millis, body: &[u8]) -> Result<(), ReplayError> {
-        let (at, mut adopted) = (self.log.len(), None);
+        let at = self.log.len();
+        let mut adopted = None;
         let outcome = self.batch(|engine| engine.adopt(time, body, |body| adopted = Some((time, body.to_vec()))));
         self.log.splice(at..at, adopted);
         outcome
@@ -275,7 +278,8 @@ impl Fixture {
         slices.sort_by_key(|slice| slice.sequence);
         slices.into_iter().for_each(|slice| file.extend(slice.bytes));
         write::end(&mut file, Checksum::default());
-        let (mut engine, mut reader) = (self.fresh_engine(), Reader::new(&file[..]).unwrap());
+        let mut engine = self.fresh_engine();
+        let mut reader = Reader::new(&file[..]).unwrap();
         while let Some(record) = reader.next_record().unwrap() {
             if let Record::Key(key) = record {
                 let entry = Entry::load(key.name, key.value, key.deadline, &engine.keyspace.settings.packing).unwrap();

@@ -170,7 +170,8 @@ pub(crate) mod module {
     }
 
     pub const fn id(name: &[u8; 9], version: u64) -> u64 {
-        let (mut id, mut at) = (0, 0);
+        let mut id = 0;
+        let mut at = 0;
         while at < name.len() {
             let mut digit = 0;
             while ALPHABET[digit] != name[at] {

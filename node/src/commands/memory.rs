@@ -35,7 +35,9 @@ fn usage(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn stats(call: &mut Call) -> Outcome {
     let node = super::node(call);
-    let (usage, keys, log) = (node.shard.memory.usage(), call.engine.keyspace.total_keys(), node.shard.log.memory());
+    let usage = node.shard.memory.usage();
+    let keys = call.engine.keyspace.total_keys();
+    let log = node.shard.log.memory();
     let clients = node.shard.client_memory.bytes();
     let dataset = usage.allocated.saturating_sub(log + clients);
     let totals = [
@@ -60,7 +62,8 @@ fn stats(call: &mut Call) -> Outcome {
 
 fn doctor(call: &mut Call) -> Outcome {
     let usage = super::node(call).shard.memory.usage();
-    let (used, idle) = (usage.allocated >> 20, usage.waste() >> 20);
+    let used = usage.allocated >> 20;
+    let idle = usage.waste() >> 20;
     call.reply.verbatim(format!("{used} MB are in use, and {idle} MB lie free between allocations.\n"));
     Ok(())
 }

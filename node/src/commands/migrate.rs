@@ -41,7 +41,8 @@ impl<'a> Options<'a> {
                 b"COPY" => options.copy = true,
                 b"REPLACE" => options.replace = true,
                 name @ (b"AUTH" | b"AUTH2") => {
-                    let (login, count) = (words, if name == b"AUTH" { 1 } else { 2 });
+                    let login = words;
+                    let count = if name == b"AUTH" { 1 } else { 2 };
                     words.nth(count - 1).ok_or(Error::SYNTAX)?;
                     options.login = Some(login.slice(0..count));
                 }
@@ -65,7 +66,8 @@ fn migrate(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     if options.keys.is_some() && !args[KEY_WORD - 1].is_empty() {
         return Err(Error::new("ERR When using MIGRATE KEYS option, the key argument must be set to the empty string"));
     }
-    let (millis, database) = (parse::integer(&args[4])?, parse::integer(&args[3])?);
+    let millis = parse::integer(&args[4])?;
+    let database = parse::integer(&args[3])?;
     let timeout = if millis > 0 { Duration::from_millis(millis as u64) } else { DEFAULT_TIMEOUT };
     let named = options.keys.unwrap_or(args.slice(KEY_WORD - 1..KEY_WORD));
     let keys: Vec<_> = named.filter(|key| db.existing(key).is_some()).collect();
@@ -94,7 +96,8 @@ fn connect(host: &[u8], port: &[u8], timeout: Duration) -> Option<BlockingClient
 
 /// Deletes each key that the target has taken, even if it refuses others.
 fn transfer(db: &mut Db, target: &mut BlockingClient, keys: &[&[u8]], options: &Options) -> Result<(), ClientError> {
-    let (now, mut sent) = (db.now(), Vec::new());
+    let now = db.now();
+    let mut sent = Vec::new();
     for &key in keys {
         let Some(entry) = db.peek(key) else { continue };
         let ttl = entry.deadline().map_or(0, |deadline| deadline.saturating_sub(now).max(1)).to_string();

@@ -51,7 +51,9 @@ fn bgrewriteaof(call: &mut Call) -> Outcome {
 }
 
 fn replicaof(call: &mut Call) -> Outcome {
-    let (node, host, port) = (super::node(call), call.args.at(0), call.args.at(1));
+    let node = super::node(call);
+    let host = call.args.at(0);
+    let port = call.args.at(1);
     if call.engine.keyspace.is_cluster() {
         return Err(Error::new("ERR REPLICAOF not allowed in cluster mode."));
     }
@@ -81,7 +83,8 @@ fn replicaof(call: &mut Call) -> Outcome {
 }
 
 fn role(call: &mut Call) -> Outcome {
-    let (node, reply) = (super::node(call), &mut *call.reply);
+    let node = super::node(call);
+    let reply = &mut *call.reply;
     let Some(primary) = node.replication.shown_primary() else {
         let replicas: Vec<_> = node.shard.fanout.replicas().into_iter().filter(|replica| replica.ack.is_live).collect();
         reply.array(3);

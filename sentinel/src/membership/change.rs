@@ -8,7 +8,6 @@ use picket_protocol::control::{Outcome, Refusal, Request};
 use picket_protocol::topology::{self, Address, SentinelId};
 use tokio::time::timeout;
 
-use crate::admin;
 use crate::sentinel::COMMIT_TIMEOUT;
 use crate::{Sentinel, raft};
 
@@ -48,14 +47,14 @@ impl<'a> Change<'a> {
         }
         check_majority(sentinel, leaving, joining_id)?;
         if self.dry_run {
-            return Ok(admin::done(sentinel));
+            return Ok(sentinel.done());
         }
         if leaving == Some(sentinel.id) && sentinel.pass_on_leadership().await {
             return Err(Refusal::NotYet("the sentinel to be removed is passing on its leadership".into()));
         }
         swap(sentinel, leaving, joining).await?;
         sentinel.wait_until_members_are_published().await;
-        Ok(admin::done(sentinel))
+        Ok(sentinel.done())
     }
 }
 

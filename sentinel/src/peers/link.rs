@@ -1,8 +1,9 @@
 //! Calls to another sentinel, each with a deadline.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, sync::Arc};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;

@@ -1,6 +1,7 @@
 //! Raft's calls, carried over peer links.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::alias::SnapshotOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -13,8 +14,8 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use picket_protocol::topology::{Address, SentinelId};
 
 use super::{Answer, Call, PeerError, PeerLink, Peers};
+use crate::forgotten;
 use crate::raft_types::{Types, Vote};
-use crate::reversion;
 use crate::store::Image;
 
 // openraft suggests deadlines shorter than a heartbeat, which an fsync on a busy disk would miss for ever.
@@ -52,7 +53,7 @@ impl RaftNetworkV2<Types> for PeerLink {
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
         let response = ask_for_vote(self, Call::Vote(request.clone())).await?;
         // A candidate votes for itself, and may have learnt only as this link opened that it has no right to.
-        if self.peers.forgotten().is_some_and(|forgotten| !reversion::may_support(forgotten, &request)) {
+        if self.peers.forgotten().is_some_and(|forgotten| !forgotten::may_support(forgotten, &request)) {
             return Err(PeerError::Reverted.into());
         }
         Ok(response)

@@ -1,8 +1,7 @@
 //! INFO: Redis Sentinel's sections, and one for Raft.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
 
 use openraft::async_runtime::WatchReceiver;
 use picket_protocol::REDIS_VERSION;

@@ -1,7 +1,8 @@
 //! The SENTINEL commands that change something. Each becomes a request to the leader, and so binds all the sentinels.
 
 use std::collections::BTreeMap;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use picket_protocol::control::{Answer, Refusal, Request};
 use picket_protocol::resp::{Args, parse_integer};

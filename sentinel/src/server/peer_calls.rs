@@ -1,6 +1,7 @@
 //! Answers the calls of another sentinel.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::raft::{SnapshotResponse, StreamAppendError};
 use picket_rules::Event;
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::elections::{self, Round};
 use crate::peers::{Answer, Call};
-use crate::{Sentinel, admin, raft, reversion};
+use crate::{Sentinel, admin, forgotten, raft, reversion};
 
 /// Frees the link of a host that vanished. A caller that was only quiet dials again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -41,7 +42,7 @@ async fn answer(sentinel: &Arc<Sentinel>, call: Call) -> Option<Answer> {
     if !matches!(call, Call::Greet(_) | Call::Ping { .. } | Call::Forward(_)) {
         reversion::until_marks_are_collected(sentinel).await;
     }
-    let forgotten_vote = |vote| reversion::forgotten_vote(peers.forgotten()?, vote);
+    let forgotten_vote = |vote| forgotten::forgotten_vote(peers.forgotten()?, vote);
     Some(match call {
         Call::Greet(card) => {
             peers.record_high_waters(&card);

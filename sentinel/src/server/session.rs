@@ -1,8 +1,9 @@
 //! What a sentinel knows of one client, and the commands that change it: AUTH, HELLO and CLIENT.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{net::SocketAddr, sync::Arc};
 
 use picket_protocol::REDIS_VERSION;
 use picket_protocol::resp::{Args, Protocol, Reply, parse_integer};

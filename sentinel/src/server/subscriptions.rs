@@ -1,10 +1,12 @@
 //! A client's subscriptions to the sentinel's events.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use picket_protocol::glob;
 use picket_protocol::resp::{Args, Reply};
-use tokio::sync::broadcast::{Receiver, Sender, error::RecvError};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::broadcast::{Receiver, Sender};
 
 use super::rejection::Done;
 use crate::notice::Notice;

@@ -6,15 +6,17 @@ use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{io, sync::Arc, thread};
+use std::{io, thread};
 
 use openraft::storage::IOFlushed;
 use parking_lot::Mutex;
 use picket_protocol::topology::SentinelId;
 use redb::{Database, ReadableTable, Table, TableDefinition};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::{HighWater, Image, Progress};

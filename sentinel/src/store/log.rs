@@ -1,9 +1,10 @@
 //! Raft's log and vote. Reads are served from memory, which snapshots keep small; writes also go to the disk.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, sync::Arc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};

@@ -1,6 +1,7 @@
 //! Raft's state machine: applies committed commands in memory, and publishes the result to the rest of the sentinel.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::RaftSnapshotBuilder;

@@ -129,7 +129,8 @@ impl PubSub {
         key: &[u8],
         event: Event,
     ) {
-        let (name, mut digits) = (event.name.as_bytes(), itoa::Buffer::new());
+        let name = event.name.as_bytes();
+        let mut digits = itoa::Buffer::new();
         let db = digits.format(db).as_bytes();
         for (class, prefix, subject, message) in
             [(EventClass::Keyspace, b"__keyspace@", key, name), (EventClass::Keyevent, b"__keyevent@", name, key)]
@@ -169,7 +170,8 @@ impl PubSub {
     }
 
     pub(crate) fn unsubscribe(&mut self, clients: &mut Clients, client: ClientKey, topic: Topic, name: &[u8]) {
-        let (own, listeners) = (&mut clients[client].subscriptions, &mut self.listeners[topic as usize]);
+        let own = &mut clients[client].subscriptions;
+        let listeners = &mut self.listeners[topic as usize];
         let (Some(names), Some(subscribers)) = (own.as_mut(), listeners.get_mut(name)) else { return };
         names.0[topic as usize].remove(name);
         own.take_if(|names| names.0.iter().all(BTreeSet::is_empty));

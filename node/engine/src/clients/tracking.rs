@@ -212,7 +212,9 @@ fn tell(clients: &mut Clients, client: ClientKey, keys: Option<&[&[u8]]>) {
     let redirect = clients[client].tracker.as_ref().and_then(|tracker| tracker.redirect);
     if let Some(lost) = redirect.filter(|&target| clients.get(target).is_none()) {
         let client = &mut clients[client];
-        client.tracker.iter_mut().for_each(|tracker| tracker.has_lost_redirect = true);
+        if let Some(tracker) = &mut client.tracker {
+            tracker.has_lost_redirect = true;
+        }
         if client.protocol() == Protocol::Resp3 {
             client.send(|pushes| {
                 pushes.push(2);

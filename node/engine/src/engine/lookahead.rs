@@ -28,7 +28,9 @@ impl Engine {
     pub(super) fn look_ahead<'a>(&mut self, client: ClientKey, requests: Requests<'a>, plans: &mut Plans<'a>) {
         let database = self.clients[client].db;
         plans.clear();
-        let (mut last, mut names_members, mut names_more_keys) = (None, false, false);
+        let mut last = None;
+        let mut names_members = false;
+        let mut names_more_keys = false;
         for request in requests.iter().take(GROUP) {
             // A pipeline mostly repeats its command.
             let found = match last {

@@ -137,7 +137,8 @@ impl<C: Context> Lua<C> {
     /// Calls the function at `function` with all that is above it, and leaves its first result there.
     #[inline]
     pub fn call(&mut self, function: StackIndex, context: &mut C) -> Result<(), Failure> {
-        let (state, shared) = (self.stack.state, self.stack.shared());
+        let state = self.stack.state;
+        let shared = self.stack.shared();
         let arguments = self.stack.count_above(function);
         shared.context.set(ptr::from_mut(context).cast());
         shared.stack_base.set(stack_position());

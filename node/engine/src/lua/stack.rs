@@ -110,7 +110,8 @@ impl Stack {
     /// Nil for a slot above the top.
     #[inline]
     pub fn get(&self, slot: StackIndex) -> Value<'_> {
-        let (state, index) = (self.state, index(slot));
+        let state = self.state;
+        let index = index(slot);
         // SAFETY: any positive index may be read. A string lives while it is on the stack, which the borrow ensures.
         unsafe {
             match ffi::lua_type(state, index) {
@@ -340,7 +341,9 @@ impl Stack {
         table: StackIndex,
         mut visit: impl FnMut(&mut Self, StackIndex) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (table, floor, key) = (self.expect_table(table), self.floor, self.top() + 1);
+        let table = self.expect_table(table);
+        let floor = self.floor;
+        let key = self.top() + 1;
         let mut outcome = Ok(());
         self.push_nil();
         self.floor = key;

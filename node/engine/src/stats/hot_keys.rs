@@ -119,7 +119,9 @@ impl Window {
         let (at, coldest) = self.keys.iter_mut().enumerate().min_by_key(|(_, key)| key.rank).expect("there is one");
         self.hashes[at] = hash;
         key[..key.len().min(LONGEST_KEY)].clone_into(&mut coldest.key);
-        (coldest.db, coldest.rank, coldest.uses) = (db, coldest.rank + weight, 1);
+        coldest.db = db;
+        coldest.rank += weight;
+        coldest.uses = 1;
     }
 }
 

@@ -16,7 +16,8 @@ pub fn get(bytes: &[u8], offset: usize, width: usize) -> u64 {
 #[inline]
 pub fn set(bytes: &mut [u8], offset: usize, width: usize, number: u64) {
     let (span, shift) = span_of(offset, width);
-    let (mut chosen, mut window) = (u128::from(mask(width)) << shift, u128::from(number) << shift);
+    let mut chosen = u128::from(mask(width)) << shift;
+    let mut window = u128::from(number) << shift;
     for byte in bytes[span].iter_mut().rev() {
         *byte = *byte & !chosen as u8 | (window & chosen) as u8;
         (chosen, window) = (chosen >> 8, window >> 8);

@@ -53,11 +53,14 @@ impl Block {
 
     #[inline(never)]
     fn splice_resizing(&mut self, range: Range<usize>, parts: &[&[u8]]) {
-        let (old_len, tag, added) = (self.len(), self.tag(), total_len(parts));
+        let old_len = self.len();
+        let tag = self.tag();
+        let added = total_len(parts);
         let new_len = old_len - self[range.clone()].len() + added;
         let prefix = prefix_len(new_len);
         if prefix == prefix_len(old_len) {
-            let (old_layout, new_size) = (layout(old_len), layout(new_len).size());
+            let old_layout = layout(old_len);
+            let new_size = layout(new_len).size();
             // SAFETY: the tail moves while the allocation has the larger of its two sizes, and the parts fill the gap
             // that it leaves. `range` was checked by the indexing above, and nothing below unwinds.
             unsafe {

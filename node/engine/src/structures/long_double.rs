@@ -43,7 +43,8 @@ impl fmt::Display for LongDouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The number is `significand` times two to the `exponent`.
         let bits = self.0.to_bits();
-        let (significand, exponent) = (bits as u64, (bits >> 64 & 0x7FFF) as i32 - 16383 - 63);
+        let significand = bits as u64;
+        let exponent = (bits >> 64 & 0x7FFF) as i32 - 16383 - 63;
         let digits = match u32::try_from(-exponent) {
             Ok(shift) => {
                 format!("{:018}", shift_rounding(u128::from(significand) * 10_u128.pow(DECIMALS as u32), shift))

@@ -16,7 +16,8 @@ pub struct Varint {
 impl Varint {
     #[inline(always)]
     pub fn new(mut number: u64) -> Self {
-        let (mut bits, mut last) = (0, 0);
+        let mut bits = 0;
+        let mut last = 0;
         while number >= 0x80 {
             bits |= u128::from(number as u8 | 0x80) << (8 * last);
             (number, last) = (number >> 7, last + 1);
@@ -27,7 +28,8 @@ impl Varint {
     /// Two numbers below 2^56, one after the other.
     #[inline(always)]
     pub fn pair(first: u64, second: u64) -> Self {
-        let (first, second) = (Self::new(first), Self::new(second));
+        let first = Self::new(first);
+        let second = Self::new(second);
         let bits = u128::from_le_bytes(first.bytes) | u128::from_le_bytes(second.bytes) << (8 * first.len);
         Self { bytes: bits.to_le_bytes(), len: first.len + second.len }
     }
@@ -41,7 +43,8 @@ impl Varint {
     /// Reads one from `bytes`, which may be a run's from either end.
     #[inline]
     pub fn read<'a>(bytes: &mut impl Iterator<Item = &'a u8>) -> u64 {
-        let (mut number, mut shift) = (0, 0);
+        let mut number = 0;
+        let mut shift = 0;
         loop {
             let byte = *bytes.next().expect("a run holds whole numbers");
             number |= u64::from(byte & 0x7F) << shift;

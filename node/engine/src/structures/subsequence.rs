@@ -15,7 +15,9 @@ pub struct Match {
 pub fn longest_common(first: &[u8], second: &[u8]) -> Vec<Match> {
     let words = second.len().div_ceil(64);
     let table = rises(first, second, words);
-    let (mut row, mut column, mut matches) = (first.len(), second.len(), Vec::<Match>::new());
+    let mut row = first.len();
+    let mut column = second.len();
+    let mut matches = Vec::<Match>::new();
     while row > 0 && column > 0 {
         if first[row - 1] == second[column - 1] {
             let starts = [row - 1, column - 1];

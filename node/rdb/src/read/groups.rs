@@ -8,7 +8,6 @@ use std::io::BufRead;
 
 use super::input::Input;
 use super::pending::PendingEntries;
-use super::stream::{id, raw_id};
 use crate::error::ensure;
 use crate::format::encoding::{STREAM_WITH_ACTIVE_TIMES, STREAM_WITH_HISTORY, STREAM_WITH_RELEASED_ENTRIES};
 use crate::{Consumer, Fault, Group, PendingEntry, StreamId, StreamSummary};
@@ -158,4 +157,12 @@ impl OpenGroup {
         }
         Ok(Some((consumer, input.number()?)))
     }
+}
+
+pub(super) fn id(input: &mut Input<impl BufRead>) -> Result<StreamId, Fault> {
+    Ok(StreamId { ms: input.number()?, seq: input.number()? })
+}
+
+pub(super) fn raw_id(bytes: [u8; 16]) -> StreamId {
+    StreamId::from_bits(u128::from_be_bytes(bytes))
 }

@@ -173,7 +173,8 @@ impl<R: BufRead> Input<R> {
     }
 
     fn append_compressed(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let (compressed_len, len) = (self.number()?, self.number()?);
+        let compressed_len = self.number()?;
+        let len = self.number()?;
         let mut compressed = Vec::new();
         self.append_raw(compressed_len, &mut compressed)?;
         lzf::expand(&compressed, len as usize, out).ok_or(Fault::Damaged("a compressed string does not expand"))

@@ -4,7 +4,8 @@
 pub(super) fn expand(mut input: &[u8], len: usize, out: &mut Vec<u8>) -> Option<()> {
     let start = out.len();
     while let Some(&control) = input.split_off_first() {
-        let (run, low_bits) = (usize::from(control >> 5), usize::from(control & 0x1F));
+        let run = usize::from(control >> 5);
+        let low_bits = usize::from(control & 0x1F);
         if run == 0 {
             out.extend_from_slice(input.split_off(..low_bits + 1)?);
         } else {

@@ -49,7 +49,9 @@ impl BloomDecoder {
 
     /// The bits follow it, as a string.
     pub fn read_layer_header(&mut self, input: &mut Input<impl BufRead>) -> Result<(), Fault> {
-        let (capacity, items, hashes) = (unsigned(input)?, unsigned(input)?, unsigned(input)?);
+        let capacity = unsigned(input)?;
+        let items = unsigned(input)?;
+        let hashes = unsigned(input)?;
         expect(input, module::DOUBLE)?;
         let error_rate = f64::from_le_bytes(input.array()?);
         self.current = BloomLayer { capacity, items, hashes, error_rate, bits: &[] };

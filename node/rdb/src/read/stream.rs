@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use super::arena::{Arena, recycle};
-use super::groups::GroupsDecoder;
+use super::groups::{GroupsDecoder, id, raw_id};
 use super::input::Input;
 use super::packed::{Packed, Packing};
 use crate::error::ensure;
@@ -80,7 +80,8 @@ impl StreamDecoder {
 
     fn unfold(&mut self, base: StreamId, listpack: &[u8], arena: &mut Arena, budget: usize) -> Result<(), Fault> {
         let mut items = Packed::open(Packing::Listpack, listpack)?;
-        let (live, deleted) = (items.integer()?, items.integer()?);
+        let live = items.integer()?;
+        let deleted = items.integer()?;
         let shared_names = (0..items.integer()?).map(|_| items.item()).collect::<Result<Vec<_>, _>>()?;
         ensure(items.integer()? == 0, "a stream node's header is malformed")?;
 
@@ -152,12 +153,4 @@ fn skip_producers(input: &mut Input<impl BufRead>) -> Result<(), Fault> {
         }
     }
     input.skip_numbers(2)
-}
-
-pub(super) fn id(input: &mut Input<impl BufRead>) -> Result<StreamId, Fault> {
-    Ok(StreamId { ms: input.number()?, seq: input.number()? })
-}
-
-pub(super) fn raw_id(bytes: [u8; 16]) -> StreamId {
-    StreamId::from_bits(u128::from_be_bytes(bytes))
 }

@@ -58,7 +58,8 @@ pub fn record(out: &mut Vec<u8>, key: &Key<'_>, dialect: Dialect) -> Version {
 
 /// Writes `value` as `DUMP` would give it.
 pub fn payload(out: &mut Vec<u8>, value: &Value<'_>) {
-    let (start, value_type) = (out.len(), value.value_type());
+    let start = out.len();
+    let value_type = value.value_type();
     out.push(value_type as u8);
     body(out, value);
     seal_payload(out, start, value_type.oldest_version());

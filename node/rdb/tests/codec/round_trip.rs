@@ -105,7 +105,7 @@ fn a_blob_reads_back_whole_and_in_pieces() {
     write::payload(&mut payload, &Value::Blob(blob));
     assert!(matches!(Decoder::default().payload(&payload), Ok(Value::Blob(read)) if read == blob));
 
-    let seal = Seal::check([&payload[..]].into_iter()).unwrap();
+    let seal = Seal::check([&payload[..]]).unwrap();
     let mut reader = PayloadReader::new(&payload[..], seal, 4).unwrap();
     let mut pieces = Vec::new();
     while let Some((Value::Blob(piece), extent)) = reader.next_piece().unwrap() {

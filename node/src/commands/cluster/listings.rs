@@ -45,11 +45,12 @@ pub fn nodes(topology: &Topology, me: &Node, now_ms: u64) -> String {
 }
 
 pub fn line(topology: &Topology, node: &Node, me: NodeId, now_ms: u64) -> String {
-    let (profile, shard) = (&node.profile, topology.shard_of(node.profile.id));
+    let profile = &node.profile;
+    let shard = topology.shard_of(node.profile.id);
     let primary = shard.map(|shard| shard.primary).filter(|&primary| primary != profile.id);
     let hostname = profile.hostname.as_ref().map_or(String::new(), |name| format!(",{name}"));
-    let (myself, role) =
-        (if profile.id == me { "myself," } else { "" }, if primary.is_some() { "slave" } else { "master" });
+    let myself = if profile.id == me { "myself," } else { "" };
+    let role = if primary.is_some() { "slave" } else { "master" };
     let (fail, link) = if node.down && profile.id != me { (",fail", "disconnected") } else { ("", "connected") };
     let mut line = format!(
         "{} {}@{}{hostname} {myself}{role}{fail} {} 0 {now_ms} {} {link}",

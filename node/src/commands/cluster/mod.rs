@@ -109,7 +109,8 @@ fn info(call: &mut Call) -> Outcome {
 }
 
 fn nodes(call: &mut Call) -> Outcome {
-    let (topology, id) = (topology(call)?, me(call));
+    let topology = topology(call)?;
+    let id = me(call);
     let address = call.client().peer.local_address.parse().unwrap_or_default();
     let unlisted = topology::Node { profile: Profile { id, address, ..Profile::default() }, ..Default::default() };
     call.reply.verbatim(listings::nodes(&topology, &unlisted, call.engine.keyspace.now()));
@@ -129,7 +130,8 @@ fn myid(call: &mut Call) -> Outcome {
 }
 
 fn myshardid(call: &mut Call) -> Outcome {
-    let (topology, id) = (topology(call)?, me(call));
+    let topology = topology(call)?;
+    let id = me(call);
     call.reply.bulk(topology.shard_of(id).map_or_else(|| id.to_string(), listings::shard_id));
     Ok(())
 }
@@ -170,7 +172,8 @@ fn countkeysinslot(call: &mut Call) -> Outcome {
 
 fn getkeysinslot(call: &mut Call) -> Outcome {
     topology(call)?;
-    let (slot, limit) = (parse::integer(call.args.at(0))?, parse::integer(call.args.at(1))?);
+    let slot = parse::integer(call.args.at(0))?;
+    let limit = parse::integer(call.args.at(1))?;
     let (slot, limit) =
         as_slot(slot).zip(usize::try_from(limit).ok()).ok_or(Error::new("ERR Invalid slot or number of keys"))?;
     let db = &call.engine.keyspace;
@@ -180,7 +183,8 @@ fn getkeysinslot(call: &mut Call) -> Outcome {
 }
 
 fn failover(call: &mut Call) -> Outcome {
-    let (topology, id) = (topology(call)?, me(call));
+    let topology = topology(call)?;
+    let id = me(call);
     let accept_loss = match (call.args.get(0).map(parse::keyword).as_deref(), call.args.len()) {
         (None | Some(b"FORCE"), ..=1) => false,
         (Some(b"TAKEOVER"), 1) => true,
@@ -196,7 +200,8 @@ fn meet(call: &mut Call) -> Outcome {
     if call.args.len() > 3 {
         return Err(Error::ARITY);
     }
-    let (host, port) = (printable(call.args.at(0)), printable(call.args.at(1)));
+    let host = printable(call.args.at(0));
+    let port = printable(call.args.at(1));
     if parse_integer(call.args.at(1)).is_none() {
         return Err(format!("ERR Invalid base port specified: {port}").into());
     }
@@ -207,7 +212,8 @@ fn meet(call: &mut Call) -> Outcome {
 
 fn replicate(call: &mut Call) -> Outcome {
     let topology = topology(call)?;
-    let (primary, id) = (named_node(call, &topology)?, me(call));
+    let primary = named_node(call, &topology)?;
+    let id = me(call);
     let shard = match topology.shard_of(primary) {
         _ if primary == id => Err("ERR Can't replicate myself"),
         None => Err("ERR That node is a spare; make it a shard with cluster-cli add-node first"),

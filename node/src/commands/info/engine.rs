@@ -108,7 +108,8 @@ pub fn keyspace(_: &Node, engine: &mut Engine, fields: &mut Fields) {
     for index in 0..engine.keyspace.database_count() {
         let (count, ttl) = engine.keyspace.visit(index, Expiry::Hide, |db| (db.count(), db.average_ttl()));
         if count.keys > 0 {
-            let (keys, expires) = (count.keys, count.with_deadline);
+            let keys = count.keys;
+            let expires = count.with_deadline;
             fields.add(format_args!("db{index}"), format_args!("keys={keys},expires={expires},avg_ttl={ttl}"));
         }
     }

@@ -40,7 +40,9 @@ fn seconds(time: Option<Duration>) -> i64 {
 
 pub fn disk(node: &Node, _: &mut Engine, fields: &mut Fields) {
     let shard = &node.shard;
-    let (is_on, rewrites, log) = (shard.config.get().appendonly, node.rewriter.rewrites(), &shard.log);
+    let is_on = shard.config.get().appendonly;
+    let rewrites = node.rewriter.rewrites();
+    let log = &shard.log;
     let is_switching = is_on != log.writer.is_persistent() && rewrites.failures == 0;
     let status = |has_failed| if has_failed { "err" } else { "ok" };
     fields
@@ -78,7 +80,8 @@ pub fn role(node: &Node, _: &mut Engine, fields: &mut Fields) {
         fields.add("role", "master");
         return;
     };
-    let (link, stats) = (node.replication.link(), &node.replication.stats);
+    let link = node.replication.link();
+    let stats = &node.replication.stats;
     let silence = clock::uptime().saturating_sub(Duration::from_millis(stats.heard_at_ms.load(Relaxed))).as_secs();
     fields
         .add("role", "slave")
@@ -98,13 +101,17 @@ pub fn role(node: &Node, _: &mut Engine, fields: &mut Fields) {
 
 pub fn replicas(node: &Node, _: &mut Engine, fields: &mut Fields) {
     let shard = &node.shard;
-    let (settings, replicas, now) = (shard.config.get(), shard.fanout.replicas(), clock::uptime());
+    let settings = shard.config.get();
+    let replicas = shard.fanout.replicas();
+    let now = clock::uptime();
     fields.add("connected_slaves", replicas.len());
     if let Some(good) = conditions::good_replicas(shard, &settings) {
         fields.add("min_slaves_good_slaves", good);
     }
     for (index, replica) in replicas.iter().enumerate() {
-        let (host, port, offset) = (&replica.address.host, replica.address.port, replica.ack.received);
+        let host = &replica.address.host;
+        let port = replica.address.port;
+        let offset = replica.ack.received;
         let state = if replica.ack.is_live { "online" } else { "send_bulk" };
         let lag = now.saturating_sub(replica.acked_at).as_secs();
         fields.add(
@@ -112,9 +119,11 @@ pub fn replicas(node: &Node, _: &mut Engine, fields: &mut Fields) {
             format_args!("ip={host},port={port},state={state},offset={offset},lag={lag}"),
         );
     }
-    let (history, backlog) = (shard.log.history(), shard.fanout.span());
+    let history = shard.log.history();
+    let backlog = shard.fanout.span();
     let mut eras = history.eras.iter().rev();
-    let (current, previous) = (eras.next(), eras.next());
+    let current = eras.next();
+    let previous = eras.next();
     fields
         .add("master_failover_state", "no-failover")
         .add("master_replid", format_args!("{:040x}", current.map_or(0, |era| era.id)))

@@ -11,7 +11,8 @@ use crate::system::{clock, platform};
 
 pub fn server(node: &Node, engine: &mut Engine, fields: &mut Fields) {
     let shard = &node.shard;
-    let (settings, system) = (shard.config.get(), rustix::system::uname());
+    let settings = shard.config.get();
+    let system = rustix::system::uname();
     let system = [system.sysname(), system.release(), system.machine()].map(|part| part.to_string_lossy()).join(" ");
     let uptime = (clock::uptime() - node.started_at).as_secs();
     fields

@@ -50,7 +50,8 @@ impl Acl {
         clients: &mut Clients,
         lines: impl Iterator<Item = &'a [u8]>,
     ) -> Result<(), InvalidUsers> {
-        let (mut shared, mut outcome) = (Users::new(), Ok(()));
+        let mut shared = Users::new();
+        let mut outcome = Ok(());
         for line in lines.map(|line| words(line).collect::<Vec<_>>()) {
             let is_default = line.get(1) == Some(&DEFAULT);
             let users = self.parse_users([line].into_iter()).or_else(|fault| {
@@ -75,7 +76,8 @@ impl Acl {
     }
 
     fn parse_users<'a>(&self, lines: impl Iterator<Item = Vec<&'a [u8]>>) -> Result<Users, InvalidUsers> {
-        let (mut users, vocabulary) = (Users::new(), self.vocabulary());
+        let mut users = Users::new();
+        let vocabulary = self.vocabulary();
         for (index, words) in lines.enumerate() {
             let fault = |problem| InvalidUsers { line: index + 1, problem };
             let (name, rules) = match &words[..] {

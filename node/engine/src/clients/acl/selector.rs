@@ -208,7 +208,8 @@ impl Selector {
     }
 
     fn apply_to_commands(&mut self, rule: &str, commands: &CommandTable) -> Result<(), Problem> {
-        let (is_allowed, name) = (rule.starts_with('+'), &rule[1..]);
+        let is_allowed = rule.starts_with('+');
+        let name = &rule[1..];
         let is_within =
             |inner: &str| inner.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'));
         let covers = |listing: &&Listing| match name.strip_prefix('@') {

@@ -67,7 +67,8 @@ impl User {
     }
 
     pub(super) fn open_default(commands: &CommandTable) -> Self {
-        let (vocabulary, rules) = (Vocabulary { commands, all_channels: true }, ["on", "nopass", "~*", "+@all"]);
+        let vocabulary = Vocabulary { commands, all_channels: true };
+        let rules = ["on", "nopass", "~*", "+@all"];
         let user = Self::new(DEFAULT, vocabulary).and_then(|user| user.with(rules.map(str::as_bytes), vocabulary));
         user.expect("these rules are valid")
     }

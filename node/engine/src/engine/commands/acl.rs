@@ -145,7 +145,8 @@ fn list(call: &mut Call) -> Outcome {
 }
 
 fn dryrun(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
-    let (name, request) = (&args[0], args.from(1));
+    let name = &args[0];
+    let request = args.from(1);
     let user = engine.acl.user(name).ok_or_else(|| format!("ERR User '{}' not found", printable(name)))?;
     engine.commands.resolve(request).ok_or_else(|| format!("ERR Command '{}' not found", printable(&request[0])))?;
     let resolved = engine.commands.resolve_checked(request)?;

@@ -64,7 +64,8 @@ fn getname(call: &mut Call) -> Outcome {
 }
 
 fn setinfo(call: &mut Call) -> Outcome {
-    let (attribute, text) = (call.args.at(0), call.args.at(1));
+    let attribute = call.args.at(0);
+    let text = call.args.at(1);
     let field = match &*keyword(attribute) {
         b"LIB-NAME" => &mut call.client().library_name,
         b"LIB-VER" => &mut call.client().library_version,

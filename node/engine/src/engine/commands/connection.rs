@@ -64,7 +64,8 @@ fn hello(call: &mut Call) -> Outcome {
         Some(Some(_)) => return Err(Error::new("NOPROTO unsupported protocol version")),
         Some(None) => return Err(Error::new("ERR Protocol version is not an integer or out of range")),
     };
-    let (mut login, mut name) = (None, None);
+    let mut login = None;
+    let mut name = None;
     while let Some(option) = args.next() {
         match &*keyword(option) {
             b"AUTH" if args.len() >= 2 => login = args.next().zip(args.next()),

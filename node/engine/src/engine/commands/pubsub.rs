@@ -84,7 +84,8 @@ fn acknowledge(Call { engine, caller, reply, .. }: &mut Call, topic: Topic, word
 }
 
 fn publish(call: &mut Call, topic: Topic) -> Outcome {
-    let (channel, message) = (call.args.at(0), call.args.at(1));
+    let channel = call.args.at(0);
+    let message = call.args.at(1);
     if call.client().origin == Origin::Upstream {
         // While the node loads its own log, the messages in it are old news.
         let is_news = call.engine.conditions().data_refusal.is_none();

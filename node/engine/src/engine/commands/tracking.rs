@@ -29,7 +29,8 @@ struct Options<'a> {
 }
 
 fn tracking(call: &mut Call) -> Outcome {
-    let (mut options, mut args) = (Options::default(), call.args.from(1));
+    let mut options = Options::default();
+    let mut args = call.args.from(1);
     while let Some(option) = args.next() {
         match &*keyword(option) {
             b"REDIRECT" if options.redirect.is_some() && !args.is_empty() => {
@@ -104,7 +105,8 @@ fn check_overlaps(existing: &BTreeSet<Vec<u8>>, new: &[&[u8]]) -> Outcome {
         let existing = existing.iter().map(|other| ("an existing", other.as_slice()));
         let mut others = existing.chain(new[index + 1..].iter().map(|other| ("another provided", *other)));
         if let Some((which, other)) = others.find(|(_, other)| prefix.starts_with(other) || other.starts_with(prefix)) {
-            let (prefix, other) = (printable(prefix), printable(other));
+            let prefix = printable(prefix);
+            let other = printable(other);
             let rule = "Prefixes for a single client must not overlap.";
             return Err(format!("ERR Prefix '{prefix}' overlaps with {which} prefix '{other}'. {rule}").into());
         }

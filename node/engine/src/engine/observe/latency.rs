@@ -27,9 +27,16 @@ pub struct Events(BTreeMap<&'static str, History>);
 
 #[derive(Default)]
 struct History {
-    /// The worst of each second: its Unix time and its milliseconds.
-    samples: VecDeque<[u64; 2]>,
+    /// The worst of each second.
+    samples: VecDeque<Sample>,
     longest: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    /// In Unix time.
+    second: u64,
+    millis: u64,
 }
 
 impl Events {
@@ -38,10 +45,13 @@ impl Events {
         if threshold == 0 || millis < threshold {
             return;
         }
-        let (history, second) = (self.0.entry(event).or_default(), keyspace.now() / 1000);
+        let history = self.0.entry(event).or_default();
+        let second = keyspace.now() / 1000;
         history.longest = history.longest.max(millis);
-        let same_second = history.samples.pop_back_if(|sample| sample[0] == second);
-        history.samples.push_back([second, same_second.map_or(millis, |sample| sample[1].max(millis))]);
+        let same_second = history.samples.pop_back_if(|sample| sample.second == second);
+        history
+            .samples
+            .push_back(Sample { second, millis: same_second.map_or(millis, |sample| sample.millis.max(millis)) });
         if history.samples.len() > KEPT_SAMPLES {
             history.samples.pop_front();
         }
@@ -57,8 +67,10 @@ fn latest(Call { engine, reply, .. }: &mut Call) -> Outcome {
     for (event, history) in &engine.observers.latency.0 {
         reply.array(4);
         reply.bulk(event);
-        let numbers = history.samples.back().into_iter().flatten().chain([&history.longest]);
-        numbers.for_each(|&number| reply.integer(number as i64));
+        let numbers = history.samples.back().map(|last| [last.second, last.millis, history.longest]);
+        for number in numbers.expect("a history begins with a sample") {
+            reply.integer(number as i64);
+        }
     }
     Ok(())
 }
@@ -68,7 +80,8 @@ fn history(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     reply.array(samples.map_or(0, VecDeque::len));
     for sample in samples.into_iter().flatten() {
         reply.array(2);
-        sample.iter().for_each(|&number| reply.integer(number as i64));
+        reply.integer(sample.second as i64);
+        reply.integer(sample.millis as i64);
     }
     Ok(())
 }
@@ -76,11 +89,9 @@ fn history(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
 fn graph(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     let no_samples = || format!("ERR No samples available for event '{}'", printable(&args[0]));
     let history = engine.observers.latency.named(&args[0]).ok_or_else(no_samples)?;
-    let line = |&[second, millis]: &[u64; 2]| {
-        let (age, bar) = (
-            (engine.keyspace.now() / 1000).saturating_sub(second),
-            "#".repeat((millis * 50 / history.longest) as usize),
-        );
+    let line = |&Sample { second, millis }: &Sample| {
+        let age = (engine.keyspace.now() / 1000).saturating_sub(second);
+        let bar = "#".repeat((millis * 50 / history.longest) as usize);
         format!("{age:>6} s ago {millis:>6} ms {bar}\n")
     };
     reply.verbatim(history.samples.iter().map(line).collect::<String>());

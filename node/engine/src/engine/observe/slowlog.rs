@@ -48,7 +48,8 @@ impl SlowLog {
         if request.len() > MOST_WORDS {
             words[MOST_WORDS - 1] = format!("... ({} more arguments)", request.len() - MOST_WORDS + 1).into();
         }
-        let (address, client_name) = (client.peer.address.clone(), client.name.clone());
+        let address = client.peer.address.clone();
+        let client_name = client.name.clone();
         self.entries.push_front(Entry {
             id: self.next_id,
             unix_seconds: keyspace.now() / 1000,

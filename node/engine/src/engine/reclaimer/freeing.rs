@@ -109,7 +109,8 @@ impl Reclaimer<'_> {
 
     /// Whether new data must wait until a snapshot has let go of old. If so, the snapshot is told.
     pub fn wants_memory_from_snapshot(&mut self) -> bool {
-        let (limit, overshoot) = (self.keyspace.settings.maxmemory, self.allowed_overshoot());
+        let limit = self.keyspace.settings.maxmemory;
+        let overshoot = self.allowed_overshoot();
         let wants = limit != 0
             && self.keyspace.snapshot_memory() > overshoot
             && self.host.used_memory() > limit.saturating_add(overshoot);

@@ -98,7 +98,8 @@ impl Engine {
     fn would_outgrow_cgroup(&mut self, request: Args) -> bool {
         let Some(spare_at_start) = self.scripts.running().spare_at_start else { return false };
         // The request becomes a value and joins the journal, which is in memory twice while it moves.
-        let (growth, spare) = (2 * request.encoded().len(), self.host.spare_memory());
+        let growth = 2 * request.encoded().len();
+        let spare = self.host.spare_memory();
         let needed = growth + self.keyspace.changes.journal.next_move(request.encoded().len());
         let is_large = spare_at_start - spare + growth.cast_signed() > SMALL_SCRIPT.cast_signed();
         is_large

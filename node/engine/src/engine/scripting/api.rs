@@ -78,7 +78,8 @@ fn take_request(stack: &mut Stack, request: &mut OwnedArgs) -> Result<(), Fault>
 }
 
 pub fn acl_check_cmd(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
-    let (caller, mut request) = (running(engine)?.caller, OwnedArgs::default());
+    let caller = running(engine)?.caller;
+    let mut request = OwnedArgs::default();
     take_request(stack, &mut request)?;
     let found = engine.commands.resolve_public(request.args());
     let resolved = found.ok_or(Fault::reply("ERR Invalid command passed to redis.acl_check_cmd()"))?;

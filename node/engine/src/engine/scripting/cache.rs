@@ -146,7 +146,9 @@ impl Scripts {
         let own = cache.scripts.iter().filter(|(_, script)| script.tenure != Tenure::Shared).map(|(index, _)| index);
         let code: Vec<_> = own.collect::<Vec<_>>().into_iter().map(|index| cache.remove(index)).collect();
         self.release_code(code);
-        self.sandbox.iter_mut().for_each(|sandbox| sandbox.lua.collect_garbage());
+        if let Some(sandbox) = &mut self.sandbox {
+            sandbox.lua.collect_garbage();
+        }
     }
 
     /// The body of each script that this node knows.

@@ -47,7 +47,8 @@ pub fn push_wrapped(
 /// Takes one reply, as the engine wrote it, from the front of `bytes`.
 pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8], protocol: Protocol) -> Result<(), Fault> {
     let end = bytes.iter().position(|&byte| byte == b'\r').expect("a reply has a first line");
-    let (kind, line) = (bytes[0], &bytes[1..end]);
+    let kind = bytes[0];
+    let line = &bytes[1..end];
     *bytes = &bytes[end + 2..];
     let number = || parse_integer(line).expect("the line is a number");
     let mut take_string = || &bytes.split_off(..number() as usize + 2).expect("a reply is whole")[..number() as usize];
@@ -102,7 +103,8 @@ pub fn push_reply(stack: &mut Stack, bytes: &mut &[u8], protocol: Protocol) -> R
 /// Writes what a script returned. `protocol` is the one that the script has chosen for itself.
 #[inline]
 pub fn write_result(stack: &mut Stack, slot: StackIndex, protocol: Protocol, reply: &mut Reply) -> Outcome {
-    let (start, end) = (reply.len(), reply.len() + stack.memory_limit());
+    let start = reply.len();
+    let end = reply.len() + stack.memory_limit();
     Writer { protocol, reply, end }.value(stack, slot)?;
     match reply.since(start) {
         [b'-', text @ .., b'\r', b'\n'] => Err(String::from_utf8_lossy(text).into_owned().into()),
@@ -213,7 +215,9 @@ impl Writer<'_> {
                 self.reply.verbatim_as(std::array::from_fn(|index| *format.get(index).unwrap_or(&b' ')), text);
             }
             (Value::Table, "map" | "set") => {
-                let (open, is_map, mut count) = (self.reply.open(), name == "map", 0);
+                let open = self.reply.open();
+                let is_map = name == "map";
+                let mut count = 0;
                 stack.for_each_pair(field, |stack, key| {
                     count += 1;
                     (key..=key + usize::from(is_map)).try_for_each(|slot| self.value(stack, slot))

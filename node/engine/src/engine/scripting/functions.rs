@@ -58,7 +58,9 @@ fn fcall(call: &mut Call, is_read_only: bool) -> Outcome {
     let libraries = &mut call.engine.scripts.libraries;
     let function = libraries.function(&call.args[0]).ok_or_else(|| libraries.not_found())?;
     let count = parse_integer(&call.args[1]).ok_or(Error::new("ERR Bad number of keys provided"))?;
-    let (name, code, flags) = (function.name.as_bytes(), function.code, function.flags);
+    let name = function.name.as_bytes();
+    let code = function.code;
+    let flags = function.flags;
     let key_count = run::key_count(count, call.args)?;
     run::run(call, Program { kind: Kind::Function, name, code, flags, is_read_only, key_count })
 }
@@ -135,7 +137,8 @@ fn dump(Call { engine, reply, .. }: &mut Call) -> Outcome {
 
 fn list(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
     see_libraries(engine);
-    let (mut with_code, mut pattern) = (false, None);
+    let mut with_code = false;
+    let mut pattern = None;
     while let Some(option) = args.next() {
         match &*keyword(option) {
             b"WITHCODE" if !with_code => with_code = true,

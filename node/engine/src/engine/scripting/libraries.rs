@@ -224,7 +224,8 @@ fn parse_header(source: &[u8]) -> Outcome<(String, &[u8])> {
         return Err(Error::new("ERR Missing library metadata"));
     }
     let (line, code) = split_first_line(source).ok_or(INVALID)?;
-    let (words, mut name) = (split_words(line).map_err(|_| INVALID)?, None);
+    let words = split_words(line).map_err(|_| INVALID)?;
+    let mut name = None;
     for word in &words[1..] {
         let given = word.split_at_checked(5).filter(|(option, _)| option.eq_ignore_ascii_case(b"name="));
         let (_, given) = given.ok_or_else(|| format!("ERR Invalid metadata value given: {}", printable(word)))?;

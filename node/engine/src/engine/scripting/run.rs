@@ -82,7 +82,8 @@ pub fn key_count(count: i64, args: Args) -> Outcome<usize> {
 pub fn run(call: &mut Call, program: Program) -> Outcome {
     let origin = call.client().origin;
     let Call { engine, caller, args, reply, scope, .. } = call;
-    let (keys, values) = (args.slice(2..2 + program.key_count), args.from(2 + program.key_count));
+    let keys = args.slice(2..2 + program.key_count);
+    let values = args.from(2 + program.key_count);
     let mut flags = program.flags;
     if !flags.contains(ScriptFlags::UNDECLARED) && origin == Origin::User {
         engine.admit_script(*caller, scope.headroom, &program, keys)?;

@@ -28,7 +28,8 @@ pub const FAMILY: Family = Family {
 /// Takes the key, the list, and then `RESTORE`'s time to live and options. The list is deleted once its checksum is
 /// found right, even if it then holds no valid value.
 fn assemble(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (key, pieces) = (&args[0], &args[1]);
+    let key = &args[0];
+    let pieces = &args[1];
     if key == pieces {
         return Err(Error::new("ERR source and destination objects are the same"));
     }

@@ -44,7 +44,8 @@ struct Operation {
 
 impl Operation {
     fn parse_all(mut args: Args, db: &Db) -> Outcome<Vec<Self>> {
-        let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
+        let mut operations = Vec::new();
+        let mut overflow = Overflow::Wrap;
         while let Some(name) = args.next() {
             let action: fn(&mut Args) -> Outcome<Action> = match (&*keyword(name), args.len()) {
                 (b"GET", 2..) => |_| Ok(Action::Get),
@@ -103,7 +104,8 @@ impl Operation {
     }
 
     fn wrap(self, number: i128) -> i64 {
-        let (spare, top) = (64 - self.width, (number as i64) << (64 - self.width));
+        let spare = 64 - self.width;
+        let top = (number as i64) << (64 - self.width);
         if self.is_signed { top >> spare } else { (top.cast_unsigned() >> spare) as i64 }
     }
 }

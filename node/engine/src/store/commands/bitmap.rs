@@ -52,7 +52,8 @@ fn setbit(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     };
     let mut text = db.edit_or_create::<Str>(args.at(0), "setbit")?;
     text.check_room_for(offset / 8 + 1)?;
-    let (old, new) = (bits::get(text.bytes(), offset, 1), u64::from(digit - b'0'));
+    let old = bits::get(text.bytes(), offset, 1);
+    let new = u64::from(digit - b'0');
     if old != new || offset / 8 >= text.bytes().len() {
         set_bits(&mut text, offset, 1, new);
     }
@@ -101,7 +102,9 @@ fn bitpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         return Err(Error::SYNTAX);
     }
     let number = |index| args.get(index).map(parse::integer).transpose();
-    let (start, unit, end) = (number(2)?, parse_unit(args.get(4))?, number(3)?);
+    let start = number(2)?;
+    let unit = parse_unit(args.get(4))?;
+    let end = number(3)?;
     let found = db.read::<Str>(&args[0])?.map(Value::bytes).map_or((!wanted).then_some(0), |bytes| {
         let range = bit_range(bytes, start.unwrap_or(0), end.unwrap_or(-1), unit);
         // Without an end, zeros are taken to follow the string.
@@ -115,7 +118,8 @@ fn bitpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     /// The result is made in pieces that stay in the cache while every source is merged into them.
     const PIECE: usize = 8192;
-    let (destination, keys) = (args.at(1), args.from(2));
+    let destination = args.at(1);
+    let keys = args.from(2);
     type Merge = fn(&mut [u8], &[u8]);
     let (apply, is_negated): (Merge, _) = match &*keyword(&args[0]) {
         b"AND" => (|result, source| merge(result, source, |one, other| one & other), false),
@@ -125,7 +129,8 @@ fn bitop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         b"NOT" => return Err(Error::new("ERR BITOP NOT must be called with a single source key.")),
         _ => return Err(Error::SYNTAX),
     };
-    let (room, values) = (db.room(), db.read_all::<Str>(keys)?);
+    let room = db.room();
+    let values = db.read_all::<Str>(keys)?;
     let sources = values.iter().map(|value| value.unwrap_or(Value::EMPTY).bytes());
     let len = sources.clone().map(<[u8]>::len).max().unwrap_or(0);
     room.check(len)?;

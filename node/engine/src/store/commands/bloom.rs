@@ -132,8 +132,11 @@ fn info(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn reserve(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (error_rate, capacity) = (Shape::error_rate(&args[1])?, Shape::capacity(&args[2])?);
-    let (mut options, mut expansion, mut scales) = (args.from(3), None, true);
+    let error_rate = Shape::error_rate(&args[1])?;
+    let capacity = Shape::capacity(&args[2])?;
+    let mut options = args.from(3);
+    let mut expansion = None;
+    let mut scales = true;
     while let Some(option) = options.next() {
         match &*keyword(option) {
             b"NONSCALING" => scales = false,
@@ -177,7 +180,10 @@ fn add_all(mut edit: Edit<Bloom>, items: Args, reply: &mut Reply) {
 }
 
 fn insert(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (mut rest, mut shape, mut may_create, mut scales) = (args.from(1), Shape::USUAL, true, true);
+    let mut rest = args.from(1);
+    let mut shape = Shape::USUAL;
+    let mut may_create = true;
+    let mut scales = true;
     loop {
         let mut next = || rest.next().ok_or(Error::ARITY);
         match &*keyword(next()?) {

@@ -74,7 +74,8 @@ fn expire(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome
     if condition.is_later && condition.is_earlier {
         return Err(Error::new("ERR GT and LT options at the same time are not compatible"));
     }
-    let (key, deadline) = (args.at(0), unit.deadline(parse::integer(&args[1])?, db.now())?);
+    let key = args.at(0);
+    let deadline = unit.deadline(parse::integer(&args[1])?, db.now())?;
     let is_allowed = db.existing(key).is_some_and(|entry| condition.allows(entry.deadline(), deadline));
     reply.flag(is_allowed && db.set_deadline(key, Some(deadline)));
     Ok(())

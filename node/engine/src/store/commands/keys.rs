@@ -100,8 +100,11 @@ fn rekey(db: &mut Db, from: &[u8], to: &[u8]) {
 }
 
 fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (source, destination, mut options) = (args.at(0), args.at(1), args.from(2));
-    let (mut target, mut may_replace) = (db.selected(), false);
+    let source = args.at(0);
+    let destination = args.at(1);
+    let mut options = args.from(2);
+    let mut target = db.selected();
+    let mut may_replace = false;
     while let Some(option) = options.next() {
         match &*keyword(option) {
             b"REPLACE" => may_replace = true,
@@ -119,7 +122,8 @@ fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         return Err(SAME_OBJECT);
     }
     let is_free = db.in_database(target, |db| db.existing(destination).is_none());
-    let (room, original) = (db.room(), db.entry(source).filter(|_| is_free || may_replace));
+    let room = db.room();
+    let original = db.entry(source).filter(|_| is_free || may_replace);
     room.check(original.map_or(0, Entry::memory))?;
     let copy = original.map(|entry| entry.copied(destination));
     reply.flag(copy.is_some());
@@ -131,7 +135,8 @@ fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn move_key(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     check_many_databases(db, "MOVE")?;
-    let (key, target) = (args.at(0), database_index(db, &args[1])?);
+    let key = args.at(0);
+    let target = database_index(db, &args[1])?;
     if target == db.selected() {
         return Err(SAME_OBJECT);
     }

@@ -23,8 +23,11 @@ fn lcs(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let values = db.read_all::<Str>(args.slice(0..2));
     let values = values.map_err(|_| Error::new("ERR The specified keys must contain string values"))?;
     let [first, second] = [values[0], values[1]].map(|value| value.unwrap_or(Value::EMPTY).bytes());
-    let (mut options, mut shortest) = (args.from(2), 0);
-    let (mut wants_length, mut wants_places, mut with_lengths) = (false, false, false);
+    let mut options = args.from(2);
+    let mut shortest = 0;
+    let mut wants_length = false;
+    let mut wants_places = false;
+    let mut with_lengths = false;
     while let Some(option) = options.next() {
         match &*keyword(option) {
             b"LEN" => wants_length = true,

@@ -95,7 +95,8 @@ impl<'a> Page<'a> {
 }
 
 fn scan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, mut page) = (cursor(&args[0])?, Page::parse(args.from(1), Scanned::Keys, reply)?);
+    let cursor = cursor(&args[0])?;
+    let mut page = Page::parse(args.from(1), Scanned::Keys, reply)?;
     let next = db.scan(cursor, page.count, |entry| {
         if page.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.kind().name().as_bytes())) {
             page.offer(entry.key());

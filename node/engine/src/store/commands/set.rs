@@ -72,7 +72,8 @@ fn srandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn sscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, set) = (scan::cursor(&args[1])?, db.read::<Set>(&args[0])?);
+    let cursor = scan::cursor(&args[1])?;
+    let set = db.read::<Set>(&args[0])?;
     let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
     let next = set.unwrap_or(Set::EMPTY).scan(cursor, page.count, |member| _ = page.offer(&member));
     page.reply(next, reply);
@@ -92,7 +93,8 @@ fn srem(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn spop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (key, mut rng) = (args.at(0), db.rng().fork());
+    let key = args.at(0);
+    let mut rng = db.rng().fork();
     if args.len() > 2 {
         return Err(Error::SYNTAX);
     }
@@ -105,7 +107,8 @@ fn spop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         }
         return Ok(());
     };
-    let (len, wanted) = (set.value().count(), count.unwrap_or(1));
+    let len = set.value().count();
+    let wanted = count.unwrap_or(1);
     if count.is_some() {
         reply.set(wanted.min(len));
     }
@@ -135,7 +138,9 @@ fn spop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn smove(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (from, to, member) = (args.at(0), args.at(1), args.at(2));
+    let from = args.at(0);
+    let to = args.at(1);
+    let member = args.at(2);
     let can_take = db.existing(to).is_none_or(|entry| entry.value::<Set>().is_some());
     let is_member = match db.edit::<Set>(from, "srem")? {
         None => false,
@@ -163,7 +168,8 @@ fn sdiff(db: &mut Db, keys: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn list(db: &mut Db, keys: Args, reply: &mut Reply, operation: Operation) -> Outcome {
-    let (room, sets) = (db.room(), read_all(db, keys)?);
+    let room = db.room();
+    let sets = read_all(db, keys)?;
     if let Some(numbers) = combine_integers(&sets, operation) {
         reply.set(numbers.len());
         numbers.into_iter().for_each(|number| reply.bulk_integer(number));
@@ -188,7 +194,9 @@ fn sdiffstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event: &'static str) -> Outcome {
-    let (packing, room, sets) = (db.settings.packing, db.room(), read_all(db, args.from(1))?);
+    let packing = db.settings.packing;
+    let room = db.room();
+    let sets = read_all(db, args.from(1))?;
     let set = match combine_integers(&sets, operation) {
         Some(numbers) => Set::collect_integers(&numbers, &packing),
         None => {

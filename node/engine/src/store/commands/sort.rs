@@ -76,7 +76,8 @@ struct Row<'a> {
 }
 
 fn sort_keys(request: Args) -> KeyPositions {
-    let (mut at, mut run) = (2, 0..0);
+    let mut at = 2;
+    let mut run = 0..0;
     while at + 1 < request.len() {
         at += match &*keyword(&request[at]) {
             b"LIMIT" => 3,
@@ -130,9 +131,14 @@ fn sort(db: &mut Db, args: Args, reply: &mut Reply, may_store: bool) -> Outcome 
 
 impl<'a> Sorting<'a> {
     fn parse(db: &Db, args: Args<'a>, may_store: bool) -> Outcome<Self> {
-        let (mut by, mut gets, mut destination) = (Pattern::Element, Vec::new(), None);
-        let (mut is_alphabetic, mut order, mut limit) = (false, Order::Rising, (0, -1));
-        let (mut options, mut is_unsorted) = (args.from(1), false);
+        let mut by = Pattern::Element;
+        let mut gets = Vec::new();
+        let mut destination = None;
+        let mut is_alphabetic = false;
+        let mut order = Order::Rising;
+        let mut limit = (0, -1);
+        let mut options = args.from(1);
+        let mut is_unsorted = false;
         while let Some(option) = options.next() {
             match &*keyword(option) {
                 b"ASC" => order = Order::Rising,
@@ -184,7 +190,8 @@ impl<'a> Sorting<'a> {
             }
             let mut members: Vec<_> = set.members().collect();
             if is_unsorted {
-                (self.by, self.is_alphabetic) = (Pattern::Element, true);
+                self.by = Pattern::Element;
+                self.is_alphabetic = true;
             } else if self.is_alphabetic && matches!(self.by, Pattern::Key { .. }) {
                 // Elements of equal weight stay in this order.
                 members.sort_unstable_by(|one, other| one[..].cmp(other));
@@ -203,7 +210,8 @@ impl<'a> Sorting<'a> {
             }
             return Ok(elements);
         }
-        let (mut key, mut rows) = (Vec::new(), Vec::with_capacity(elements.len()));
+        let mut key = Vec::new();
+        let mut rows = Vec::with_capacity(elements.len());
         for (index, element) in elements.iter().enumerate() {
             let number =
                 self.by.fetch(db, element, &mut key).filter(|_| !self.is_alphabetic).map_or(Ok(0.0), number)?;
@@ -224,7 +232,8 @@ impl<'a> Sorting<'a> {
     /// Patterns can repeat a value any number of times, so what they add to the elements' own size is limited.
     fn fetch_all(&self, db: &mut Db, elements: &[&[u8]], mut visit: impl FnMut(Option<&[u8]>) -> Outcome) -> Outcome {
         const OVERHEAD: usize = 8;
-        let (mut key, mut room) = (Vec::new(), db.longest_string());
+        let mut key = Vec::new();
+        let mut room = db.longest_string();
         for element in elements {
             room = room.saturating_add(OVERHEAD + element.len());
             for pattern in &self.gets {
@@ -257,7 +266,8 @@ impl<'a> Pattern<'a> {
         let Some(star) = memchr::memchr(b'*', word) else {
             return if word == b"#" { Self::Element } else { Self::Nothing };
         };
-        let (before, rest) = (&word[..star], &word[star + 1..]);
+        let before = &word[..star];
+        let rest = &word[star + 1..];
         match memchr::memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len()) {
             Some(arrow) => Self::Key { before, after: &rest[..arrow], field: Some(&rest[arrow + 2..]) },
             None => Self::Key { before, after: rest, field: None },

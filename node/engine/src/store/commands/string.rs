@@ -63,7 +63,8 @@ fn strlen(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn getrange(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (start, end) = (parse::integer(&args[1])?, parse::integer(&args[2])?);
+    let start = parse::integer(&args[1])?;
+    let end = parse::integer(&args[2])?;
     let bytes = db.read::<Str>(&args[0])?.map_or(&[][..], Value::bytes);
     // Unlike in a list, an end before the first byte stands for the first byte.
     let is_reversed = start < 0 && end < 0 && start > end;
@@ -109,8 +110,13 @@ fn choose<T>(chosen: &mut Option<T>, choice: T, agree: impl Fn(&T, &T) -> bool) 
 }
 
 fn set(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (key, value, mut options) = (args.at(0), args.at(1), args.from(2));
-    let (mut condition, mut lifetime, mut amount, mut wants_old) = (None, None, &[][..], false);
+    let key = args.at(0);
+    let value = args.at(1);
+    let mut options = args.from(2);
+    let mut condition = None;
+    let mut lifetime = None;
+    let mut amount = &[][..];
+    let mut wants_old = false;
     let same_kind = |a: &Condition, b: &Condition| std::mem::discriminant(a) == std::mem::discriminant(b);
     while let Some(option) = options.next() {
         match &*keyword(option) {
@@ -220,8 +226,10 @@ fn getdel(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn getex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (key, mut options) = (args.at(0), args.from(1));
-    let (mut lifetime, mut amount) = (None, &[][..]);
+    let key = args.at(0);
+    let mut options = args.from(1);
+    let mut lifetime = None;
+    let mut amount = &[][..];
     while let Some(option) = options.next() {
         let option = keyword(option);
         match TimeUnit::from_option(&option) {

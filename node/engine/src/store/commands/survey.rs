@@ -27,10 +27,14 @@ type Tally<T> = BTreeMap<T, (usize, usize)>;
 /// Takes a SCAN cursor and how many of the largest keys to name. Replies with the next cursor and three flat lists:
 /// `slot keys bytes`, `type keys bytes` and `key type bytes`.
 fn survey(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, wanted) = (scan::cursor(&args[0])?, parse::count(&args[1])?);
-    let (mut slots, mut types, mut largest) = (Tally::new(), Tally::new(), BinaryHeap::new());
+    let cursor = scan::cursor(&args[0])?;
+    let wanted = parse::count(&args[1])?;
+    let mut slots = Tally::new();
+    let mut types = Tally::new();
+    let mut largest = BinaryHeap::new();
     let next = db.scan(cursor, KEYS_AT_ONCE, |entry| {
-        let (bytes, kind) = (entry.memory(), entry.kind().name());
+        let bytes = entry.memory();
+        let kind = entry.kind().name();
         for tally in [slots.entry(key_slot(entry.key())).or_default(), types.entry(kind).or_default()] {
             *tally = (tally.0 + 1, tally.1 + bytes);
         }

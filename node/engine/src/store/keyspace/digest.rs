@@ -9,7 +9,8 @@ use crate::store::digest::{digest, unordered};
 impl Entry {
     /// Of the value alone.
     pub fn value_digest(&self) -> u64 {
-        let (mut body, mut decoder) = (Vec::new(), Decoder::default());
+        let mut body = Vec::new();
+        let mut decoder = Decoder::default();
         self.save_value(&mut body);
         let mut digest = ValueDigest::default();
         digest.add(decoder.value(self.rdb_type(), &body).expect("what a type saves can be read"));

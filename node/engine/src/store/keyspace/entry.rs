@@ -57,7 +57,8 @@ impl Entry {
     fn assemble(flags: u8, key: &[u8], deadline: Option<Millis>, value: &[u8]) -> Self {
         let flags = flags & !HAS_DEADLINE | if deadline.is_some() { HAS_DEADLINE } else { 0 };
         let head = [flags, 0, 0, 0, key.len().min(LONG_KEY.into()) as u8];
-        let (long_len, time) = (key.len().to_ne_bytes(), deadline.unwrap_or(0).to_ne_bytes());
+        let long_len = key.len().to_ne_bytes();
+        let time = deadline.unwrap_or(0).to_ne_bytes();
         let long_len = if head[KEY_LEN_AT] == LONG_KEY { &long_len[..] } else { &[] };
         Self(Block::concat(&[&head, long_len, key, if deadline.is_some() { &time } else { &[] }, value]))
     }

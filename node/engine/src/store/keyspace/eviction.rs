@@ -118,7 +118,9 @@ impl Keyspace {
 
     fn take_sample(&mut self, scorer: Scorer) {
         self.eviction_pool.sample.clear();
-        let (start, count, mut spanned) = (self.eviction_pool.next_partition, self.partitions.len(), 0);
+        let start = self.eviction_pool.next_partition;
+        let count = self.partitions.len();
+        let mut spanned = 0;
         for index in (start..count).chain(0..start) {
             let partition = &self.partitions[index];
             let eligible = if scorer.policy.needs_deadline() { partition.volatile } else { partition.table.len() };
@@ -137,8 +139,10 @@ impl Keyspace {
 
     /// Samples the partition's next segment that may hold a key for the policy, and says whether there was one.
     fn sample_segment(&mut self, scorer: Scorer, index: usize) -> bool {
-        let (partition, sample) = (&mut self.partitions[index], &mut self.eviction_pool.sample);
-        let (table, latest) = (&mut partition.table, u64::MAX - u64::from(scorer.policy.needs_deadline()));
+        let partition = &mut self.partitions[index];
+        let sample = &mut self.eviction_pool.sample;
+        let table = &mut partition.table;
+        let latest = u64::MAX - u64::from(scorer.policy.needs_deadline());
         let segment = table.next_due(partition.eviction_hand, latest).or_else(|| table.next_due(0, latest));
         let (Some(segment), earlier) = (segment, sample.len()) else { return false };
         partition.eviction_hand = segment + 1;

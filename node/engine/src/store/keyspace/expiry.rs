@@ -123,7 +123,8 @@ impl Keyspace {
     fn sweep_segments(&mut self, budget: usize) -> Sweep {
         let mut sweep = Sweep::default();
         let last_due = self.now().saturating_sub(1);
-        let (mut keys, mut ends) = (Vec::new(), vec![0]);
+        let mut keys = Vec::new();
+        let mut ends = vec![0];
         while sweep.examined < budget {
             let SegmentCursor { partition: index, segment } = self.sweeper.next;
             let Some(partition) = self.partitions.get_mut(index) else {

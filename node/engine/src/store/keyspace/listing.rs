@@ -95,7 +95,8 @@ impl Db<'_> {
 
     fn scan_stored(&self, cursor: u64, count: usize, mut visit: impl FnMut(&Entry)) -> u64 {
         let first_slot = (cursor >> CURSOR_BITS) as usize;
-        let (mut inner, mut left) = (cursor & ((1 << CURSOR_BITS) - 1), count);
+        let mut inner = cursor & ((1 << CURSOR_BITS) - 1);
+        let mut left = count;
         for (slot, partition) in self.selected_partitions().skip_while(|(slot, _)| *slot < first_slot) {
             if slot > first_slot {
                 inner = 0;

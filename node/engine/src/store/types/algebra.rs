@@ -105,7 +105,8 @@ fn intersect<'a>(
     mut visit: impl FnMut(&mut Scores<'a>) -> ControlFlow<()>,
 ) {
     operands.sort_by_key(Operand::len);
-    let (smallest, others) = (operands[0], &operands[1..]);
+    let smallest = operands[0];
+    let others = &operands[1..];
     smallest.in_groups(|group| {
         group.iter_mut().for_each(|(_, score)| *score = zero_if_nan(aggregate.weigh(*score, smallest.weight)));
         for other in others {
@@ -126,8 +127,8 @@ fn subtract<'a>(
     mut visit: impl FnMut(&mut Scores<'a>) -> ControlFlow<()>,
 ) {
     // Asking each of many small sets about every member would take quadratic time, though no memory.
-    let (lookups, all_others) =
-        (first.len().saturating_mul(others.len()), others.iter().map(Operand::len).sum::<usize>());
+    let lookups = first.len().saturating_mul(others.len());
+    let all_others = others.iter().map(Operand::len).sum::<usize>();
     if lookups / 2 > first.len() + all_others && room.check(all_others * HASHED_LEN).is_ok() {
         let excluded: AHashSet<_> = others.iter().flat_map(|other| other.members()).map(|(member, _)| member).collect();
         return first.in_groups(|group| {
@@ -190,7 +191,8 @@ impl<'a> Operand<'a> {
     }
 
     fn in_groups(self, mut visit: impl FnMut(&mut Scores<'a>) -> ControlFlow<()>) {
-        let (mut members, mut group) = (self.members(), Vec::with_capacity(GROUP));
+        let mut members = self.members();
+        let mut group = Vec::with_capacity(GROUP);
         loop {
             group.clear();
             group.extend(members.by_ref().take(GROUP));

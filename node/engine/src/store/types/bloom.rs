@@ -94,7 +94,9 @@ impl Layer {
     #[inline]
     fn places(&self, hash: u128) -> impl Iterator<Item = (usize, u8)> + use<> {
         const MULTIPLIER: u64 = 0xD134_2543_DE82_EF95;
-        let (mut state, step, bit_count) = (hash as u64, (hash >> 64) as u64, 8 * self.bits.len() as u128);
+        let mut state = hash as u64;
+        let step = (hash >> 64) as u64;
+        let bit_count = 8 * self.bits.len() as u128;
         (0..self.hashes).map(move |_| {
             state = state.wrapping_mul(MULTIPLIER).wrapping_add(step);
             let bit = ((u128::from(state) * bit_count) >> 64) as usize;

@@ -111,7 +111,8 @@ impl Edit<'_, List> {
             self.pack_if_short();
             return removed;
         };
-        let (run, whole) = (unpack(bytes), 0..bytes.len());
+        let run = unpack(bytes);
+        let whole = 0..bytes.len();
         let Some((removed, kept)) = run.without(element, end, most) else { return 0 };
         self.splice(whole, &[&count_bytes(run.len - removed), &kept]);
         removed
@@ -121,7 +122,8 @@ impl Edit<'_, List> {
     #[inline]
     fn is_packed_with_room(&mut self, added: usize, element: &Framed) -> bool {
         let Value::Packed(bytes) = self.value() else { return false };
-        let (run, packing) = (unpack(bytes), &self.settings().packing);
+        let run = unpack(bytes);
+        let packing = &self.settings().packing;
         let has_room = stays_packed(run.len + added, run.bytes.len() + element.size(), packing);
         if !has_room {
             self.repack(NewValue::Large(List::new(run, chunk_limit(packing))));
@@ -134,7 +136,8 @@ impl Edit<'_, List> {
         let Value::Packed(bytes) = self.value() else { unreachable!("the list is packed") };
         let run = unpack(bytes);
         let count = count_bytes(run.len - indexes.len() + usize::from(element.is_some()));
-        let (span, start) = (run.span(&indexes), bytes.len() - run.bytes.len());
+        let span = run.span(&indexes);
+        let start = bytes.len() - run.bytes.len();
         let [head, body, tail] = element.map(Framed::parts).unwrap_or_default();
         if span.start == 0 {
             return self.splice(0..start + span.end, &[&count, head, body, tail]);

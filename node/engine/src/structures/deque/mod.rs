@@ -205,7 +205,8 @@ impl Deque {
         let (index, within) = self.locate(indexes.start);
         self.before_change(index);
         let chunk = &mut self.chunks[index];
-        let (run, added) = (chunk.run(), 1 - indexes.len());
+        let run = chunk.run();
+        let added = 1 - indexes.len();
         let span = run.span(&(within..within + indexes.len()));
         self.len += added;
         self.size = self.size + element.size() - span.len();
@@ -220,7 +221,8 @@ impl Deque {
 
     /// Removes up to `most` copies of `element`, those nearest to `end`, and says how many.
     pub fn remove_copies(&mut self, element: &[u8], end: End, most: usize) -> usize {
-        let (mut removed, mut emptied) = (0, Vec::new());
+        let mut removed = 0;
+        let mut emptied = Vec::new();
         let mut indexes = 0..self.chunks.len();
         while removed < most
             && let Some(index) = if end == End::Left { indexes.next() } else { indexes.next_back() }

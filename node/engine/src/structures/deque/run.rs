@@ -50,7 +50,8 @@ impl<'a> Framed<'a> {
     pub(super) fn write_to(&self, room: &mut [u8]) {
         match (&*self.length, room) {
             (&[length], [first, middle @ .., last]) => {
-                (*first, *last) = (length, length);
+                *first = length;
+                *last = length;
                 middle.copy_from_slice(self.element);
             }
             (_, mut room) => packed::fill(&mut room, &self.parts()),
@@ -121,7 +122,8 @@ impl Run<'_> {
         let doomed = Some(end.range(most, copies)).filter(|doomed| !doomed.is_empty())?;
         let size = Framed::new(element).size();
         let mut kept = Vec::with_capacity(self.bytes.len() - doomed.len() * size);
-        let (mut rest, mut kept_to) = (self.clone(), 0);
+        let mut rest = self.clone();
+        let mut kept_to = 0;
         for copy in 0..doomed.end {
             rest.find(|candidate| packed::same(candidate, element));
             if copy >= doomed.start {
@@ -161,7 +163,8 @@ impl<'a> DoubleEndedIterator for Run<'a> {
         self.len = self.len.checked_sub(1)?;
         let mut backwards = self.bytes.iter().rev();
         let size = Varint::read(&mut backwards) as usize;
-        let (end, length_size) = (backwards.len(), self.bytes.len() - backwards.len());
+        let end = backwards.len();
+        let length_size = self.bytes.len() - backwards.len();
         let element = &self.bytes[end - size..end];
         self.bytes = &self.bytes[..end - size - length_size];
         Some(element)

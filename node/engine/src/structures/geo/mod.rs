@@ -65,7 +65,8 @@ impl Point {
         if across == 0.0 {
             return self.distance_north_south(other);
         }
-        let (latitude, other_latitude) = (self.latitude.to_radians(), other.latitude.to_radians());
+        let latitude = self.latitude.to_radians();
+        let other_latitude = other.latitude.to_radians();
         let along = ((other_latitude - latitude) / 2.0).sin();
         let haversine = along * along + latitude.cos() * other_latitude.cos() * across * across;
         2.0 * EARTH_RADIUS * haversine.sqrt().min(1.0).asin()

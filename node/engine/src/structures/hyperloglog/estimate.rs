@@ -22,7 +22,8 @@ impl Histogram {
         with_wide_vectors(
             #[inline(always)]
             || {
-                let (mut histogram, mut left) = (Self::default(), REGISTERS as u32);
+                let mut histogram = Self::default();
+                let mut left = REGISTERS as u32;
                 for (value, count) in (0..).zip(&mut histogram.0) {
                     *count = if left == 0 { break } else { count_of(value, registers) };
                     left -= *count;
@@ -38,7 +39,8 @@ impl Histogram {
     }
 
     pub fn estimate(&self) -> i64 {
-        let (all, holding) = (REGISTERS as f64, |value: usize| f64::from(self.0[value]));
+        let all = REGISTERS as f64;
+        let holding = |value: usize| f64::from(self.0[value]);
         let saturated = all * tau((all - holding(SATURATED)) / all);
         let sum = (1..SATURATED).rfold(saturated, |sum, value| (sum + holding(value)) * 0.5);
         (std::f64::consts::LOG2_E / 2.0 * all * all / (sum + all * sigma(holding(0) / all))).round() as i64
@@ -59,9 +61,11 @@ fn sigma(share: f64) -> f64 {
     if share == 1.0 {
         return f64::INFINITY;
     }
-    let (mut power, mut weight) = (share, 0.5);
+    let mut power = share;
+    let mut weight = 0.5;
     converge(share, || {
-        (power, weight) = (power * power, weight * 2.0);
+        power *= power;
+        weight *= 2.0;
         power * weight
     })
 }
@@ -70,7 +74,8 @@ fn tau(share: f64) -> f64 {
     if share == 0.0 || share == 1.0 {
         return 0.0;
     }
-    let (mut root, mut weight) = (share, 1.0);
+    let mut root = share;
+    let mut weight = 1.0;
     let sum = converge(1.0 - share, || {
         (root, weight) = (root.sqrt(), weight * 0.5);
         -(1.0 - root).powi(2) * weight

@@ -47,13 +47,15 @@ pub fn runs(mut body: &[u8]) -> impl Iterator<Item = Run> {
 /// Visits each run's registers and value.
 #[inline]
 pub fn for_each_run(body: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Result<(), Corrupt> {
-    let (mut index, mut size) = (0, 0);
+    let mut index = 0;
+    let mut size = 0;
     for run in runs(body) {
         if index + run.len > REGISTERS {
             return Err(Corrupt);
         }
         visit(index..index + run.len, run.value);
-        (index, size) = (index + run.len, size + run.size);
+        index += run.len;
+        size += run.size;
     }
     if index == REGISTERS && size == body.len() { Ok(()) } else { Err(Corrupt) }
 }
@@ -108,20 +110,26 @@ struct Found {
 
 #[inline]
 fn find(body: &[u8], index: usize) -> Option<Found> {
-    let (mut previous, mut at, mut ahead) = (0, 0, index);
+    let mut previous = 0;
+    let mut at = 0;
+    let mut ahead = index;
     loop {
         if let Some(word) = body[at..].first_chunk()
             && let (count @ 1.., registers) = short_runs(u64::from_le_bytes(*word))
             && registers <= ahead
         {
-            (previous, at, ahead) = (at + count - 1, at + count, ahead - registers);
+            previous = at + count - 1;
+            at += count;
+            ahead -= registers;
             continue;
         }
         let run = Run::read(&body[at..])?;
         if ahead < run.len {
             return Some(Found { previous, at, run, ahead });
         }
-        (previous, at, ahead) = (at, at + run.size, ahead - run.len);
+        previous = at;
+        at += run.size;
+        ahead -= run.len;
     }
 }
 
@@ -130,7 +138,8 @@ fn find(body: &[u8], index: usize) -> Option<Found> {
 fn short_runs(word: u64) -> (usize, usize) {
     const BYTES: u64 = u64::MAX / 0xFF;
     const PAIRS: u64 = u64::MAX / 0xFFFF;
-    let (values, long_zeros) = (word >> 7 & BYTES, word >> 6 & !word >> 7 & BYTES);
+    let values = word >> 7 & BYTES;
+    let long_zeros = word >> 6 & !word >> 7 & BYTES;
     let before_long_zeros = long_zeros.wrapping_sub(1) & !long_zeros;
     let lengths = word & ((BYTES * 0x3F) ^ (values * 0x3C)) & before_long_zeros;
     let sum = ((lengths & (PAIRS * 0xFF)) + (lengths >> 8 & (PAIRS * 0xFF))).wrapping_mul(PAIRS) >> 48;

@@ -43,7 +43,8 @@ impl Order {
     /// The ranks of `part`, which is counted from the end of `whole` that comes first, and may reach beyond it.
     #[inline]
     pub fn part_of(self, whole: Range<usize>, part: Range<usize>) -> Range<usize> {
-        let (start, end) = (part.start.min(whole.len()), part.end.min(whole.len()));
+        let start = part.start.min(whole.len());
+        let end = part.end.min(whole.len());
         match self {
             Self::Rising => whole.start + start..whole.start + end,
             Self::Falling => whole.end - end..whole.end - start,
@@ -117,7 +118,8 @@ impl Name for Alias {
 impl ScoreIndex {
     /// Of a name that is repeated, the first is kept.
     pub fn from_sorted<'a>(members: impl ExactSizeIterator<Item = Scored<'a>>) -> Self {
-        let (mut index, mut keys) = (Table::with_capacity(members.len()), Vec::with_capacity(members.len()));
+        let mut index = Table::with_capacity(members.len());
+        let mut keys = Vec::with_capacity(members.len());
         let mut bytes = 0;
         for (name, score) in members {
             let hash = index.hash(name);

@@ -154,7 +154,8 @@ impl<N: Name> Node<N> {
 
     #[inline]
     fn descend(&self, choose: impl Fn(&Branch<N>, usize) -> usize) -> (usize, &[Key<N>]) {
-        let (mut node, mut first) = (self, 0);
+        let mut node = self;
+        let mut first = 0;
         loop {
             match node {
                 Self::Leaf(keys) => return (first, keys),
@@ -250,7 +251,8 @@ impl<N: Name> Branch<N> {
         let half = self.children[child].width() / 2;
         let (bound, upper) = match &mut self.children[child] {
             Node::Leaf(keys) => {
-                let (bound, upper) = (bound_between(&keys[half - 1], &keys[half]), keys.split_off(half));
+                let bound = bound_between(&keys[half - 1], &keys[half]);
+                let upper = keys.split_off(half);
                 keys.shrink_to_fit();
                 (bound, Node::Leaf(upper))
             }
@@ -270,7 +272,8 @@ impl<N: Name> Branch<N> {
 
     /// Makes one node of a child and the next, or two even ones if that would be too full.
     fn join(&mut self, child: usize) {
-        let (bound, upper) = (self.bounds.remove(child), self.children.remove(child + 1));
+        let bound = self.bounds.remove(child);
+        let upper = self.children.remove(child + 1);
         match (&mut self.children[child], upper) {
             (Node::Leaf(keys), Node::Leaf(upper)) => {
                 keys.reserve_exact(upper.len());
@@ -304,7 +307,8 @@ fn insert_tightly<T>(items: &mut Vec<T>, at: usize, item: T) {
 
 /// Shares the items out evenly among nodes that have some room left.
 fn deal<T>(items: Vec<T>) -> impl Iterator<Item = Vec<T>> {
-    let (hands, mut items) = (items.len().div_ceil(FULL * 3 / 4), items.into_iter());
+    let hands = items.len().div_ceil(FULL * 3 / 4);
+    let mut items = items.into_iter();
     (1..=hands).rev().map(move |hands_left| {
         let share = items.len().div_ceil(hands_left);
         items.by_ref().take(share).collect()

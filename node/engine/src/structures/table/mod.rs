@@ -110,7 +110,8 @@ impl<T: Item> Table<T> {
     /// Laid out as it would be once it held `count` items.
     pub fn with_capacity(count: usize) -> Self {
         let segment_count = count.div_ceil(MAX_SLOTS * 3 / 4).next_power_of_two();
-        let (depth, prefixes) = (segment_count.ilog2() as u8, 0..segment_count as u32);
+        let depth = segment_count.ilog2() as u8;
+        let prefixes = 0..segment_count as u32;
         let segments =
             prefixes.clone().map(|prefix| Segment::with_room(count / segment_count, prefix, depth)).collect();
         Self { segments, directory: prefixes.filter(|_| depth > 0).collect(), depth, ..Self::default() }
@@ -238,7 +239,8 @@ impl<T: Item> Table<T> {
 
     /// Visits about `count` items from `cursor` on, and returns the next cursor. Zero is both the start and the end.
     pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Bucket, &'a T)) -> u64 {
-        let (mut hash, mut visited) = (cursor << (64 - CURSOR_BITS), 0);
+        let mut hash = cursor << (64 - CURSOR_BITS);
+        let mut visited = 0;
         while let Some(segment) = self.segments.get(self.segment_of(hash)) {
             let mut last_tag = None;
             for (slot, item) in segment.items_from(segment.seek(segment.tag_of(hash))) {
@@ -325,7 +327,9 @@ impl<T: Item> Table<T> {
     #[cold]
     fn split(&mut self, index: usize) {
         let old = &mut self.segments[index];
-        let (prefix, depth, earliest) = (old.prefix << 1, old.depth + 1, old.earliest);
+        let prefix = old.prefix << 1;
+        let depth = old.depth + 1;
+        let earliest = old.earliest;
         assert!(u32::from(depth) + 16 <= CURSOR_BITS, "a table holds at most a few billion items");
         let mut low = old.take_items();
         let mut high = low.split_off(low.partition_point(|item| item.tag() < 1 << 15));
@@ -355,11 +359,13 @@ impl<T: Item> Table<T> {
         if self.segments[neighbour].depth != depth || self.segments[neighbour].len + len >= MERGE_BELOW {
             return;
         }
-        let (kept, gone) = (index.min(neighbour), index.max(neighbour));
+        let kept = index.min(neighbour);
+        let gone = index.max(neighbour);
         let mut gone_segment = self.segments.swap_remove(gone);
         let mut halves = [&mut self.segments[kept], &mut gone_segment];
         halves.sort_by_key(|half| half.prefix);
-        let (prefix, earliest) = (halves[0].prefix >> 1, halves[0].earliest.min(halves[1].earliest));
+        let prefix = halves[0].prefix >> 1;
+        let earliest = halves[0].earliest.min(halves[1].earliest);
         let mut items = Vec::new();
         for (bit, half) in (0..).zip(halves) {
             items.extend(half.take_items().into_iter().map(|mut item| {

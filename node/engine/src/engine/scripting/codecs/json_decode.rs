@@ -69,7 +69,8 @@ impl Decoder<'_> {
             Token::Boolean(value) => stack.push_boolean(value),
             Token::Null => stack.push_null(),
             Token::Punctuation(b'[' | b'{') if depth >= self.max_depth || stack.check_depth().is_err() => {
-                let (depth, at) = (depth + 1, self.at);
+                let depth = depth + 1;
+                let at = self.at;
                 return Err(format!("Found too many nested data structures ({depth}) at character {at}").into());
             }
             Token::Punctuation(b'[') => self.members(stack, b']', depth + 1)?,

@@ -111,7 +111,8 @@ impl Encoder {
         if is_marked_as_array(stack, table) {
             return Ok(Some(stack.length(table)));
         }
-        let (mut highest, mut count) = (0.0_f64, 0.0);
+        let mut highest = 0.0_f64;
+        let mut count = 0.0;
         let has_only_indexes = stack.for_each_pair(table, |stack, key| match stack.get(key) {
             Value::Number(index) if index >= 1.0 && index.floor() == index => {
                 if index > highest {

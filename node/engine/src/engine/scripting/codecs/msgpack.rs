@@ -35,7 +35,8 @@ fn put_value(stack: &mut Stack, slot: StackIndex, depth: usize, out: &mut Vec<u8
 
 fn put_table(stack: &mut Stack, table: StackIndex, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
     stack.check_depth()?;
-    let (mut count, mut highest) = (0_u32, 0.0_f64);
+    let mut count = 0_u32;
+    let mut highest = 0.0_f64;
     stack.for_each_pair(table, |stack, key| {
         count += 1;
         highest = match stack.get(key) {
@@ -79,7 +80,8 @@ fn put_number(number: f64, out: &mut Vec<u8>) {
 /// In the narrowest of a run of formats, which starts at `marker` with `width` bytes and doubles with each next one.
 fn put_unsigned(number: u64, mut marker: u8, mut width: usize, out: &mut Vec<u8>) {
     while width < 8 && number >> (8 * width) != 0 {
-        (marker, width) = (marker + 1, 2 * width);
+        marker += 1;
+        width *= 2;
     }
     put(marker, number, width, out);
 }
@@ -106,7 +108,8 @@ fn unpack_from(stack: &mut Stack, limit: i64, offset: i64) -> Result<usize, Faul
     let bytes = stack.text_argument(1)?.into_owned();
     let wants_all = limit == 0 && offset == 0;
     // Redis's complaints cut the offset to 32 bits, and the first gives the length for the limit.
-    let (shown_offset, length) = (offset as i32, bytes.len());
+    let shown_offset = offset as i32;
+    let length = bytes.len();
     if limit < 0 || offset < 0 {
         return Err(format!("Invalid request to unpack with offset of {shown_offset} and limit of {length}.").into());
     }
@@ -152,7 +155,8 @@ fn take_value(stack: &mut Stack, bytes: &mut &[u8]) -> Result<(), Fault> {
         0xcb => stack.push_number(f64::from_bits(take_unsigned(bytes, 8)?)),
         0xcc..=0xcf => stack.push_number(take_unsigned(bytes, 1 << (marker - 0xcc))? as i64 as f64),
         0xd0..=0xd3 => {
-            let (width, spare_bits) = (1 << (marker - 0xd0), 64 - (8 << (marker - 0xd0)));
+            let width = 1 << (marker - 0xd0);
+            let spare_bits = 64 - (8 << (marker - 0xd0));
             stack.push_number(((take_unsigned(bytes, width)? as i64) << spare_bits >> spare_bits) as f64);
         }
         0xa0..=0xbf | 0xd9..=0xdb => stack.push_string(take(bytes, length)?)?,

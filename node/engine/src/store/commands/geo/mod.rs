@@ -23,7 +23,8 @@ pub const FAMILY: Family = Family {
 };
 
 fn geoadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (mut adding, mut rest) = (Adding::default(), args.from(1));
+    let mut adding = Adding::default();
+    let mut rest = args.from(1);
     while let Some(option) = rest.get(0) {
         match &*keyword(option) {
             b"NX" => adding.only_new = true,
@@ -102,7 +103,8 @@ fn write_point(reply: &mut Reply, point: Point) {
 /// With four decimals.
 fn write_distance(reply: &mut Reply, distance: f64) {
     let (mut text, mut rest) = ([b'.'; 24], (distance * 1e4).round_ties_even() as u64);
-    let (point, mut start) = (text.len() - 5, text.len());
+    let point = text.len() - 5;
+    let mut start = text.len();
     while rest > 0 || start >= point {
         start -= if start == point + 1 { 2 } else { 1 };
         (text[start], rest) = (b'0' + (rest % 10) as u8, rest / 10);

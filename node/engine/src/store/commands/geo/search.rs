@@ -59,7 +59,8 @@ struct Hit<'a> {
 }
 
 fn radius_keys(request: Args) -> KeyPositions {
-    let (mut options, mut run) = (request.from(5), 0..0);
+    let mut options = request.from(5);
+    let mut run = 0..0;
     while let Some(option) = options.next() {
         if matches!(&*keyword(option), b"STORE" | b"STOREDIST") && options.next().is_some() {
             let end = request.len() - options.len();
@@ -191,7 +192,8 @@ impl<'a> Search<'a> {
     /// Distances are in the search's unit.
     fn find<'s>(&self, set: Value<'s, SortedSet>) -> Vec<Hit<'s>> {
         let Some((center, (shape, unit))) = self.center.zip(self.shape) else { return Vec::new() };
-        let (area, count) = (Area { center, shape }, self.count.unwrap_or(usize::MAX));
+        let area = Area { center, shape };
+        let count = self.count.unwrap_or(usize::MAX);
         let candidates = area.score_ranges().flat_map(|scores| {
             set.range(set.ranks_between(Cut::BeforeScore(scores.start), Cut::BeforeScore(scores.end)), Order::Rising)
         });
@@ -243,7 +245,8 @@ fn circle(args: Args) -> Outcome<(Shape, f64)> {
 }
 
 fn rectangle(args: Args) -> Outcome<(Shape, f64)> {
-    let (width, height) = (length(&args[0], "ERR need numeric width")?, length(&args[1], "ERR need numeric height")?);
+    let width = length(&args[0], "ERR need numeric width")?;
+    let height = length(&args[1], "ERR need numeric height")?;
     if width < 0.0 || height < 0.0 {
         return Err(Error::new("ERR height or width cannot be negative"));
     }

@@ -183,7 +183,8 @@ impl Fate {
 }
 
 fn ttl(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
-    let (now, hash) = (db.now(), Live::read(db, &args[0])?);
+    let now = db.now();
+    let hash = Live::read(db, &args[0])?;
     let names = only_fields(args)?;
     // Unlike a key's, a field's seconds are rounded up.
     let amount = |deadline| unit.amount(deadline + if matches!(unit, Seconds | UnixSeconds) { 499 } else { 0 }, now);
@@ -196,7 +197,8 @@ fn ttl(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
 
 fn expire(db: &mut Db, args: Args, reply: &mut Reply, unit: TimeUnit) -> Outcome {
     db.first_holding::<Hash>(args.slice(0..1))?;
-    let (deadline, mut condition) = (parse_deadline(&args[1], unit, db)?, Condition::default());
+    let deadline = parse_deadline(&args[1], unit, db)?;
+    let mut condition = Condition::default();
     let names = Listing::ToExpire.parse(args.from(2), |option, _| Ok(condition.add(option)))?;
     if condition.count() > 1 {
         return Err(Error::new("ERR Multiple condition flags specified"));

@@ -108,7 +108,8 @@ fn hvals(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn hscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, hash) = (scan::cursor(&args[1])?, Live::read(db, &args[0])?);
+    let cursor = scan::cursor(&args[1])?;
+    let hash = Live::read(db, &args[0])?;
     let mut page = Page::of_key(args, hash.stored.count() > 0, Scanned::Fields, reply)?;
     let next = hash.scan(cursor, page.count, |field| {
         if page.offer(field.name) && !page.without_values {
@@ -144,13 +145,15 @@ fn hmset(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn hsetnx(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (mut hash, name) = (open(db, args.at(0), args.slice(1..2), "hset")?, args.at(1));
+    let mut hash = open(db, args.at(0), args.slice(1..2), "hset")?;
+    let name = args.at(1);
     reply.flag(hash.value().get(name).is_none() && hash.put(Field { name, value: &args[2], deadline: None }));
     Ok(())
 }
 
 fn hincrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (name, step) = (args.at(1), parse::integer(&args[2])?);
+    let name = args.at(1);
+    let step = parse::integer(&args[2])?;
     let mut hash = open(db, args.at(0), args.slice(1..2), "hincrby")?;
     let (old, deadline) =
         hash.value().get(name).map_or((Some(0), None), |old| (parse_integer(old.value), old.deadline));
@@ -162,7 +165,8 @@ fn hincrby(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn hincrbyfloat(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (name, step) = (args.at(1), LongDouble::parse(&args[2]).ok_or(Error::NOT_FLOAT)?);
+    let name = args.at(1);
+    let step = LongDouble::parse(&args[2]).ok_or(Error::NOT_FLOAT)?;
     if !step.is_finite() {
         return Err(Error::new("ERR value is NaN or Infinity"));
     }

@@ -93,7 +93,8 @@ fn lindex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn lrange(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (start, stop) = (parse::integer(&args[1])?, parse::integer(&args[2])?);
+    let start = parse::integer(&args[1])?;
+    let stop = parse::integer(&args[2])?;
     let list = db.read::<List>(&args[0])?.unwrap_or(Value::EMPTY);
     let indexes = parse::index_range(start, stop, list.count());
     reply.array(indexes.len());
@@ -104,7 +105,11 @@ fn lrange(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 fn lpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     const ZERO_RANK: &str = "ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... \
         or use negative to start from the end of the list";
-    let (mut options, mut end, mut rank, mut count, mut most_seen) = (args.from(2), Left, 1, None, 0);
+    let mut options = args.from(2);
+    let mut end = Left;
+    let mut rank = 1;
+    let mut count = None;
+    let mut most_seen = 0;
     while let Some(option) = options.next() {
         let value = parse::value(&mut options)?;
         match &*keyword(option) {
@@ -115,7 +120,8 @@ fn lpos(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
             _ => return Err(Error::SYNTAX),
         }
     }
-    let (list, wanted) = (db.read::<List>(&args[0])?.unwrap_or(Value::EMPTY), args.at(1));
+    let list = db.read::<List>(&args[0])?.unwrap_or(Value::EMPTY);
+    let wanted = args.at(1);
     let copies = list.walk(end).take(zero_for_all(most_seen)).enumerate().filter(|(_, element)| same(element, wanted));
     let mut indexes =
         copies.skip(rank - 1).map(|(steps, _)| if end == Left { steps } else { list.count() - 1 - steps });
@@ -185,7 +191,8 @@ fn lrem(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn ltrim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (start, stop) = (parse::integer(&args[1])?, parse::integer(&args[2])?);
+    let start = parse::integer(&args[1])?;
+    let stop = parse::integer(&args[2])?;
     if let Some(mut list) = db.edit::<List>(args.at(0), "ltrim")? {
         let kept = parse::index_range(start, stop, list.count());
         list.pop(Right, list.count() - kept.end);
@@ -266,7 +273,8 @@ fn blmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 /// Says whether there was an element. It is pushed before it is popped, so a list that turns in place never vanishes.
 fn transfer(db: &mut Db, keys: Args, from: End, to: End, reply: &mut Reply) -> Outcome<bool> {
-    let (source, destination) = (keys.at(0), keys.at(1));
+    let source = keys.at(0);
+    let destination = keys.at(1);
     let Some(size) = db.edit::<List>(source, "")?.and_then(|list| {
         let element = list.value().walk(from).next()?;
         reply.bulk(element);
@@ -301,7 +309,8 @@ fn rpoplpush(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn blmove(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (from, to) = (parse_end(&args[2])?, parse_end(&args[3])?);
+    let from = parse_end(&args[2])?;
+    let to = parse_end(&args[3])?;
     or_wait::<List>(db, args.slice(0..1), &args[4], |db| transfer(db, args, from, to, reply))
 }
 

@@ -59,7 +59,8 @@ fn zdiffstore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn store(db: &mut Db, args: Args, reply: &mut Reply, operation: Operation, event: &'static str) -> Outcome {
-    let (packing, room) = (db.settings.packing, db.room());
+    let packing = db.settings.packing;
+    let room = db.room();
     let mut members = combine(db, args.from(1), operation, None)?;
     room.check(algebra::stored_memory(members.iter().map(|(name, _)| name)))?;
     reply.count(members.len());
@@ -83,8 +84,10 @@ fn combine<'a>(
     operation: Operation,
     mut with_scores: Option<&mut bool>,
 ) -> Outcome<Scores<'a>> {
-    let (room, mut operands) = (db.room(), operands(db, &mut args)?);
-    let (mut aggregate, mixes_scores) = (Aggregate::Sum, operation != Operation::Difference);
+    let room = db.room();
+    let mut operands = operands(db, &mut args)?;
+    let mut aggregate = Aggregate::Sum;
+    let mixes_scores = operation != Operation::Difference;
     while let Some(option) = args.next() {
         match &*keyword(option) {
             b"WEIGHTS" if mixes_scores && args.len() >= operands.len() => {

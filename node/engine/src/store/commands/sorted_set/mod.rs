@@ -87,7 +87,8 @@ fn zrandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn zscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (cursor, set) = (scan::cursor(&args[1])?, db.read::<SortedSet>(&args[0])?);
+    let cursor = scan::cursor(&args[1])?;
+    let set = db.read::<SortedSet>(&args[0])?;
     let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
     // Here alone, Redis gives the scores of a large set to 17 digits.
     let is_large = matches!(set, Some(Value::Large(_)));
@@ -166,7 +167,8 @@ impl Adding {
             db.claim();
         }
         let mut set = db.edit_or_create::<SortedSet>(key, if self.increments { "zincr" } else { "zadd" })?;
-        let (mut count, mut last_score) = (0, None);
+        let mut count = 0;
+        let mut last_score = None;
         for (name, given) in std::iter::once(first).chain(members.flatten()) {
             let mut is_new = false;
             let has_changed = set.update(name, |old| {

@@ -90,7 +90,9 @@ impl<'a> Query<'a> {
     /// `args` are the words after the key. `fixed` is what the command's name settles, in place of options.
     fn parse(args: Args<'a>, fixed: Option<(By, Order)>, stores: bool) -> Outcome<Self> {
         let ((mut by, mut order), mut options) = (fixed.unzip(), args.from(2));
-        let (mut offset, mut count, mut with_scores) = (0, -1, false);
+        let mut offset = 0;
+        let mut count = -1;
+        let mut with_scores = false;
         while let Some(option) = options.next() {
             match &*keyword(option) {
                 b"WITHSCORES" if !stores => with_scores = true,
@@ -101,7 +103,8 @@ impl<'a> Query<'a> {
                 _ => return Err(Error::SYNTAX),
             }
         }
-        let (by, order) = (by.unwrap_or(By::Rank), order.unwrap_or(Rising));
+        let by = by.unwrap_or(By::Rank);
+        let order = order.unwrap_or(Rising);
         if by == By::Rank && count != -1 {
             const MISPLACED: &str =
                 "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX";
@@ -155,7 +158,8 @@ fn list(db: &mut Db, args: Args, reply: &mut Reply, fixed: Option<(By, Order)>) 
 }
 
 fn zrangestore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (query, packing) = (Query::parse(args.from(2), None, true)?, db.settings.packing);
+    let query = Query::parse(args.from(2), None, true)?;
+    let packing = db.settings.packing;
     let set = db.read(&args[1])?.unwrap_or(SortedSet::EMPTY);
     let ranks = query.ranks(set);
     let mut members: Vec<_> = set.range(ranks.clone(), Rising).collect();

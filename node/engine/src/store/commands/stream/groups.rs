@@ -101,7 +101,8 @@ impl Options {
 }
 
 fn create(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (name, options) = (args.at(1), Options::parse(args.from(3), "CREATE")?);
+    let name = args.at(1);
+    let options = Options::parse(args.from(3), "CREATE")?;
     let mut edit = db.edit_or_create::<Stream>(args.at(0), "xgroup-create")?;
     if edit.is_new() && !options.makes_stream {
         return Err(NO_KEY);
@@ -132,7 +133,8 @@ fn destroy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn createconsumer(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (now, mut edit) = (db.now(), open(db, args, NEW_CONSUMER)?);
+    let now = db.now();
+    let mut edit = open(db, args, NEW_CONSUMER)?;
     reply.flag(edit.try_large(|stream| {
         change_group(stream, &args[1], |group| !group.consumers().contains_key(&args[2]) && group.meet(&args[2], now))
     }));

@@ -35,7 +35,8 @@ fn stream(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         }),
         _ => return Err(wire::misused("XINFO", "STREAM")),
     };
-    let (summary, entries) = (stream.summary(), &stream.entries);
+    let summary = stream.summary();
+    let entries = &stream.entries;
     reply.map(if full_count.is_some() { 9 } else { 10 });
     reply.key("length").count(entries.len());
     reply.key("radix-tree-keys").count(entries.node_count());

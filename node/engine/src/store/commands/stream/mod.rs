@@ -66,7 +66,8 @@ fn xrevrange(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 
 fn range(db: &mut Db, args: Args, reply: &mut Reply, is_falling: bool) -> Outcome {
     let ids = if is_falling { wire::parse_range(&args[2], &args[1]) } else { wire::parse_range(&args[1], &args[2]) }?;
-    let (mut options, mut count) = (args.from(3), usize::MAX);
+    let mut options = args.from(3);
+    let mut count = usize::MAX;
     while let Some(option) = options.next() {
         if !option.eq_ignore_ascii_case(b"COUNT") {
             return Err(Error::SYNTAX);
@@ -111,7 +112,10 @@ impl NewId {
 }
 
 fn xadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (key, mut rest, mut trimming, mut may_create) = (args.at(0), args.from(1), Trimming::default(), true);
+    let key = args.at(0);
+    let mut rest = args.from(1);
+    let mut trimming = Trimming::default();
+    let mut may_create = true;
     let new_id = loop {
         match rest.next() {
             None | Some(b"*") => break NewId::Next,
@@ -133,7 +137,8 @@ fn xadd(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         reply.null();
         return Ok(());
     }
-    let (id, packing) = (new_id.after(edit.stream().last_id, edit.now())?, edit.settings().packing);
+    let id = new_id.after(edit.stream().last_id, edit.now())?;
+    let packing = edit.settings().packing;
     if rest.map(<[u8]>::len).sum::<usize>() > MAX_ENTRY_SIZE {
         return Err(Error::new("ERR Elements are too large to be stored"));
     }
@@ -159,7 +164,10 @@ fn xdel(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 fn xsetid(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let too_small =
         |what: &str, than: &str| Err(format!("ERR The {what} specified in XSETID is smaller than {than}").into());
-    let (id, mut options, mut added, mut max_deleted) = (parse_id(&args[1])?, args.from(2), None, StreamId::MIN);
+    let id = parse_id(&args[1])?;
+    let mut options = args.from(2);
+    let mut added = None;
+    let mut max_deleted = StreamId::MIN;
     while let Some(option) = options.next() {
         let value = parse::value(&mut options)?;
         match &*keyword(option) {

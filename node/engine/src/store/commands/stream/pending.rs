@@ -29,7 +29,9 @@ pub fn xack(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 pub fn xpending(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (mut rest, mut least_idle, now) = (args.from(2), 0, db.now());
+    let mut rest = args.from(2);
+    let mut least_idle = 0;
+    let now = db.now();
     if rest.is_empty() {
         summarise(group(db, args)?, reply);
         return Ok(());
@@ -42,7 +44,8 @@ pub fn xpending(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     }
     let count = parse::integer(&rest[2])?.max(0) as usize;
     let (start, end) = wire::parse_range(&rest[0], &rest[1])?.into_inner();
-    let (group, owner) = (group(db, args)?, rest.get(3));
+    let group = group(db, args)?;
+    let owner = rest.get(3);
     let of_all = owner.is_none().then(|| group.pending().range(start..));
     let of_owner = owner.and_then(|name| group.consumers().get(name)).map(|owner| owner.pending.range(start..));
     let pending =
@@ -130,7 +133,8 @@ pub fn xclaim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let now = db.now();
     let mut claim = Claim::new(args, now, "ERR Invalid min-idle-time argument for XCLAIM")?;
     let ids = args.from(4).map_while(|word| parse_id(word).ok());
-    let (mut options, mut last_id) = (args.from(4 + ids.clone().count()), StreamId::MIN);
+    let mut options = args.from(4 + ids.clone().count());
+    let mut last_id = StreamId::MIN;
     let number =
         |word, option| parse_integer(word).ok_or_else(|| format!("ERR Invalid {option} option argument for XCLAIM"));
     let past_or_now = |time: i64| Millis::try_from(time).map_or(now, |time| time.min(now));
@@ -150,7 +154,9 @@ pub fn xclaim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         }
     }
     let work = |entries: &Entries, _: &_, group: &mut Group| {
-        let (open, mut taken, mut has_changed) = (reply.open(), 0, last_id > group.last_delivered);
+        let open = reply.open();
+        let mut taken = 0;
+        let mut has_changed = last_id > group.last_delivered;
         group.last_delivered = group.last_delivered.max(last_id);
         for id in ids {
             let claimed = claim.take(id, entries, group, reply);
@@ -168,7 +174,9 @@ pub fn xautoclaim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     const LOOKS: usize = 10;
     const BAD_COUNT: &str = "ERR COUNT must be > 0";
     let mut claim = Claim::new(args, db.now(), "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
-    let (start, mut options, mut count) = (wire::parse_start(&args[4])?, args.from(5), 100);
+    let start = wire::parse_start(&args[4])?;
+    let mut options = args.from(5);
+    let mut count = 100;
     while let Some(option) = options.next() {
         match &*keyword(option) {
             b"COUNT" => count = parse::at_least(parse::value(&mut options)?, 1, BAD_COUNT)?,
@@ -182,7 +190,9 @@ pub fn xautoclaim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     group(db, args)?;
     let work = |entries: &Entries, _: &_, group: &mut Group| {
         let first_from = |group: &Group, id| group.pending().range(id..).next().map(|(id, _)| *id);
-        let (mut items, mut taken, mut gone) = (reply.new_part(), 0, Vec::new());
+        let mut items = reply.new_part();
+        let mut taken = 0;
+        let mut gone = Vec::new();
         let mut cursor = first_from(group, start);
         for _ in 0..count * LOOKS {
             let Some(id) = cursor.filter(|_| taken + gone.len() < count) else { break };

@@ -42,7 +42,10 @@ impl<'a> Request<'a> {
     fn parse(mut args: Args<'a>, for_group: bool, now: Millis) -> Outcome<Self> {
         let misplaced =
             |option| format!("ERR The {option} option is only supported by XREADGROUP. You called XREAD instead.");
-        let (mut count, mut block, mut names, mut acknowledges_at_once) = (0, None, None, false);
+        let mut count = 0;
+        let mut block = None;
+        let mut names = None;
+        let mut acknowledges_at_once = false;
         loop {
             match &*keyword(parse::value(&mut args)?) {
                 b"COUNT" => count = parse::integer(parse::value(&mut args)?)?,
@@ -62,7 +65,8 @@ impl<'a> Request<'a> {
             )
             .into());
         }
-        let (keys, ids) = (args.slice(0..args.len() / 2), args.from(args.len() / 2));
+        let keys = args.slice(0..args.len() / 2);
+        let ids = args.from(args.len() / 2);
         let count = if count > 0 { count as usize } else { usize::MAX };
         Ok(Self { keys, ids, count, block, names, acknowledges_at_once })
     }
@@ -73,7 +77,8 @@ impl<'a> Request<'a> {
         reply: &mut Reply,
         mut serve: impl FnMut(&'a [u8], &'a [u8], &mut Reply) -> Outcome<bool>,
     ) -> Outcome<bool> {
-        let (open, mut served) = (reply.open(), 0);
+        let open = reply.open();
+        let mut served = 0;
         for (key, id) in self.keys.zip(self.ids) {
             let start = reply.len();
             if !reply.is_resp3() {
@@ -120,7 +125,8 @@ pub fn xread(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 pub fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (request, now) = (Request::parse(args, true, db.now())?, db.now());
+    let request = Request::parse(args, true, db.now())?;
+    let now = db.now();
     let (group, consumer) = request.names.ok_or(Error::new("ERR Missing GROUP option for XREADGROUP"))?;
     // Nothing is handed out unless all of the request is right.
     for (key, id) in request.keys.zip(request.ids) {

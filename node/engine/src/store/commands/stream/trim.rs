@@ -79,7 +79,8 @@ impl Trimming {
 }
 
 pub fn xtrim(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let (mut rest, mut trimming) = (args.from(1), Trimming::default());
+    let mut rest = args.from(1);
+    let mut trimming = Trimming::default();
     while let Some(option) = rest.next() {
         if !trimming.parse(&keyword(option), &mut rest)? {
             return Err(Error::SYNTAX);

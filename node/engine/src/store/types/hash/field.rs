@@ -15,7 +15,8 @@ use crate::structures::undo::Part;
 /// Calls `write` with the parts of the field's layout, and `trailer` after them.
 #[inline(always)]
 pub fn encode<R>(field: Field, trailer: &[u8], write: impl FnOnce(&[&[u8]]) -> R) -> R {
-    let (lengths, deadline) = (lengths(field), field.deadline.map(Millis::to_le_bytes));
+    let lengths = lengths(field);
+    let deadline = field.deadline.map(Millis::to_le_bytes);
     write(&[&lengths, field.name, field.value, bytes_of(&deadline), trailer])
 }
 
@@ -37,9 +38,11 @@ fn bytes_of(deadline: &Option<[u8; size_of::<Millis>()]>) -> &[u8] {
 /// Takes a field off the front.
 #[inline(always)]
 pub fn take<'a>(run: &mut &'a [u8]) -> Field<'a> {
-    let (name_length, value_length) = (packed::take_number(run) as usize, packed::take_number(run) as usize);
+    let name_length = packed::take_number(run) as usize;
+    let value_length = packed::take_number(run) as usize;
     let mut next = |size| run.split_off(..size).expect("a field is whole");
-    let (name, value) = (next(name_length), next(value_length >> 1));
+    let name = next(name_length);
+    let value = next(value_length >> 1);
     let deadline = (value_length & 1 == 1).then(|| next(size_of::<Millis>()).try_into().expect("eight bytes"));
     Field { name, value, deadline: deadline.map(Millis::from_le_bytes) }
 }
@@ -71,7 +74,8 @@ impl Record {
     }
 
     pub fn replace_deadline(&mut self, deadline: Option<Millis>) -> Option<Millis> {
-        let (old, end) = (self.field().deadline, self.0.len());
+        let old = self.field().deadline;
+        let end = self.0.len();
         let flag_at = packed::prefix(self.key()).len();
         self.0
             .splice(end - old.map_or(0, |old| size_of_val(&old))..end, &[bytes_of(&deadline.map(Millis::to_le_bytes))]);

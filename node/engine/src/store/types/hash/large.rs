@@ -81,7 +81,9 @@ impl Hash {
     #[inline]
     fn move_deadline(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
         if old != new {
-            old.into_iter().for_each(|old| _ = self.deadlines.remove(&(old, hash)));
+            if let Some(old) = old {
+                self.deadlines.remove(&(old, hash));
+            }
             self.deadlines.extend(new.map(|new| (new, hash)));
         }
     }

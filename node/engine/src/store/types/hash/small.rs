@@ -46,8 +46,8 @@ impl<'a> Small<'a> {
             return Self::default();
         }
         let mut rest = bytes;
-        let (count, earliest) =
-            (packed::take_number(&mut rest) as usize, packed::take_number(&mut rest).checked_sub(1));
+        let count = packed::take_number(&mut rest) as usize;
+        let earliest = packed::take_number(&mut rest).checked_sub(1);
         let (run, slots) = rest.split_at(rest.len() - count * size_of::<Slot>());
         Self { earliest, header_size: bytes.len() - rest.len(), run, slots: slots.as_chunks().0 }
     }
@@ -79,7 +79,8 @@ impl<'a> Small<'a> {
     #[inline(always)]
     pub fn find(self, name: &[u8]) -> Option<(Field<'a>, Place)> {
         const BLOCK: usize = 16;
-        let (tag, mut start) = (tag(name), 0);
+        let tag = tag(name);
+        let mut start = 0;
         let must_read = |&[its_tag, size]: &Slot| (its_tag == tag) | (size == LONG);
         for (blocks_passed, block) in self.slots.rchunks(BLOCK).enumerate() {
             if let Some(whole) = block.as_array::<BLOCK>()
@@ -94,7 +95,8 @@ impl<'a> Small<'a> {
                     continue;
                 }
                 let mut rest = &self.run[start..];
-                let (field, end) = (field::take(&mut rest), self.run.len() - rest.len());
+                let field = field::take(&mut rest);
+                let end = self.run.len() - rest.len();
                 if same(field.name, name) {
                     let index = blocks_passed * BLOCK + passed;
                     return Some((field, Place { span: start..end, index, deadline: field.deadline }));
@@ -116,7 +118,8 @@ impl Edit<'_, Hash> {
     #[inline]
     pub(super) fn append_packed(&mut self, new: Field) {
         let hash = self.small();
-        let (end, header_size) = (hash.header_size + hash.run.len(), hash.header_size);
+        let end = hash.header_size + hash.run.len();
+        let header_size = hash.header_size;
         let header = header(hash.count() + 1, earlier(hash.earliest, new.deadline));
         field::encode(new, &slot(new), |parts| self.splice(end..end, parts));
         self.splice(0..header_size, &[&header]);
@@ -126,7 +129,9 @@ impl Edit<'_, Hash> {
     #[inline]
     pub(super) fn replace_packed(&mut self, Place { span, index, deadline }: Place, new: Option<Field>) {
         let hash = self.small();
-        let (count, header_size, old_earliest) = (hash.count(), hash.header_size, hash.earliest);
+        let count = hash.count();
+        let header_size = hash.header_size;
+        let old_earliest = hash.earliest;
         let slot_at = header_size + hash.run.len() + (count - 1 - index) * size_of::<Slot>();
         let mut earliest = old_earliest;
         if deadline.is_some() && deadline == old_earliest {

@@ -27,9 +27,12 @@ pub fn combine_integers(sets: &[Value<Set>], operation: Operation) -> Option<Vec
     }
     for set in &sets[1..] {
         // Which side steps on cannot be foreseen, so this is written to compile without branches.
-        let (mut ours, mut theirs, mut kept) = (0, 0, 0);
+        let mut ours = 0;
+        let mut theirs = 0;
+        let mut kept = 0;
         while ours < numbers.len() && theirs < set.len {
-            let (our, their) = (numbers[ours], set.integer_at(theirs));
+            let our = numbers[ours];
+            let their = set.integer_at(theirs);
             numbers[kept] = our;
             kept += usize::from(if operation == Operation::Intersection { our == their } else { our < their });
             (ours, theirs) = (ours + usize::from(our <= their), theirs + usize::from(our >= their));

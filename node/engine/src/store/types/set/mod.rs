@@ -176,7 +176,8 @@ impl Edit<'_, Set> {
     #[inline]
     pub fn add(&mut self, member: &[u8]) -> bool {
         let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.insert(member)) };
-        let (small, packing) = (Small::new(bytes), &self.settings().packing);
+        let small = Small::new(bytes);
+        let packing = &self.settings().packing;
         match small.find(member) {
             Ok(_) => return false,
             Err(Some(gap)) if small.has_room(member, packing) => {

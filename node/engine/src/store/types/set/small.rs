@@ -131,7 +131,8 @@ impl<'a> Small<'a> {
 
     #[inline]
     fn count_below(self, number: i64) -> usize {
-        let (mut low, mut span) = (0, self.len);
+        let mut low = 0;
+        let mut span = self.len;
         while span > 0 {
             let half = span / 2;
             low += usize::from(self.integer_at(low + half) < number) * (span - half);

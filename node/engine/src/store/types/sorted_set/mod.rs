@@ -163,7 +163,8 @@ impl Edit<'_, SortedSet> {
     pub fn update(&mut self, name: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) -> bool {
         let Value::Packed(bytes) = self.value() else { return self.try_large(|set| set.0.update(name, decide)) };
         let mut small = Small::new(bytes);
-        let (found, count) = (small.clone().find(name), small.count());
+        let found = small.clone().find(name);
+        let count = small.count();
         let old = found.as_ref().map(|found| found.score);
         let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return false };
         let rank = small.skip_to(Cut::After((name, score)));

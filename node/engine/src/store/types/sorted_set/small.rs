@@ -60,7 +60,8 @@ impl<'a> Small<'a> {
     #[inline]
     pub fn find(mut self, name: &[u8]) -> Option<Found> {
         for rank in 0..self.count() {
-            let (start, record) = (self.offset(), self.run.next()?);
+            let start = self.offset();
+            let record = self.run.next()?;
             if packed::same(&record[1 + usize::from(record[0])..], name) {
                 return Some(Found { rank, score: decode(record).1, bytes: start..self.offset() });
             }
@@ -71,7 +72,8 @@ impl<'a> Small<'a> {
     /// Leaves out the records before `cut`, and says how many they were.
     #[inline]
     pub fn skip_to(&mut self, cut: Cut) -> usize {
-        let (mut ahead, count) = (self.run.clone(), self.count());
+        let mut ahead = self.run.clone();
+        let count = self.count();
         while ahead.next().is_some_and(|record| cut.comes_after(decode(record))) {
             self.run = ahead.clone();
         }
@@ -145,14 +147,16 @@ pub(super) fn remove(set: &mut Edit<SortedSet>, bytes: Range<usize>, count: usiz
 #[inline]
 fn change_count(set: &mut Edit<SortedSet>, change: isize) {
     let small = Small::new(set.packed_mut());
-    let (header, count) = (0..small.offset(), small.count().strict_add_signed(change));
+    let header = 0..small.offset();
+    let count = small.count().strict_add_signed(change);
     set.splice(header, &[&Varint::new(count as u64)]);
 }
 
 /// Shows `write` the parts of a record, framed for a run.
 #[inline]
 fn encode<R>((name, score): Scored, write: impl FnOnce(&[&[u8]]) -> R) -> R {
-    let (whole, width) = (score as i64, ShortInteger::width_of(score as i64));
+    let whole = score as i64;
+    let width = ShortInteger::width_of(score as i64);
     let score = if whole as f64 == score && width < DOUBLE_WIDTH {
         ShortInteger::with_width(whole, width)
     } else {
@@ -164,7 +168,8 @@ fn encode<R>((name, score): Scored, write: impl FnOnce(&[&[u8]]) -> R) -> R {
 
 #[inline]
 fn decode(record: &[u8]) -> Scored<'_> {
-    let (width, rest) = (usize::from(record[0]), &record[1..]);
+    let width = usize::from(record[0]);
+    let rest = &record[1..];
     let number = ShortInteger::read(rest, width);
     (&rest[width..], if width == DOUBLE_WIDTH { f64::from_bits(number.cast_unsigned()) } else { number as f64 })
 }

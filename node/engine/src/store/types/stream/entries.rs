@@ -117,16 +117,19 @@ impl Node {
     /// The entries before `id`, and the others. It searches from both ends, where most readers are.
     fn split(&self, id: StreamId) -> (Run<'_>, Run<'_>) {
         let whole = self.run();
-        let (mut after, mut before) = (whole.clone(), whole.clone());
+        let mut after = whole.clone();
+        let mut before = whole.clone();
         loop {
-            let (mut next_after, mut next_before) = (after.clone(), before.clone());
+            let mut next_after = after.clone();
+            let mut next_before = before.clone();
             if next_after.next().is_none_or(|bytes| self.decode(bytes).id >= id) {
                 return whole.split_at(whole.len - after.len, whole.bytes.len() - after.bytes.len());
             }
             if next_before.next_back().is_none_or(|bytes| self.decode(bytes).id < id) {
                 return whole.split_at(before.len, before.bytes.len());
             }
-            (after, before) = (next_after, next_before);
+            after = next_after;
+            before = next_before;
         }
     }
 
@@ -149,7 +152,9 @@ impl Node {
                 packed::push(bytes, value);
             }
         });
-        (self.len, self.added, self.last) = (self.len + 1, self.added + 1, id);
+        self.len += 1;
+        self.added += 1;
+        self.last = id;
     }
 }
 
@@ -290,7 +295,8 @@ impl Entries {
         let old_len = self.len;
         loop {
             let Some(node) = self.nodes().next() else { return old_len };
-            let (run, removed) = (node.run(), old_len - self.len);
+            let run = node.run();
+            let removed = old_len - self.len;
             let count = match threshold {
                 Threshold::MaxLen(most) => self.len.saturating_sub(most).min(run.len),
                 Threshold::MinId(least) => node.split(least).0.len,
@@ -313,7 +319,8 @@ impl Entries {
         let full = self.full.range_mut(id..).next().map(|(_, node)| node);
         let is_full = full.is_some();
         let node = full.unwrap_or(&mut self.tail);
-        let (last, old_size) = (node.last, node.bytes.capacity());
+        let last = node.last;
+        let old_size = node.bytes.capacity();
         let old_saved_nodes = node.saved_nodes();
         let undo = self.undo.running().filter(|_| is_full);
         if count == node.len {

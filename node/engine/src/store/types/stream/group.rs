@@ -96,7 +96,8 @@ impl Group {
         self.before_change(id);
         let consumer = self.consumer_mut(name);
         consumer.active_at = Some(consumer.seen_at);
-        let (is_moved, owner) = (consumer.pending.insert(id), Arc::clone(&consumer.name));
+        let is_moved = consumer.pending.insert(id);
+        let owner = Arc::clone(&consumer.name);
         if let Some(old) = self.pending.insert(id, Delivery { owner, at, count }).filter(|_| is_moved) {
             self.consumer_mut(&old.owner).pending.remove(&id);
         }
@@ -118,7 +119,8 @@ impl Group {
     #[inline]
     pub(super) fn memory(&self) -> usize {
         const ARC_COUNTS: usize = 2 * size_of::<usize>();
-        let (pending, consumers) = (self.pending.len(), self.consumers.len());
+        let pending = self.pending.len();
+        let consumers = self.consumers.len();
         // Each consumer that owes anything has a tree of its own.
         let owed = btree_memory::<StreamId>(pending).max(pending.min(consumers) * btree_memory::<StreamId>(1));
         let names = self.name_bytes + consumers * ARC_COUNTS;
