@@ -47,12 +47,13 @@ pub fn run(config: Config) -> Result<(), ServerError> {
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(threads).thread_name(name).event_interval(TURNS_BETWEEN_POLLS).enable_all().build()
     };
-    let (door, control) = (runtime("accept", 1)?, runtime("control", 1)?);
+    let acceptor = runtime("accept", 1)?;
+    let control = runtime("control", 1)?;
     let workers = runtime("worker", settings.worker_count())?;
     let _context = control.enter();
 
     settings.for_tls().install()?;
-    let listeners = door.block_on(async { listen(&settings, settings.port) })?;
+    let listeners = acceptor.block_on(async { listen(&settings, settings.port) })?;
     let monitors = if settings.metrics_port == 0 { Vec::new() } else { listen(&settings, settings.metrics_port)? };
     let _folder = FolderLock::acquire(&settings.dir)?;
     let logging = Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
@@ -67,7 +68,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
     control.spawn(follow_log_level(node.clone(), logging));
     let started = node.start(|| {
         for listener in listeners {
-            door.spawn(connection::accept(node.connections.clone(), listener));
+            acceptor.spawn(connection::accept(node.connections.clone(), listener));
         }
         for listener in monitors {
             control.spawn(picket_runtime::metrics::serve(listener, node.clone()));
@@ -84,7 +85,7 @@ pub fn run(config: Config) -> Result<(), ServerError> {
 
     shutdown::wait(&node);
     // Freeing the data key by key would only delay the exit.
-    std::mem::forget((node, workers, door));
+    std::mem::forget((node, workers, acceptor));
     drop(_context);
     control.shutdown_background();
     Ok(())
