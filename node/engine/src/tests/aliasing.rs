@@ -1,28 +1,38 @@
-//! A snapshot holds an alias of each heavy value that it saves. This is short enough to run under Miri.
+//! A snapshot holds an alias of each heavy value that it saves. This needs no engine, so it is quick under Miri.
 
-use crate::store::keyspace::Defragmentation;
-use crate::testing::Fixture;
+use picket_rdb::write;
+
+use crate::event::Event;
+use crate::settings::Settings;
+use crate::store::keyspace::{Context, Db, Deadline, Defragmentation, Expiry, Keyspace, Layout};
+use crate::store::types::string::Str;
 
 #[test]
 fn a_value_may_change_move_or_go_while_a_snapshot_saves_it() {
-    let mut fixture = Fixture::new();
-    let long = "m".repeat(9000);
-    fixture.run("SETRANGE string 70000 x");
-    for member in 0..9 {
-        fixture.run(&format!("ZADD scores {member} {member}{long}"));
-    }
-    let expected = fixture.engine.keyspace.digest();
+    let mut keyspace = Keyspace::new(Layout::Databases(1), Settings::default(), None);
+    let mut context = Context::new(0, Expiry::Delete);
+    keyspace.db(&mut context).put(b"old", Str::new(vec![0; 70_000]), Deadline::Clear, "set");
+    let mut expected = Vec::new();
+    write::select_db(&mut expected, 0);
+    keyspace.stored(b"old").unwrap().save(&mut expected);
 
+    let changes: [fn(&mut Db); 4] = [
+        |db| _ = db.edit::<Str>(b"old", "setrange").unwrap().unwrap().write_at(69_999, b"grown").unwrap(),
+        |db| {
+            let entry = db.take(b"old", Event::DELETED).unwrap();
+            db.put_entry(entry.renamed(b"new"), Event::NEW_KEY);
+        },
+        |db| _ = db.edit::<Str>(b"new", "setrange").unwrap().unwrap().write_at(60_000, b"changed").unwrap(),
+        |db| assert!(db.remove(b"new")),
+    ];
     let mut slices = Vec::new();
-    let mut round = Defragmentation::default();
-    fixture.engine.keyspace.begin_snapshot(None).unwrap();
-    for command in ["APPEND string y", "ZPOPMIN scores", "RENAME scores other", "ZADD other 5 new", "DEL string other"]
-    {
-        fixture.run(command);
-        assert!(fixture.engine.keyspace.advance_snapshot(4096, &mut slices));
-        fixture.engine.keyspace.reallocate_some(&mut round);
+    keyspace.begin_snapshot(None).unwrap();
+    for change in changes {
+        change(&mut keyspace.db(&mut context));
+        assert!(keyspace.advance_snapshot(4096, &mut slices));
+        keyspace.reallocate_some(&mut Defragmentation::default());
     }
-    while fixture.engine.keyspace.advance_snapshot(4096, &mut slices) {}
-    fixture.engine.keyspace.end_snapshot();
-    assert_eq!(fixture.restore(slices).keyspace.digest(), expected);
+    while keyspace.advance_snapshot(4096, &mut slices) {}
+    keyspace.end_snapshot();
+    assert!(slices.into_iter().map(|slice| slice.bytes).collect::<Vec<_>>().concat() == expected);
 }
