@@ -152,4 +152,9 @@ impl<H: Copy> Command<H> {
         self.spec.flags = self.spec.flags.difference(Flags::DENYOOM);
         self
     }
+
+    /// The same for one whose little can add up to any amount. See [`Flags::GROWS`].
+    pub const fn grows_even_when_full(self) -> Self {
+        self.even_when_full().with(Flags::GROWS)
+    }
 }

@@ -30,6 +30,8 @@ bitflags::bitflags! {
         const INTERNAL = 1 << 16;
         /// Deletes keys and does nothing else, which is how a full disk gets its space back.
         const DELETES = 1 << 17;
+        /// Allowed when memory is full, as in Redis, but it takes some, so it is refused before the node is killed.
+        const GROWS = 1 << 18;
         /// Of a transaction: one of its commands touches data without naming a key.
         const ANY_SLOT = 1 << 20;
         /// As quick as a fast command, though Redis does not call it one.

@@ -244,6 +244,53 @@ fn a_write_whose_reply_does_not_fit_loses_nothing() {
 }
 
 #[test]
+fn a_pop_that_a_script_has_no_room_for_evicts_nothing() {
+    let cgroup = MemoryCgroup::new(128 << 20);
+    let node = cgroup.node(&["--save", "", "--maxmemory", "80mb", "--maxmemory-policy", "allkeys-lru"]);
+    let mut client = node.client();
+    (0..300).for_each(|key| client.call::<()>(("SETRANGE", key, 99_999, "x")));
+    (0..300).for_each(|_| client.call::<()>(("RPUSH", "q", vec![b'x'; 100_000])));
+    assert!(client.try_call::<()>(("EVAL", "return #redis.call('LPOP', 'q', 300)", 0)).is_err());
+    client.text("SET small 1");
+    assert_eq!(client.info("evicted_keys"), "0");
+}
+
+#[test]
+fn a_transaction_of_small_steps_does_not_take_a_node_past_its_cgroup() {
+    let cgroup = MemoryCgroup::new(128 << 20);
+    let node = cgroup.node(&["--save", ""]);
+    let mut client = node.client();
+    client.call::<()>(("SET", "a", vec![b'x'; 500_000]));
+    client.text("MULTI");
+    (0..300).for_each(|key| client.call::<()>(("COPY", "a", key)));
+    assert_eq!(client.try_call::<Vec<i64>>("EXEC").ok(), None);
+    assert!((100..300).contains(&client.call::<usize>("DBSIZE")));
+}
+
+#[test]
+fn what_is_allowed_on_a_full_node_does_not_take_it_past_its_cgroup() {
+    let cgroup = MemoryCgroup::new(96 << 20);
+    let node = cgroup.node(&["--save", "", "--appendonly", "no"]);
+    let mut client = node.client();
+    for _ in 0..40 {
+        run_script(&mut client, "for i = 1, 10000 do redis.call('XADD', 's', '*', 'f', 1) end");
+    }
+    client.text("XGROUP CREATE s g 0");
+    let filler = vec![b'x'; 100_000];
+    assert!((0..1000).any(|key| client.try_call::<()>(("SET", key, &filler)).is_err()));
+
+    let mut tracker = node.client();
+    tracker.text("CLIENT TRACKING ON");
+    (0..400).for_each(|key| tracker.call::<()>(("GET", format!("{key:>60000}"))));
+    assert!(client.info("tracking_total_keys").parse::<usize>().unwrap() < 400);
+
+    let read = ("XREADGROUP", "GROUP", "g", "c", "COUNT", 1000, "STREAMS", "s", ">");
+    let refusal = (0..400).find_map(|_| client.try_call::<()>(read).err());
+    assert_eq!(refusal.expect("a read is refused").code(), Some("OOM"));
+    assert_eq!(client.text("DEL s"), "1");
+}
+
+#[test]
 fn no_script_takes_a_node_past_its_cgroup() {
     let cgroup = MemoryCgroup::new(128 << 20);
     let node = cgroup.node(&["--save", "", "--auto-aof-rewrite-percentage", "0"]);

@@ -51,6 +51,8 @@ pub struct Reply {
     pub budget: Option<Arc<dyn MemoryBudget>>,
     /// How many times its length its reader will allocate, as a script does for its own copy.
     pub copies: usize,
+    /// So much of its room is not to be written to yet.
+    held_back: usize,
     has_overflowed: bool,
 }
 
@@ -83,8 +85,17 @@ impl Reply {
     /// Makes it whole again, given that it was when it had `len` bytes.
     pub fn take_back_overflow(&mut self, len: usize) {
         self.truncate(len);
-        self.shrink_to(self.tail.len() + ROOM_BEHIND);
+        self.shrink_to(self.tail.len() + self.held_back + ROOM_BEHIND);
         self.has_overflowed = false;
+    }
+
+    /// Keeps `bytes` of room for later, in place of what it kept before: what is written meanwhile overflows rather
+    /// than take that. Says whether it has the room.
+    pub fn hold_back(&mut self, bytes: usize) -> bool {
+        self.held_back = 0;
+        let has_room = self.make_room(bytes);
+        self.held_back = bytes;
+        has_room
     }
 
     /// The room that an array of strings of these lengths needs.
@@ -305,12 +316,13 @@ impl Reply {
     /// Says whether `more` bytes may be written.
     #[inline(always)]
     fn make_room(&mut self, more: usize) -> bool {
-        self.room() >= more || self.grow(more)
+        self.room() >= more + self.held_back || self.grow(more)
     }
 
     #[cold]
     fn grow(&mut self, more: usize) -> bool {
         let len = self.tail.len();
+        let more = more + self.held_back;
         match &self.budget {
             _ if self.has_overflowed => {}
             Some(budget) if len + more >= BUDGETED_FROM => {

@@ -11,6 +11,9 @@ use crate::clients::transaction::is_exec;
 use crate::clients::{ClientKey, Origin};
 use crate::store::keyspace::Expiry;
 
+/// A script or a transaction may take this much however full its cgroup is, so that a lock can still be released.
+pub(super) const SMALL_WORK: usize = 1 << 20;
+
 pub(super) enum Refusal {
     /// Not now. The client hears nothing, and the request is tried again.
     Hold,
@@ -71,6 +74,31 @@ impl Engine {
             self.availability.check_writable(flags)?;
         }
         if headroom == Headroom::None && flags.contains(Flags::DENYOOM) { Err(Error::OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
+    /// The host's spare memory, if a cgroup's limit binds the commands of such a client.
+    #[inline]
+    pub(super) fn spare_memory_for(&self, origin: Origin) -> Option<isize> {
+        (self.conditions().has_cgroup_limit && origin == Origin::User).then(|| self.host.spare_memory())
+    }
+
+    /// Whether one more command of a script or a transaction that has taken much memory could get the process killed.
+    /// Those are admitted only once, so many small steps would otherwise go unchecked.
+    #[inline]
+    pub(super) fn would_outgrow_cgroup(&self, spare_at_start: Option<isize>, flags: Flags, request: Args) -> bool {
+        let Some(spare_at_start) = spare_at_start.filter(|_| flags.intersects(Flags::DENYOOM | Flags::GROWS)) else {
+            return false;
+        };
+        // The request becomes a value and joins the journal, which is in memory twice while it moves.
+        let growth = 2 * request.encoded().len();
+        let needed = growth + self.keyspace.changes.journal.next_move(request.encoded().len());
+        let spare = self.host.spare_memory();
+        let is_large = spare_at_start - spare + growth.cast_signed() > SMALL_WORK.cast_signed();
+        is_large && spare < needed.cast_signed() && !self.can_afford(needed + SMALL_WORK)
+    }
+
+    fn can_afford(&self, bytes: usize) -> bool {
+        self.keyspace.budget.as_ref().is_none_or(|budget| budget.can_afford(bytes))
     }
 
     fn admit_in_transaction(
@@ -152,6 +180,9 @@ impl Engine {
                 return Err(Refusal::Hold);
             }
             self.check_write(flags, headroom)?;
+            if flags.contains(Flags::GROWS) && self.host.spare_memory() < 0 && !self.can_afford(SMALL_WORK) {
+                return Err(Error::WORK_TOO_LARGE.into());
+            }
         }
         if !may_grow || !flags.intersects(Flags::WRITE | Flags::MAY_WRITE) {
             return Ok(headroom);

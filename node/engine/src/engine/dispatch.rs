@@ -218,8 +218,7 @@ impl Engine {
         }
         self.stats.commands[resolved.id.index()].calls += 1;
         if let Err(error) = &outcome {
-            reply.truncate(start);
-            self.fail(resolved, request, error, reply);
+            self.fail(start, resolved, request, error, reply);
         }
 
         self.deliver_notices(Some(client));
@@ -237,8 +236,14 @@ impl Engine {
         }
     }
 
+    /// Puts the error in the place of the reply that began at `start`.
     #[cold]
-    fn fail(&mut self, resolved: Resolved, request: Args, error: &Error, reply: &mut Reply) {
+    fn fail(&mut self, start: usize, resolved: Resolved, request: Args, error: &Error, reply: &mut Reply) {
+        if matches!(error, Error::NoMemory(_)) && !reply.has_overflowed() {
+            // The room that it did get would push keys out.
+            reply.take_back_overflow(start);
+        }
+        reply.truncate(start);
         self.stats.commands[resolved.id.index()].failed += 1;
         self.stats.reply_error(reply, &error.text_for(self.commands.full_name(resolved.id), request));
     }

@@ -77,8 +77,13 @@ impl Engine {
             nesting != Nesting::TopLevel || client.transaction.is_some() || command.name == "caching";
         if caches && command.flags.contains(Flags::READONLY) && !command.flags.contains(Flags::RUNS_COMMANDS) {
             let reader = ClientRef { key, id: client.id };
+            let keys_before = self.tracking.counts().keys;
             command.keys.of(request).for_each(|read| self.tracking.remember(read, reader));
             self.tracking.limit_keys(&mut self.clients, self.keyspace.settings.tracking_table_max_keys);
+            // Reads are never refused, so near the cgroup's limit each must leave the table smaller than it found it.
+            if self.conditions().has_cgroup_limit && self.host.is_near_cgroup_limit() {
+                self.tracking.limit_keys(&mut self.clients, keys_before.saturating_sub(1).max(1));
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! A command whose work or reply does not fit in memory changes nothing.
 
+use picket_protocol::resp::Value;
+
 use crate::testing::Fixture;
 
 const MB: usize = 1 << 20;
@@ -104,4 +106,17 @@ fn a_transaction_that_has_written_goes_on() {
         GET count => "2"
         LLEN list => 6"#,
     );
+}
+
+#[test]
+fn a_transaction_delivers_all_that_it_has_popped() {
+    let mut fixture = Fixture::new();
+    fixture.check(r#"EVAL "for i = 1, 4000 do redis.call('RPUSH', 'q', ('x'):rep(1000)) end" 0"#);
+    fixture.check("MULTI");
+    (0..4000).for_each(|_| fixture.check("LPOP q => QUEUED"));
+    *fixture.host.budget.0.lock().unwrap() = Some(0);
+    let Value::Array(replies) = fixture.call(&["EXEC"]) else { panic!("the replies are lost") };
+    let popped = replies.iter().filter(|reply| matches!(reply, Value::Bulk(_))).count();
+    assert!((1..4000).contains(&popped), "{popped}");
+    fixture.check(&format!("LLEN q => {}", 4000 - popped));
 }

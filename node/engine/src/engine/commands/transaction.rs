@@ -8,6 +8,7 @@ use crate::engine::call::{Call, Command, Ending, Family, Nesting};
 const UNQUEUED: Flags = Flags::UNQUEUED.union(Flags::NOSCRIPT);
 const CONTROL: Flags = UNQUEUED.union(Flags::WHILE_BUSY);
 const WRITES: Flags = Flags::WRITE.union(Flags::MAY_WRITE).union(Flags::PUBLISHES);
+const ROOM_FOR_AN_ERROR: usize = 128;
 const NO_ROOM: Error = Error::new("EXECABORT Transaction discarded because of: OOM there is not enough memory for it");
 
 pub(crate) const FAMILY: Family = Family {
@@ -54,7 +55,9 @@ fn exec(call: &mut Call) -> Outcome {
     if is_known_claim {
         call.db().claim();
     }
-    run_queue(call, &transaction)?;
+    let outcome = run_queue(call, &transaction);
+    call.reply.hold_back(0);
+    outcome?;
     let keyspace = &mut call.engine.keyspace;
     if !is_known_claim && keyspace.changes.claims.is_claiming() {
         // An option such as NX made it a claim, perhaps after some of its writes had been taken for plain.
@@ -69,13 +72,28 @@ fn run_queue(call: &mut Call, transaction: &Transaction) -> Outcome {
     let scope = call.scope.nested(Nesting::Transaction);
     let mut may_abort = transaction.flags.intersects(WRITES) && !call.db().is_replaying();
     let Call { engine, caller, reply, .. } = call;
+    let spare_at_start = engine.spare_memory_for(engine.clients[*caller].origin);
+    // Each command keeps room for an error. If the whole reply overflowed, what had been popped would be lost with it.
+    let mut held_back = if may_abort { transaction.queue.len() * ROOM_FOR_AN_ERROR } else { 0 };
     reply.array(transaction.queue.len());
+    if may_abort && !reply.hold_back(held_back) {
+        return Err(NO_ROOM);
+    }
     for (resolved, request) in &transaction.queue {
-        if let Err(error) = engine.authorize_in_exec(*caller, *resolved, request.args()) {
+        held_back = held_back.saturating_sub(ROOM_FOR_AN_ERROR);
+        reply.hold_back(held_back);
+        let flags = resolved.command.flags;
+        let mut verdict = engine.authorize_in_exec(*caller, *resolved, request.args());
+        if verdict.is_ok() && engine.would_outgrow_cgroup(spare_at_start, flags, request.args()) {
+            if may_abort {
+                return Err(NO_ROOM);
+            }
+            verdict = Err(Error::WORK_TOO_LARGE);
+        }
+        if let Err(error) = verdict {
             engine.stats.reply_error(reply, &error.text(""));
             continue;
         }
-        let flags = resolved.command.flags;
         if let Ending::Failed(error) = engine.invoke(*caller, scope, *resolved, request.args(), reply) {
             // A script may have written before it failed, and so may a write whose error found no room.
             let may_have_written =

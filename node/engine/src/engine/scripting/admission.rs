@@ -4,7 +4,6 @@ use picket_commands::routes::Verdict;
 use picket_commands::{Error, Flags, Misroute, Outcome, Resolved};
 use picket_protocol::resp::{Args, Reply};
 
-use super::SMALL_SCRIPT;
 use super::flags::ScriptFlags;
 use super::run::{Program, Run};
 use crate::clients::{ClientKey, Origin};
@@ -61,7 +60,7 @@ impl Engine {
     #[inline]
     fn admit_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {
         let command = resolved.command;
-        let &mut Run { caller, scope, flags, has_written, .. } = self.scripts.running();
+        let &mut Run { caller, scope, flags, has_written, spare_at_start, .. } = self.scripts.running();
         if !command.accepts(request.len()) {
             return Err(Error::new("ERR Wrong number of args calling Redis command from script"));
         }
@@ -79,7 +78,7 @@ impl Engine {
         if command.flags.contains(Flags::WRITE) && !has_written {
             self.check_write(as_write(flags, command.flags), scope.headroom)?;
         }
-        if command.flags.contains(Flags::DENYOOM) && self.would_outgrow_cgroup(request) {
+        if self.would_outgrow_cgroup(spare_at_start, command.flags, request) {
             return Err(Error::new("ERR Script writes more than there is memory for"));
         }
         if self.keyspace.is_cluster() {
@@ -91,20 +90,6 @@ impl Engine {
             run.to_be_logged += request.encoded().len();
         }
         Ok(())
-    }
-
-    /// Whether the running script, which has taken much memory, could get the process killed by one more write.
-    #[inline]
-    fn would_outgrow_cgroup(&mut self, request: Args) -> bool {
-        let Some(spare_at_start) = self.scripts.running().spare_at_start else { return false };
-        // The request becomes a value and joins the journal, which is in memory twice while it moves.
-        let growth = 2 * request.encoded().len();
-        let spare = self.host.spare_memory();
-        let needed = growth + self.keyspace.changes.journal.next_move(request.encoded().len());
-        let is_large = spare_at_start - spare + growth.cast_signed() > SMALL_SCRIPT.cast_signed();
-        is_large
-            && spare < needed.cast_signed()
-            && self.keyspace.budget.as_ref().is_some_and(|budget| !budget.can_afford(needed + SMALL_SCRIPT))
     }
 
     fn route_from_script(&mut self, resolved: Resolved, request: Args) -> Outcome {

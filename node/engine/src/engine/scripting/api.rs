@@ -35,7 +35,7 @@ pub fn call(stack: &mut Stack, engine: &mut Engine) -> Result<usize, Fault> {
             Err(Fault::Command(text.into()))
         }
     };
-    if request.args().encoded().len().max(reply.len()) <= KEPT_BYTES {
+    if request.args().encoded().len().max(reply.memory()) <= KEPT_BYTES {
         engine.scripts.buffers = (request, reply);
     }
     outcome.map(|()| 1)

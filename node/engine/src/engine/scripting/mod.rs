@@ -17,6 +17,7 @@ mod sandbox;
 #[cfg(test)]
 mod tests;
 
+use super::admission::SMALL_WORK;
 pub use cache::Tenure;
 use picket_protocol::resp::{OwnedArgs, Reply};
 use sandbox::Sandbox;
@@ -26,9 +27,6 @@ use crate::clients::Origin;
 use crate::lua::Kept;
 
 pub(super) const FAMILIES: &[Family] = &[eval::FAMILY, functions::FAMILY];
-
-/// A script may take this much however full its cgroup is, so that a lock can still be released.
-const SMALL_SCRIPT: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Scripts {
@@ -76,8 +74,8 @@ impl Scripts {
     fn heap_limit(&self, used: usize, limit: usize) -> usize {
         let Some(spare) = self.run.as_ref().and_then(|run| run.spare_at_start) else { return limit };
         // A quarter is for what the allocator adds. Rounding keeps the limit still, since a change disturbs the collector.
-        let room = (spare - spare / 4).max(0).cast_unsigned().max(SMALL_SCRIPT);
-        (used + room).next_multiple_of(SMALL_SCRIPT).min(limit)
+        let room = (spare - spare / 4).max(0).cast_unsigned().max(SMALL_WORK);
+        (used + room).next_multiple_of(SMALL_WORK).min(limit)
     }
 
     /// Lets go of compiled code.

@@ -90,7 +90,6 @@ pub fn run(call: &mut Call, program: Program) -> Outcome {
     }
     flags.set(ScriptFlags::NO_WRITES, program.is_read_only || flags.contains(ScriptFlags::NO_WRITES));
     let slot = keys.get(0).filter(|_| engine.keyspace.is_cluster()).map(|key| engine.keyspace.known_hash(key).slot);
-    let is_bound = engine.conditions().has_cgroup_limit && origin == Origin::User;
     engine.scripts.run = Some(Run {
         kind: program.kind,
         caller: *caller,
@@ -99,7 +98,7 @@ pub fn run(call: &mut Call, program: Program) -> Outcome {
         protocol: Protocol::Resp2,
         has_written: false,
         to_be_logged: 0,
-        spare_at_start: is_bound.then(|| engine.host.spare_memory()),
+        spare_at_start: engine.spare_memory_for(origin),
         slot,
         last_error: None,
         watch: Watch::default(),

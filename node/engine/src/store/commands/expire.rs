@@ -24,7 +24,7 @@ pub const FAMILY: Family = Family {
 };
 
 pub const fn expiring(name: &'static str, arity: i32, handler: DataHandler, summary: &'static str) -> Command {
-    Command::write(name, arity, handler, summary).even_when_full().fast()
+    Command::write(name, arity, handler, summary).grows_even_when_full().fast()
 }
 
 /// When a new deadline may replace the old one.

@@ -24,10 +24,10 @@ pub const FAMILY: Family = Family {
         Command::read("exists", -2, exists, "Counts the keys that exist.").keys(Keys::ALL).fast(),
         Command::read("touch", -2, touch, "Counts keys, and marks them as used.").keys(Keys::ALL).fast(),
         Command::read("type", 2, type_of, "Returns a key's type.").fast(),
-        Command::write("rename", 3, rename, "Renames a key.").keys(Keys::FIRST_TWO).even_when_full(),
+        Command::write("rename", 3, rename, "Renames a key.").keys(Keys::FIRST_TWO).grows_even_when_full(),
         Command::write("renamenx", 3, renamenx, "Renames a key if the new name is free.")
             .keys(Keys::FIRST_TWO)
-            .even_when_full()
+            .grows_even_when_full()
             .fast(),
         Command::write("copy", -3, copy, "Copies a key.").keys(Keys::FIRST_TWO),
         Command::write("move", 3, move_key, "Moves a key to another database.").even_when_full().fast(),

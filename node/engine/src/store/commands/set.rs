@@ -31,7 +31,7 @@ pub const FAMILY: Family = Family {
         Command::write("smove", 4, smove, "Moves a member to another set.")
             .keys(Keys::FIRST_TWO)
             .member_at(3)
-            .even_when_full()
+            .grows_even_when_full()
             .fast(),
         Command::read("sunion", -2, sunion, "Returns the members of any of the sets.").keys(Keys::ALL),
         Command::read("sinter", -2, sinter, "Returns the members that all the sets have.").keys(Keys::ALL),

@@ -36,15 +36,15 @@ pub const FAMILY: Family = Family {
         Command::write("xsetid", -3, xsetid, "Sets a stream's last id and its counts.").fast(),
         Command::write("xreadgroup", -7, read::xreadgroup, "Hands entries to a group's consumer, or waits for some.")
             .keys(Keys::Custom(read::keys))
-            .even_when_full()
+            .grows_even_when_full()
             .blocking(),
         Command::write("xack", -4, pending::xack, "Marks pending entries as done.").even_when_full().fast(),
         Command::read("xpending", -3, pending::xpending, "Returns a group's pending entries."),
         Command::write("xclaim", -6, pending::xclaim, "Hands pending entries to another consumer.")
-            .even_when_full()
+            .grows_even_when_full()
             .fast(),
         Command::write("xautoclaim", -6, pending::xautoclaim, "Finds idle entries and hands them to a consumer.")
-            .even_when_full()
+            .grows_even_when_full()
             .fast(),
         Command::container("xgroup", groups::SUBCOMMANDS, "Manages consumer groups."),
         Command::container("xinfo", info::SUBCOMMANDS, "Describes streams, groups and consumers."),
