@@ -45,7 +45,7 @@ pub enum Ending {
 
 /// What the nodes' threads leave for the world.
 pub(super) enum Notice {
-    Replied(Box<Reply>),
+    Replied { host: usize, reply: Box<Reply> },
     ShutDown { host: usize },
     FailedToStart { host: usize, error: String },
 }
@@ -95,8 +95,10 @@ impl Host {
             let runtimes =
                 Runtimes { control: Handle::start(Blocking::Forbidden), workers: Handle::start(Blocking::Allowed) };
             let node = Node::open(self.config(), &[], runtimes).expect("its identity can be read");
-            let (own, is_listening, notices, host) =
-                (node.clone(), is_listening.clone(), self.notices.clone(), self.index);
+            let host = self.index;
+            let own = node.clone();
+            let is_listening = is_listening.clone();
+            let notices = self.notices.clone();
             scheduler::spawn(move || {
                 let notice = match run(&own, &is_listening) {
                     Ok(()) => Notice::ShutDown { host },
@@ -310,11 +312,13 @@ impl Host {
 
     pub(super) fn send(&self, pipeline: Pipeline) {
         let Some(Process { node, unanswered, .. }) = &self.process else { return };
-        let (shard, setup, notices, unanswered) =
-            (node.shard.clone(), self.setup, self.notices.clone(), unanswered.clone());
+        let Self { index: host, setup, .. } = *self;
+        let shard = node.shard.clone();
+        let notices = self.notices.clone();
+        let unanswered = unanswered.clone();
         node.shard.runtimes.workers.spawn(async move {
             let reply = pipeline.run(&shard, setup).await;
-            notices.borrow_mut().extend(reply.map(Box::new).map(Notice::Replied));
+            notices.borrow_mut().extend(reply.map(|reply| Notice::Replied { host, reply: Box::new(reply) }));
             drop(unanswered);
         });
     }

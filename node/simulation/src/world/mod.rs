@@ -300,7 +300,7 @@ impl World {
         self.send_outbox();
         for notice in self.notices.take() {
             match notice {
-                Notice::Replied(reply) => self.promises.released(self.network.now, *reply),
+                Notice::Replied { host, reply } => self.promises.released(self.network.now, host, *reply),
                 Notice::ShutDown { host } => {
                     self.end(host, Ending::Kill);
                     self.send_outbox();

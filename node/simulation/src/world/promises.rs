@@ -60,6 +60,8 @@ struct Ledger {
     written_off: Writes,
     /// Plain writes that a primary took with it when it was cut off.
     lost: Writes,
+    /// The writes that each host has acknowledged.
+    by_host: BTreeMap<usize, Writes>,
     /// When, and in which epoch, each write was acknowledged.
     receipts: BTreeMap<usize, (Duration, Epoch)>,
 }
@@ -81,12 +83,12 @@ impl Promises {
         self.keys[key].acknowledged & !self.keys[key].written_off
     }
 
-    /// The acknowledged writes that a failover has lost, as the promises allow.
-    pub fn lost(&self, key: usize) -> Writes {
-        self.keys[key].lost
+    /// The writes that a host acknowledged and a failover has lost, as the promises allow.
+    pub fn lost_by(&self, host: usize, key: usize) -> Writes {
+        self.keys[key].lost & self.keys[key].by_host.get(&host).copied().unwrap_or_default()
     }
 
-    pub(super) fn released(&mut self, now: Duration, reply: Reply) {
+    pub(super) fn released(&mut self, now: Duration, host: usize, reply: Reply) {
         if self.ignores_replies {
             return;
         }
@@ -110,6 +112,7 @@ impl Promises {
         let ledger = &mut self.keys[key];
         ledger.acknowledged = ledger.acknowledged & !missing | Writes::from_iter(wrote) | vouches_for;
         ledger.lost |= missing;
+        *ledger.by_host.entry(host).or_default() |= Writes::from_iter(wrote);
         ledger.vouched_for |= vouches_for;
         ledger.receipts.extend(wrote.map(|number| (number, (now, epoch))));
         self.last_reply_in.insert(epoch, now);

@@ -1,6 +1,6 @@
 //! A seeded schedule of faults and of an operator's requests, followed by the demand that everything recovers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use picket_protocol::control::{Refusal, Request, Wait};
 use picket_protocol::topology::{JobId, NodeId, ShardId, Transfer};
 use picket_rules::State;
 
-use super::keys::{KEYS, Writes, slots_of};
+use super::keys::{KEYS, slots_of};
 use super::network::{Message, ms};
 use super::{Condition, ConfirmWrites, Ending, Host, Place, Setup, World};
 
@@ -63,7 +63,8 @@ pub struct Storm {
     journal: Vec<(Duration, Duration, Fault)>,
     /// When each is over.
     active: BTreeMap<(Duration, usize), Fault>,
-    has_lost_data: bool,
+    /// The hosts whose disks may have lost something, or never had it.
+    damaged: BTreeSet<usize>,
 }
 
 impl Storm {
@@ -72,13 +73,8 @@ impl Storm {
         let mut world = World::new(seed, setup);
         world.promises.allows_cut_off = world.network.rng.bool();
         world.hosts.iter_mut().for_each(Host::back_up);
-        Self {
-            world,
-            backups: Vec::new(),
-            journal: Vec::new(),
-            active: BTreeMap::new(),
-            has_lost_data: !setup.is_persistent,
-        }
+        let damaged = if setup.is_persistent { BTreeSet::new() } else { (0..world.hosts.len()).collect() };
+        Self { world, backups: Vec::new(), journal: Vec::new(), active: BTreeMap::new(), damaged }
     }
 
     /// Returns the promise that was broken, if one was, and in further lines the story.
@@ -122,11 +118,12 @@ impl Storm {
         if !world.run_until(ms(3000), |world| copies_agree(world)) {
             return Err("the copies of a shard differ".into());
         }
-        for key in (0..KEYS).filter(|_| !self.has_lost_data) {
-            let set_aside = world.hosts.iter().fold(Writes::default(), |all, host| all | host.set_aside(key));
-            let gone = world.promises.lost(key) & !set_aside;
-            if !gone.is_empty() {
-                return Err(format!("writes to key {key} that a failover lost were not set aside: {gone:?}"));
+        for host in (0..world.hosts.len()).filter(|host| !self.damaged.contains(host)) {
+            for key in 0..KEYS {
+                let gone = world.promises.lost_by(host, key) & !world.hosts[host].set_aside(key);
+                if !gone.is_empty() {
+                    return Err(format!("node{host} did not set aside its lost writes to key {key}: {gone:?}"));
+                }
             }
         }
         Ok(())
@@ -142,7 +139,7 @@ impl Storm {
             }
             let waiting = self.world.sentinels.status().into_iter().flat_map(|status| status.waiting);
             for (shard, wait) in waiting {
-                if wait == Wait::Stale && self.has_lost_data {
+                if wait == Wait::Stale && !self.damaged.is_empty() {
                     self.accept_loss(shard);
                 }
             }
@@ -174,7 +171,9 @@ impl Storm {
         self.backups.push(world.sentinels.committed.clone());
         match fault.clone() {
             Fault::End(host, ending) => {
-                self.has_lost_data |= ending > Ending::Kill;
+                if ending > Ending::Kill {
+                    self.damaged.insert(host);
+                }
                 world.end(host, ending);
             }
             Fault::Terminate(host) => world.hosts[host].shut_down(),
@@ -187,7 +186,9 @@ impl Storm {
             Fault::Slow(place, delay) => drop(world.network.slow.insert(place, delay)),
             Fault::Lossy(place, percent) => drop(world.network.lossy.insert(place, percent)),
             Fault::Disk(host, condition) => {
-                self.has_lost_data |= condition != Condition::Hung;
+                if condition != Condition::Hung {
+                    self.damaged.insert(host);
+                }
                 world.hosts[host].set_disk(condition);
             }
             Fault::SlowApplier(host, batch_time) => world.hosts[host].set_batch_time(batch_time),
