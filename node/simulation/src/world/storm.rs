@@ -302,8 +302,11 @@ impl Storm {
 fn copies_agree(world: &World) -> bool {
     let agree_on = |measure: fn(&Host) -> Option<u64>| {
         world.topology().shards.values().all(|shard| {
-            let of = |node| measure(&world.hosts[world.host_of(node)]);
-            of(shard.primary).is_some_and(|primary| shard.replicas().all(|replica| of(replica) == Some(primary)))
+            let host_of = |node| &world.hosts[world.host_of(node)];
+            // An operator may have made a replica of a node that is gone, and whose host runs another by now.
+            let mut replicas = shard.replicas().filter(|&node| host_of(node).id == node).map(host_of);
+            let primary = measure(host_of(shard.primary));
+            primary.is_some() && replicas.all(|replica| measure(replica) == primary)
         })
     };
     agree_on(Host::log_end) && agree_on(Host::digest)
