@@ -297,7 +297,9 @@ impl Member {
         vitals.replicas =
             self.primary_state.as_ref().map_or_else(Vec::new, |it| it.in_sync.lags(now, vitals.position.offset));
         vitals.faults.extend(self.is_ahead.then_some(Fault::OutdatedTopology));
-        let (node, run, role_state) = (self.profile.id, self.profile.run, self.reported.clone());
+        let node = self.profile.id;
+        let run = self.profile.run;
+        let role_state = self.reported.clone();
         Report { cluster: self.cluster, node, run, serial: self.serial, role_state, vitals }
     }
 

@@ -265,7 +265,6 @@ impl State {
         if self.history.len() == HISTORY_LENGTH {
             self.history.pop_front();
         }
-        let (voters, steps) = Default::default();
         self.history.push_back_mut(Decision {
             number,
             at_ms: self.clock_ms,
@@ -273,8 +272,8 @@ impl State {
             shard,
             epoch,
             summary,
-            voters,
-            steps,
+            voters: Vec::new(),
+            steps: Vec::new(),
         })
     }
 

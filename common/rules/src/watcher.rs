@@ -152,7 +152,8 @@ impl Watcher {
 
         actions.extend(self.health.opinion(self.leader, is_tick).map(Action::Broadcast));
         if self.is_leader() {
-            let (members, health) = (&self.members, &self.health);
+            let members = &self.members;
+            let health = &self.health;
             let reconciler = Reconciler { now, state, members, health, agenda: &mut self.agenda, commands: Vec::new() };
             actions.extend(reconciler.run(self.fresh_cluster).into_iter().map(Action::Propose));
         }
@@ -186,7 +187,8 @@ impl Watcher {
         let bystanders_are_due = now >= self.bystanders_due;
         self.feeds.retain(|id, _| topology.nodes.contains_key(id));
         for (&id, node) in &topology.nodes {
-            let (feed, run) = (self.feeds.entry(id).or_default(), node.profile.run);
+            let feed = self.feeds.entry(id).or_default();
+            let run = node.profile.run;
             let is_stranger = feed.greeted != Some(run);
             if is_stranger {
                 *feed = Feed { greeted: Some(run), ..Feed::default() };

@@ -72,7 +72,8 @@ pub async fn run(shard: Arc<LocalShard>) {
             })
             .await;
         if messages.count > 0 && shard.gate.pass(ticket).await.is_ok() {
-            let (topology, mut known) = (shard.membership.topology(), std::mem::take(&mut links));
+            let topology = shard.membership.topology();
+            let mut known = std::mem::take(&mut links);
             let members = topology.nodes.values().filter(|other| other.shard.is_some() && !other.retired);
             let peers = members.map(|other| &other.profile).filter(|other| other.cluster_enabled);
             for peer in peers.filter(|peer| peer.id != shard.membership.me.node) {
@@ -152,7 +153,8 @@ pub async fn serve(shard: Arc<LocalShard>, mut socket: Stream) -> io::Result<()>
 
 async fn receive(shard: &LocalShard, mut socket: Stream) -> io::Result<()> {
     const READ: usize = 64 * 1024;
-    let (mut parser, mut input) = (Parser::default(), Vec::new());
+    let mut parser = Parser::default();
+    let mut input = Vec::new();
     loop {
         input.reserve(READ);
         if socket.read_buf(&mut input).await? == 0 {

@@ -75,7 +75,8 @@ pub fn note_own_host(cluster: &Cluster, host: String) {
 }
 
 pub fn report(cluster: &Cluster) -> Report {
-    let (me, vitals) = (cluster.shard.membership.me, vitals(cluster));
+    let me = cluster.shard.membership.me;
+    let vitals = vitals(cluster);
     match &mut *cluster.driver.lock() {
         Some(driver) => {
             let used_memory = driver.used_memory(&cluster.shard);
@@ -112,7 +113,8 @@ fn vitals(cluster: &Cluster) -> Vitals {
 
 pub async fn run(cluster: &Cluster, mut events: UnboundedReceiver<Event>) {
     let mut settings = cluster.shard.config.subscribe();
-    let (mut event, mut is_reconfigured) = (None, true);
+    let mut event = None;
+    let mut is_reconfigured = true;
     loop {
         let pause = with_driver(cluster, |driver| {
             // All that has come is weighed together, so that nobody is judged on old news.
@@ -160,7 +162,8 @@ impl Driver {
                 Order::Lease(lease) => shard.gate.set_lease(lease),
                 Order::Report => cluster.news.send_replace(()),
                 Order::Route(local_routing) => {
-                    let (topology, me) = (self.member.topology().clone(), shard.membership.me);
+                    let topology = self.member.topology().clone();
+                    let me = shard.membership.me;
                     self.assign(Task::Route(Placement { topology, me, local_routing }));
                 }
                 order => self.assign(Task::Order(order)),
@@ -191,7 +194,8 @@ impl Driver {
     }
 
     fn reconfigure(&mut self, shard: &LocalShard) {
-        let (profile, lease_length) = (profile(shard, self.own_host.as_deref()), shard.config.get().replica_max_lag_ms);
+        let profile = profile(shard, self.own_host.as_deref());
+        let lease_length = shard.config.get().replica_max_lag_ms;
         self.member.handle(clock::uptime(), Input::Reconfigured { profile, lease_length });
     }
 }

@@ -50,7 +50,8 @@ pub async fn run(cluster: &Arc<Cluster>, mut queue: UnboundedReceiver<Task>) {
 
 impl Executor {
     async fn place(&mut self, placement: Placement) {
-        let (topology, shard) = (&placement.topology, placement.shard());
+        let topology = &placement.topology;
+        let shard = placement.shard();
         let mut settings = topology.settings.clone();
         settings.extend(shard.into_iter().flat_map(|shard| shard.settings.clone()));
         // A node that has been let go keeps what it had, or it would lose its shard's password along with its shard.
@@ -152,7 +153,8 @@ impl Executor {
     }
 
     async fn export(&mut self, id: MoveId, slots: SlotSet, target: Address) {
-        let (cluster, counted) = (self.cluster.clone(), slots.clone());
+        let cluster = self.cluster.clone();
+        let counted = slots.clone();
         tracing::info!("moving slots {slots} to {target}");
         let count = move |shard: &LocalShard| {
             shard.with_engine(|it| counted.iter().map(|slot| it.keyspace.count_in_slot(slot)).sum())

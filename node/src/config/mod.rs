@@ -94,7 +94,8 @@ impl Config {
     /// Changes all of these settings, or none.
     pub fn set<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<(), SetError> {
         let mut state = self.state.lock();
-        let (mut next, mut seen) = (state.clone(), HashSet::new());
+        let mut next = state.clone();
+        let mut seen = HashSet::new();
         for (name, text) in pairs {
             if !seen.insert(next.change(name, text)?) {
                 return Err(SetError::refused(name, "duplicate parameter"));

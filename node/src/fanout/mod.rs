@@ -129,7 +129,8 @@ impl Fanout {
             if feed.sent < state.backlog.start() {
                 return false;
             }
-            let (id, member) = (feed.id, feed.replica.member);
+            let id = feed.id;
+            let member = feed.replica.member;
             state.feeds.retain(|old| member.is_none() || old.replica.member != member);
             state.feeds.push(feed);
             state.pump(|feed| feed.id == id);
@@ -234,7 +235,8 @@ impl Fanout {
         let now = clock::uptime();
         let has_stopped = |moved_at| now.saturating_sub(moved_at) > LONGEST_STALL;
         self.change(|state| {
-            let (end, slack) = (state.backlog.end(), state.lag());
+            let end = state.backlog.end();
+            let slack = state.lag();
             state.taps.retain(|tap| !(end.saturating_sub(tap.offset) > tap.slack && has_stopped(tap.moved_at)));
             state.drop_feeds("it timed out", |feed| now.saturating_sub(feed.replica.acked_at) > timeout);
             state.drop_feeds("it stopped reading during its sync", |feed| {
@@ -327,7 +329,8 @@ impl State {
     }
 
     fn enforce_limits(&mut self) {
-        let (end, limit) = (self.backlog.end(), self.lag());
+        let end = self.backlog.end();
+        let limit = self.lag();
         for feed in &mut self.feeds {
             feed.has_caught_up |= feed.replica.ack.is_live && end.saturating_sub(feed.sent) <= limit / 2;
         }

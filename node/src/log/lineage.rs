@@ -183,7 +183,8 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let folder = Folder::within(root.path());
         folder.create().unwrap();
-        let (running, copy) = (Lineage::new(folder.clone()), Lineage::new(folder));
+        let running = Lineage::new(folder.clone());
+        let copy = Lineage::new(folder);
         running.summon_witness();
         running.note_written(100);
         running.note_open();

@@ -130,7 +130,8 @@ impl Tail {
     /// are better used again at once, for its next records, than left to push the rest of the page cache out.
     pub fn release_pages(&mut self) -> impl FnOnce() + use<> {
         self.released = self.len - self.len % RELEASE_STEP;
-        let (file, length) = (self.file(), self.released - NEVER_RELEASED);
+        let file = self.file();
+        let length = self.released - NEVER_RELEASED;
         move || platform::start_writeback(&file, NEVER_RELEASED, length)
     }
 

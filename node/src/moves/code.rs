@@ -55,7 +55,9 @@ pub fn lacking(own: &[Library], mut offered: Vec<Library>) -> Result<Vec<Library
         }
         for function in &library.functions {
             if let Some(own) = own.iter().find(|own| own.functions.contains(function)) {
-                let (function, own, offered) = (function.clone(), own.name.clone(), library.name.clone());
+                let function = function.clone();
+                let own = own.name.clone();
+                let offered = library.name.clone();
                 return Err(Conflict::Function { function, own, offered });
             }
         }

@@ -150,7 +150,8 @@ fn send(
     orders: mpsc::Receiver<()>,
 ) -> io::Result<()> {
     let shard = &snapshots.shard;
-    let (commands, mut tap) = (shard.with_engine(|engine| engine.commands.clone()), None);
+    let commands = shard.with_engine(|engine| engine.commands.clone());
+    let mut tap = None;
     let snapshot = Snapshot::begin(snapshots, Some(&slots), || tap = shard.fanout.tap(shard.log.end()));
     let tap = tap.expect("the backlog reaches the log's end");
     let queue = Spill::new(&shard.config.get().dir, shard.store.space_to_spare());
@@ -235,7 +236,8 @@ impl Sender<'_> {
 
     /// Sends what is queued now.
     fn send_tail(&mut self) -> io::Result<()> {
-        let (mut left, mut piece) = (self.tail.queued() as usize, Vec::new());
+        let mut left = self.tail.queued() as usize;
+        let mut piece = Vec::new();
         while left > 0 {
             piece.resize(left.min(PIECE_LEN), 0);
             self.tail.read_exact(&mut piece)?;

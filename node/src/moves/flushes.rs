@@ -24,7 +24,8 @@ pub struct FlushWait {
 impl FlushWait {
     /// Once it is, flushes are held until [`Engine::release_flushes`].
     pub fn is_over(&mut self, engine: &mut Engine) -> bool {
-        let (now, latest) = (engine.keyspace.now(), engine.keyspace.flushed_at());
+        let now = engine.keyspace.now();
+        let latest = engine.keyspace.flushed_at();
         // A clock that was set back must not prolong the wait.
         if now.abs_diff(*self.first.get_or_insert(latest)) < GRACE {
             return false;

@@ -135,7 +135,8 @@ impl<'a> Receiver<'a> {
     fn run(&mut self, link: &mut BlockingStream, slots: &SlotSet) -> io::Result<()> {
         self.check_vacant(slots)?;
         tracing::info!("slots {slots} are arriving");
-        let (mut link, mut payload) = (BufReader::new(link), Vec::new());
+        let mut link = BufReader::new(link);
+        let mut payload = Vec::new();
         while let Some(message) = Message::read(&mut link, &mut payload)? {
             match message {
                 Message::Records(bytes) => self.apply(bytes)?,

@@ -37,7 +37,9 @@ impl Tail {
     pub fn gather(&mut self, end: u64, budget: u64) -> io::Result<()> {
         // An empty read shows that this reader has not stalled, though the log may have stood still for long.
         _ = self.tap.read(&mut [])?;
-        let (before, mut picked, mut journal) = (self.queued, Vec::new(), Vec::new());
+        let before = self.queued;
+        let mut picked = Vec::new();
+        let mut journal = Vec::new();
         while self.queued - before < budget && self.tap.offset() < end && self.assembler.fill_from(&mut self.tap)? {
             while let Some(run) = self.assembler.next_run()? {
                 picked.clear();

@@ -31,7 +31,8 @@ struct Rest {
 impl Rest {
     /// If not, it starts the next one if it can.
     fn goes_on(&mut self, engine: &Engine) -> bool {
-        let (now, change_count) = (engine.keyspace.now(), engine.change_count());
+        let now = engine.keyspace.now();
+        let change_count = engine.change_count();
         let is_unchanged = std::mem::replace(&mut self.change_count, change_count) == change_count;
         let goes_on = is_unchanged && self.time.contains(&now);
         if !goes_on {
@@ -44,7 +45,8 @@ impl Rest {
 
 pub async fn run(node: Arc<Node>) {
     let shard = &node.shard;
-    let (mut rest, mut was_idle) = (Rest::default(), false);
+    let mut rest = Rest::default();
+    let mut was_idle = false;
     loop {
         shard.memory.invalidate();
         let timeout = shard.config.get().timeout;

@@ -98,7 +98,8 @@ fn save(node: &Node, options: Options) -> io::Result<()> {
 
 /// The handlers are in place when this returns, before the future is first polled.
 pub fn on_signals(node: Arc<Node>) -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         loop {
             tokio::select! {

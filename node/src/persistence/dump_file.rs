@@ -112,7 +112,9 @@ pub fn write_to(snapshots: &Snapshots, file: &File) -> io::Result<Cut> {
     let shard = &snapshots.shard;
     let spare = shard.store.space_to_spare();
     forecast::check_room(snapshots, spare)?;
-    let (mut cut, mut is_whole, mut now) = (Cut::default(), false, 0);
+    let mut cut = Cut::default();
+    let mut is_whole = false;
+    let mut now = 0;
     let mut history = History::default();
     let snapshot = Snapshot::begin_with(snapshots, None, |engine| {
         history = shard.log.history();

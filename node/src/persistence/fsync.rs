@@ -18,7 +18,8 @@ pub fn start(shard: Arc<LocalShard>) -> io::Result<()> {
 }
 
 fn keep_synced(shard: &LocalShard) {
-    let (log, mut synced_at) = (&shard.log, Instant::now());
+    let log = &shard.log;
+    let mut synced_at = Instant::now();
     loop {
         let is_wanted = log.writer.wait_for_work(TICK);
         log.writer.write_behind();

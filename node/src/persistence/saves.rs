@@ -104,7 +104,8 @@ impl Saves {
     pub async fn follow_rules(self: Arc<Self>) {
         loop {
             timer::sleep(RULE_PERIOD).await;
-            let (settings, status) = (self.shard.config.get(), *self.status.lock());
+            let settings = self.shard.config.get();
+            let status = *self.status.lock();
             let ripe = settings.save.iter().filter(|rule| status.saved_at.elapsed() >= rule.after);
             // While writes are refused no more changes come, so no rule would ever bring the save that lets them in again.
             let at_once = conditions::cannot_save(&self.shard, &settings).then_some(0);

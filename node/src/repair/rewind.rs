@@ -115,7 +115,9 @@ impl Source {
         let history = History { end: self.base.history.end, ..History::default() };
         records.write_all(&tail::header(history.end))?;
 
-        let (mut reached, mut is_found, mut encoded) = (self.base.history.end, false, Vec::new());
+        let mut reached = self.base.history.end;
+        let mut is_found = false;
+        let mut encoded = Vec::new();
         let read = self.visit(|offset, record| {
             reached = offset + record.encoded_len() as u64;
             is_found |= offset == before;

@@ -185,7 +185,8 @@ fn write(shard: &LocalShard, from: u64, path: &Path) -> io::Result<Listed> {
         Ok(())
     };
     if let Some(mut tap) = shard.fanout.tap(from) {
-        let (mut assembler, mut offset) = (Assembler::default(), from);
+        let mut assembler = Assembler::default();
+        let mut offset = from;
         while assembler.fill_from(&mut tap)? {
             while let Some(run) = assembler.next_run()? {
                 list(offset, run)?;

@@ -90,7 +90,8 @@ pub async fn serve_acks(replication: Arc<Replication>, socket: Stream) -> io::Re
 
 async fn read_acks(replication: &Replication, id: u64, frames: &mut FrameReader<Stream>) -> io::Result<()> {
     // A change of role ends every feed, so whatever is acknowledged below belongs to this epoch.
-    let (epoch, max_wait) = (replication.state.borrow().role.led_epoch(), replication.shard.config.get().repl_timeout);
+    let epoch = replication.state.borrow().role.led_epoch();
+    let max_wait = replication.shard.config.get().repl_timeout;
     let mut reported = Duration::ZERO;
     loop {
         let Frame::Ack(ack) = timeout(max_wait, frames.next()).await?? else { return Err(frame::unexpected()) };

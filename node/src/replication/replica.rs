@@ -140,7 +140,8 @@ impl<'a> Session<'a> {
         let hello =
             Hello { follow_order: upstream.follow_order, host: settings.cluster_announce_ip.clone(), port, history };
 
-        let (mut data, mut acks) = (dial(Kind::Replication).await?, dial(Kind::Acks).await?);
+        let mut data = dial(Kind::Replication).await?;
+        let mut acks = dial(Kind::Acks).await?;
         data.write_all(&frame::message(&hello)).await?;
         let mut frames = FrameReader::new(data);
         let (token, snapshot) =
@@ -173,7 +174,9 @@ impl<'a> Session<'a> {
     async fn run(mut self, modes: &mut watch::Receiver<FollowerMode>) -> io::Result<()> {
         self.replication.set_link(if self.snapshot.is_some() { LinkState::Syncing } else { LinkState::Up });
         *self.replication.inbox.lock() = Arc::downgrade(&self.inbox);
-        let (replication, inbox, snapshot) = (self.replication.clone(), self.inbox.clone(), self.snapshot.take());
+        let replication = self.replication.clone();
+        let inbox = self.inbox.clone();
+        let snapshot = self.snapshot.take();
         let mut applier = task::spawn_blocking(move || applier::run(&replication, &inbox, snapshot));
         let received = tokio::select! {
             biased;
@@ -261,7 +264,8 @@ impl<'a> Session<'a> {
             }
             let is_live = replication.link() == LinkState::Up;
             let synced = log.writer.is_persistent().then(|| log.marks.synced.get());
-            let (received, applied) = (self.received.offset(), log.marks.flushed.get());
+            let received = self.received.offset();
+            let applied = log.marks.flushed.get();
             let has_disk_fault = log.writer.is_faulty() || self.replication.shard.conditions.is_disk_hung();
             let ack = Ack { received, applied, synced, heartbeat: self.heartbeat, is_live, has_disk_fault };
             Frame::Ack(ack).encode(&mut self.unsent_ack);

@@ -138,7 +138,8 @@ pub fn review(shard: &LocalShard, engine: &mut Engine) {
 
 /// The same before an allocation of `growth` bytes, which might get the process killed if it came first.
 pub fn review_before(shard: &LocalShard, engine: &mut Engine, growth: usize) {
-    let (settings, memory) = (shard.config.get(), &shard.client_memory);
+    let settings = shard.config.get();
+    let memory = &shard.client_memory;
     let system = shard.memory.system_limit();
     let bounds = Bounds::new(&settings, system.of_cgroup());
     memory.counted.store(bounds.counted, Relaxed);

@@ -45,7 +45,8 @@ impl Watcher {
     }
 
     fn look(&mut self) {
-        let (limit, maxmemory) = (self.read(), self.shard.config.get().maxmemory);
+        let limit = self.read();
+        let maxmemory = self.shard.config.get().maxmemory;
         let had_cgroup = self.shard.memory.system_limit().is_cgroup;
         self.shard.memory.set_system_limit(limit);
         if had_cgroup != limit.is_cgroup {
@@ -73,7 +74,8 @@ impl Watcher {
 }
 
 fn tell(limit: SystemLimit, maxmemory: usize) {
-    let (all, for_data) = (limit.bytes >> 20, limit.for_data() >> 20);
+    let all = limit.bytes >> 20;
+    let for_data = limit.for_data() >> 20;
     if maxmemory == 0 {
         tracing::info!("the cgroup allows {all} MB and there is no maxmemory, so writes are refused at {for_data} MB");
     } else if limit.leaves_no_room_above(maxmemory) {

@@ -204,7 +204,8 @@ impl LocalShard {
 
     fn run_batch<R>(&self, guard: &mut MutexGuard<Engine>, work: impl FnOnce(&mut Engine, Locked) -> R) -> (R, Ticket) {
         let (engine, locked) = Locked::split(guard);
-        let (now, micros) = (clock::unix_ms(), clock::uptime().as_micros() as u64);
+        let now = clock::unix_ms();
+        let micros = clock::uptime().as_micros() as u64;
         self.busy_since.store(micros, Relaxed);
         self.memory.begin_batch(engine.keyspace.settings.maxmemory);
         let log_end = self.log.is_recording().then(|| self.log.end());
@@ -271,7 +272,8 @@ impl LocalShard {
 
     /// Who may connect, as the settings stand.
     pub fn guard(&self) -> Guard {
-        let (settings, access) = (self.config.get(), *self.anonymous_access.lock());
+        let settings = self.config.get();
+        let access = *self.anonymous_access.lock();
         Guard {
             secret: settings.cluster_secret.clone(),
             protected_mode: settings.protected_mode,

@@ -103,7 +103,8 @@ pub fn write_standalone(snapshots: &Snapshots, slots: Option<&SlotSet>, sink: &m
 }
 
 fn write_file(snapshot: Snapshot, facts: &[u8], sink: &mut impl Write) -> io::Result<()> {
-    let (mut frame, mut checksum) = (Vec::new(), Checksum::default());
+    let mut frame = Vec::new();
+    let mut checksum = Checksum::default();
     let mut emit = |bytes: &[u8]| {
         checksum.update(bytes);
         sink.write_all(bytes)

@@ -33,7 +33,9 @@ pub fn load_noting_facts(
     source: impl BufRead,
     mut note: impl FnMut(&[u8], &[u8]),
 ) -> io::Result<u64> {
-    let (mut reader, mut entries, mut keys) = (Reader::new(source)?.in_pieces(PIECE_LEN), Entries::new(shard), 0);
+    let mut reader = Reader::new(source)?.in_pieces(PIECE_LEN);
+    let mut entries = Entries::new(shard);
+    let mut keys = 0;
     while let Some(record) = reader.next_record()? {
         match &record {
             Record::Key(_) => keys += 1,
@@ -88,7 +90,8 @@ impl Entries {
 
     /// Reads what [`Snapshot::runs`](super::Snapshot::runs) handed out whole. It needs no lock.
     pub fn decode(shard: &LocalShard, records: &[u8]) -> io::Result<Self> {
-        let (mut reader, mut entries) = (picket_rdb::read_fragment(records)?, Self::new(shard));
+        let mut reader = picket_rdb::read_fragment(records)?;
+        let mut entries = Self::new(shard);
         while let Some(record) = reader.next_record()? {
             if let Record::Key(key) = record {
                 entries.push(key)?;
@@ -162,7 +165,8 @@ impl Entries {
     #[inline]
     fn database(&self, db: u64, key: &[u8]) -> io::Result<usize> {
         if db >= self.databases as u64 {
-            let (key, databases) = (key.escape_ascii(), self.databases);
+            let key = key.escape_ascii();
+            let databases = self.databases;
             return Err(invalid(format!("the key \"{key}\" is in database {db}, and this node has only {databases}")));
         }
         Ok(db as usize)

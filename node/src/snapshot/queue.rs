@@ -174,7 +174,8 @@ impl Queue {
     }
 
     fn spill(&self) -> io::Result<()> {
-        let (mut newest_file, mut offset) = (Weak::new(), 0);
+        let mut newest_file = Weak::new();
+        let mut offset = 0;
         let mut writeback = Writeback::default();
         while let Some((sequence, slice)) = self.wait_for_surplus() {
             let file = match newest_file.upgrade() {

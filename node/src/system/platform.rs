@@ -51,7 +51,8 @@ mod system {
     pub fn anonymous_memory() -> Option<usize> {
         let statm = fs::read_to_string("/proc/self/statm").ok()?;
         let mut pages = statm.split(' ').skip(1).map(|pages| pages.parse::<usize>().ok());
-        let (resident, of_files) = (pages.next()??, pages.next()??);
+        let resident = pages.next()??;
+        let of_files = pages.next()??;
         Some(resident.saturating_sub(of_files) * rustix::param::page_size())
     }
 

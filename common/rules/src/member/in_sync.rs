@@ -70,18 +70,16 @@ enum Admission {
 
 impl InSyncTracker {
     pub fn new(now: Duration) -> Self {
-        let (followers, counted, offered, revision, proposal) = Default::default();
-        let ordered = (None, Lease::NONE);
         Self {
-            followers,
-            counted,
-            offered,
-            revision,
-            proposal,
+            followers: Default::default(),
+            counted: BTreeSet::new(),
+            offered: BTreeSet::new(),
+            revision: 0,
+            proposal: None,
             unheard: Vec::new(),
             awake_since: now,
             reviewed: now,
-            ordered,
+            ordered: (None, Lease::NONE),
         }
     }
 

@@ -51,7 +51,8 @@ impl Moves {
     /// Brings the data plane into line with the topology, and returns the slots whose commands must wait.
     pub fn review(&mut self, now: Duration, topology: &Topology, shard: &Shard, orders: &mut Vec<Order>) -> SlotSet {
         let attempt = topology.move_of(shard.id);
-        let (outgoing, incoming) = (attempt.filter(|it| it.from == shard.id), attempt.filter(|it| it.to == shard.id));
+        let outgoing = attempt.filter(|it| it.from == shard.id);
+        let incoming = attempt.filter(|it| it.to == shard.id);
         self.export.take_if(|export| outgoing.is_none_or(|attempt| attempt.id != export.id));
         if let Some(export) =
             self.export.as_mut().filter(|it| it.phase == ExportPhase::Finishing && now >= self.finish_by)

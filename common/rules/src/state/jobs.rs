@@ -83,7 +83,8 @@ impl State {
         let mut unsealed = self.topology.moves.iter_mut().filter(|attempt| attempt.sealed.is_none());
         let Some(attempt) = unsealed.find(|attempt| attempt.id == id) else { return still(false) };
         (attempt.sealed, attempt.sealed_ms) = (Some(self.topology.version), self.clock_ms);
-        let (from, to) = (attempt.from, attempt.to);
+        let from = attempt.from;
+        let to = attempt.to;
         self.announce(from, to);
         Ok(())
     }
@@ -99,7 +100,8 @@ impl State {
 
         let summary =
             format!("job {job}: {} slots with {keys} keys moved from shard {from} to shard {to}", slots.len());
-        let (mut copy, flip) = (self.step("copy", began_ms), self.step("flip", sealed_ms));
+        let mut copy = self.step("copy", began_ms);
+        let flip = self.step("flip", sealed_ms);
         copy.ms = copy.ms.saturating_sub(flip.ms);
         self.record(DecisionKind::Move, Some(to), summary).steps = vec![copy, flip];
         let job = self.job_mut(job);
@@ -148,7 +150,8 @@ impl State {
     fn check_transfers(&self, transfers: &[Transfer]) -> Checked {
         check_disjoint(transfers.iter().map(|transfer| &transfer.slots))?;
         for Transfer { slots, from, to } in transfers {
-            let (source, target) = (self.shard(*from)?, self.shard(*to)?);
+            let source = self.shard(*from)?;
+            let target = self.shard(*to)?;
             require!(target.name.is_none(), "{target} is not part of the cluster");
             require!(!slots.is_empty(), "there is nothing to move from {source}");
             require!(from != to, "slots {slots} are already in {target}");
@@ -183,7 +186,9 @@ impl State {
     fn submit(&mut self, title: String, pending: Vec<Transfer>, remove: Option<NodeId>) -> JobId {
         let id = self.last_job.advance();
         self.record(DecisionKind::Job, None, format!("job {id} began: {title}"));
-        let (state, done, began_ms) = (JobState::Running, Vec::new(), self.clock_ms);
+        let state = JobState::Running;
+        let done = Vec::new();
+        let began_ms = self.clock_ms;
         self.jobs.insert(id, Job { id, title, state, pending, done, remove, failures: 0, began_ms, ended_ms: None });
         id
     }
@@ -197,7 +202,8 @@ impl State {
             JobState::Cancelled => format!("job {id} was cancelled"),
             _ => format!("job {id} is done"),
         };
-        let (ended_ms, total) = (self.clock_ms, self.step("total", self.jobs[&id].began_ms));
+        let ended_ms = self.clock_ms;
+        let total = self.step("total", self.jobs[&id].began_ms);
         self.record(DecisionKind::Job, None, summary).steps = vec![total];
         let job = self.job_mut(id);
         (job.state, job.ended_ms) = (state, Some(ended_ms));

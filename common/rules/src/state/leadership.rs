@@ -66,7 +66,8 @@ impl State {
             Grounds::NothingLeft => "no member has any data",
             Grounds::LossAccepted => "the loss of acknowledged writes was accepted",
         };
-        let (old, new) = (self.address(shard.primary), self.address(winner.node));
+        let old = self.address(shard.primary);
+        let new = self.address(winner.node);
         let summary =
             format!("{shard}: {old} was deposed, as {}; {new} leads from {position}, as {why}", election.cause);
         let steps =
@@ -93,7 +94,8 @@ impl State {
     }
 
     pub(super) fn fail_over(&mut self, id: ShardId, to: NodeId, accept_loss: bool) -> Checked {
-        let (shard, node) = (self.shard(id)?, self.node(to)?);
+        let shard = self.shard(id)?;
+        let node = self.node(to)?;
         let address = &node.profile.address;
         require!(node.shard == Some(id), "{address} is not a member of {shard}");
         require!(!node.down, "{address} is down");

@@ -23,7 +23,8 @@ impl State {
 
     pub(super) fn register(&mut self, cluster: Option<ClusterId>, profile: Profile) -> Checked {
         let ours = self.topology.cluster.ok_or(Refusal::NoLeader)?;
-        let (id, address) = (profile.id, profile.address.clone());
+        let id = profile.id;
+        let address = profile.address.clone();
         require!(
             cluster.is_none_or(|theirs| theirs == ours),
             "{address} belongs to another cluster; give it that cluster's sentinels, or start it on another data folder"
@@ -79,7 +80,8 @@ impl State {
         still(self.topology.is_current(who) && !self.node(who.node)?.down)?;
         let node = self.edit_node(who.node);
         node.down = true;
-        let (shard, summary) = (node.shard, format!("{} is down: {cause}", node.profile.address));
+        let shard = node.shard;
+        let summary = format!("{} is down: {cause}", node.profile.address);
         self.record(DecisionKind::Down, shard, summary).voters = voters;
         if let Some(shard) = shard.filter(|shard| self.topology.shards[shard].primary == who.node) {
             self.interrupt_move(shard, "a primary went down");
@@ -93,14 +95,16 @@ impl State {
         node.down = false;
         // A member that was replaced is alive after all.
         node.retired &= node.shard.is_none();
-        let (shard, summary) = (node.shard, format!("{} is up again", node.profile.address));
+        let shard = node.shard;
+        let summary = format!("{} is up again", node.profile.address);
         self.record(DecisionKind::Up, shard, summary);
         Ok(())
     }
 
     /// The dead member stays on record for as long as it may hold the only good copy.
     pub(super) fn replace(&mut self, dead: NodeId, by: Incarnation) -> Checked {
-        let (old, new) = (self.node(dead)?, self.node(by.node)?);
+        let old = self.node(dead)?;
+        let new = self.node(by.node)?;
         still(old.down && !old.retired && self.topology.is_current(by) && new.shard.is_none())?;
         let Some(shard) = old.shard else { return still(false) };
         let summary = format!("an empty node took the place of the dead one at {}", new.profile.address);
@@ -138,7 +142,8 @@ impl State {
         let shard = self.node(id)?.shard;
         still(self.orphans_noted.get(&id) < Some(epoch))?;
         self.orphans_noted.insert(id, *epoch);
-        let (address, file) = (self.address(id), file.escape_debug());
+        let address = self.address(id);
+        let file = file.escape_debug();
         let summary = match commands {
             0 => format!("{address} had keys of which it may hold the last copy, and keeps them in {file}"),
             _ => format!("{address} had {commands} writes that the shard never got, and keeps them in {file}"),

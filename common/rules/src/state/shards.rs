@@ -49,7 +49,8 @@ impl State {
     pub(super) fn remove_group(&mut self, name: &str) -> Checked {
         let group = self.topology.group(name);
         let group = group.ok_or_else(|| invalid(format!("there is no group named {}", name.escape_debug())))?;
-        let (id, members) = (group.id, group.members.clone());
+        let id = group.id;
+        let members = group.members.clone();
         self.dissolve(id);
         for member in members {
             self.edit_node(member).retired = true;
@@ -58,7 +59,8 @@ impl State {
     }
 
     pub(super) fn replicate(&mut self, id: NodeId, shard: ShardId) -> Checked {
-        let (node, target) = (self.node(id)?, self.shard(shard)?);
+        let node = self.node(id)?;
+        let target = self.shard(shard)?;
         if node.shard == Some(shard) {
             require!(target.primary != id, "{} is the primary of {target}", node.profile.address);
             return Ok(());
@@ -126,7 +128,8 @@ impl State {
     }
 
     fn create(&mut self, name: Option<String>, primary: NodeId, replicas: &[NodeId], slots: SlotSet) {
-        let (id, epoch) = (self.last_shard.advance(), self.topology.epoch.advance());
+        let id = self.last_shard.advance();
+        let epoch = self.topology.epoch.advance();
         for &member in replicas.iter().chain([&primary]) {
             self.join(member, id);
         }

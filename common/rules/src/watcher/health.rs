@@ -97,7 +97,8 @@ impl Health {
 
     /// Updates the suspicions, and returns when silence would next add one.
     pub fn judge(&mut self, topology: &Topology) -> Duration {
-        let (now, mut next) = (self.now, Duration::MAX);
+        let now = self.now;
+        let mut next = Duration::MAX;
         self.contacts.retain(|id, _| topology.nodes.contains_key(id));
         for &id in topology.nodes.keys() {
             let Some(contact) = self.contact(topology, id) else { continue };
@@ -203,7 +204,8 @@ impl Health {
 
     /// A new run starts with a clean record.
     fn contact(&mut self, topology: &Topology, node: NodeId) -> Option<&mut Contact> {
-        let (run, heard) = (topology.nodes.get(&node)?.profile.run, self.now);
+        let run = topology.nodes.get(&node)?.profile.run;
+        let heard = self.now;
         let fresh = || Contact { run, heard, ..Contact::default() };
         let contact = self.contacts.entry(node).or_insert_with(fresh);
         if contact.run != run {

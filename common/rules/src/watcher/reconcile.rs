@@ -103,7 +103,9 @@ impl<'a> Reconciler<'a> {
     }
 
     fn tend_shard(&mut self, shard: &'a Shard) {
-        let (id, epoch, matter) = (shard.id, shard.epoch, Matter::Shard(shard.id, shard.version));
+        let id = shard.id;
+        let epoch = shard.epoch;
+        let matter = Matter::Shard(shard.id, shard.version);
         if shard.election.is_some() {
             if let Ok(choice) = elect(self.topology(), shard, self.health)
                 && (choice.is_final || self.has_waited(Matter::Shard(id, epoch.0), STRAGGLER_GRACE))
@@ -204,8 +206,10 @@ impl<'a> Reconciler<'a> {
     }
 
     fn tend_move(&mut self, attempt: &Move) {
-        let (id, shards) = (attempt.id, &self.topology().shards);
-        let (source, target) = (&shards[&attempt.from], &shards[&attempt.to]);
+        let id = attempt.id;
+        let shards = &self.topology().shards;
+        let source = &shards[&attempt.from];
+        let target = &shards[&attempt.to];
         let Some(report) = self.health.live_report(source.primary) else { return };
         let Some(export) = report.role_state.export.as_ref().filter(|export| export.id == id) else { return };
         // The target must hold the slots' commands before the source sends clients there.
@@ -257,7 +261,8 @@ impl<'a> Reconciler<'a> {
     }
 
     fn tend_node(&mut self, node: &Node) {
-        let (id, who) = (node.profile.id, node.profile.incarnation());
+        let id = node.profile.id;
+        let who = node.profile.incarnation();
         let matter = Matter::Node(id, node.version);
         match (self.health.agreement(self.members, who), self.health.live_report(id)) {
             (Some(voters), _) if !node.down => {

@@ -96,7 +96,8 @@ impl Watcher {
     /// Two processes on copies of one data folder would take the id from each other without end.
     fn check_not_cloned(&self, known: &Profile, new: &Profile) -> Checked {
         if known.run != new.run && known.address != new.address && self.health.direct_report(known.id).is_some() {
-            let (new, known) = (&new.address, &known.address);
+            let new = &new.address;
+            let known = &known.address;
             return Err(Refusal::NotYet(format!(
                 "{new} has the id of {known}, which is running; is its data folder a copy?"
             )));

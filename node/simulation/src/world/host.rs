@@ -192,7 +192,8 @@ impl Host {
     /// Has one batch hold the engine until [`Self::free_engine`], as a long command does.
     pub fn wedge_engine(&self) {
         let Some(Process { id, node, is_engine_stuck, .. }) = &self.process else { return };
-        let (node, is_stuck) = (node.clone(), is_engine_stuck.clone());
+        let node = node.clone();
+        let is_stuck = is_engine_stuck.clone();
         is_stuck.set(true);
         let hold = move |_: &mut Engine| {
             while is_stuck.get() && !scheduler::current().is_dead {

@@ -131,7 +131,8 @@ impl Promises {
     }
 
     pub(super) fn committed(&mut self, old: &State, new: &State) {
-        let (before, after) = (&old.topology, &new.topology);
+        let before = &old.topology;
+        let after = &new.topology;
         for shard in after.shards.values().filter(|shard| shard.version == after.version) {
             let was = before.shards.get(&shard.id);
             let ended_election = was.filter(|was| was.election.is_some() && shard.election.is_none());

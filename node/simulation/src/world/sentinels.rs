@@ -37,8 +37,14 @@ struct Process {
 
 impl Sentinels {
     pub(super) fn new(count: usize, reaction: Duration) -> Self {
-        let (committed, leader, leader_seen, undecided) = Default::default();
-        Self { committed, leader, processes: (0..count).map(|_| None).collect(), reaction, leader_seen, undecided }
+        Self {
+            committed: Rc::default(),
+            leader: None,
+            processes: (0..count).map(|_| None).collect(),
+            reaction,
+            leader_seen: Duration::ZERO,
+            undecided: Vec::new(),
+        }
     }
 
     pub fn start(&mut self, index: usize, network: &mut Network) {
@@ -192,7 +198,8 @@ impl Sentinels {
     }
 
     fn poll(&mut self, index: usize, network: &mut Network) {
-        let (count, me) = (self.processes.len(), Place::Sentinel(index));
+        let count = self.processes.len();
+        let me = Place::Sentinel(index);
         let Some(Process { watcher, state, timer, .. }) = &mut self.processes[index] else { return };
         timer.clear();
         for action in watcher.poll(now(timer, network), state) {

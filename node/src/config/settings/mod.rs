@@ -236,8 +236,9 @@ impl Settings {
     }
 
     pub fn for_tls(&self) -> Tls {
-        let (cert, key, ca_cert) =
-            (self.tls_cert_file.clone(), self.tls_key_file.clone(), self.tls_ca_cert_file.clone());
+        let cert = self.tls_cert_file.clone();
+        let key = self.tls_key_file.clone();
+        let ca_cert = self.tls_ca_cert_file.clone();
         let is_managed = self.cluster_enabled || !self.sentinels.is_empty();
         Tls {
             files: TlsFiles { cert, key, ca_cert },

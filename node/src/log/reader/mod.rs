@@ -83,7 +83,8 @@ impl TailFile<'_> {
         ending: &mut Ending,
         visit: &mut impl FnMut(u64, Run<'_>) -> io::Result<()>,
     ) -> Result<(), LogError> {
-        let (path, header) = (self.path, self.header);
+        let path = self.path;
+        let header = self.header;
         (&self.file).seek(SeekFrom::Start(header.first_byte())).map_err(LogError::at(path))?;
         let mut assembler = Assembler::default();
         let mut offset = header.start;

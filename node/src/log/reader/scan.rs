@@ -22,7 +22,8 @@ pub fn scan<E: From<io::Error>>(
     mut visit: impl FnMut(Stretch<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let len = file.metadata()?.len();
-    let (mut visited, mut candidate) = (start, Some(start));
+    let mut visited = start;
+    let mut candidate = Some(start);
     while let Some(mut byte) = candidate {
         file.seek(SeekFrom::Start(byte))?;
         let mut assembler = Assembler::default();

@@ -20,7 +20,8 @@ impl Files<'_> {
     ///
     /// If the log is off, `dump.rdb` is the copy that matters. The save that replaces it will keep it.
     pub fn keep_aside(&mut self, reason: &str) -> io::Result<Option<PathBuf>> {
-        let (folder, log) = (&self.store.folder, &self.store.log);
+        let folder = &self.store.folder;
+        let log = &self.store.log;
         log.flush();
         if log.writer.sync().is_err() || !log.writer.is_persistent() {
             *self.store.dump.lock() = None;

@@ -216,7 +216,8 @@ impl Files<'_> {
             return attach();
         }
         // The old base stays in use for now, so the manifest must lead on to the new tail before anything goes there.
-        let (before, number) = (self.manifest.clone(), self.number);
+        let before = self.manifest.clone();
+        let number = self.number;
         let extended = |is_anchored| {
             let tails = before.tails.iter().copied().chain([TailEntry { number, is_anchored }]).collect();
             Manifest { tails, ..before.clone() }
@@ -255,7 +256,8 @@ impl Files<'_> {
 
     /// Replaces the old files with `base`, a snapshot at the end of `history`, and the tail started before that end.
     pub fn commit(&mut self, base: File, history: History) -> io::Result<()> {
-        let (log, number) = (&self.store.log, self.number);
+        let log = &self.store.log;
+        let number = self.number;
         base.sync_data()?;
         log.flush();
         log.writer.sync()?;

@@ -56,7 +56,8 @@ fn load_file(shard: &LocalShard, path: &Path, is_last: bool) -> io::Result<()> {
     if picket_rdb::has_header(file.fill_buf()?) {
         snapshot::load(shard, &mut file)?;
     }
-    let (mut offset, mut replayer) = (file.stream_position()?, Replayer::new(shard));
+    let mut offset = file.stream_position()?;
+    let mut replayer = Replayer::new(shard);
     while replayer.read(&mut file)? {
         offset += replayer.run().map_err(|error| io::Error::other(format!("{error} (soon after byte {offset})")))?;
     }

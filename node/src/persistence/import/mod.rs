@@ -38,7 +38,8 @@ impl ImportError {
 ///
 /// With `appendonly no` the snapshot counts, as in Redis, but not one that is older than the log.
 pub fn prefers_log(shard: &LocalShard) -> bool {
-    let (settings, folder) = (shard.config.get(), &shard.store.folder);
+    let settings = shard.config.get();
+    let folder = &shard.store.folder;
     let dump = dump_file::path(&settings);
     let (Some(file), Ok(Some(Manifest { base: Some(base), tails, .. }))) = (Fingerprint::at(&dump), folder.manifest())
     else {
@@ -68,7 +69,8 @@ pub fn prefers_log(shard: &LocalShard) -> bool {
 
 /// After a start from the log: finds out whether a save may overwrite the snapshot that lies beside it.
 pub fn pass_over_dump(shard: &LocalShard) {
-    let (dump, log) = (dump_file::path(&shard.config.get()), shard.store.folder.path());
+    let dump = dump_file::path(&shard.config.get());
+    let log = shard.store.folder.path();
     if Fingerprint::at(&dump).is_some_and(|file| !shard.store.recognize_dump(file)) {
         tracing::warn!(
             "starting from {log:?} and not from {dump:?}, which a save will keep under another name; to start from \
@@ -90,7 +92,8 @@ pub fn pass_over_log(shard: &LocalShard, files: &mut Files<'_>) {
 
 /// Loads the data folder's snapshot or its Redis append-only file, if it has either.
 pub fn load_files(shard: &LocalShard) -> Result<(), ImportError> {
-    let (settings, began) = (shard.config.get(), Instant::now());
+    let settings = shard.config.get();
+    let began = Instant::now();
     let dump = Some(dump_file::path(&settings)).filter(|path| fs::is_name_taken(path));
     let aof = if dump.is_none() || settings.appendonly { aof::find(&settings)? } else { Vec::new() };
     // An append-only file may be a leftover. It is one if the snapshot began after its last change, or is Picket's own:

@@ -32,8 +32,13 @@ pub struct Replayer<'a> {
 
 impl<'a> Replayer<'a> {
     pub fn new(shard: &'a LocalShard) -> Self {
-        let (parser, input, reply) = Default::default();
-        Self { shard, client: shard.with_engine(Engine::connect_upstream), parser, input, reply }
+        Self {
+            shard,
+            client: shard.with_engine(Engine::connect_upstream),
+            parser: Parser::default(),
+            input: Vec::new(),
+            reply: Reply::default(),
+        }
     }
 
     pub fn select(&mut self, db: i64) -> Result<(), ReplayError> {

@@ -62,11 +62,14 @@ struct Snapshot<'a> {
 impl Snapshot<'_> {
     /// Returns where it had to stop short of the end, and why.
     fn load_from(&self, start: u64, report: &mut Report) -> io::Result<Option<(u64, Fault)>> {
-        let (shard, path) = (self.shard, self.path);
+        let shard = self.shard;
+        let path = self.path;
         let mut reader = self.reader_at(start)?;
         let mut entries = Entries::new(shard);
         // These are of the key that is being read, which is loaded whole or not at all.
-        let (mut byte, mut keys_before, mut is_skipped) = (start, 0, false);
+        let mut byte = start;
+        let mut keys_before = 0;
+        let mut is_skipped = false;
         let stop = loop {
             if !reader.is_within_value() {
                 (byte, keys_before, is_skipped) = (start + reader.offset() - HEADER_LEN, entries.waiting(), false);

@@ -60,7 +60,8 @@ impl Replay<'_> {
     fn tail(&mut self, path: &Path, file: &File, expected_start: Option<u64>) -> Result<(), SalvageError> {
         let header = Header::read(file)?;
         if let Some(Header { start, .. }) = header {
-            let (reached, when) = (self.offset.max(self.from), self.when());
+            let reached = self.offset.max(self.from);
+            let when = self.when();
             if start > reached {
                 self.report.add(format_args!("The log lacks the offsets {reached} to {start}: writes {when}."))?;
             }
@@ -93,7 +94,8 @@ impl Replay<'_> {
                 .report
                 .add(format_args!("{path:?} is damaged at offset {start}, where the snapshot has it all."));
         }
-        let (len, when) = (end - start, self.when());
+        let len = end - start;
+        let when = self.when();
         self.report.add(format_args!("{path:?} is damaged at offset {start}. Skipped {len} bytes, with writes {when}."))
     }
 
