@@ -76,7 +76,7 @@ impl Backup {
         folder.finish(&manifest, drafts).with_context(unusable)?;
 
         for key in manifest.shards.iter().flat_map(|shard| &shard.left_out) {
-            say!("Left out the Bloom filter \"{key}\".");
+            say!("Left out the key \"{key}\", whose type only Picket has.");
         }
         let keys = units::counted(manifest.shards.iter().map(|shard| shard.keys).sum::<u64>(), "key");
         say!("Saved {keys} of {} in {}.", units::counted(manifest.shards.len(), "shard"), self.folder.display());

@@ -122,7 +122,7 @@ impl Restore {
         for shard in Manifest::read(&self.folder)?.shards {
             inputs.push(Input { listed_keys: Some(shard.keys), ..Input::open(&self.folder.join(&shard.file))? });
             for key in &shard.left_out {
-                say!("The backup was made without the Bloom filter \"{}\".", printable(key));
+                say!("The backup was made without the key \"{}\", whose type only Picket has.", printable(key));
             }
         }
         self.options.load(admin, &inputs).await

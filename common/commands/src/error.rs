@@ -35,6 +35,8 @@ pub enum Misroute {
     CrossSlot,
     Unassigned,
     ClusterDown,
+    /// The request has waited too long for a failover or a move.
+    NoPrimary,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,6 +105,7 @@ impl Misroute {
             Self::CrossSlot => "CROSSSLOT Keys in request don't hash to the same slot".into(),
             Self::Unassigned => "CLUSTERDOWN Hash slot not served".into(),
             Self::ClusterDown => "CLUSTERDOWN The cluster is down".into(),
+            Self::NoPrimary => "CLUSTERDOWN The shard has no serving primary at the moment".into(),
         }
     }
 }

@@ -57,6 +57,8 @@ pub enum Input {
     ExportFinished(MoveId, Result<(), String>),
     /// [`Order::DropSlots`] is done.
     SlotsDropped,
+    /// They could not be set aside, so they are still there.
+    SlotsKept,
     /// The node has put data that its shard never got into a file.
     Orphaned {
         commands: u64,
@@ -254,8 +256,9 @@ impl Member {
                         self.role_state.drained = Some(handover);
                     }
                     Input::ExportCaughtUp(id, outcome) => primary_state.moves.caught_up(id, outcome),
-                    Input::ExportFinished(id, outcome) => primary_state.moves.finished(id, outcome),
+                    Input::ExportFinished(id, outcome) => primary_state.moves.finished(now, id, outcome),
                     Input::SlotsDropped => primary_state.moves.slots_dropped(),
+                    Input::SlotsKept => primary_state.moves.slots_kept(now),
                     _ => {}
                 }
             }

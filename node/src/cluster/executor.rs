@@ -24,6 +24,8 @@ struct Executor {
     shard: Arc<LocalShard>,
     placement: Option<Placement>,
     shared_settings: Option<Settings>,
+    /// Strays that had to be set aside could not be. Orders that were given meanwhile do not know that.
+    has_unsaved_strays: bool,
     /// Dropping one of these ends the wait in it.
     drain: JoinSet<()>,
     export: JoinSet<()>,
@@ -35,6 +37,7 @@ pub async fn run(cluster: &Arc<Cluster>, mut queue: UnboundedReceiver<Task>) {
         shard: cluster.shard.clone(),
         placement: None,
         shared_settings: None,
+        has_unsaved_strays: false,
         drain: JoinSet::new(),
         export: JoinSet::new(),
     };
@@ -144,10 +147,7 @@ impl Executor {
             }
             Order::ExpectImport { id, slots } => cluster.moves.expect_import(id, slots),
             Order::EndImport => cluster.moves.end_import().await,
-            Order::DropSlots(slots, known) => match drop_strays(cluster, slots, known).await {
-                Ok(()) => driver::feed(cluster, Input::SlotsDropped),
-                Err(error) => tracing::error!("keeping keys of slots that this shard does not own: {error}"),
-            },
+            Order::DropSlots(slots, known) => self.drop_slots(slots, known).await,
             Order::Route(_) | Order::Count { .. } | Order::Lease(_) | Order::Report => unreachable!("the driver's own"),
         }
     }
@@ -163,6 +163,19 @@ impl Executor {
         let exporter = cluster.moves.export(Export { id, slots, target });
         *cluster.export.lock() = Some((exporter.clone(), total_keys as u64));
         self.export.spawn(async move { driver::feed(&cluster, Input::ExportCaughtUp(id, exporter.caught_up().await)) });
+    }
+
+    async fn drop_slots(&mut self, slots: SlotSet, known: Strays) {
+        let known = if self.has_unsaved_strays { Strays::Unexplained } else { known };
+        let outcome = drop_strays(&self.cluster, slots, known).await;
+        self.has_unsaved_strays = outcome.is_err();
+        match outcome {
+            Ok(()) => driver::feed(&self.cluster, Input::SlotsDropped),
+            Err(error) => {
+                tracing::error!("keeping keys of slots that this shard does not own: {error}");
+                driver::feed(&self.cluster, Input::SlotsKept);
+            }
+        }
     }
 
     async fn release(&mut self, primary: Option<Address>) {

@@ -9,8 +9,7 @@ use std::path::Path;
 
 use picket_protocol::slot::{Slot, key_slot};
 
-use super::Event;
-use super::Replication;
+use super::{Event, Replication};
 use crate::log::record::{Assembler, Kind, Record, Run};
 use crate::log::store::{Files, Fingerprint};
 use crate::log::{History, listing, reader};
@@ -19,7 +18,7 @@ use crate::persistence::dump_file::{self, Origin};
 use crate::persistence::set_aside;
 use crate::shard::LocalShard;
 use crate::system::durable::WriteBehind;
-use crate::system::{clock, fs};
+use crate::system::{clock, durable, fs};
 
 /// What earlier attempts at a full sync have left. The next may find another history at the same address, as when the
 /// primary has come back empty, so no verdict on the data carries over.
@@ -202,5 +201,6 @@ fn write(shard: &LocalShard, from: u64, path: &Path) -> io::Result<Listed> {
         reader::read(&shard.store.folder, &manifest.tails, from, list).map_err(io::Error::other)?;
     }
     out.into_inner()?.into_inner().sync_data()?;
+    durable::sync_name(path)?;
     Ok(listed)
 }

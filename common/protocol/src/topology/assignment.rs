@@ -22,8 +22,9 @@ pub struct Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strays {
     /// A move that it has itself seen to its end has left them: the source's after a flip, the target's after an abort.
+    /// The primary at the other end still leads.
     Duplicates,
-    /// They were there when it took office, so they may be the last copy.
+    /// They were there when it took office, or the other end of their move is in doubt. They may be the last copy.
     Unexplained,
 }
 

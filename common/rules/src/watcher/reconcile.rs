@@ -212,8 +212,10 @@ impl<'a> Reconciler<'a> {
         let target = &shards[&attempt.to];
         let Some(report) = self.health.live_report(source.primary) else { return };
         let Some(export) = report.role_state.export.as_ref().filter(|export| export.id == id) else { return };
-        // The target must hold the slots' commands before the source sends clients there.
-        let target_holds = self.role_state(target.primary).is_none_or(|it| Some(it.version) >= attempt.sealed);
+        // The target must hold the slots' commands before the source sends clients there. And it must be heard, since
+        // the source then drops its keys.
+        let target_state = self.role_state(target.primary).filter(|it| it.serving == Some(target.epoch));
+        let target_holds = target_state.is_some_and(|it| Some(it.version) >= attempt.sealed);
         let change = match &export.phase {
             ExportPhase::CaughtUp if attempt.sealed.is_none() => Change::SealMove { id },
             ExportPhase::Ready if target_holds => {

@@ -1,7 +1,7 @@
 //! Runs a client's requests: each is admitted and invoked in turn.
 
 use picket_commands::parse::keyword;
-use picket_commands::{Error, Flags, Millis, Outcome, Resolved};
+use picket_commands::{Error, Flags, Millis, Misroute, Outcome, Resolved};
 use picket_protocol::resp::{Args, Reply, Requests};
 
 use super::admission::Refusal;
@@ -17,7 +17,6 @@ use crate::store::keyspace::Context;
 const ENOUGH_OUTPUT: usize = 256 * 1024;
 /// Clients time out after a few seconds. An error before that lets them look for the data elsewhere.
 const LONGEST_HOLD: Millis = 2500;
-const CLUSTER_DOWN: Error = Error::new("CLUSTERDOWN The shard has no serving primary at the moment");
 const PRIMARY_DOWN: Error = Error::new("MASTERDOWN The group has no serving primary at the moment");
 
 pub struct Progress {
@@ -117,7 +116,7 @@ impl Engine {
             Ok((resolved, scope)) => self.run_admitted(client, scope, plan, resolved, reply),
             Err(Refusal::Error(error)) => self.refuse(client, request, error, reply),
             Err(Refusal::Unavailable) if self.has_waited_long(client) => {
-                let error = if self.keyspace.is_cluster() { CLUSTER_DOWN } else { PRIMARY_DOWN };
+                let error = if self.keyspace.is_cluster() { Misroute::NoPrimary.into() } else { PRIMARY_DOWN };
                 self.refuse(client, request, error, reply)
             }
             Err(Refusal::Hold | Refusal::Unavailable) => return None,

@@ -120,3 +120,17 @@ fn a_transaction_delivers_all_that_it_has_popped() {
     assert!((1..4000).contains(&popped), "{popped}");
     fixture.check(&format!("LLEN q => {}", 4000 - popped));
 }
+
+#[test]
+fn a_transaction_is_given_up_for_as_long_as_it_has_changed_nothing() {
+    let mut fixture = filled(MB / 4);
+    fixture.check(
+        "SELECT 1 \n MULTI \n SELECT 0 \n DEL missing \n LRANGE list 0 -1 \n DEL list
+        EXEC => -EXECABORT...
+        DBSIZE => 0
+        SELECT 0
+        LLEN list => 6
+        MULTI \n ACL SETUSER bob \n LRANGE list 0 -1 \n SET k v
+        EXEC => [OK, -OOM...",
+    );
+}

@@ -134,3 +134,11 @@ fn the_changes_that_a_slot_move_repeats_publish_no_events() {
     fixture.adopt(fixture.now, &journal).unwrap();
     fixture.check(r#"b> => ["message", "__keyevent@0__:set", "foo"]"#);
 }
+
+#[test]
+fn a_transaction_that_has_waited_too_long_gets_the_error_that_cluster_clients_retry() {
+    let mut fixture = cluster();
+    fixture.check("MULTI \n SET foo 1");
+    route_foo(&mut fixture, Route::Hold);
+    fixture.check("EXEC => (held) \n +3000ms \n EXEC => -CLUSTERDOWN...");
+}

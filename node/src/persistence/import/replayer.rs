@@ -32,13 +32,8 @@ pub struct Replayer<'a> {
 
 impl<'a> Replayer<'a> {
     pub fn new(shard: &'a LocalShard) -> Self {
-        Self {
-            shard,
-            client: shard.with_engine(Engine::connect_upstream),
-            parser: Parser::default(),
-            input: Vec::new(),
-            reply: Reply::default(),
-        }
+        let client = shard.with_engine(Engine::connect_upstream);
+        Self { shard, client, parser: Parser::default(), input: Vec::new(), reply: Reply::default() }
     }
 
     pub fn select(&mut self, db: i64) -> Result<(), ReplayError> {
@@ -95,7 +90,14 @@ impl<'a> Replayer<'a> {
                 if let Ok(Some((reply, _))) = Value::parse(self.reply.since(0))
                     && let Some(error) = first_error(&reply)
                 {
-                    return Err(refused(requests.at(index), error));
+                    // The reply to an unknown command quotes the user's data.
+                    let unknown = engine
+                        .commands
+                        .resolve(requests.at(index))
+                        .is_none()
+                        .then(|| engine.commands.unknown(requests.at(index)));
+                    let reason = unknown.as_ref().map_or(error.into(), |unknown| unknown.cause().text(""));
+                    return Err(refused(requests.at(index), &reason));
                 }
                 if !matches!(progress.next, Next::Continue) {
                     return Err(refused(requests.at(index), "it is not a plain write"));
@@ -129,8 +131,6 @@ fn first_error(reply: &Value) -> Option<&str> {
 }
 
 fn refused(request: Args, reason: &str) -> ReplayError {
-    // What follows the name of an unknown command is the user's data.
-    let reason = reason.split(", with args").next().unwrap_or(reason);
     let name = &request[0][..request[0].len().min(64)];
     ReplayError::Refused { command: name.escape_ascii().to_string(), reason: reason.replace(char::is_control, " ") }
 }

@@ -75,7 +75,8 @@ fn keys_that_cannot_be_set_aside_are_neither_dropped_nor_overwritten_by_a_move()
     assert_eq!(source.client().text(&format!("GET {TRAVELLER}")), "source");
 
     disk.set("cramped", false);
-    until("a move to succeed", || cluster.cli(&reshard_line(target)).succeeded());
+    until("the keys to be set aside", || arrived_keys(target) == 0);
+    cluster.cli(&reshard_line(target)).success();
     assert_eq!(target.client().text(&format!("GET {TRAVELLER}")), "source");
     assert!(cluster.cli("events --count 1000").success().contains("set-aside-"));
 }

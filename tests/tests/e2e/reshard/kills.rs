@@ -3,7 +3,9 @@
 //! A move is stepped from phase to phase by withholding what its next step needs: the source's turn at a snapshot, the
 //! sentinels' majority, or the target.
 
+use std::fs;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use picket_protocol::slot::key_slot;
 use picket_tests::{Deployment, Plan, Program, Server, until};
@@ -119,4 +121,44 @@ fn the_target_dies_at_each_phase() {
 #[test]
 fn the_sentinel_leader_dies_at_each_phase() {
     kill_at_each_phase(Victim::Leader);
+}
+
+/// A cluster without replicas, whose move has come to `phase`. Then `victim` is killed for good, and the sentinels go on.
+/// Returns once the other end has the key, in its keyspace or in a file.
+fn the_last_copy_outlives(victim: Victim, phase: &str) {
+    let cluster = Plan::cluster(2, 0).sentinel_flags(&["--down-after-milliseconds", "60000"]).start();
+    let slot = key_slot(TRAVELLER.as_bytes());
+    let (source, target) = (cluster.primary_of(TRAVELLER), cluster.primary_of("{b}"));
+    source.client().text(&format!("SET {TRAVELLER} the-last-copy"));
+    let mut slot_move = Move { cluster: &cluster, job: 1, source, target, leader: cluster.leader() };
+    hold_snapshots(source, 1);
+    let line = format!("-s {} reshard --slots {slot} --to {} --yes", cluster.peers(), target.address());
+    let mut cli = Program::Cli.command().args(line.split(' ')).stdout(Stdio::null()).spawn().unwrap();
+    for step in &PHASES[..=PHASES.iter().position(|step| *step == phase).unwrap()] {
+        slot_move.step_to(step);
+    }
+    cli.kill().and_then(|()| cli.wait()).unwrap();
+    let (dead, survivor) = if let Victim::Source = victim { (source, target) } else { (target, source) };
+    dead.kill();
+    let killed_at = Instant::now();
+    until("the target's word to be old", || killed_at.elapsed() > Duration::from_millis(500));
+    slot_move.followers().for_each(Server::thaw);
+
+    let is_in_a_file = || {
+        let files = fs::read_dir(survivor.dir()).unwrap().map(|file| file.unwrap().path());
+        let mut kept = files.filter(|path| path.to_string_lossy().contains("set-aside-"));
+        kept.any(|path| fs::read(path).is_ok_and(|bytes| bytes.windows(13).any(|text| text == b"the-last-copy")))
+    };
+    let is_served = || survivor.probe::<String>(("GET", TRAVELLER)).is_ok_and(|value| value == "the-last-copy");
+    until("the move to end with the key kept", || is_in_a_file() || is_served());
+}
+
+#[test]
+fn a_source_keeps_the_keys_of_a_target_that_is_lost_before_the_flip() {
+    the_last_copy_outlives(Victim::Target, "ready");
+}
+
+#[test]
+fn a_target_keeps_the_keys_of_a_source_that_is_lost() {
+    the_last_copy_outlives(Victim::Source, "caught-up");
 }

@@ -25,13 +25,10 @@ fn a_backup_of_three_shards_restores_into_two() {
     assert!(old.cli(&backup).success().contains("Saved 302 keys of 3 shards"));
     assert!(old.cli(&backup).failure().contains("not empty"));
     let for_redis = old.cli(&format!("{backup}-for-redis --for-redis")).success();
-    assert!(
-        for_redis.contains("Left out the Bloom filter \"filter\"") && for_redis.contains("301 keys"),
-        "{for_redis}"
-    );
+    assert!(for_redis.contains("Left out the key \"filter\"") && for_redis.contains("301 keys"), "{for_redis}");
 
     let plan = new.cli(&format!("{restore}-for-redis --dry-run")).success();
-    assert!(plan.contains("made without the Bloom filter \"filter\""), "{plan}");
+    assert!(plan.contains("made without the key \"filter\""), "{plan}");
 
     let last = folder.join("shard-3.rdb");
     let whole = fs::read(&last).unwrap();

@@ -1,5 +1,7 @@
 //! MULTI, EXEC and WATCH.
 
+use crate::engine::Engine;
+use picket_commands::Resolved;
 use picket_commands::{Error, Flags, Group, Keys, Outcome};
 
 use crate::clients::transaction::Transaction;
@@ -72,6 +74,7 @@ fn run_queue(call: &mut Call, transaction: &Transaction) -> Outcome {
     let scope = call.scope.nested(Nesting::Transaction);
     let mut may_abort = transaction.flags.intersects(WRITES) && !call.db().is_replaying();
     let Call { engine, caller, reply, .. } = call;
+    let database = engine.clients[*caller].db;
     let spare_at_start = engine.spare_memory_for(engine.clients[*caller].origin);
     // Each command keeps room for an error. If the whole reply overflowed, what had been popped would be lost with it.
     let mut held_back = if may_abort { transaction.queue.len() * ROOM_FOR_AN_ERROR } else { 0 };
@@ -86,6 +89,7 @@ fn run_queue(call: &mut Call, transaction: &Transaction) -> Outcome {
         let mut verdict = engine.authorize_in_exec(*caller, *resolved, request.args());
         if verdict.is_ok() && engine.would_outgrow_cgroup(spare_at_start, flags, request.args()) {
             if may_abort {
+                engine.clients[*caller].db = database;
                 return Err(NO_ROOM);
             }
             verdict = Err(Error::WORK_TOO_LARGE);
@@ -94,16 +98,16 @@ fn run_queue(call: &mut Call, transaction: &Transaction) -> Outcome {
             engine.stats.reply_error(reply, &error.text(""));
             continue;
         }
-        if let Ending::Failed(error) = engine.invoke(*caller, scope, *resolved, request.args(), reply) {
-            // A script may have written before it failed, and so may a write whose error found no room.
-            let may_have_written =
-                flags.contains(Flags::MAY_WRITE) || flags.contains(Flags::WRITE) && reply.has_overflowed();
-            let lacked_memory = reply.has_overflowed() || matches!(error.cause(), Error::NoMemory(_));
-            if may_abort && lacked_memory && !may_have_written {
-                return Err(NO_ROOM);
-            }
+        let changes_before = engine.commanded_changes();
+        let ending = engine.invoke(*caller, scope, *resolved, request.args(), reply);
+        may_abort &= engine.commanded_changes() == changes_before && !acts_beyond_keys(*resolved);
+        if let Ending::Failed(error) = ending
+            && may_abort
+            && (reply.has_overflowed() || matches!(error.cause(), Error::NoMemory(_)))
+        {
+            engine.clients[*caller].db = database;
+            return Err(NO_ROOM);
         }
-        may_abort &= !flags.intersects(WRITES);
     }
     Ok(())
 }
@@ -138,4 +142,18 @@ fn unwatch(call: &mut Call) -> Outcome {
 /// And the transaction, if there is one.
 fn forget_watches(call: &mut Call) {
     call.engine.watches.discard(&mut call.engine.clients, call.caller);
+}
+
+/// Whether the command can change the node, or tell others, in a way that the count of changes does not show.
+fn acts_beyond_keys(resolved: Resolved) -> bool {
+    let command = resolved.command;
+    let is_keyless_write = command.flags.contains(Flags::WRITE) && matches!(command.keys, Keys::None);
+    is_keyless_write || command.flags.intersects(Flags::ADMIN | Flags::PUBSUB | Flags::MAY_WRITE)
+}
+
+impl Engine {
+    /// The count of changes, but for keys that have expired.
+    fn commanded_changes(&self) -> u64 {
+        self.change_count().wrapping_sub(self.keyspace.stats.expired_keys)
+    }
 }
