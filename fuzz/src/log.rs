@@ -26,7 +26,8 @@ const TIME_MS: u64 = 1_700_000_000_000;
 fn check(input: &[u8]) {
     check_link(input);
     let mut bodies: Vec<_> = input.split(|&byte| byte == BREAK).collect();
-    let (remainder, mut file) = (bodies.pop().unwrap(), tail::header(0));
+    let remainder = bodies.pop().unwrap();
+    let mut file = tail::header(0);
     bodies.iter().for_each(|body| journal(body).encode(&mut file));
     file.extend(remainder);
     assert!(read_file(&file).iter().take(bodies.len()).eq(&bodies), "good records were not read back");
@@ -48,7 +49,9 @@ fn journal(body: &[u8]) -> Record<'_> {
 }
 
 fn check_link(input: &[u8]) {
-    let (mut frames, mut assembler, mut boundary) = (FrameReader::new(input), Assembler::default(), Boundary::at(0));
+    let mut frames = FrameReader::new(input);
+    let mut assembler = Assembler::default();
+    let mut boundary = Boundary::at(0);
     let mut end = 0;
     while let Ok(frame) = frames.next().now_or_never().expect("a slice is always ready") {
         assert_eq!(FrameReader::new(&frame.to_vec()[..]).next().now_or_never().unwrap().unwrap(), frame);

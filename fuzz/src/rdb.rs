@@ -68,7 +68,8 @@ fn enrich(input: &mut Vec<u8>, rng: &mut Rng) {
 /// A file with just that record.
 fn record_of_a_real_server(rng: &mut Rng) -> Vec<u8> {
     let file = std::fs::read(format!("{FIXTURES}/{}/dump.rdb", rng.choice(SERVERS).unwrap())).unwrap();
-    let (mut reader, mut ends) = (Reader::new(&file[..]).unwrap(), vec![FILE_HEADER_LEN]);
+    let mut reader = Reader::new(&file[..]).unwrap();
+    let mut ends = vec![FILE_HEADER_LEN];
     while reader.next_record().unwrap().is_some() {
         ends.push(reader.offset() as usize);
     }

@@ -25,7 +25,9 @@ fn check(input: &[u8]) {
 
 /// The words of each request in `bytes`, which arrive `step` at a time, and the error that ends them.
 fn requests(bytes: &[u8], step: usize, limits: Limits) -> (Vec<Vec<Vec<u8>>>, Option<ProtocolError>) {
-    let (mut parser, mut input, mut found) = (Parser::default(), Vec::new(), Vec::new());
+    let mut parser = Parser::default();
+    let mut input = Vec::new();
+    let mut found = Vec::new();
     for piece in bytes.chunks(step) {
         input.extend_from_slice(piece);
         loop {

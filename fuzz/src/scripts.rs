@@ -14,7 +14,8 @@ const PRELUDE: &[u8] = b"local s, t, n = ARGV[1], {}, 1 ";
 
 fn check(input: &[u8]) {
     let mut parts = input.splitn(2, |&byte| byte == 0);
-    let (code, argument) = ([PRELUDE, parts.next().unwrap()].concat(), parts.next().unwrap_or_default());
+    let code = [PRELUDE, parts.next().unwrap()].concat();
+    let argument = parts.next().unwrap_or_default();
     let mut fixture = commands::fixture();
     fixture.configure(|settings| settings.busy_reply_threshold_ms = 300);
     fixture.check("HSET h a 1 b 2");

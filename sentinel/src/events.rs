@@ -113,7 +113,8 @@ struct NoticeBuilder<'a> {
 
 impl NoticeBuilder<'_> {
     fn compose(&mut self) {
-        let (old, new) = (self.old, self.new);
+        let old = self.old;
+        let new = self.new;
         let is_group = |shard: &&Shard| shard.name.is_some();
         for gone in old.topology().shards.values().filter(is_group) {
             if !new.topology().shards.contains_key(&gone.id) {
@@ -134,7 +135,8 @@ impl NoticeBuilder<'_> {
     }
 
     fn health(&mut self, group: &Shard) {
-        let (old, new) = (self.old, self.new);
+        let old = self.old;
+        let new = self.new;
         for &node in group.members.iter().filter(|node| new.topology().nodes.contains_key(node)) {
             let suspected = |view: &View| view.suspected_nodes.contains(&node);
             self.toggle(["+sdown", "-sdown"], suspected, old.member(group, node));
@@ -149,7 +151,8 @@ impl NoticeBuilder<'_> {
     }
 
     fn failover(&mut self, before: &Shard, after: &Shard) {
-        let (old, new) = (self.old, self.new);
+        let old = self.old;
+        let new = self.new;
         let deposed = old.member(before, before.primary);
         let is_changing = |group: &Shard| group.election.is_some() || group.handover.is_some();
         let has_moved = old.address(before.primary) != new.address(after.primary);
@@ -174,7 +177,8 @@ impl NoticeBuilder<'_> {
     /// Some clients never see `+switch-master`, and look again only on `+slave`. So a new primary's replicas are all
     /// announced anew, as Redis does.
     fn arrivals(&mut self, before: Option<&Shard>, group: &Shard) {
-        let (old, new) = (self.old, self.new);
+        let old = self.old;
+        let new = self.new;
         let is_as_before =
             |before: &Shard, node| before.members.contains(&node) && old.address(node) == new.address(node);
         let steady = before.filter(|before| before.primary == group.primary && is_as_before(before, group.primary));

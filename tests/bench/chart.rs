@@ -27,7 +27,8 @@ pub fn draw(mut bars: Vec<Bar>) -> String {
     bars.sort_by(|one, other| other.ratio.total_cmp(&one.ratio));
     let rows = bars.len().div_ceil(2).max(1);
     let columns: String = bars.chunks(rows).enumerate().map(|(index, bars)| column(index, bars)).collect();
-    let (width, height) = (2 * COLUMN_WIDTH, TOP + rows * ROW_HEIGHT + 8);
+    let width = 2 * COLUMN_WIDTH;
+    let height = TOP + rows * ROW_HEIGHT + 8;
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="{INK}">
 <text x="10" y="20" font-size="15" font-weight="bold">Picket's requests a second, as a multiple of the faster of Redis and Valkey</text>
@@ -51,10 +52,14 @@ fn column(index: usize, bars: &[Bar]) -> String {
 }
 
 fn bar(row: usize, &Bar { name, ratio, is_deep }: &Bar) -> String {
-    let (left, right) = (place(ratio).min(LEVEL), place(ratio).max(LEVEL));
-    let (top, baseline, width, label) = (row * ROW_HEIGHT + 3, row * ROW_HEIGHT + 13, right - left, right + 5.0);
-    let (name, colour) =
-        (name.replace('&', "&amp;").replace('<', "&lt;"), if is_deep { DEEP_COLOUR } else { SHALLOW_COLOUR });
+    let left = place(ratio).min(LEVEL);
+    let right = place(ratio).max(LEVEL);
+    let top = row * ROW_HEIGHT + 3;
+    let baseline = row * ROW_HEIGHT + 13;
+    let width = right - left;
+    let label = right + 5.0;
+    let name = name.replace('&', "&amp;").replace('<', "&lt;");
+    let colour = if is_deep { DEEP_COLOUR } else { SHALLOW_COLOUR };
     format!(
         r#"<text x="{NAMES_END}" y="{baseline}" text-anchor="end">{name}</text><rect x="{left}" y="{top}" width="{width}" height="11" fill="{colour}"/><text x="{label}" y="{baseline}">{ratio:.2}</text>"#
     )

@@ -86,8 +86,9 @@ async fn freed_memory() -> io::Result<()> {
 
 fn client_that_never_reads() -> io::Result<()> {
     let node = Subject::start(Program::Node, "");
-    let (mut deaf, mut publisher, mut bystander) =
-        (node.server().wire(), node.server().client(), node.server().client());
+    let mut deaf = node.server().wire();
+    let mut publisher = node.server().client();
+    let mut bystander = node.server().client();
     deaf.send("SUBSCRIBE news\r\n").reply();
     let pings = Load::start(Duration::ZERO, move |slowest| {
         let began = Instant::now();
@@ -118,7 +119,9 @@ async fn cluster_at_rest(cluster: &Deployment) -> io::Result<()> {
 
 async fn reconnection_storms(cluster: &Deployment) -> io::Result<()> {
     let decisions = || cluster.cli("events --json --count 1000").json().as_array().cloned().unwrap_or_default();
-    let (primary, earlier, mut slowest) = (cluster.primary(), decisions().len(), Duration::ZERO);
+    let primary = cluster.primary();
+    let earlier = decisions().len();
+    let mut slowest = Duration::ZERO;
     let mut clients = connect_at_once(primary, RECONNECTING).await?;
     for _ in 0..STORMS {
         let began = Instant::now();
@@ -137,7 +140,8 @@ async fn reconnection_storms(cluster: &Deployment) -> io::Result<()> {
 
 /// Each has had a write answered. The empty key is in a cluster's first slot.
 async fn connect_at_once(node: &Server, count: usize) -> io::Result<Vec<Client>> {
-    let (host, port) = (node.address().ip().to_string(), node.port());
+    let host = node.address().ip().to_string();
+    let port = node.port();
     let connect = async |_| {
         let mut client = Client::connect((&host, port)).await?;
         client.call(&["SET", "", "value"]).await.map_err(io::Error::other)?;

@@ -28,7 +28,8 @@ pub async fn sizes(rows: Vec<Row>) -> io::Result<()> {
 pub async fn shrinking(rows: Vec<Row>) -> io::Result<()> {
     print_heading(&["Resident MB", "At most", "Settled", "Within, s", "Loaded afresh", "Ratio"]);
     for row in rows {
-        let (subject, mut most) = (Subject::start(SYSTEMS[0], ""), 0.0);
+        let subject = Subject::start(SYSTEMS[0], "");
+        let mut most = 0.0;
         for step in row.texts_from(1) {
             subject.fill(step).await?;
             most = subject.resident_bytes()?.max(most);
@@ -37,7 +38,8 @@ pub async fn shrinking(rows: Vec<Row>) -> io::Result<()> {
         reload(&subject);
         let (fresh, _) = settle(&subject).await?;
         let [most, settled, fresh] = [most, settled, fresh].map(|bytes| bytes / MEGABYTE);
-        let (name, seconds) = (row.name(), time.as_secs_f64());
+        let name = row.name();
+        let seconds = time.as_secs_f64();
         println!("| {name} | {most:.0} | {settled:.0} | {seconds:.1} | {fresh:.0} | {:.2} |", settled / fresh);
     }
     Ok(())
@@ -57,7 +59,9 @@ fn reload(subject: &Subject) -> Duration {
 
 /// Resident bytes once they have stopped falling, with all that `khugepaged` could ever add, and when that was.
 async fn settle(subject: &Subject) -> io::Result<(f64, Duration)> {
-    let (start, mut lowest, mut fell_at) = (Instant::now(), subject.resident_bytes()?, Duration::ZERO);
+    let start = Instant::now();
+    let mut lowest = subject.resident_bytes()?;
+    let mut fell_at = Duration::ZERO;
     while start.elapsed() < fell_at + CALM {
         sleep(CALM / 30).await;
         let resident = subject.resident_bytes()?;

@@ -45,8 +45,9 @@ impl Load {
         for _ in 0..self.connections {
             connections.push(Connection::open(subject).await?);
         }
-        let (template, unsent, start) =
-            (RefCell::new(Template::new(command)), Cell::new(self.requests), Instant::now());
+        let template = RefCell::new(Template::new(command));
+        let unsent = Cell::new(self.requests);
+        let start = Instant::now();
         let drive = async |mut connection: Connection| {
             while unsent.get() > 0 && start.elapsed() < self.time {
                 let count = self.depth.min(unsent.get());

@@ -23,7 +23,8 @@ const USAGE: &str = "usage: scripts/bench.sh speed|claims|memory|tails|large|gro
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
     let mut arguments = env::args().skip(1);
-    let (mode, names) = (arguments.next().unwrap_or_default(), arguments.collect::<Vec<_>>());
+    let mode = arguments.next().unwrap_or_default();
+    let names = arguments.collect::<Vec<_>>();
     let rows = |table| rows::chosen(table, &names);
     picket_runtime::startup::make_room_for_clients(2000);
     match &*mode {

@@ -15,7 +15,9 @@ pub async fn run(rows: Vec<Row>) -> io::Result<()> {
     let mut bars = Vec::new();
     for row in rows {
         let [picket, redis, valkey] = measure(&row).await?;
-        let (name, depth, ratio) = (row.name(), row.number(2), picket / redis.max(valkey));
+        let name = row.name();
+        let depth = row.number(2);
+        let ratio = picket / redis.max(valkey);
         let places = usize::from(picket < 100.0);
         println!("| {name} | {depth} | {picket:.places$} | {redis:.places$} | {valkey:.places$} | {ratio:.2} |");
         bars.push(Bar { name, ratio, is_deep: depth >= DEEP });

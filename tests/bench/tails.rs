@@ -30,7 +30,9 @@ pub async fn run(rows: Vec<Row>) -> io::Result<()> {
             probe_during(&subject, subject.fill(row.text(2))).await?
         };
         waits.sort_unstable();
-        let (name, seconds, count) = (row.name(), time.as_secs_f64(), waits.len());
+        let name = row.name();
+        let seconds = time.as_secs_f64();
+        let count = waits.len();
         let [rare, worst] = [count * 999 / 1000, count - 1].map(|rank| waits[rank].as_secs_f64() * 1000.0);
         let late = waits.iter().filter(|&&wait| wait > GOAL).count();
         println!("| {name} | {seconds:.1} | {count} | {rare:.2} | {worst:.1} | {late} |");
@@ -40,7 +42,8 @@ pub async fn run(rows: Vec<Row>) -> io::Result<()> {
 
 /// Probes from the moment at which the keys expire until the system has nine tenths of their memory back.
 async fn avalanche(subject: &Subject, fill: &str) -> io::Result<(Vec<Duration>, Duration)> {
-    let (due, empty) = (SystemTime::now() + UNTIL_DUE, subject.resident_bytes()?);
+    let due = SystemTime::now() + UNTIL_DUE;
+    let empty = subject.resident_bytes()?;
     let unix_ms = due.duration_since(SystemTime::UNIX_EPOCH).map_err(io::Error::other)?.as_millis();
     subject.fill(&fill.replace(DUE, &unix_ms.to_string())).await?;
     let enough = empty + (subject.resident_bytes()? - empty) / 10.0;
@@ -62,8 +65,10 @@ async fn probe_during<T>(
     subject: &Subject,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<(Vec<Duration>, Duration)> {
-    let (mut connection, mut request) = (Connection::open(subject).await?, Template::new("GET probe"));
-    let (mut waits, start) = (Vec::with_capacity(1 << 22), Instant::now());
+    let mut connection = Connection::open(subject).await?;
+    let mut request = Template::new("GET probe");
+    let mut waits = Vec::with_capacity(1 << 22);
+    let start = Instant::now();
     let probe = async {
         loop {
             let sent = Instant::now();

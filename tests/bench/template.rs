@@ -26,7 +26,8 @@ const BLANK: u8 = 0;
 
 impl Template {
     pub fn new(text: &str) -> Self {
-        let (mut bytes, mut numbers) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut numbers = Vec::new();
         for command in text.split(" ; ") {
             let words: Vec<_> = command.split_whitespace().map(|word| expand(word, &mut numbers)).collect();
             encode_command(&mut bytes, words);

@@ -25,14 +25,18 @@ pub async fn run(rows: Vec<Row>) -> io::Result<()> {
         let start = |(threads, cores)| {
             Subject::start_on(cores, Program::Node, &format!("io-threads {threads}, {}", row.text(4)))
         };
-        let (subjects, load) = ([(1, "0"), (2, two_cores)].map(start), Load::round(50, row.number(1)));
+        let subjects = [(1, "0"), (2, two_cores)].map(start);
+        let load = Load::round(50, row.number(1));
         for subject in &subjects {
             subject.fill(row.text(2)).await?;
         }
         let [one, two] = load.compare(&subjects, row.text(3)).await?;
         let [total, locked] =
             seconds_a_command(&subjects[0], Load { time: 4 * load.time, ..load }, row.text(3)).await?;
-        let (name, nanos, share, ceiling) = (row.name(), total * 1e9, 100.0 * locked / total, 1e-3 / locked);
+        let name = row.name();
+        let nanos = total * 1e9;
+        let share = 100.0 * locked / total;
+        let ceiling = 1e-3 / locked;
         println!("| {name} | {} | {one:.0} | {two:.0} | {nanos:.0} | {share:.0}% | {ceiling:.0} |", load.depth);
     }
     println!("\nThe ceiling is the rate at which the lock would never be free. Passing it between cores lowers that.");

@@ -85,7 +85,8 @@ fn main() -> ExitCode {
 fn saturate(options: &Options) -> ExitCode {
     let (plan, _, tags) = options.plan();
     let deployment = plan.start();
-    let (clients, length) = (start_loads(&deployment, tags, &[]), Duration::from_secs(options.seconds));
+    let clients = start_loads(&deployment, tags, &[]);
+    let length = Duration::from_secs(options.seconds);
     let has_held = saturation::run(&deployment, tags, clients, length, options.keys.get());
     // A panic, so that the servers' logs are printed.
     assert!(has_held, "a primary was failed over:\n{}", deployment.cli("events").stdout);

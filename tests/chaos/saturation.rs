@@ -29,12 +29,14 @@ pub fn run(
     length: Duration,
     keys: usize,
 ) -> bool {
-    let (before, began) = (deployment.epochs(), Instant::now());
+    let before = deployment.epochs();
+    let began = Instant::now();
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let burners: Vec<_> = (0..cores).map(|_| Load::start((), |()| black_box(true))).collect();
     let scripts = run_scripts(deployment, tags);
 
-    let (mut router, mut flushes) = (Router::new(deployment, key_slot(tags[0].as_bytes()), TIMEOUT), 0);
+    let mut router = Router::new(deployment, key_slot(tags[0].as_bytes()), TIMEOUT);
+    let mut flushes = 0;
     while fill(&mut router, tags[0], keys, || flushes > 0 && began.elapsed() >= length) {
         eventually("a flush", || router.call::<()>(("FLUSHALL", "SYNC")));
         flushes += 1;
@@ -43,9 +45,11 @@ pub fn run(
     scripts.advance(1);
     clients.iter().for_each(|client| client.advance(1));
 
-    let (scripts, history) = (scripts.stop(), History::merge(clients.into_iter().map(Load::stop)));
+    let scripts = scripts.stop();
+    let history = History::merge(clients.into_iter().map(Load::stop));
     drop(burners);
-    let (seconds, after) = (began.elapsed().as_secs(), deployment.epochs());
+    let seconds = began.elapsed().as_secs();
+    let after = deployment.epochs();
     let commands: usize = history.0.values().map(|ledger| ledger.successes.len()).sum();
     let verdict = if before == after { "no failover" } else { "FAILED OVER" };
     let facts = [

@@ -163,7 +163,8 @@ impl Wire {
     pub fn reply(&mut self) -> (resp::Value, Vec<u8>) {
         let mut bytes = Vec::new();
         loop {
-            let (earlier, arrived) = (bytes.len(), self.0.fill_buf().expect("a reply"));
+            let earlier = bytes.len();
+            let arrived = self.0.fill_buf().expect("a reply");
             assert!(!arrived.is_empty(), "the server closed the connection");
             bytes.extend_from_slice(arrived);
             let parsed = resp::Value::parse(&bytes).expect("the server speaks RESP");

@@ -60,7 +60,8 @@ impl Server {
 
     /// Like [`Self::new`], on another host.
     pub fn on(host: Host, program: Program, flags: &[&str]) -> Self {
-        let (port, home) = (Mutex::new(Ports::reserve(1)), scratch_folder());
+        let port = Mutex::new(Ports::reserve(1));
+        let home = scratch_folder();
         let server =
             Self { program, host, home, port, flags: Mutex::default(), process: Mutex::default(), relay: None };
         fs::create_dir(server.dir()).expect("a writable scratch folder");

@@ -28,8 +28,8 @@ impl Certificates {
             let mut authority = CertificateParams::default();
             authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             authority.distinguished_name.push(rcgen::DnType::CommonName, format!("authority {}", fastrand::u64(..)));
-            let (authority, key) =
-                (CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?, KeyPair::generate()?);
+            let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+            let key = KeyPair::generate()?;
             let certificate = CertificateParams::new([host.to_owned()])?.signed_by(&key, &authority)?;
             Ok::<_, rcgen::Error>([authority.pem(), certificate.pem(), key.serialize_pem()])
         };

@@ -102,7 +102,7 @@ pub enum Waiter {
     Task(oneshot::Sender<io::Result<()>>),
 }
 
-struct Order {
+struct DiskJob {
     change: Change,
     waiter: Option<Waiter>,
 }
@@ -110,7 +110,7 @@ struct Order {
 /// A handle on the writing thread. Dropping it writes what is pending and closes the file.
 pub struct Disk {
     pub progress: Arc<Progress>,
-    orders: Option<mpsc::Sender<Order>>,
+    orders: Option<mpsc::Sender<DiskJob>>,
     /// Disconnects when the thread has closed the file.
     closed: Mutex<mpsc::Receiver<()>>,
 }
@@ -143,7 +143,7 @@ impl Disk {
 
     pub fn submit(&self, change: Change, waiter: Option<Waiter>) -> io::Result<()> {
         let orders = self.orders.as_ref().expect("taken only by drop");
-        orders.send(Order { change, waiter }).map_err(|_| earlier_failure())
+        orders.send(DiskJob { change, waiter }).map_err(|_| earlier_failure())
     }
 
     /// Submits the change at once. The future ends when it is durable.
@@ -197,7 +197,7 @@ struct Writer {
 
 impl Writer {
     /// Ends at the first failure, since a later change must not be written without an earlier one.
-    fn run(mut self, queue: &mpsc::Receiver<Order>) {
+    fn run(mut self, queue: &mpsc::Receiver<DiskJob>) {
         while let Ok(first) = queue.recv() {
             let mut batch = vec![first];
             while batch.iter().all(|order| order.waiter.is_none()) {
@@ -224,7 +224,7 @@ impl Writer {
     }
 
     /// A full disk does not stop the sentinel, which can still tell clients where their primary is.
-    fn write_when_there_is_room(&mut self, batch: &[Order]) -> io::Result<()> {
+    fn write_when_there_is_room(&mut self, batch: &[DiskJob]) -> io::Result<()> {
         let mut result = self.write(batch);
         if result.as_ref().is_err_and(is_full) {
             tracing::error!(
@@ -239,7 +239,7 @@ impl Writer {
         result
     }
 
-    fn write(&mut self, batch: &[Order]) -> io::Result<()> {
+    fn write(&mut self, batch: &[DiskJob]) -> io::Result<()> {
         let database = match self.database.take() {
             Some(database) => database,
             None => builder().open(&self.path).map_err(as_io_error)?,

@@ -36,14 +36,16 @@ impl Grammar {
 
     /// Escapes are left as they are, for [`unescape`].
     pub fn expand(&self, template: &str, rng: &mut Rng) -> String {
-        let (mut choices, mut rest) = (Vec::new(), template);
+        let mut choices = Vec::new();
+        let mut rest = template;
         while let Some(bar) = find_outside_brackets(rest, '|') {
             choices.push(&rest[..bar]);
             rest = &rest[bar + 1..];
         }
         choices.push(rest);
 
-        let (mut rest, mut text) = (choose(&choices, rng), String::new());
+        let mut rest = choose(&choices, rng);
+        let mut text = String::new();
         while let Some(first) = rest.chars().next() {
             let brackets = [("#{", '}'), ("+{", '}'), ("{", '}'), ("[", ']'), ("(", ')'), ("<", '>')];
             let Some((opener, closer)) = brackets.into_iter().find(|(opener, _)| rest.starts_with(opener)) else {
@@ -95,7 +97,8 @@ pub fn choose<'a>(choices: &[&'a str], rng: &mut Rng) -> &'a str {
 }
 
 pub fn unescape(word: &str) -> Vec<u8> {
-    let (mut rest, mut bytes) = (if word == "\"\"" { b"" } else { word.as_bytes() }, Vec::new());
+    let mut rest = if word == "\"\"" { b"" } else { word.as_bytes() };
+    let mut bytes = Vec::new();
     loop {
         let byte;
         (byte, rest) = match rest {
@@ -110,7 +113,8 @@ pub fn unescape(word: &str) -> Vec<u8> {
 }
 
 fn find_outside_brackets(text: &str, wanted: char) -> Option<usize> {
-    let (mut depth, mut characters) = (0, text.char_indices());
+    let mut depth = 0;
+    let mut characters = text.char_indices();
     while let Some((at, character)) = characters.next() {
         match character {
             _ if character == wanted && depth == 0 => return Some(at),

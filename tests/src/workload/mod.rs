@@ -46,7 +46,8 @@ impl Workload {
     /// For comparing replies with Redis's.
     pub fn repeatable() -> Self {
         let mut grammar = Grammar::default();
-        let (common, families) = (grammar.read(COMMON), REPEATABLE.iter().map(|file| grammar.read(file)).collect());
+        let common = grammar.read(COMMON);
+        let families = REPEATABLE.iter().map(|file| grammar.read(file)).collect();
         Self { grammar, common, families }
     }
 
@@ -60,7 +61,8 @@ impl Workload {
     /// Scripts of a command or a few. They dwell on two families, so that their values have time to grow.
     pub fn round(&self, seed: u64, scripts: usize) -> impl Iterator<Item = Vec<Request>> {
         let mut rng = Rng::with_seed(seed);
-        let (main, other) = (seed as usize % self.families.len(), rng.usize(..self.families.len()));
+        let main = seed as usize % self.families.len();
+        let other = rng.usize(..self.families.len());
         (0..scripts).map(move |_| {
             let templates = match rng.u8(..10) {
                 0 => &self.common,
@@ -91,7 +93,8 @@ impl Request {
         if rng.u8(..8) == 0 {
             self.spoil(rng);
         }
-        let (multi, exec) = (Self::parse("MULTI"), Self::parse(&format!("EXEC => {}", self.comparison)));
+        let multi = Self::parse("MULTI");
+        let exec = Self::parse(&format!("EXEC => {}", self.comparison));
         match (rng.u8(..20), self.words.get(1)) {
             (0, _) => vec![multi, self, exec],
             (1, Some(key)) => {

@@ -5,16 +5,13 @@ use picket_commands::{Error, Flags, Resolved};
 use picket_protocol::resp::Args;
 
 use super::Engine;
-use super::call::{Headroom, Nesting, Scope};
+use super::call::{Headroom, Nesting, SMALL_WORK, Scope};
 use super::reclaimer::MemoryWait;
 use crate::clients::transaction::is_exec;
 use crate::clients::{ClientKey, Origin};
 use crate::store::keyspace::Expiry;
 
-/// A script or a transaction may take this much however full its cgroup is, so that a lock can still be released.
-pub(super) const SMALL_WORK: usize = 1 << 20;
-
-pub(super) enum Refusal {
+pub(super) enum NotAdmitted {
     /// Not now. The client hears nothing, and the request is tried again.
     Hold,
     /// The same, because the data is changing hands. If that takes long, the client is told.
@@ -22,7 +19,7 @@ pub(super) enum Refusal {
     Error(Error),
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for NotAdmitted {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
@@ -30,7 +27,7 @@ impl From<Error> for Refusal {
 
 impl Engine {
     #[inline(always)]
-    pub(super) fn admit(&mut self, key: ClientKey, resolved: Resolved, request: Args) -> Result<Scope, Refusal> {
+    pub(super) fn admit(&mut self, key: ClientKey, resolved: Resolved, request: Args) -> Result<Scope, NotAdmitted> {
         let flags = resolved.command.flags;
         if self.clients[key].origin == Origin::Upstream {
             return Ok(Scope::top_level(Expiry::Ignore));
@@ -106,7 +103,7 @@ impl Engine {
         client: ClientKey,
         resolved: Resolved,
         request: Args,
-    ) -> Result<Headroom, Refusal> {
+    ) -> Result<Headroom, NotAdmitted> {
         let flags = resolved.command.flags;
         if flags.contains(Flags::NO_MULTI) {
             return Err(Error::new("ERR Command not allowed inside a transaction").into());
@@ -134,15 +131,15 @@ impl Engine {
         client: ClientKey,
         flags: Flags,
         keys: impl Fn() -> K,
-    ) -> Result<Headroom, Refusal> {
+    ) -> Result<Headroom, NotAdmitted> {
         if self.availability.is_paused_for(flags) {
-            return Err(Refusal::Hold);
+            return Err(NotAdmitted::Hold);
         }
         if self.availability.routes.is_some() {
             match self.route(client, flags, keys()) {
                 Verdict::Serve => {}
-                Verdict::Hold => return Err(Refusal::Unavailable),
-                Verdict::Refuse(misroute) => return Err(Refusal::Error(misroute.into())),
+                Verdict::Hold => return Err(NotAdmitted::Unavailable),
+                Verdict::Refuse(misroute) => return Err(NotAdmitted::Error(misroute.into())),
             }
             if flags.contains(Flags::RUNS_COMMANDS) {
                 self.wait_for_held_slots()?;
@@ -153,7 +150,7 @@ impl Engine {
                 return Err(refusal.clone().into());
             }
             if self.availability.holds_data() {
-                return Err(Refusal::Unavailable);
+                return Err(NotAdmitted::Unavailable);
             }
         }
         let may_write = flags.intersects(Flags::WRITE | Flags::MAY_WRITE);
@@ -163,21 +160,21 @@ impl Engine {
         // A write that is refused anyway must not evict.
         self.check_write(flags, Headroom::Some)?;
         if may_write && self.keyspace.is_snapshot_running() && self.keyspace.snapshot_holds(keys()) {
-            return Err(Refusal::Hold);
+            return Err(NotAdmitted::Hold);
         }
         self.admit_to_memory(client, flags)
     }
 
     /// Makes room for a command that may take memory.
     #[inline(always)]
-    fn admit_to_memory(&mut self, client: ClientKey, flags: Flags) -> Result<Headroom, Refusal> {
+    fn admit_to_memory(&mut self, client: ClientKey, flags: Flags) -> Result<Headroom, NotAdmitted> {
         let may_grow = flags.intersects(Flags::DENYOOM | Flags::MAY_WRITE);
         let headroom = if self.reclaimer().make_room() { Headroom::Some } else { Headroom::None };
         // A watched key may have been evicted, and the command in waiting may be EXEC.
         self.deliver_notices(None);
         if headroom == Headroom::None {
             if may_grow && self.reclaimer().wants_cgroup_room_from_snapshot() {
-                return Err(Refusal::Hold);
+                return Err(NotAdmitted::Hold);
             }
             self.check_write(flags, headroom)?;
             if flags.contains(Flags::GROWS) && self.host.spare_memory() < 0 && !self.can_afford(SMALL_WORK) {
@@ -188,7 +185,7 @@ impl Engine {
             return Ok(headroom);
         }
         if self.conditions().awaits_rewrite {
-            return Err(Refusal::Hold);
+            return Err(NotAdmitted::Hold);
         }
         match self.reclaimer().reason_to_wait() {
             None => return Ok(headroom),
@@ -196,15 +193,15 @@ impl Engine {
             Some(MemoryWait::Eviction) => self.clients[client].wake(),
             Some(MemoryWait::Snapshot) => {}
         }
-        Err(Refusal::Hold)
+        Err(NotAdmitted::Hold)
     }
 
-    fn wait_for_held_slots(&mut self) -> Result<(), Refusal> {
+    fn wait_for_held_slots(&mut self) -> Result<(), NotAdmitted> {
         let is_held = self.availability.routes.as_ref().is_some_and(|routes| routes.holds_keyless(Flags::WRITE));
         if !is_held {
             self.script_hold.end();
         } else if self.script_hold.meet(self.keyspace.now()) {
-            return Err(Refusal::Unavailable);
+            return Err(NotAdmitted::Unavailable);
         }
         Ok(())
     }

@@ -10,6 +10,9 @@ use super::Engine;
 use crate::clients::{Client, ClientKey};
 use crate::store::keyspace::{Context, Db, Expiry, Wait};
 
+/// A script or a transaction may take this much however full its cgroup is, so that a lock can still be released.
+pub(super) const SMALL_WORK: usize = 1 << 20;
+
 pub type ServerHandler = fn(&mut Call) -> Outcome;
 pub type Command = picket_commands::Command<ServerHandler>;
 pub type Family = picket_commands::Family<ServerHandler>;

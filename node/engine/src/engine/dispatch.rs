@@ -4,7 +4,7 @@ use picket_commands::parse::keyword;
 use picket_commands::{Error, Flags, Millis, Misroute, Outcome, Resolved};
 use picket_protocol::resp::{Args, Reply, Requests};
 
-use super::admission::Refusal;
+use super::admission::NotAdmitted;
 use super::call::{Call, Ending, Nesting, Next, Scope};
 use super::handlers::Handler;
 use super::lookahead::{Plan, Plans};
@@ -114,12 +114,12 @@ impl Engine {
         };
         let ending = match verdict {
             Ok((resolved, scope)) => self.run_admitted(client, scope, plan, resolved, reply),
-            Err(Refusal::Error(error)) => self.refuse(client, request, error, reply),
-            Err(Refusal::Unavailable) if self.has_waited_long(client) => {
+            Err(NotAdmitted::Error(error)) => self.refuse(client, request, error, reply),
+            Err(NotAdmitted::Unavailable) if self.has_waited_long(client) => {
                 let error = if self.keyspace.is_cluster() { Misroute::NoPrimary.into() } else { PRIMARY_DOWN };
                 self.refuse(client, request, error, reply)
             }
-            Err(Refusal::Hold | Refusal::Unavailable) => return None,
+            Err(NotAdmitted::Hold | NotAdmitted::Unavailable) => return None,
         };
         self.propagate_changes();
         self.clients[client].apply_reply_mode(reply, start);

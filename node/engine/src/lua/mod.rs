@@ -48,11 +48,11 @@ pub enum Failure {
     /// Lua does not say where.
     OutOfMemory,
     /// By [`Context::tick`].
-    Stopped(Option<Place>),
+    Stopped(Option<SourceLine>),
 }
 
 #[derive(Debug)]
-pub struct Place {
+pub struct SourceLine {
     /// Its name, such as `@user_script`.
     pub chunk: String,
     pub line: i32,
@@ -248,7 +248,7 @@ unsafe extern "C" fn tick<C: Context>(state: *mut lua_State) -> c_int {
 ///
 /// # Safety
 /// `state` is a thread of a living [`Lua`].
-unsafe fn place_of(state: *mut lua_State, level: c_int) -> Option<Place> {
+unsafe fn place_of(state: *mut lua_State, level: c_int) -> Option<SourceLine> {
     // SAFETY: zeroes are a valid `lua_Debug`, and `lua_getinfo` fills in the fields that are read. It raises nothing.
     unsafe {
         let frame_at = |level| {
@@ -263,6 +263,6 @@ unsafe fn place_of(state: *mut lua_State, level: c_int) -> Option<Place> {
         if CStr::from_ptr(frame.what) == c"C" {
             frame = frame_at(level + 1)?;
         }
-        Some(Place { chunk: CStr::from_ptr(frame.source).to_string_lossy().into_owned(), line: frame.currentline })
+        Some(SourceLine { chunk: CStr::from_ptr(frame.source).to_string_lossy().into_owned(), line: frame.currentline })
     }
 }

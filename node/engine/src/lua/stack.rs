@@ -8,7 +8,7 @@ use picket_lua_sys::{self as ffi, lua_State};
 use picket_protocol::resp::Double;
 
 use super::fault::{CompileError, Fault};
-use super::{Place, Shared, StackIndex, place_of, stack_position, to_signed};
+use super::{Shared, SourceLine, StackIndex, place_of, stack_position, to_signed};
 
 /// How much of the thread's stack a script and the native function that it has called may take together.
 const NATIVE_STACK: usize = 1024 * 1024;
@@ -75,7 +75,7 @@ impl Stack {
     }
 
     /// Where a function on the call stack is. Level 0 is the running native function, and 1 is its caller.
-    pub fn place(&self, level: c_int) -> Option<Place> {
+    pub fn place(&self, level: c_int) -> Option<SourceLine> {
         // SAFETY: the state is alive.
         unsafe { place_of(self.state, level) }
     }

@@ -1,10 +1,9 @@
 //! MULTI, EXEC and WATCH.
 
-use crate::engine::Engine;
-use picket_commands::Resolved;
-use picket_commands::{Error, Flags, Group, Keys, Outcome};
+use picket_commands::{Error, Flags, Group, Keys, Outcome, Resolved};
 
 use crate::clients::transaction::Transaction;
+use crate::engine::Engine;
 use crate::engine::call::{Call, Command, Ending, Family, Nesting};
 
 const UNQUEUED: Flags = Flags::UNQUEUED.union(Flags::NOSCRIPT);

@@ -17,11 +17,11 @@ mod sandbox;
 #[cfg(test)]
 mod tests;
 
-use super::admission::SMALL_WORK;
 pub use cache::Tenure;
 use picket_protocol::resp::{OwnedArgs, Reply};
 use sandbox::Sandbox;
 
+use super::call::SMALL_WORK;
 use super::{Engine, Family};
 use crate::clients::Origin;
 use crate::lua::Kept;

@@ -10,7 +10,7 @@ use super::{Sandbox, convert};
 use crate::clients::{ClientKey, Origin};
 use crate::engine::Engine;
 use crate::engine::call::{Call, Nesting, Scope};
-use crate::lua::{Failure, Fault, Kept, Place, Stack};
+use crate::lua::{Failure, Fault, Kept, SourceLine, Stack};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -154,7 +154,7 @@ fn describe_failure(stack: &mut Stack, run: &Run, program: &Program, failure: Fa
         },
         Failure::OutOfMemory => (Error::from(Fault::OUT_OF_MEMORY).text("").into_owned(), somewhere),
         Failure::Stopped(place) => {
-            let place = place.map_or(somewhere, |Place { chunk, line }| format!("{chunk}:{line}"));
+            let place = place.map_or(somewhere, |SourceLine { chunk, line }| format!("{chunk}:{line}"));
             (run.watch.stop_reason.unwrap_or_default().to_owned(), place)
         }
     };

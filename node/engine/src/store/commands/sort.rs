@@ -17,7 +17,7 @@ use crate::store::types::set::Set;
 use crate::store::types::sorted_set::SortedSet;
 use crate::store::types::string::Str;
 use crate::structures::packed;
-use crate::structures::score_index::Order;
+use crate::structures::score_index::Direction;
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,
@@ -63,7 +63,7 @@ struct Sorting<'a> {
     by: Pattern<'a>,
     gets: Vec<Pattern<'a>>,
     is_alphabetic: bool,
-    order: Order,
+    order: Direction,
     page: Range<usize>,
     destination: Option<&'a [u8]>,
 }
@@ -135,14 +135,14 @@ impl<'a> Sorting<'a> {
         let mut gets = Vec::new();
         let mut destination = None;
         let mut is_alphabetic = false;
-        let mut order = Order::Rising;
+        let mut order = Direction::Rising;
         let mut limit = (0, -1);
         let mut options = args.from(1);
         let mut is_unsorted = false;
         while let Some(option) = options.next() {
             match &*keyword(option) {
-                b"ASC" => order = Order::Rising,
-                b"DESC" => order = Order::Falling,
+                b"ASC" => order = Direction::Rising,
+                b"DESC" => order = Direction::Falling,
                 b"ALPHA" => is_alphabetic = true,
                 b"LIMIT" => limit = parse::offset_and_count(&mut options)?,
                 b"STORE" if may_store => destination = Some(parse::value(&mut options)?),
@@ -179,13 +179,13 @@ impl<'a> Sorting<'a> {
         } else if let Some(set) = entry.value::<SortedSet>() {
             let ranks = wanted(set.count());
             check_room(ranks.len(), set.count())?;
-            set.range(ranks, Order::Rising).for_each(|(name, _)| push(name));
+            set.range(ranks, Direction::Rising).for_each(|(name, _)| push(name));
         } else {
             let set = entry.value::<Set>().ok_or(Error::WRONG_TYPE)?;
             check_room(if needs_fixed_order { set.count() } else { wanted(set.count()).len() }, set.count())?;
             if is_unsorted && !needs_fixed_order {
                 set.members().skip(self.page.start).take(self.page.len()).for_each(|member| push(&member));
-                self.order = Order::Rising;
+                self.order = Direction::Rising;
                 return Ok(run);
             }
             let mut members: Vec<_> = set.members().collect();
@@ -205,7 +205,7 @@ impl<'a> Sorting<'a> {
     fn arrange<'e>(&self, db: &mut Db, copied: &'e [u8]) -> Outcome<Vec<&'e [u8]>> {
         let mut elements: Vec<_> = packed::strings(copied).collect();
         if let Pattern::Nothing = self.by {
-            if self.order == Order::Falling {
+            if self.order == Direction::Falling {
                 elements.reverse();
             }
             return Ok(elements);

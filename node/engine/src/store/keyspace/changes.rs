@@ -31,6 +31,7 @@ pub(crate) struct Notices {
     keys: Vec<u8>,
     /// Many keys may have come or gone, with no notice of each.
     pub wholesale: bool,
+    /// The two databases that SWAPDB has swapped.
     pub swapped: Option<[usize; 2]>,
 }
 

@@ -28,12 +28,12 @@ use super::undo::InSnapshot;
 pub type Scored<'a> = (&'a [u8], f64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum Direction {
     Rising,
     Falling,
 }
 
-impl Order {
+impl Direction {
     /// Turns how two things compare when rising into how they compare in this order.
     #[inline]
     pub fn direct(self, rising: Ordering) -> Ordering {
@@ -155,7 +155,7 @@ impl ScoreIndex {
     }
 
     #[inline]
-    pub fn range(&self, ranks: Range<usize>, order: Order) -> Walk<'_> {
+    pub fn range(&self, ranks: Range<usize>, order: Direction) -> Walk<'_> {
         Walk { tree: &self.tree, ranks, order, stretch: &[] }
     }
 
@@ -199,7 +199,7 @@ impl ScoreIndex {
     }
 
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
-        let end = if ranks.start == 0 { Order::Rising } else { Order::Falling };
+        let end = if ranks.start == 0 { Direction::Rising } else { Direction::Falling };
         self.tree.remove(ranks, &mut |leaving| {
             leaving.as_slice().iter().for_each(|key| key.name.prefetch());
             for key in leaving.as_slice() {
@@ -274,7 +274,7 @@ impl ScoreIndex {
 
 impl Clone for ScoreIndex {
     fn clone(&self) -> Self {
-        Self::from_sorted(self.range(0..self.len(), Order::Rising))
+        Self::from_sorted(self.range(0..self.len(), Direction::Rising))
     }
 }
 
@@ -283,19 +283,19 @@ pub struct Walk<'a> {
     tree: &'a Node<Alias>,
     /// Those beyond `stretch`.
     ranks: Range<usize>,
-    order: Order,
+    order: Direction,
     stretch: &'a [Key<Alias>],
 }
 
 impl Walk<'_> {
     fn take_next_stretch(&mut self) {
         let Range { start, end } = self.ranks;
-        let (first, leaf) = self.tree.leaf_at(if self.order == Order::Rising { start } else { end - 1 });
+        let (first, leaf) = self.tree.leaf_at(if self.order == Direction::Rising { start } else { end - 1 });
         self.stretch = &leaf[start.saturating_sub(first)..leaf.len().min(end - first)];
         self.stretch.iter().for_each(|key| key.name.prefetch());
         match self.order {
-            Order::Rising => self.ranks.start += self.stretch.len(),
-            Order::Falling => self.ranks.end -= self.stretch.len(),
+            Direction::Rising => self.ranks.start += self.stretch.len(),
+            Direction::Falling => self.ranks.end -= self.stretch.len(),
         }
     }
 }
@@ -309,8 +309,8 @@ impl<'a> Iterator for Walk<'a> {
             self.take_next_stretch();
         }
         let key = match self.order {
-            Order::Rising => self.stretch.split_off_first(),
-            Order::Falling => self.stretch.split_off_last(),
+            Direction::Rising => self.stretch.split_off_first(),
+            Direction::Falling => self.stretch.split_off_last(),
         }?;
         Some((key.name.bytes(), key.score))
     }

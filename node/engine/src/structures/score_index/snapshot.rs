@@ -1,6 +1,6 @@
 //! Reads an index from its highest member down, as it was at one instant, while it changes.
 
-use super::{Cut, Order, Record, ScoreIndex, Scored};
+use super::{Cut, Direction, Record, ScoreIndex, Scored};
 use crate::structures::garbage::Garbage;
 use crate::structures::undo::{MemberUndo, Part, UndoMeter};
 
@@ -54,7 +54,7 @@ impl ScoreIndex {
         let Undo { members, last_read } = self.undo.state_ref();
         let last_read = last_read.as_ref().map(Record::scored);
         let end = last_read.map_or(self.len(), |last| self.count_before(Cut::After(last)));
-        let unread = self.range(end.saturating_sub(MEMBERS_IN_A_STEP)..end, Order::Falling);
+        let unread = self.range(end.saturating_sub(MEMBERS_IN_A_STEP)..end, Direction::Falling);
         let mut lowest = None;
         let mut bytes = 0;
         for member @ (name, _) in unread.filter(|&member| Some(member) != last_read) {

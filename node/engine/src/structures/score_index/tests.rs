@@ -10,8 +10,8 @@ fn assert_same(index: &ScoreIndex, model: &Model, rng: &mut Rng) {
     let end = rng.usize(..=model.len());
     assert_eq!(index.len(), model.len());
     for ranks in [0..model.len(), rng.usize(..=end)..end] {
-        assert!(index.range(ranks.clone(), Order::Rising).eq(scored(ranks.clone())));
-        assert!(index.range(ranks.clone(), Order::Falling).eq(scored(ranks).rev()));
+        assert!(index.range(ranks.clone(), Direction::Rising).eq(scored(ranks.clone())));
+        assert!(index.range(ranks.clone(), Direction::Falling).eq(scored(ranks).rev()));
     }
     let names_are_in_order = model.is_sorted_by_key(|(_, name)| name);
     for (rank, (name, score)) in scored(0..model.len()).enumerate().step_by(rng.usize(20..40)) {
@@ -67,7 +67,7 @@ fn reallocation_moves_every_record() {
     let mut index = ScoreIndex::default();
     (0..5000_u32).for_each(|member| _ = index.update(&member.to_le_bytes(), |_| Some(member.into())));
     let addresses =
-        |index: &ScoreIndex| index.range(0..5000, Order::Rising).map(|(name, _)| name.as_ptr()).collect::<Vec<_>>();
+        |index: &ScoreIndex| index.range(0..5000, Direction::Rising).map(|(name, _)| name.as_ptr()).collect::<Vec<_>>();
     let before = addresses(&index);
     assert!((0..).take_while(|&piece| index.reallocate(piece)).count() > 3);
     assert!(before.iter().zip(addresses(&index)).all(|(old, new)| *old != new));

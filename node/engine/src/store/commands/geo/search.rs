@@ -11,7 +11,7 @@ use crate::store::commands::{Command, Family};
 use crate::store::keyspace::Db;
 use crate::store::types::sorted_set::SortedSet;
 use crate::structures::geo::{Area, Point, Shape};
-use crate::structures::score_index::{Cut, Order};
+use crate::structures::score_index::{Cut, Direction};
 
 pub const FAMILY: Family = Family {
     group: Group::Geo,
@@ -41,7 +41,7 @@ struct Search<'a> {
     center: Option<Point>,
     /// With the unit of distances, in meters.
     shape: Option<(Shape, f64)>,
-    order: Option<Order>,
+    order: Option<Direction>,
     count: Option<usize>,
     /// The first that are found will do, rather than the nearest.
     takes_any: bool,
@@ -142,8 +142,8 @@ impl<'a> Search<'a> {
                 b"WITHHASH" => self.with_score = true,
                 b"WITHCOORD" => self.with_point = true,
                 b"ANY" => self.takes_any = true,
-                b"ASC" => self.order = Some(Order::Rising),
-                b"DESC" => self.order = Some(Order::Falling),
+                b"ASC" => self.order = Some(Direction::Rising),
+                b"DESC" => self.order = Some(Direction::Falling),
                 b"COUNT" => match parse::integer(parse::value(&mut args)?)? {
                     ..=0 => return Err(Error::new("ERR COUNT must be > 0")),
                     count => self.count = Some(count as usize),
@@ -195,13 +195,16 @@ impl<'a> Search<'a> {
         let area = Area { center, shape };
         let count = self.count.unwrap_or(usize::MAX);
         let candidates = area.score_ranges().flat_map(|scores| {
-            set.range(set.ranks_between(Cut::BeforeScore(scores.start), Cut::BeforeScore(scores.end)), Order::Rising)
+            set.range(
+                set.ranks_between(Cut::BeforeScore(scores.start), Cut::BeforeScore(scores.end)),
+                Direction::Rising,
+            )
         });
         let hits = candidates.filter_map(|(name, score)| {
             area.measure(Point::from_score(score)).map(|distance| Hit { name, score, distance: distance / unit })
         });
         let mut hits: Vec<_> = hits.take(if self.takes_any { count } else { usize::MAX }).collect();
-        if let Some(order) = self.order.or((self.count.is_some() && !self.takes_any).then_some(Order::Rising)) {
+        if let Some(order) = self.order.or((self.count.is_some() && !self.takes_any).then_some(Direction::Rising)) {
             keep_first(&mut hits, count, |one, other| {
                 order.direct(one.distance.total_cmp(&other.distance)).then_with(|| one.name.cmp(other.name))
             });

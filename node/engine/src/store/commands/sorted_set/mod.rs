@@ -17,7 +17,7 @@ use crate::store::commands::{Command, Family};
 use crate::store::keyspace::Db;
 use crate::store::keyspace::checksum::mix;
 use crate::store::types::sorted_set::SortedSet;
-use crate::structures::score_index::{Order, Scored};
+use crate::structures::score_index::{Direction, Scored};
 
 pub const FAMILY: Family = Family {
     group: Group::SortedSet,
@@ -53,14 +53,14 @@ fn zmscore(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn zrank(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    rank(db, args, reply, Order::Rising)
+    rank(db, args, reply, Direction::Rising)
 }
 
 fn zrevrank(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    rank(db, args, reply, Order::Falling)
+    rank(db, args, reply, Direction::Falling)
 }
 
-fn rank(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
+fn rank(db: &mut Db, args: Args, reply: &mut Reply, order: Direction) -> Outcome {
     let with_score = match args.len() {
         2 => false,
         3 if args[2].eq_ignore_ascii_case(b"WITHSCORE") => true,
@@ -68,7 +68,7 @@ fn rank(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
         _ => return Err(Error::ARITY),
     };
     let set = db.read(&args[0])?.unwrap_or(SortedSet::EMPTY);
-    let counted = |rank: usize| if order == Order::Rising { rank } else { set.count() - 1 - rank };
+    let counted = |rank: usize| if order == Direction::Rising { rank } else { set.count() - 1 - rank };
     match set.rank(&args[1]) {
         Some((rank, score)) if with_score => {
             reply.array(2);

@@ -10,7 +10,7 @@ use crate::store::commands::popping::{or_wait, popping};
 use crate::store::keyspace::Db;
 use crate::store::keyspace::checksum::sample_members;
 use crate::store::types::sorted_set::{Members, SortedSet};
-use crate::structures::score_index::Order;
+use crate::structures::score_index::Direction;
 
 pub const FAMILY: Family = Family {
     group: Group::SortedSet,
@@ -31,14 +31,14 @@ pub const FAMILY: Family = Family {
 };
 
 fn zpopmin(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    pop(db, args, reply, Order::Rising)
+    pop(db, args, reply, Direction::Rising)
 }
 
 fn zpopmax(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    pop(db, args, reply, Order::Falling)
+    pop(db, args, reply, Direction::Falling)
 }
 
-fn pop(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
+fn pop(db: &mut Db, args: Args, reply: &mut Reply, order: Direction) -> Outcome {
     if args.len() > 2 {
         return Err(Error::SYNTAX);
     }
@@ -54,14 +54,14 @@ fn pop(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
 }
 
 fn bzpopmin(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    pop_or_wait(db, args, reply, Order::Rising)
+    pop_or_wait(db, args, reply, Direction::Rising)
 }
 
 fn bzpopmax(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    pop_or_wait(db, args, reply, Order::Falling)
+    pop_or_wait(db, args, reply, Direction::Falling)
 }
 
-fn pop_or_wait(db: &mut Db, args: Args, reply: &mut Reply, order: Order) -> Outcome {
+fn pop_or_wait(db: &mut Db, args: Args, reply: &mut Reply, order: Direction) -> Outcome {
     let keys = args.slice(0..args.len() - 1);
     or_wait::<SortedSet>(db, keys, &args[keys.len()], |db| {
         let Some(key) = db.first_holding::<SortedSet>(keys)? else {
@@ -86,16 +86,16 @@ fn bzmpop(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     or_wait::<SortedSet>(db, request.keys, &args[0], |db| pop_from_any(db, &request, reply))
 }
 
-fn end(word: &[u8]) -> Outcome<Order> {
+fn end(word: &[u8]) -> Outcome<Direction> {
     match &*keyword(word) {
-        b"MIN" => Ok(Order::Rising),
-        b"MAX" => Ok(Order::Falling),
+        b"MIN" => Ok(Direction::Rising),
+        b"MAX" => Ok(Direction::Falling),
         _ => Err(Error::SYNTAX),
     }
 }
 
 /// Says whether there was anything to take.
-fn pop_from_any(db: &mut Db, request: &MultiPop<Order>, reply: &mut Reply) -> Outcome<bool> {
+fn pop_from_any(db: &mut Db, request: &MultiPop<Direction>, reply: &mut Reply) -> Outcome<bool> {
     let Some(key) = db.first_holding::<SortedSet>(request.keys)? else {
         reply.null_array();
         return Ok(false);
@@ -116,12 +116,12 @@ fn pop_from_any(db: &mut Db, request: &MultiPop<Order>, reply: &mut Reply) -> Ou
 fn take(
     db: &mut Db,
     key: &[u8],
-    order: Order,
+    order: Direction,
     count: usize,
     reply: &mut Reply,
     show: impl FnOnce(&mut Reply, usize, Members),
 ) -> Outcome {
-    let edit = db.edit::<SortedSet>(key, if order == Order::Rising { "zpopmin" } else { "zpopmax" })?;
+    let edit = db.edit::<SortedSet>(key, if order == Direction::Rising { "zpopmin" } else { "zpopmax" })?;
     let set = edit.as_ref().map_or(SortedSet::EMPTY, |edit| edit.value());
     let ranks = order.part_of(0..set.count(), 0..count);
     show(reply, ranks.len(), set.range(ranks.clone(), order));

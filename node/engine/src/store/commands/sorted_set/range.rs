@@ -12,7 +12,7 @@ use crate::store::commands::{Command, Family};
 use crate::store::keyspace::Db;
 use crate::store::types::sorted_set::SortedSet;
 use crate::structures::score_index::Cut;
-use crate::structures::score_index::Order::{self, Falling, Rising};
+use crate::structures::score_index::Direction::{self, Falling, Rising};
 
 pub const FAMILY: Family = Family {
     group: Group::SortedSet,
@@ -53,7 +53,7 @@ impl<'a> Bounds<'a> {
         })
     }
 
-    fn ranks(&self, set: Value<SortedSet>, order: Order) -> Range<usize> {
+    fn ranks(&self, set: Value<SortedSet>, order: Direction) -> Range<usize> {
         match *self {
             Self::Ranks(start, stop) => order.part_of(0..set.count(), parse::index_range(start, stop, set.count())),
             Self::Cuts(from, to) => set.ranks_between(from, to),
@@ -80,7 +80,7 @@ fn name_cut(word: &[u8], is_upper: bool) -> Outcome<Cut<'_>> {
 struct Query<'a> {
     by: By,
     bounds: Bounds<'a>,
-    order: Order,
+    order: Direction,
     /// Which of the members within the bounds are wanted, counted in `order`.
     page: Range<usize>,
     with_scores: bool,
@@ -88,7 +88,7 @@ struct Query<'a> {
 
 impl<'a> Query<'a> {
     /// `args` are the words after the key. `fixed` is what the command's name settles, in place of options.
-    fn parse(args: Args<'a>, fixed: Option<(By, Order)>, stores: bool) -> Outcome<Self> {
+    fn parse(args: Args<'a>, fixed: Option<(By, Direction)>, stores: bool) -> Outcome<Self> {
         let ((mut by, mut order), mut options) = (fixed.unzip(), args.from(2));
         let mut offset = 0;
         let mut count = -1;
@@ -149,7 +149,7 @@ fn zrevrangebylex(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     list(db, args, reply, Some((By::Name, Falling)))
 }
 
-fn list(db: &mut Db, args: Args, reply: &mut Reply, fixed: Option<(By, Order)>) -> Outcome {
+fn list(db: &mut Db, args: Args, reply: &mut Reply, fixed: Option<(By, Direction)>) -> Outcome {
     let query = Query::parse(args.from(1), fixed, false)?;
     let set = db.read(&args[0])?.unwrap_or(SortedSet::EMPTY);
     let ranks = query.ranks(set);

@@ -32,7 +32,7 @@ pub struct Small<'a> {
 }
 
 /// Where a field stands, and what replacing it needs to know.
-pub struct Place {
+pub struct FieldSpan {
     span: Range<usize>,
     /// Counted from the last slot.
     index: usize,
@@ -77,7 +77,7 @@ impl<'a> Small<'a> {
     }
 
     #[inline(always)]
-    pub fn find(self, name: &[u8]) -> Option<(Field<'a>, Place)> {
+    pub fn find(self, name: &[u8]) -> Option<(Field<'a>, FieldSpan)> {
         const BLOCK: usize = 16;
         let tag = tag(name);
         let mut start = 0;
@@ -99,7 +99,7 @@ impl<'a> Small<'a> {
                 let end = self.run.len() - rest.len();
                 if same(field.name, name) {
                     let index = blocks_passed * BLOCK + passed;
-                    return Some((field, Place { span: start..end, index, deadline: field.deadline }));
+                    return Some((field, FieldSpan { span: start..end, index, deadline: field.deadline }));
                 }
                 start = end;
             }
@@ -127,7 +127,7 @@ impl Edit<'_, Hash> {
 
     /// `new` has the name of the field that it replaces.
     #[inline]
-    pub(super) fn replace_packed(&mut self, Place { span, index, deadline }: Place, new: Option<Field>) {
+    pub(super) fn replace_packed(&mut self, FieldSpan { span, index, deadline }: FieldSpan, new: Option<Field>) {
         let hash = self.small();
         let count = hash.count();
         let header_size = hash.header_size;

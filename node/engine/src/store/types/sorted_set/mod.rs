@@ -19,7 +19,7 @@ use crate::store::digest::unordered;
 use crate::store::keyspace::Edit;
 use crate::store::{DataType, InvalidValue, Kind, NewValue, Value, ValueDigest};
 use crate::structures::garbage::Garbage;
-use crate::structures::score_index::{Cut, Order, ScoreIndex, Scored, Walk};
+use crate::structures::score_index::{Cut, Direction, ScoreIndex, Scored, Walk};
 use crate::structures::table::{Bucket, Fetch};
 use crate::structures::undo::UndoMeter;
 
@@ -98,7 +98,7 @@ impl<'a> Value<'a, SortedSet> {
     }
 
     #[inline]
-    pub fn range(self, ranks: Range<usize>, order: Order) -> Members<'a> {
+    pub fn range(self, ranks: Range<usize>, order: Direction) -> Members<'a> {
         match self {
             Self::Packed(bytes) => Members::Packed(Small::new(bytes).range(ranks, order)),
             Self::Large(set) => Members::Large(set.0.range(ranks, order)),
@@ -106,7 +106,7 @@ impl<'a> Value<'a, SortedSet> {
     }
 
     pub fn members(self) -> Members<'a> {
-        self.range(0..self.count(), Order::Rising)
+        self.range(0..self.count(), Direction::Rising)
     }
 
     /// As [`ScoreIndex::scan`]. A packed set is one page.
@@ -153,7 +153,7 @@ impl<'a> Sampler for Value<'a, SortedSet> {
     }
 
     fn item_at(self, rank: usize) -> Option<Scored<'a>> {
-        self.range(rank..rank + 1, Order::Rising).next()
+        self.range(rank..rank + 1, Direction::Rising).next()
     }
 }
 
@@ -235,7 +235,7 @@ impl DataType for SortedSet {
     /// The highest come first, which is how Redis loads them fastest.
     fn save(value: Value<Self>, out: &mut Vec<u8>) {
         write::length(out, value.count());
-        value.range(0..value.count(), Order::Falling).for_each(|member| write_member(out, member));
+        value.range(0..value.count(), Direction::Falling).for_each(|member| write_member(out, member));
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use crate::settings::Packing;
 use crate::store::keyspace::Edit;
 use crate::structures::deque::Run;
 use crate::structures::packed::{self, Varint};
-use crate::structures::score_index::{Cut, Order, Scored};
+use crate::structures::score_index::{Cut, Direction, Scored};
 use crate::structures::short_integer::ShortInteger;
 
 const DOUBLE_WIDTH: usize = size_of::<f64>();
@@ -49,10 +49,10 @@ impl<'a> Small<'a> {
     }
 
     #[inline]
-    pub fn range(&self, ranks: Range<usize>, order: Order) -> Records<'a> {
+    pub fn range(&self, ranks: Range<usize>, order: Direction) -> Records<'a> {
         let run = match order {
-            Order::Rising => self.run.starting_at(ranks.start),
-            Order::Falling => self.run.split_at(ranks.end, self.run.offset(ranks.end)).0,
+            Direction::Rising => self.run.starting_at(ranks.start),
+            Direction::Falling => self.run.split_at(ranks.end, self.run.offset(ranks.end)).0,
         };
         Records { run, left: ranks.len(), order }
     }
@@ -89,7 +89,7 @@ impl<'a> Small<'a> {
 pub struct Records<'a> {
     run: Run<'a>,
     left: usize,
-    order: Order,
+    order: Direction,
 }
 
 impl<'a> Iterator for Records<'a> {
@@ -98,7 +98,7 @@ impl<'a> Iterator for Records<'a> {
     #[inline]
     fn next(&mut self) -> Option<Scored<'a>> {
         self.left = self.left.checked_sub(1)?;
-        if self.order == Order::Rising { self.run.next() } else { self.run.next_back() }.map(decode)
+        if self.order == Direction::Rising { self.run.next() } else { self.run.next_back() }.map(decode)
     }
 }
 
