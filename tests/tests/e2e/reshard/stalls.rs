@@ -38,7 +38,8 @@ fn large_values_are_written_to_long_before_a_slow_target_gets_to_them() {
 fn slots_that_do_not_fit_in_the_targets_memory_stay_where_they_are() {
     let cluster = Deployment::cluster(2, 0);
     let (source, target) = (cluster.primary_of(TRAVELLER), cluster.primary_of("{b}"));
-    for key in 0..40 {
+    // Far more than the room, since the count of memory is an estimate.
+    for key in 0..160 {
         source.client().call::<()>(("SETRANGE", format!("{TRAVELLER}{key}"), 500_000, "x"));
     }
     // The sentinels let the job begin. They can only guess at the size of a slot.
@@ -48,6 +49,6 @@ fn slots_that_do_not_fit_in_the_targets_memory_stay_where_they_are() {
     job.release();
     let complaint = job.outcome().failure();
     assert!(complaint.contains("do not fit in its maxmemory"), "{complaint}");
-    assert_eq!(source.client().text("DBSIZE"), "40");
+    assert_eq!(source.client().text("DBSIZE"), "160");
     until("the target to take writes", || target.client().text("SET {b} 1") == "OK");
 }
