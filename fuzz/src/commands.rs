@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use picket_engine::Next;
-use picket_engine::keyspace::{Defragmentation, EvictionPolicy};
-use picket_engine::settings::{Packing, Settings};
+use picket_engine::keyspace::Defragmentation;
+use picket_engine::settings::{EvictionPolicy, Packing, Settings};
 use picket_engine::testing::Fixture;
 use picket_protocol::resp::split_words;
 

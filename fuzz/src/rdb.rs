@@ -3,9 +3,8 @@
 //! A file's checksum is looked at only after its keys are read. A payload is given the right one.
 
 use fastrand::Rng;
-use picket_engine::keyspace::Entry;
+use picket_engine::keyspace::{Entry, Expiry};
 use picket_engine::settings::Packing;
-use picket_engine::types;
 use picket_rdb::{Reader, Record, Version, has_header, read_libraries, write};
 
 use crate::{Target, commands};
@@ -81,6 +80,7 @@ fn record_of_a_real_server(rng: &mut Rng) -> Vec<u8> {
 fn own_payload(rng: &mut Rng) -> Vec<u8> {
     let mut fixture = commands::fixture();
     commands::requests(rng, 30).iter().for_each(|request| commands::send(&mut fixture, &request.words));
-    let Some(dump) = fixture.engine.keyspace.entries().next().map(Entry::dump) else { return Vec::new() };
+    let first = fixture.engine.keyspace.visit(0, Expiry::Hide, |db| db.entries().next().map(Entry::dump));
+    let Some(dump) = first else { return Vec::new() };
     dump[..dump.len() - SEAL_LEN].to_vec()
 }
