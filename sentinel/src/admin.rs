@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::peers::{self, Call, PeerError, PeerLink};
 use crate::sentinel::{COMMIT_TIMEOUT, ROUND_TRIPS_TO_CALL};
-use crate::{Sentinel, enrolment, membership, nodes, raft};
+use crate::{Sentinel, cancellation, enrolment, membership, nodes, raft};
 
 /// Between attempts at a request that was refused for now.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -79,6 +79,7 @@ pub async fn handle_here(sentinel: &Arc<Sentinel>, request: Request) -> Outcome 
         return change.make(sentinel).await;
     }
     enrolment::check_room(sentinel, &request).await?;
+    cancellation::check_sources_answer(sentinel, &request).await?;
     match sentinel.consult(|watcher, now, state| watcher.request(now, state, request)) {
         Handling::Answer(outcome) => outcome,
         Handling::Commit(command) => commit(sentinel, command).await,

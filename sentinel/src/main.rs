@@ -4,6 +4,7 @@
 //! speaks Redis's Sentinel protocol to clients. It all runs on one thread, beside one that writes to the disk.
 
 mod admin;
+mod cancellation;
 mod driver;
 mod elections;
 mod enrolment;

@@ -137,7 +137,13 @@ pub enum Order {
     },
     EndImport,
     /// Delete whatever the node has in these slots. What is unexplained is first set aside in a file.
-    DropSlots(SlotSet, Strays),
+    ///
+    /// `strays` is what was known at the uptime `at`.
+    DropSlots {
+        slots: SlotSet,
+        strays: Strays,
+        at: Duration,
+    },
 }
 
 /// What the topology alone does not say about which commands a node may execute.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use picket_engine::Engine;
 use picket_protocol::slot::SlotSet;
@@ -17,7 +18,11 @@ use crate::moves::Export;
 use crate::persistence::set_aside;
 use crate::replication::{FollowOrder, Role, Upstream};
 use crate::shard::{LocalShard, users};
+use crate::system::clock;
 use crate::system::task::JoinSet;
+
+/// The other copy of strays may be lost while their drop waits, as behind a long command.
+const VERDICT_HOLDS_FOR: Duration = Duration::from_secs(1);
 
 struct Executor {
     cluster: Arc<Cluster>,
@@ -147,7 +152,7 @@ impl Executor {
             }
             Order::ExpectImport { id, slots } => cluster.moves.expect_import(id, slots),
             Order::EndImport => cluster.moves.end_import().await,
-            Order::DropSlots(slots, known) => self.drop_slots(slots, known).await,
+            Order::DropSlots { slots, strays, at } => self.drop_slots(slots, strays, at).await,
             Order::Route(_) | Order::Count { .. } | Order::Lease(_) | Order::Report => unreachable!("the driver's own"),
         }
     }
@@ -165,9 +170,9 @@ impl Executor {
         self.export.spawn(async move { driver::feed(&cluster, Input::ExportCaughtUp(id, exporter.caught_up().await)) });
     }
 
-    async fn drop_slots(&mut self, slots: SlotSet, known: Strays) {
+    async fn drop_slots(&mut self, slots: SlotSet, known: Strays, at: Duration) {
         let known = if self.has_unsaved_strays { Strays::Unexplained } else { known };
-        let outcome = drop_strays(&self.cluster, slots, known).await;
+        let outcome = drop_strays(&self.cluster, slots, known, at).await;
         self.has_unsaved_strays = outcome.is_err();
         match outcome {
             Ok(()) => driver::feed(&self.cluster, Input::SlotsDropped),
@@ -199,13 +204,13 @@ fn warn_if_behind_slots(local: &LocalShard) {
     }
 }
 
-async fn drop_strays(cluster: &Arc<Cluster>, slots: SlotSet, known: Strays) -> io::Result<()> {
+async fn drop_strays(cluster: &Arc<Cluster>, slots: SlotSet, known: Strays, at: Duration) -> io::Result<()> {
     let occupied = cluster.shard.off_thread(|shard| shard.with_engine(|engine| engine.keyspace.occupied_slots())).await;
     let strays = occupied.intersection(&slots);
     if strays.is_empty() {
         return Ok(());
     }
-    if known == Strays::Unexplained {
+    if known == Strays::Unexplained || clock::uptime() > at + VERDICT_HOLDS_FOR {
         let strays = strays.clone();
         let snapshots = cluster.snapshots.clone();
         let file = cluster.shard.off_thread(move |_| set_aside::save(&snapshots, Some(&strays))).await?;

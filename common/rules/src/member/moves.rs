@@ -106,7 +106,7 @@ impl Moves {
             self.dropped = None;
         }
         if shard.name.is_none() && shard.handover.is_none() && self.import.is_none() {
-            self.drop_strays(shard, orders);
+            self.drop_strays(now, shard, orders);
         }
 
         if let Some(attempt) = attempt.filter(|_| self.import.is_none() && self.export.is_none()) {
@@ -161,10 +161,10 @@ impl Moves {
     }
 
     /// Strays are left by a flip at the source, by an abort at the target, and by a predecessor that died on either.
-    fn drop_strays(&mut self, shard: &Shard, orders: &mut Vec<Order>) {
+    fn drop_strays(&mut self, now: Duration, shard: &Shard, orders: &mut Vec<Order>) {
         let foreign = shard.slots.complement();
         if self.dropped.as_ref() != Some(&foreign) {
-            orders.push(Order::DropSlots(foreign.clone(), self.strays));
+            orders.push(Order::DropSlots { slots: foreign.clone(), strays: self.strays, at: now });
             self.dropped = Some(foreign);
         }
     }

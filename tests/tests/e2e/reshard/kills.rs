@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use picket_protocol::slot::key_slot;
 use picket_tests::{Deployment, Plan, Program, Server, until};
 
+use super::job::MoveJob;
 use super::{TRAVELLER, hold_snapshots, release_snapshots, stored_keys};
 
 const KEYS: usize = 500;
@@ -161,4 +162,34 @@ fn a_source_keeps_the_keys_of_a_target_that_is_lost_before_the_flip() {
 #[test]
 fn a_target_keeps_the_keys_of_a_source_that_is_lost() {
     the_last_copy_outlives(Victim::Source, "caught-up");
+}
+
+#[test]
+fn a_job_is_not_cancelled_while_its_source_may_be_lost() {
+    let cluster = Plan::cluster(2, 0).sentinel_flags(&["--down-after-milliseconds", "600000"]).start();
+    let source = cluster.primary_of(TRAVELLER);
+    let job = MoveJob::begin_held(&cluster, source, cluster.primary_of("{b}"));
+    source.freeze();
+    let complaint = cluster.cli("jobs cancel 1 --yes --timeout 1").failure();
+    assert!(complaint.contains("may hold the last copy"), "{complaint}");
+    source.thaw();
+    cluster.cli("jobs cancel 1 --yes").success();
+    job.outcome().failure();
+}
+
+#[test]
+fn a_source_that_was_busy_at_the_flip_sets_the_keys_aside() {
+    let plan = Plan::cluster(2, 0).node_flags(&["--enable-debug-command", "yes"]);
+    let cluster = plan.sentinel_flags(&["--down-after-milliseconds", "60000"]).start();
+    let (source, target) = (cluster.primary_of(TRAVELLER), cluster.primary_of("{b}"));
+    source.client().text(&format!("SET {TRAVELLER} 1"));
+    let mut slot_move = Move { cluster: &cluster, job: 1, source, target, leader: cluster.leader() };
+    let job = MoveJob::begin_held(&cluster, source, target);
+    PHASES[..4].iter().for_each(|phase| slot_move.step_to(phase));
+    std::thread::scope(|scope| {
+        scope.spawn(|| source.client().text("DEBUG SLEEP 3"));
+        slot_move.step_to("done");
+    });
+    job.outcome().success();
+    until("the keys to be set aside", || cluster.cli("events --count 1000").success().contains("set-aside-"));
 }
