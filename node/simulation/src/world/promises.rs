@@ -111,7 +111,8 @@ impl Promises {
         }
         let ledger = &mut self.keys[key];
         ledger.acknowledged = ledger.acknowledged & !missing | Writes::from_iter(wrote) | vouches_for;
-        ledger.lost |= missing;
+        // A loss that was accepted later can make its host the primary again, with the write still in its log.
+        ledger.lost = ledger.lost & !saw | missing;
         *ledger.by_host.entry(host).or_default() |= Writes::from_iter(wrote);
         ledger.vouched_for |= vouches_for;
         ledger.receipts.extend(wrote.map(|number| (number, (now, epoch))));
