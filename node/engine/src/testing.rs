@@ -27,6 +27,7 @@ pub struct TestHost {
     /// The most values that it has held at once.
     pub most_garbage: AtomicUsize,
     pub has_replicas: AtomicBool,
+    pub is_near_cgroup_limit: AtomicBool,
     pub budget: Arc<TestBudget>,
     micros: AtomicU64,
     requests_while_busy: Mutex<Vec<(ClientKey, OwnedArgs)>>,
@@ -50,6 +51,10 @@ impl Host for TestHost {
 
     fn used_memory(&self) -> usize {
         self.meter.lock().unwrap().as_ref().map_or(self.used_memory.load(Ordering::Relaxed), |meter| meter())
+    }
+
+    fn is_near_cgroup_limit(&self) -> bool {
+        self.is_near_cgroup_limit.load(Ordering::Relaxed)
     }
 
     fn free_later(&self, garbage: Garbage) {

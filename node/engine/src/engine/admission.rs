@@ -173,7 +173,7 @@ impl Engine {
         // A watched key may have been evicted, and the command in waiting may be EXEC.
         self.deliver_notices(None);
         if headroom == Headroom::None {
-            if may_grow && self.reclaimer().wants_cgroup_room_from_snapshot() {
+            if may_grow && self.reclaimer().expects_cgroup_room() {
                 return Err(NotAdmitted::Hold);
             }
             self.check_write(flags, headroom)?;

@@ -271,3 +271,14 @@ fn each_type_knows_its_memory_however_skewed_it_is() {
         assert!((0.75..1.33).contains(&(estimate / actual)), "{estimate} for {actual} bytes: {fill}");
     }
 }
+
+#[test]
+fn near_the_cgroups_limit_a_write_waits_for_garbage_before_it_is_refused() {
+    let mut fixture = Fixture::new();
+    fixture.engine.change_conditions(|conditions| conditions.has_cgroup_limit = true);
+    fixture.check("SETRANGE big 5000000 x \n DEL big");
+    fixture.host.is_near_cgroup_limit.store(true, Relaxed);
+    fixture.check("SET k v => (held)");
+    fixture.host.garbage.lock().unwrap().clear();
+    fixture.check("SET k v => -OOM...");
+}

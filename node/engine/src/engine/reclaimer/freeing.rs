@@ -66,10 +66,17 @@ impl Reclaimer<'_> {
         self.hurry_snapshot_that_keeps_much() || self.state.eviction_is_behind || self.host.is_freeing()
     }
 
-    /// Whether a write should wait for a snapshot, and not be refused for as long as a slow replica reads that.
+    /// Whether a write that found no room should try again, and not be refused for memory that is on its way out: what a
+    /// snapshot keeps for a slow replica, and garbage.
     #[cold]
-    pub(crate) fn wants_cgroup_room_from_snapshot(&mut self) -> bool {
-        self.is_near_cgroup_limit() && self.hurry_snapshot_that_keeps_much()
+    pub(crate) fn expects_cgroup_room(&mut self) -> bool {
+        if !self.availability.conditions().has_cgroup_limit {
+            return false;
+        }
+        self.hand_over_garbage();
+        let is_coming = self.is_near_cgroup_limit() && (self.hurry_snapshot_that_keeps_much() || self.host.is_freeing());
+        // Another thread may have freed the last of it since the write looked.
+        is_coming || self.make_room()
     }
 
     /// Says whether there is one.
