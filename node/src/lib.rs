@@ -37,4 +37,5 @@ pub mod repair;
 
 pub mod server;
 
+pub use commands::command_table;
 pub use system::platform::ALLOCATOR_OPTIONS;

@@ -33,7 +33,6 @@ use std::sync::Arc;
 use clap::Parser;
 use picket_protocol::topology::Address;
 use picket_rules::Policy;
-use picket_runtime::logging::Logging;
 use picket_runtime::startup::{self, FolderLock, StartError};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
@@ -83,13 +82,13 @@ fn main() -> ExitCode {
 
 async fn run(mut settings: Settings) -> Result<(), Error> {
     settings.policy().try_for_each(|(name, value)| Policy::check(name, value)).map_err(Error::Setting)?;
-    settings.tls().install()?;
+    settings.tls.tls().install()?;
     let address = SocketAddr::new(settings.bind, settings.port);
     let listener = startup::listen(address)?;
     let metrics_address = settings.metrics_port.map(|port| SocketAddr::new(settings.bind, port));
     let metrics_listener = metrics_address.map(startup::listen).transpose()?;
     let _lock = FolderLock::acquire(&settings.dir)?;
-    Logging::start(settings.loglevel, settings.log_format, settings.logfile.as_deref())?;
+    settings.log.start_logging()?;
     let mut terminated = signal(SignalKind::terminate())?;
     let mut interrupted = signal(SignalKind::interrupt())?;
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod connection;
+mod gateways;
 mod groups;
 mod info;
 mod orders;

@@ -1,13 +1,12 @@
 //! The command line.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgAction, Parser};
 use picket_protocol::topology::Address;
+use picket_runtime::flags::{LogFlags, OptionalSecret, TlsFlags, secret, secret_in_file, yes_or_no};
 use picket_runtime::link::{Guard, Secret};
-use picket_runtime::logging::{Format, Level};
-use picket_runtime::net::{ClientAuth, Tls, TlsFiles};
 
 /// Watches Picket nodes and fails them over. Run three or five, on different hosts.
 #[derive(Debug, Parser)]
@@ -53,25 +52,8 @@ pub struct Settings {
     #[arg(long, value_name = "yes|no", default_value = "yes", value_parser = yes_or_no, action = ArgAction::Set)]
     protected_mode: bool,
 
-    /// Speak TLS, on the port and to the other processes
-    #[arg(long, value_name = "yes|no", default_value = "no", value_parser = yes_or_no, action = ArgAction::Set)]
-    tls: bool,
-
-    /// The certificate chain to show, in PEM
-    #[arg(long, value_name = "FILE")]
-    tls_cert_file: Option<PathBuf>,
-
-    /// Its private key, in PEM
-    #[arg(long, value_name = "FILE")]
-    tls_key_file: Option<PathBuf>,
-
-    /// The authorities that sign the other ends' certificates
-    #[arg(long, value_name = "FILE")]
-    tls_ca_cert_file: Option<PathBuf>,
-
-    /// Whether clients must show a certificate
-    #[arg(long, value_name = "yes|no", default_value = "yes", value_parser = yes_or_no, action = ArgAction::Set)]
-    tls_auth_clients: bool,
+    #[command(flatten)]
+    pub tls: TlsFlags,
 
     /// How long a node may be silent before it is down, unless the cluster has been given a value [default: 1000]
     #[arg(long, value_name = "MS")]
@@ -93,21 +75,9 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     pub metrics_port: Option<u16>,
 
-    /// debug, verbose, notice, warning or nothing
-    #[arg(long, value_name = "LEVEL", default_value = "notice")]
-    pub loglevel: Level,
-
-    /// text or json
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
-    pub log_format: Format,
-
-    /// Append the log to this file instead of printing it
-    #[arg(long, value_name = "FILE")]
-    pub logfile: Option<PathBuf>,
+    #[command(flatten)]
+    pub log: LogFlags,
 }
-
-/// Empty text sets no secret.
-type OptionalSecret = Option<Secret>;
 
 impl Settings {
     pub fn password(&self) -> Option<&Secret> {
@@ -124,33 +94,9 @@ impl Settings {
         flags.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))
     }
 
-    pub fn tls(&self) -> Tls {
-        let cert = self.tls_cert_file.clone();
-        let key = self.tls_key_file.clone();
-        let ca_cert = self.tls_ca_cert_file.clone();
-        let auth = if self.tls_auth_clients { ClientAuth::Yes } else { ClientAuth::No };
-        Tls { files: TlsFiles { cert, key, ca_cert }, accepts: self.tls.then_some(auth), dials: self.tls }
-    }
-
     pub fn guard(&self) -> Guard {
         let secret = self.cluster_secret_file.clone().or(self.cluster_secret.clone().flatten());
         let has_password = self.password().is_some();
         Guard { secret, protected_mode: self.protected_mode, has_password, is_restricted: has_password }
-    }
-}
-
-fn secret(text: &str) -> Result<OptionalSecret, std::convert::Infallible> {
-    Ok(Secret::new(text))
-}
-
-fn secret_in_file(path: &str) -> std::io::Result<Secret> {
-    Secret::from_file(Path::new(path))
-}
-
-fn yes_or_no(text: &str) -> Result<bool, &'static str> {
-    match text.to_ascii_lowercase().as_str() {
-        "yes" => Ok(true),
-        "no" => Ok(false),
-        _ => Err("must be 'yes' or 'no'"),
     }
 }

@@ -1,6 +1,6 @@
 //! How a command is declared. Dispatch, routing, permissions, `COMMAND` and the manual all derive from this.
 
-use crate::{Flags, Group, Keys};
+use crate::{Flags, Group, Keys, Reach};
 
 /// Commands that belong together, as one file declares them.
 pub struct Family<H: 'static> {
@@ -35,6 +35,7 @@ pub struct Spec {
     pub summary: &'static str,
     pub flags: Flags,
     pub keys: Keys,
+    pub reach: Reach,
     pub subcommand_count: usize,
     /// Its ACL categories by subject, if they are not that of its group.
     pub subjects: &'static [&'static str],
@@ -71,6 +72,7 @@ impl<H: Copy> Command<H> {
             summary,
             flags: Flags::empty(),
             keys: Keys::None,
+            reach: Reach::OneShard,
             subcommand_count: 0,
             subjects: &[],
             member_at: None,
@@ -114,6 +116,11 @@ impl<H: Copy> Command<H> {
         self
     }
 
+    pub const fn reach(mut self, reach: Reach) -> Self {
+        self.spec.reach = reach;
+        self
+    }
+
     /// See [`Spec::subjects`].
     pub const fn about(mut self, subjects: &'static [&'static str]) -> Self {
         self.spec.subjects = subjects;
@@ -142,9 +149,9 @@ impl<H: Copy> Command<H> {
         self.with(Flags::BLOCKING)
     }
 
-    /// For operators: not for scripts.
+    /// For operators: not for scripts, and not through a gateway unless [`reach`](Self::reach) follows.
     pub const fn admin(self) -> Self {
-        self.with(Flags::ADMIN.union(Flags::NOSCRIPT))
+        self.with(Flags::ADMIN.union(Flags::NOSCRIPT)).reach(Reach::OneNode)
     }
 
     /// A write that is allowed when memory is full, since it adds little or nothing.

@@ -51,6 +51,7 @@ impl Error {
     pub const NOT_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
     pub const NOT_FLOAT: Self = Self::new("ERR value is not a valid float");
     pub const NO_SUCH_KEY: Self = Self::new("ERR no such key");
+    pub const NO_SUCH_DATABASE: Self = Self::new("ERR DB index is out of range");
     pub const OVERFLOW: Self = Self::new("ERR increment or decrement would overflow");
     pub const STRING_TOO_LONG: Self = Self::new("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
     pub const OUT_OF_MEMORY: Self = Self::NoMemory("OOM command not allowed when used memory > 'maxmemory'.");
@@ -58,6 +59,7 @@ impl Error {
     pub const WORK_TOO_LARGE: Self = Self::NoMemory("OOM there is not enough memory for the command");
     /// Clients take `OOM` to mean that nothing was done.
     pub const REPLY_LOST: Self = Self::new("ERR the command ran, but there is not enough memory for its reply");
+    pub const NO_SCRIPT: Self = Self::new("NOSCRIPT No matching script. Please use EVAL.");
     pub const READ_ONLY: Self = Self::new("READONLY You can't write against a read only replica.");
     pub const ARITY: Self = Self::NamingCommand("ERR wrong number of arguments for");
     pub const EXPIRE_TIME: Self = Self::NamingCommand("ERR invalid expire time in");

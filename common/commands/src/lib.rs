@@ -4,11 +4,13 @@
 //! handler, so code that only checks or routes requests needs no engine at work.
 
 mod command;
+pub mod connection;
 mod error;
 mod flags;
 mod group;
 mod keys;
 pub mod parse;
+mod reach;
 pub mod routes;
 mod table;
 
@@ -17,6 +19,7 @@ pub use error::{Error, Misroute, Outcome, printable};
 pub use flags::Flags;
 pub use group::Group;
 pub use keys::{KeyPositions, Keys};
+pub use reach::{Merge, Reach};
 pub use table::{CommandId, CommandTable, Listing, Resolved};
 
 /// A time in Unix milliseconds, or a span of them.

@@ -29,6 +29,10 @@ pub fn count(word: &[u8]) -> Outcome<usize> {
     at_least(word, 0, "ERR value is out of range, must be positive")
 }
 
+pub fn cursor(word: &[u8]) -> Outcome<u64> {
+    str::from_utf8(word).ok().and_then(|text| text.parse().ok()).ok_or(Error::new("ERR invalid cursor"))
+}
+
 /// It may be infinite if it is spelled so, and is never NaN.
 #[inline]
 pub fn float(word: &[u8]) -> Outcome<f64> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
+use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet, database_slot, key_slot};
 
 use crate::{Flags, Misroute};
 
@@ -101,6 +101,25 @@ impl Routes {
                 Verdict::Refuse(Misroute::Moved { slot, owner: owner.clone() })
             }
         }
+    }
+
+    /// The same in a database other than 0. All of that is in one slot, but shard channels belong to no database.
+    #[inline(never)]
+    pub fn verdict_in_whole_database<'k>(
+        &self,
+        database: usize,
+        flags: Flags,
+        mut keys: impl Iterator<Item = &'k [u8]>,
+        read_from: ReadFrom,
+    ) -> Verdict {
+        let touches_data = flags.intersects(Flags::TOUCHES_DATA);
+        if flags.contains(Flags::CHANNEL_KEYS) && !touches_data {
+            return self.verdict(flags, keys.map(key_slot), read_from);
+        }
+        let has_keys = keys.next().is_some();
+        // Such a write may be FLUSHALL, or change the function libraries.
+        let flags = if flags.contains(Flags::WRITE) && !has_keys { flags | Flags::ANY_SLOT } else { flags };
+        self.verdict(flags, (has_keys || touches_data).then(|| database_slot(database)).into_iter(), read_from)
     }
 
     /// Whether work that names no key must wait. It may touch any slot.

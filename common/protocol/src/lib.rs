@@ -4,6 +4,7 @@
 
 pub mod control;
 pub mod frame;
+pub mod gateway;
 pub mod glob;
 pub mod resp;
 pub mod size;

@@ -1,4 +1,4 @@
-//! Sizes as settings spell them.
+//! Sizes as settings and INFO spell them.
 
 const UNITS: [(&str, i64); 8] = [
     ("", 1),
@@ -16,4 +16,12 @@ pub fn parse(text: &str) -> Option<u64> {
     let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
     let (_, factor) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
     factor.checked_mul(digits.parse().ok()?).map(i64::cast_unsigned)
+}
+
+/// As INFO shows it, such as `1.50M`.
+pub fn human(bytes: usize) -> String {
+    match (bytes.max(1).ilog2() / 10).min(5) {
+        0 => format!("{bytes}B"),
+        power => format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), char::from(b"BKMGTP"[power as usize])),
+    }
 }

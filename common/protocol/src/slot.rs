@@ -12,6 +12,23 @@ type Crc16 = crc16::State<crc16::XMODEM>;
 
 pub const SLOT_COUNT: usize = 16384;
 
+/// How many databases a cluster has. Database 0 is spread over the slots, and each of the others lives whole in one.
+pub const CLUSTER_DATABASES: usize = 16;
+
+/// The slot that a whole database lives in, and moves with. Stored data relies on these numbers.
+///
+/// They are 8192, 4096, 12288, 2048 and so on, so that the first few databases fall to different shards.
+pub fn database_slot(database: usize) -> Slot {
+    debug_assert!((1..CLUSTER_DATABASES).contains(&database));
+    (database as Slot).reverse_bits() >> (Slot::BITS - SLOT_COUNT.ilog2())
+}
+
+/// The slot of a key in any database of a cluster.
+#[inline]
+pub fn slot_of(database: usize, key: &[u8]) -> Slot {
+    if database == 0 { key_slot(key) } else { database_slot(database) }
+}
+
 /// If the key has a non-empty `{tag}`, only the first such counts.
 #[inline]
 pub fn key_slot(key: &[u8]) -> Slot {
@@ -70,6 +87,11 @@ impl SlotSet {
     pub fn contains(&self, slot: Slot) -> bool {
         let index = self.ranges.partition_point(|range| *range.end() < slot);
         self.ranges.get(index).is_some_and(|range| range.contains(&slot))
+    }
+
+    /// The whole databases that live in these slots.
+    pub fn databases(&self) -> impl Iterator<Item = usize> + '_ {
+        (1..CLUSTER_DATABASES).filter(|&database| self.contains(database_slot(database)))
     }
 
     pub fn ranges(&self) -> &[RangeInclusive<Slot>] {
@@ -179,6 +201,13 @@ mod tests {
         assert_eq!(key_slot(b"a{foo}{bar}"), 12182);
         assert_eq!(key_slot(b"foo{{bar}}"), key_slot(b"{bar"));
         assert_ne!(key_slot(b"{}{foo}"), 12182);
+    }
+
+    #[test]
+    fn whole_databases_are_spread_evenly() {
+        let slots: Vec<_> = (1..CLUSTER_DATABASES).map(|database| database_slot(database) / 1024).collect();
+        assert_eq!(slots, [8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15]);
+        assert_eq!("4096,8192".parse::<SlotSet>().unwrap().databases().collect::<Vec<_>>(), [1, 2]);
     }
 
     #[test]

@@ -41,6 +41,15 @@ impl Client {
         Ok(Self { socket, output: Vec::new(), input: Vec::new(), taken: 0 })
     }
 
+    pub fn socket(&self) -> &Stream {
+        &self.socket
+    }
+
+    /// For a caller that goes on by itself: the socket, and what has been read from it past the last reply.
+    pub fn into_parts(mut self) -> (Stream, Vec<u8>) {
+        (self.socket, self.input.split_off(self.taken))
+    }
+
     /// One request and its reply. An error reply becomes [`ClientError::Refused`].
     pub async fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, ClientError> {
         self.queue(words);

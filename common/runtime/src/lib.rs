@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod client;
+pub mod flags;
 pub mod fsync;
 pub mod link;
 pub mod logging;

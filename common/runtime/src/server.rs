@@ -19,7 +19,7 @@ mod output;
 mod sockets;
 mod traffic;
 
-pub use accept::{Accepted, ClientSettings, Permit, Service, accept};
+pub use accept::{Accepted, ClientSettings, Permit, Service, accept, accept_on_path};
 pub use activity::Activity;
 pub use backpressure::{Backpressure, SEND_AT};
 pub use connection::{Connection, Disconnect, Event};

@@ -1,20 +1,21 @@
 //! What a server claims as it starts: its port and its data folder. Each failure is one line with cause and remedy.
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{io, net::SocketAddr, time::Duration};
 
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixSocket};
 
 const LOCK_FILE: &str = "picket.lock";
 
 /// Room for thousands of clients that reconnect at once. The kernel caps it at `somaxconn`.
 const BACKLOG: u32 = 8192;
 
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Kept from clients, for links and data files.
 const RESERVED_FILES: u64 = 1024;
@@ -26,6 +27,8 @@ pub enum StartError {
     PortTaken(SocketAddr),
     #[error("cannot listen on {address}: {cause}; choose a --bind address of this host and a --port that you may use")]
     Listen { address: SocketAddr, cause: io::Error },
+    #[error("cannot listen on {path:?}: {cause}; choose a --unixsocket that is free and that you may create")]
+    UnixSocket { path: PathBuf, cause: io::Error },
     #[error("the data folder {0:?} is in use by another process; stop that process, or choose another --dir")]
     FolderTaken(PathBuf),
     #[error("cannot use the data folder {path:?}: {cause}; choose a --dir that you can write to")]
@@ -52,6 +55,22 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
     })
 }
 
+/// Listens on a Unix socket with these permissions, in place of one that a dead process has left.
+pub fn listen_on_path(path: &Path, mode: u32) -> Result<UnixListener, StartError> {
+    let attempt = || {
+        let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+        if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            fs::remove_file(path)?;
+        }
+        let socket = UnixSocket::new_stream()?;
+        socket.bind(path)?;
+        // Nobody can connect before it listens.
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+        socket.listen(BACKLOG)
+    };
+    attempt().map_err(|cause| StartError::UnixSocket { path: path.into(), cause })
+}
+
 /// Waits for a connection. Accepting fails when file descriptors run out, which only waiting can cure.
 pub(crate) async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
@@ -64,7 +83,7 @@ pub(crate) async fn next_connection(listener: &TcpListener) -> (TcpStream, Socke
 }
 
 /// Has the kernel close a connection whose other end has vanished, about twice `idle` later. Zero does nothing.
-pub(crate) fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
+pub fn keep_alive(socket: &TcpStream, idle: Duration) -> io::Result<()> {
     /// The kernel takes no more.
     const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
     if !idle.is_zero() {

@@ -18,19 +18,21 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
-pub use engine::scripting::Tenure;
+pub use engine::scripting::{Sha, Tenure, sha1};
 pub use engine::{
-    Batch, BatchEnd, Conditions, Deferred, Engine, FailedCommand, Host, LogLevel, Next, Progress, ReplayError, Role,
-    command_table,
+    Batch, BatchEnd, Conditions, Deferred, Engine, FailedCommand, Host, LedShard, LogLevel, Next, Progress,
+    ReplayError, Role, command_table,
 };
 pub use picket_commands::routes;
 pub use store::{InvalidValue, keyspace};
 pub use structures::garbage::Garbage;
-pub use structures::table::{GROUP, fix_hash_seed};
+pub use structures::table::{CURSOR_BITS, GROUP, fix_hash_seed};
 
 /// What a host needs to declare commands of its own.
 pub mod command {
-    pub use picket_commands::{CommandTable, Error, Flags, Group, KeyPositions, Keys, Outcome, parse, printable};
+    pub use picket_commands::{
+        CommandTable, Error, Flags, Group, KeyPositions, Keys, Merge, Outcome, Reach, parse, printable,
+    };
 
     pub use crate::engine::{Call, Command, Family};
 }

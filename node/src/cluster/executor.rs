@@ -161,9 +161,7 @@ impl Executor {
         let cluster = self.cluster.clone();
         let counted = slots.clone();
         tracing::info!("moving slots {slots} to {target}");
-        let count = move |shard: &LocalShard| {
-            shard.with_engine(|it| counted.iter().map(|slot| it.keyspace.count_in_slot(slot)).sum())
-        };
+        let count = move |shard: &LocalShard| shard.with_engine(|engine| engine.keyspace.count_in_slots(&counted));
         let total_keys: usize = cluster.shard.off_thread(count).await;
         let exporter = cluster.moves.export(Export { id, slots, target });
         *cluster.export.lock() = Some((exporter.clone(), total_keys as u64));

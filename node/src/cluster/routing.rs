@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use picket_engine::LedShard;
 use picket_engine::routes::{Route, Routes};
 use picket_protocol::slot::{SLOT_COUNT, SlotSet};
 use picket_protocol::topology::{Address, Incarnation, Shard, Topology};
@@ -108,7 +109,10 @@ pub fn apply(cluster: &Cluster, placement: &Placement, clients: SentinelClients)
     let is_idle = mode == RoutingMode::Wait || mode == RoutingMode::Spare && !settings.cluster_enabled;
     let awaits_role = is_idle && shard.membership.is_watched();
     let routes = settings.cluster_enabled.then(|| placement.routes(mode, settings.cluster_require_full_coverage));
+    let led = placement.topology.cluster.zip(placement.shard()).filter(|_| mode == RoutingMode::Lead);
+    let led = led.map(|(cluster, shard)| LedShard { cluster, id: shard.id, slots_revision: shard.slots_revision });
     shard.with_lock(|engine, locked| {
+        engine.set_led_shard(led);
         if clients == SentinelClients::HangUp && !settings.cluster_enabled {
             engine.clients.iter_mut().for_each(|client| client.close());
         }

@@ -1,6 +1,6 @@
 //! `CONFIG`: the settings by name.
 
-use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome};
+use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Merge, Outcome, Reach};
 use picket_engine::keyspace::KeyspaceStats;
 use picket_engine::stats::Stats;
 use picket_protocol::glob;
@@ -16,10 +16,17 @@ pub const FAMILY: Family = Family {
 };
 
 const CONFIG: &[Command] = &[
-    Command::server("get", -3, get, "Returns the settings whose names match patterns.").admin(),
-    Command::server("set", -4, set, "Changes settings, all or none.").admin().with(Flags::SECRET),
-    Command::server("rewrite", 2, rewrite, "Stores the changed settings in the data folder.").admin(),
-    Command::server("resetstat", 2, reset_statistics, "Sets the counters of INFO to zero.").admin(),
+    Command::server("get", -3, get, "Returns the settings whose names match patterns.").admin().reach(Reach::OneShard),
+    Command::server("set", -4, set, "Changes settings, all or none.")
+        .admin()
+        .with(Flags::SECRET)
+        .reach(Reach::EveryNode(Merge::First)),
+    Command::server("rewrite", 2, rewrite, "Stores the changed settings in the data folder.")
+        .admin()
+        .reach(Reach::EveryNode(Merge::First)),
+    Command::server("resetstat", 2, reset_statistics, "Sets the counters of INFO to zero.")
+        .admin()
+        .reach(Reach::EveryNode(Merge::First)),
     Command::HELP,
 ];
 

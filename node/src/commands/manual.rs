@@ -9,7 +9,7 @@ use crate::config::page_check::check_page;
 
 #[test]
 fn the_manual_lists_the_declared_commands() {
-    let table = picket_engine::command_table(super::FAMILIES);
+    let table = super::command_table();
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for listing in table.iter() {
         let command = listing.resolved.command;

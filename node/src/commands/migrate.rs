@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use picket_engine::command::parse::{self, keyword};
-use picket_engine::command::{Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome};
+use picket_engine::command::{Command, Error, Family, Flags, Group, KeyPositions, Keys, Outcome, Reach};
 use picket_engine::keyspace::Db;
 use picket_protocol::resp::{Args, Reply};
 use picket_runtime::client::{BlockingClient, ClientError};
@@ -15,7 +15,8 @@ pub const FAMILY: Family = Family {
     commands: &[Command::write("migrate", -6, |call| call.on_keys(migrate), "Moves or copies keys to another server.")
         .keys(Keys::Custom(key_positions))
         .with(Flags::DANGEROUS.union(Flags::SECRET))
-        .even_when_full()],
+        .even_when_full()
+        .reach(Reach::OneNode)],
 };
 
 const KEY_WORD: usize = 3;

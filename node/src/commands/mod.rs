@@ -18,7 +18,7 @@ mod time;
 
 use std::sync::Arc;
 
-use picket_engine::command::{Call, Family};
+use picket_engine::command::{Call, CommandTable, Family};
 
 use crate::node::{EngineHost, Node};
 
@@ -41,6 +41,11 @@ pub const FAMILIES: &[Family] = &[
     // The cluster.
     cluster::FAMILY,
 ];
+
+/// All the commands of a node, for a gateway to route by.
+pub fn command_table() -> CommandTable {
+    picket_engine::command_table(FAMILIES)
+}
 
 fn node(call: &Call) -> Arc<Node> {
     call.host::<EngineHost>().node()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_engine::command::parse::{self, keyword};
-use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
+use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Merge, Outcome, Reach, printable};
 use picket_protocol::resp::Reply;
 use picket_protocol::topology::Address;
 
@@ -17,7 +17,9 @@ use crate::shard::conditions::LOADING;
 pub const FAMILY: Family = Family {
     group: Group::Server,
     commands: &[
-        Command::server("bgrewriteaof", 1, bgrewriteaof, "Replaces the log with a snapshot and a new tail.").admin(),
+        Command::server("bgrewriteaof", 1, bgrewriteaof, "Replaces the log with a snapshot and a new tail.")
+            .admin()
+            .reach(Reach::EveryNode(Merge::First)),
         Command::server("replicaof", 3, replicaof, "Follows another server, or stops to.")
             .admin()
             .with(Flags::NO_MULTI),
@@ -29,10 +31,12 @@ pub const FAMILY: Family = Family {
             .with(Flags::DANGEROUS),
         Command::server("wait", 3, wait, "Waits until replicas have the writes so far.")
             .about(&["connection"])
-            .blocking(),
+            .blocking()
+            .reach(Reach::Database(Merge::Least)),
         Command::server("waitaof", 4, waitaof, "Waits until the writes so far are fsynced.")
             .about(&["connection"])
-            .blocking(),
+            .blocking()
+            .reach(Reach::Database(Merge::Least)),
     ],
 };
 

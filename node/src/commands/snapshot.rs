@@ -4,7 +4,7 @@ use std::io::{self, Seek};
 use std::sync::Arc;
 use std::time::Duration;
 
-use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Outcome, printable};
+use picket_engine::command::{Call, Command, Error, Family, Flags, Group, Merge, Outcome, Reach, printable};
 use picket_protocol::resp::Reply;
 use picket_runtime::net::Stream;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -21,12 +21,16 @@ pub const FAMILY: Family = Family {
     commands: &[
         Command::server("save", 1, save, "Saves a snapshot, and replies once it is on disk.")
             .admin()
-            .with(Flags::NO_MULTI),
-        Command::server("bgsave", -1, bgsave, "Starts to save a snapshot.").admin(),
+            .with(Flags::NO_MULTI)
+            .reach(Reach::EveryNode(Merge::First)),
+        Command::server("bgsave", -1, bgsave, "Starts to save a snapshot.")
+            .admin()
+            .reach(Reach::EveryNode(Merge::First)),
         Command::server("lastsave", 1, lastsave, "Returns the time of the last save.")
             .fast()
             .about(&["admin"])
-            .with(Flags::DANGEROUS),
+            .with(Flags::DANGEROUS)
+            .reach(Reach::EveryShard(Merge::Least)),
         Command::server("sync", 1, sync, "Sends a snapshot, and closes the connection.").admin().with(Flags::NO_MULTI),
         Command::server("replconf", -1, replconf, "Takes the options that come before SYNC.").admin(),
         Command::server("psync", -3, psync, "Tells a Redis that it cannot be a replica of Picket.").admin(),

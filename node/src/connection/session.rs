@@ -81,6 +81,8 @@ struct Session {
     wakeup: Arc<Wakeup>,
     needs_login: bool,
     is_subscriber: bool,
+    /// A gateway's link waits for a slow script, since only the engine knows which of its requests have run before.
+    is_link: bool,
 }
 
 /// Serves a client until it leaves. `first_bytes` have been read from it already.
@@ -126,6 +128,7 @@ pub(super) async fn serve(
         wakeup,
         needs_login,
         is_subscriber: false,
+        is_link: false,
     };
 
     let Err(end) = session.converse().await;
@@ -270,6 +273,7 @@ impl Session {
 
             let client = &mut engine.clients[self.client];
             self.is_subscriber = client.is_subscriber();
+            self.is_link = client.is_link();
             client.buffered_input = input.bytes().len();
             client.buffered_output = output.unsent();
             let bytes = input.memory() + parser.memory() + output.memory();
@@ -295,7 +299,8 @@ impl Session {
 
     /// Has the next request answered by the slow script that holds the engine, if one does.
     async fn ask_slow_script(&mut self) -> Option<Next> {
-        if !matches!(self.wait, Wait::Nothing) || self.is_paused || !self.shard.slow_script.is_running() {
+        if !matches!(self.wait, Wait::Nothing) || self.is_paused || self.is_link || !self.shard.slow_script.is_running()
+        {
             return None;
         }
         let request = OwnedArgs::from(self.connection.requests().iter().next()?);

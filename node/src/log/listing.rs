@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use picket_engine::clients::sessions;
 use picket_engine::journal::Journal;
 use picket_protocol::resp::{Args, Limits, Parser};
 use picket_runtime::calendar::timestamp;
@@ -17,6 +18,18 @@ pub fn for_each_command(body: &[u8], mut visit: impl FnMut(Args<'_>) -> io::Resu
     parser.requests(journal).iter().try_for_each(&mut visit)
 }
 
+/// The same with the database that each runs in, and without the `SELECT`s.
+pub fn for_each_in_database(body: &[u8], mut visit: impl FnMut(usize, Args<'_>) -> io::Result<()>) -> io::Result<()> {
+    let mut database = 0;
+    for_each_command(body, |command| {
+        if !command[0].eq_ignore_ascii_case(b"SELECT") {
+            return visit(database, command);
+        }
+        database = String::from_utf8_lossy(&command[1]).parse().map_err(io::Error::other)?;
+        Ok(())
+    })
+}
+
 /// Writes the record that starts at `offset`, and returns how many commands it holds.
 pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io::Result<u64> {
     write!(out, "# offset {offset}, {} UTC", timestamp(record.time_ms))?;
@@ -25,6 +38,10 @@ pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io
         Kind::Journal => {
             writeln!(out)?;
             for_each_command(record.body, |command| {
+                // A gateway's sessions are no data.
+                if [sessions::KEEP, sessions::FORGET].iter().any(|name| command[0] == *name.as_bytes()) {
+                    return Ok(());
+                }
                 commands += 1;
                 write_command(out, command)
             })?;
@@ -46,8 +63,12 @@ pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io
 fn write_entries(out: &mut impl Write, body: &[u8]) -> io::Result<u64> {
     let mut reader = picket_rdb::read_fragment(body)?;
     let mut keys = 0;
+    let mut selected = 0;
     while let Some(record) = reader.next_record()? {
         let picket_rdb::Record::Key(key) = record else { continue };
+        if std::mem::replace(&mut selected, key.db) != key.db {
+            writeln!(out, "SELECT {selected}")?;
+        }
         let mut payload = Vec::new();
         picket_rdb::write::payload(&mut payload, &key.value);
         let deadline = key.deadline.unwrap_or(0).to_string();

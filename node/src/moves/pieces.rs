@@ -14,15 +14,16 @@ const PIECE_LEN: usize = 128 << 10;
 /// Reads the record of one key, and emits the bodies of the journal records that create it.
 pub fn split(record: impl BufRead, emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
     let mut reader = picket_rdb::read_fragment(record)?.in_pieces(PIECE_LEN);
-    let mut pieces = Pieces { commands: Vec::new(), emit };
+    let mut pieces = Pieces { commands: Vec::new(), database: 0, emit };
     let mut expiry = None;
     while let Some(record) = reader.next_record()? {
-        let (Key { name, deadline, value, .. }, extent) = match record {
+        let (Key { db, name, deadline, value }, extent) = match record {
             Record::Piece(Piece { key, extent, .. }) => (key, extent),
             Record::Key(key) => (key, Extent::default()),
             _ => continue,
         };
         expiry = deadline.map(|deadline| (name.to_vec(), deadline.to_string()));
+        pieces.database = db;
         pieces.add(name, &value, extent)?;
     }
     if let Some((key, deadline)) = expiry {
@@ -34,6 +35,7 @@ pub fn split(record: impl BufRead, emit: impl FnMut(&[u8]) -> io::Result<()>) ->
 struct Pieces<E> {
     /// Those of the next record.
     commands: Vec<u8>,
+    database: u64,
     emit: E,
 }
 
@@ -49,8 +51,12 @@ impl<E: FnMut(&[u8]) -> io::Result<()>> Pieces<E> {
 
     fn flush(&mut self) -> io::Result<()> {
         if !self.commands.is_empty() {
-            (self.emit)(&Journal::new(&self.commands).encode())?;
-            self.commands.clear();
+            let mut commands = Vec::new();
+            if self.database != 0 {
+                encode_command(&mut commands, ["SELECT", &self.database.to_string()]);
+            }
+            commands.append(&mut self.commands);
+            (self.emit)(&Journal::new(&commands).encode())?;
         }
         Ok(())
     }

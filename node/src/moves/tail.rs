@@ -3,14 +3,15 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use picket_engine::command::CommandTable;
+use picket_engine::command::{CommandTable, Flags};
 use picket_engine::journal::Journal;
-use picket_protocol::resp::{Args, encode_command};
-use picket_protocol::slot::{SlotSet, key_slot};
+use picket_engine::keyspace::InSlots;
+use picket_protocol::resp::{Args, OwnedArgs, encode_command};
+use picket_protocol::slot::{SlotSet, database_slot, key_slot, slot_of};
 
 use super::DROP_SLOTS;
 use crate::fanout::Tap;
-use crate::log::listing::for_each_command;
+use crate::log::listing::for_each_in_database;
 use crate::log::record::{Assembler, Kind, Record};
 use crate::system::spill::Spill;
 
@@ -45,7 +46,7 @@ impl Tail {
                 picked.clear();
                 for record in run.filter(|record| record.kind == Kind::Journal) {
                     journal.clear();
-                    for_each_command(record.body, |command| self.filter.pick(command, &mut journal))?;
+                    self.filter.pick_all(record.body, &mut journal)?;
                     if !journal.is_empty() {
                         let whole = Journal::parse(record.body).map_err(io::Error::other)?;
                         Record { body: &whole.with_commands(&journal).encode(), ..record }.encode(&mut picked);
@@ -70,23 +71,57 @@ pub struct Filter {
     pub commands: Arc<CommandTable>,
 }
 
+/// What a command does to the moving slots.
+enum Picked {
+    Nothing,
+    Itself,
+    Instead(OwnedArgs),
+}
+
 impl Filter {
-    /// Adds what `command` does to the moving slots to `journal`.
-    fn pick(&self, command: Args<'_>, journal: &mut Vec<u8>) -> io::Result<()> {
-        let Some(declared) = self.commands.resolve(command).map(|resolved| resolved.command) else { return Ok(()) };
-        let mut are_moving = declared.keys.of(command).map(|key| self.slots.contains(key_slot(key)));
-        match are_moving.next() {
-            Some(is_moving) if are_moving.any(|other| other != is_moving) => {
+    /// Adds what the commands in a record's `body` do to the moving slots to `journal`.
+    fn pick_all(&self, body: &[u8], journal: &mut Vec<u8>) -> io::Result<()> {
+        let mut selected = 0;
+        for_each_in_database(body, |database, command| {
+            let picked = self.pick(database, command)?;
+            let command = match &picked {
+                Picked::Nothing => return Ok(()),
+                Picked::Itself => command,
+                Picked::Instead(other) => other.args(),
+            };
+            if std::mem::replace(&mut selected, database) != database {
+                encode_command(journal, ["SELECT", &database.to_string()]);
+            }
+            journal.extend_from_slice(command.encoded());
+            Ok(())
+        })
+    }
+
+    fn pick(&self, database: usize, command: Args<'_>) -> io::Result<Picked> {
+        let Some(declared) = self.commands.resolve(command).map(|resolved| resolved.command) else {
+            return Ok(Picked::Nothing);
+        };
+        let is_channel = declared.flags.contains(Flags::CHANNEL_KEYS);
+        let slot = |key| if is_channel { key_slot(key) } else { slot_of(database, key) };
+        let mut are_moving = declared.keys.of(command).map(|key| self.slots.contains(slot(key)));
+        Ok(match (are_moving.next(), declared.name) {
+            (Some(is_moving), _) if are_moving.any(|other| other != is_moving) => {
                 return Err(io::Error::other("a script ran one command on moving and staying slots together"));
             }
-            Some(true) => journal.extend_from_slice(command.encoded()),
-            None if ["flushall", "flushdb", DROP_SLOTS].contains(&declared.name) => {
-                let named = command.get(1).and_then(|slots| str::from_utf8(slots).ok()?.parse().ok());
-                let dropped = self.slots.intersection(&named.unwrap_or_else(SlotSet::all));
-                encode_command(journal, [DROP_SLOTS, &dropped.to_string()]);
+            (Some(true), _) => Picked::Itself,
+            (None, "flushall") => self.drop_of(&SlotSet::all(), InSlots::AllDatabases),
+            (None, "flushdb") if database == 0 => self.drop_of(&SlotSet::all(), InSlots::Database0),
+            (None, "flushdb") if self.slots.contains(database_slot(database)) => Picked::Itself,
+            (None, DROP_SLOTS) => {
+                let named = String::from_utf8_lossy(&command[1]).parse().map_err(io::Error::other)?;
+                self.drop_of(&named, InSlots::of(command.from(2)))
             }
-            Some(false) | None => {}
-        }
-        Ok(())
+            _ => Picked::Nothing,
+        })
+    }
+
+    fn drop_of(&self, slots: &SlotSet, scope: InSlots) -> Picked {
+        let dropped = self.slots.intersection(slots).to_string();
+        Picked::Instead(OwnedArgs::new([DROP_SLOTS, &dropped].into_iter().chain(scope.option()).collect::<Vec<_>>()))
     }
 }

@@ -52,6 +52,7 @@ pub async fn run(node: Arc<Node>) {
         let timeout = shard.config.get().timeout;
         let review = |engine: &mut Engine| {
             close_idle_clients(engine, timeout);
+            engine.end_overdue_sessions();
             client_memory::review(shard, engine);
             let spare = shard.memory.system_limit().is_cgroup.then(|| shard.memory.spare(|| shard.uncounted_buffers()));
             shard.fanout.limit_to_spare_memory(spare);
@@ -71,6 +72,8 @@ pub async fn run(node: Arc<Node>) {
         }
         was_idle = is_idle;
         if is_idle {
+            // Sessions may have ended.
+            shard.log.try_flush();
             timer::sleep(PERIOD).await;
             continue;
         }

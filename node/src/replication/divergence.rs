@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use picket_protocol::slot::{Slot, key_slot};
+use picket_protocol::slot::{Slot, slot_of};
 
 use super::{Event, Replication};
 use crate::log::record::{Assembler, Kind, Record, Run};
@@ -161,9 +161,9 @@ impl Listed {
         if record.kind != Kind::Journal {
             return Ok(());
         }
-        listing::for_each_command(record.body, |command| {
+        listing::for_each_in_database(record.body, |database, command| {
             if command[0].eq_ignore_ascii_case(moves::PIECE) {
-                self.slots_with_pieces.insert(key_slot(&command[1]));
+                self.slots_with_pieces.insert(slot_of(database, &command[1]));
             }
             Ok(())
         })

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use picket_engine::Engine;
+use picket_engine::clients::sessions;
 use picket_engine::keyspace::Slice;
 use picket_protocol::slot::SlotSet;
 use picket_rdb::{Checksum, Version, write};
@@ -56,23 +57,28 @@ pub struct Snapshot<'a> {
 #[derive(Default)]
 struct Preamble {
     libraries: Vec<u8>,
+    sessions: Vec<u8>,
     /// Tells a loader the size of the largest database, if that is worth knowing.
     size_hint: Vec<u8>,
 }
 
 impl Preamble {
-    /// Function libraries belong to no slot, so only a snapshot of all data has them.
+    /// Function libraries and sessions belong to no slot, so only a snapshot of all data has them.
     fn of(engine: &Engine, slots: Option<&SlotSet>) -> Self {
         let mut libraries = Vec::new();
         if slots.is_none() {
             engine.scripts.library_sources().for_each(|source| write::function_library(&mut libraries, source));
+        }
+        let mut sessions = Vec::new();
+        if slots.is_none() && engine.sessions.count() > 0 {
+            write::aux(&mut sessions, sessions::SNAPSHOT_FIELD, &engine.sessions.save());
         }
         let mut size_hint = Vec::new();
         if let Some((db, count)) = engine.keyspace.largest_database().filter(|(_, count)| count.keys >= MANY_KEYS) {
             write::select_db(&mut size_hint, db);
             write::database_size(&mut size_hint, count.keys, count.with_deadline);
         }
-        Self { libraries, size_hint }
+        Self { libraries, sessions, size_hint }
     }
 }
 
@@ -163,6 +169,7 @@ impl<'a> Snapshot<'a> {
 
     /// Hands out every record, cut into slices of bounded size. Returns the oldest version that holds them.
     pub fn records(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Version> {
+        emit(&self.preamble.sessions)?;
         emit(&self.preamble.libraries)?;
         emit(&self.preamble.size_hint)?;
         while let Some(slice) = self.next_slice()? {

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use picket_engine::Engine;
 use picket_engine::keyspace::KeyDigest;
-use picket_protocol::slot::{Slot, key_slot};
-use picket_rdb::{Piece, Record};
+use picket_protocol::slot::{Slot, key_slot, slot_of};
+use picket_rdb::{Key, Piece, Record};
 
 use super::{Run, Snapshot, Snapshots};
 use crate::system::sync::{Condvar, Mutex};
@@ -98,26 +98,27 @@ fn take_part(snapshots: &Snapshots) {
         return enter(&mut state, Stage::Ended(Err(io::Error::other("the mark did not arrive in time"))));
     }
     drop(state);
-    let digests = digest(Snapshot::begun(snapshots, turn));
+    let digests = digest(Snapshot::begun(snapshots, turn), snapshots.shard.config.get().cluster_enabled);
     enter(&mut latest.lock(), Stage::Ended(digests));
 }
 
-fn digest(snapshot: Snapshot) -> io::Result<Digests> {
+fn digest(snapshot: Snapshot, is_cluster: bool) -> io::Result<Digests> {
+    let slot = |key: &Key| if is_cluster { slot_of(key.db as usize, key.name) } else { key_slot(key.name) };
     let mut digests = Digests::new();
     snapshot.runs(|run| match run {
-        Run::Whole { records, .. } => add_keys(&mut digests, records),
-        Run::Long(records) => add_keys(&mut digests, records),
+        Run::Whole { records, .. } => add_keys(&mut digests, records, slot),
+        Run::Long(records) => add_keys(&mut digests, records, slot),
     })?;
     Ok(digests)
 }
 
-fn add_keys(digests: &mut Digests, records: impl BufRead) -> io::Result<()> {
+fn add_keys(digests: &mut Digests, records: impl BufRead, slot: impl Fn(&Key) -> Slot) -> io::Result<()> {
     let mut reader = picket_rdb::read_fragment(records)?.in_pieces(PIECE_LEN);
     let mut keys: Vec<(Slot, KeyDigest)> = Vec::new();
     while let Some(record) = reader.next_record()? {
         match record {
             Record::Key(key) | Record::Piece(Piece { key, is_first: true, .. }) => {
-                keys.push((key_slot(key.name), KeyDigest::new(key)));
+                keys.push((slot(&key), KeyDigest::new(key)));
             }
             Record::Piece(piece) => keys.last_mut().expect("a first piece came").1.add_piece(piece.key.value),
             _ => {}

@@ -4,9 +4,11 @@ use std::io::{self, BufRead};
 
 use picket_engine::Engine;
 use picket_engine::InvalidValue;
+use picket_engine::clients::sessions;
 use picket_engine::keyspace::Entry;
 use picket_engine::settings::Packing;
 use picket_protocol::resp::encode_command;
+use picket_protocol::slot::CLUSTER_DATABASES;
 use picket_rdb::{DatabaseSize, Key, Piece, Reader, Record};
 
 use super::Snapshots;
@@ -84,7 +86,7 @@ pub struct Entries {
 impl Entries {
     pub fn new(shard: &LocalShard) -> Self {
         let settings = shard.config.get();
-        let databases = if settings.cluster_enabled { 1 } else { settings.databases };
+        let databases = if settings.cluster_enabled { CLUSTER_DATABASES } else { settings.databases };
         Self { list: Vec::new(), expected: None, databases, packing: settings.for_engine().packing }
     }
 
@@ -119,6 +121,10 @@ impl Entries {
             Record::Piece(piece) => self.add_piece(piece)?,
             Record::FunctionLibrary(code) => shard.with_engine(|engine| load_library(engine, &code))?,
             Record::Skipped(what) => tracing::warn!("the snapshot holds {what}, which is left out"),
+            Record::Aux { name, value } if *name == *sessions::SNAPSHOT_FIELD.as_bytes() => {
+                let loaded = shard.with_engine(|engine| engine.replay(engine.keyspace.now(), &value));
+                loaded.map_err(|error| invalid(format!("the gateways' sessions do not load: {error}")))?;
+            }
             Record::Aux { .. } => {}
         }
         Ok(())

@@ -8,7 +8,7 @@ use picket_protocol::resp::Args;
 use super::rejection::{Done, Rejection, shown};
 use super::session::{self, OPERATOR, Session, subscribe, unsubscribe};
 use super::subscriptions::Target;
-use super::{groups, info, orders};
+use super::{gateways, groups, info, orders};
 
 struct Command {
     /// The name, then the subcommand if it has one, then the arguments, as the help shows them.
@@ -33,7 +33,7 @@ enum Handler {
     Now(fn(&mut Session, Args) -> Done),
     /// Describes the groups, which a sentinel that has just started does not know for sure.
     Informed(fn(&mut Session, Args) -> Done),
-    /// Waits for the leader.
+    /// Waits for the leader, or for a change.
     Later(for<'a> fn(&'a mut Session, Args<'a>) -> BoxFuture<'a, Done>),
 }
 
@@ -79,6 +79,12 @@ static COMMANDS: &[Command] = {
         now("CLIENT SETINFO <attribute> <value>", 2..=2, Client, accept),
         now("INFO [section ...]", 0..=MANY, Client, info::info),
         now("ROLE", 0..=0, Client, groups::role),
+        Command {
+            usage: "PICKET.SHARDS <request>",
+            arguments: 1..=1,
+            access: Client,
+            handler: Handler::Later(|session, args| Box::pin(gateways::shards(session, args))),
+        },
         now("SHUTDOWN [option ...]", 0..=MANY, Operator, session::shutdown),
 
         // A web page can make a browser send a request here, whose body would be run as commands.

@@ -5,6 +5,9 @@ pub enum ErrorCode {
     Busy,
     BusyKey,
     ClusterDown,
+    Denied,
+    /// Picket's own: a gateway's session is no more.
+    Ended,
     /// `ERR`.
     Generic,
     Loading,
@@ -17,6 +20,8 @@ pub enum ErrorCode {
     NoReplicas,
     ReadOnly,
     TryAgain,
+    Unblocked,
+    WrongPass,
     /// One that no caller tells from the rest.
     Other,
 }
@@ -27,6 +32,8 @@ impl ErrorCode {
             "BUSY" => Self::Busy,
             "BUSYKEY" => Self::BusyKey,
             "CLUSTERDOWN" => Self::ClusterDown,
+            "DENIED" => Self::Denied,
+            "ENDED" => Self::Ended,
             "ERR" => Self::Generic,
             "LOADING" => Self::Loading,
             "LOST" => Self::Lost,
@@ -37,6 +44,8 @@ impl ErrorCode {
             "NOREPLICAS" => Self::NoReplicas,
             "READONLY" => Self::ReadOnly,
             "TRYAGAIN" => Self::TryAgain,
+            "UNBLOCKED" => Self::Unblocked,
+            "WRONGPASS" => Self::WrongPass,
             _ => Self::Other,
         }
     }

@@ -4,13 +4,14 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use picket_protocol::resp::{Limits, Parser, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::time::timeout;
 
 use super::Traffic;
@@ -18,11 +19,12 @@ use super::connection::hang_up;
 use super::lobby::Seat;
 use crate::link::{self, Admission, Guard, Kind, Opening, PROTECTED_MODE_ERROR, Refusal};
 use crate::net::Stream;
-use crate::startup::{keep_alive, make_room_for_clients, next_connection};
+use crate::startup::{ACCEPT_PAUSE, keep_alive, make_room_for_clients, next_connection};
 
 /// The request that opens a link is shorter than this.
 const LONGEST_OPENING: usize = 16 * 1024;
 const READ_SIZE: usize = 1024;
+const TOO_MANY_CLIENTS: &str = "ERR max number of clients reached";
 
 /// What a program adds to the server. Its methods run on the runtime that accepts, and must not hold that up.
 pub trait Service: Send + Sync + 'static {
@@ -121,13 +123,35 @@ pub async fn accept(service: Arc<impl Service>, listener: TcpListener) {
         } else if let Some(outage) = service.outage() {
             Err(outage)
         } else {
-            Permit::take(service.traffic(), max_clients).ok_or("ERR max number of clients reached")
+            Permit::take(service.traffic(), max_clients).ok_or(TOO_MANY_CLIENTS)
         };
         let entry = match permit {
             Ok(permit) => Entry::Admitted(permit),
             Err(reason) => Entry::Refused { reason, seat: service.traffic().lobby.enter().await },
         };
         tokio::spawn(greet(service.clone(), socket, peer, entry));
+    }
+}
+
+/// The same on a Unix socket, where every connection is a client, and none uses TLS.
+pub async fn accept_on_path(service: Arc<impl Service>, listener: UnixListener) {
+    let max_clients = make_room_for_clients(service.client_settings().maxclients as u64) as usize;
+    loop {
+        // Reading, writing and shutting down are the same calls on any stream socket. Only its addresses cannot be had.
+        let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
+        let served = accepted.and_then(|socket| TcpStream::from_std(OwnedFd::from(socket).into())).and_then(|socket| {
+            let socket = Stream::plain(socket);
+            let Some(permit) = Permit::take(service.traffic(), max_clients) else {
+                service.traffic().rejected.fetch_add(1, Relaxed);
+                tokio::spawn(refuse(socket, TOO_MANY_CLIENTS));
+                return Ok(());
+            };
+            service.clone().spawn_client(Accepted { socket, first_bytes: Vec::new(), permit })
+        });
+        if let Err(error) = served {
+            tracing::warn!("cannot accept a connection: {error}");
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
+use picket_commands::connection::ReplyMode;
 use picket_commands::{Millis, Resolved};
 use picket_protocol::resp::{Args, OwnedArgs, Placeholder, Reply};
 
 use super::key_index::KeyIndex;
-use super::{Client, ClientKey, Clients, ReplyMode};
+use super::{Client, ClientKey, Clients};
 use crate::store::keyspace::Wait;
 
 pub(crate) struct Blocked {

@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
+use picket_commands::connection::Interest;
 use picket_commands::routes::ReadFrom;
 use picket_commands::{CommandTable, Millis};
 use picket_protocol::resp::Protocol;
 
 use super::Client;
 use super::pubsub::Topic;
-use super::tracking::Interest;
 
 pub fn describe<'a>(clients: impl IntoIterator<Item = &'a Client>, commands: &CommandTable, now: Millis) -> String {
     let mut lines = String::new();
@@ -38,8 +38,8 @@ pub fn describe<'a>(clients: impl IntoIterator<Item = &'a Client>, commands: &Co
             ("user", &String::from_utf8_lossy(client.user_name())),
             ("redir", &client.redirect_id()),
             ("resp", &if client.protocol() == Protocol::Resp3 { 3 } else { 2 }),
-            ("lib-name", &client.library_name),
-            ("lib-ver", &client.library_version),
+            ("lib-name", &client.library.name),
+            ("lib-ver", &client.library.version),
         ];
         for (index, (name, value)) in fields.iter().enumerate() {
             _ = write!(lines, "{name}={value}{}", if index + 1 == fields.len() { '\n' } else { ' ' });
@@ -61,6 +61,7 @@ fn flags(client: &Client) -> String {
         (client.read_from == ReadFrom::AnyCopy, 'r'),
         (client.no_evict, 'e'),
         (client.no_touch, 'T'),
+        (client.is_link(), 'G'),
     ];
     let letters: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
     if letters.is_empty() { "N".to_owned() } else { letters }

@@ -1,4 +1,5 @@
-//! What is kept for clients: who is connected, and their logins, transactions, waits, subscriptions and tracked keys.
+//! What is kept for clients: who is connected, and their logins, transactions, waits, subscriptions, tracked keys
+//! and sessions.
 //!
 //! A [`Client`] holds its own part of each, and the module for each holds the index that leads back to it. None of them
 //! runs a command.
@@ -10,6 +11,7 @@ pub(crate) mod line;
 mod memory;
 pub(crate) mod outbox;
 pub mod pubsub;
+pub mod sessions;
 pub(crate) mod tracking;
 pub(crate) mod transaction;
 
@@ -21,10 +23,12 @@ use acl::Login;
 use blocking::Blocked;
 pub use memory::{MemoryAccount, MemoryTotal};
 pub use outbox::Messages;
+use picket_commands::connection::{Library, ReplyMode};
 use picket_commands::routes::ReadFrom;
 use picket_commands::{CommandId, Millis};
 use picket_protocol::resp::{Protocol, Reply};
 use pubsub::Subscriptions;
+use sessions::Link;
 use slab::Slab;
 use tracking::Tracker;
 use transaction::{Transaction, Watched};
@@ -49,15 +53,6 @@ pub enum Origin {
     Upstream,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ReplyMode {
-    #[default]
-    On,
-    Off,
-    /// No reply to this many commands.
-    Skip(u8),
-}
-
 /// What the node knows of a connection.
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
@@ -72,8 +67,7 @@ pub struct Client {
     pub origin: Origin,
     pub peer: Peer,
     pub name: String,
-    pub library_name: String,
-    pub library_version: String,
+    pub library: Library,
     pub db: usize,
     pub read_from: ReadFrom,
     pub no_touch: bool,
@@ -100,7 +94,9 @@ pub struct Client {
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: Watched,
     pub(crate) blocked: Option<Box<Blocked>>,
-    /// What others sent it since its connection last came by. Its protocol is the client's.
+    /// Set if it is a gateway's.
+    pub(crate) link: Option<Box<Link>>,
+    /// What others sent it since its connection last came by. Its protocol is the client's, unless that is a link.
     pub(crate) pushes: Reply,
     waker: Option<Waker>,
 }
@@ -108,7 +104,11 @@ pub struct Client {
 impl Client {
     #[inline]
     pub fn protocol(&self) -> Protocol {
-        self.pushes.protocol
+        self.link.as_ref().map_or(self.pushes.protocol, |link| link.header.terms.protocol())
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.link.is_some()
     }
 
     #[inline]
@@ -163,19 +163,6 @@ impl Client {
                 pushes.push(items);
                 write(pushes);
             });
-        }
-    }
-
-    /// Takes back the reply that begins at `start`, if the client has asked not to get it.
-    #[inline]
-    pub(crate) fn apply_reply_mode(&mut self, reply: &mut Reply, start: usize) {
-        if self.reply_mode != ReplyMode::On {
-            reply.truncate(start);
-            self.reply_mode = match self.reply_mode {
-                ReplyMode::Skip(1) => ReplyMode::On,
-                ReplyMode::Skip(count) => ReplyMode::Skip(count - 1),
-                other => other,
-            };
         }
     }
 

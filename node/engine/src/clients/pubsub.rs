@@ -15,7 +15,7 @@ use crate::event::{Event, EventClass, EventFilter};
 const SHARED_MESSAGE: usize = 64 * 1024;
 
 /// What a client can subscribe to. Each kind has names of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Topic {
     Channel,
     Pattern,
@@ -24,9 +24,9 @@ pub enum Topic {
 }
 
 impl Topic {
-    const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
+    pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
 
-    pub(crate) fn words(self) -> Words {
+    pub fn words(self) -> Words {
         match self {
             Self::Channel => Words { subscribe: "subscribe", unsubscribe: "unsubscribe", message: "message" },
             Self::Pattern => Words { subscribe: "psubscribe", unsubscribe: "punsubscribe", message: "pmessage" },
@@ -36,10 +36,10 @@ impl Topic {
 }
 
 /// What each kind of push begins with.
-pub(crate) struct Words {
+pub struct Words {
     pub subscribe: &'static str,
     pub unsubscribe: &'static str,
-    message: &'static str,
+    pub message: &'static str,
 }
 
 type Name = Arc<[u8]>;
@@ -202,7 +202,7 @@ fn fan_out(clients: &mut Clients, to: &BTreeSet<ClientKey>, words: &[&[u8]], enc
     to.len()
 }
 
-pub(crate) fn confirm(reply: &mut Reply, word: &str, name: Option<&[u8]>, tally: usize) {
+pub fn confirm(reply: &mut Reply, word: &str, name: Option<&[u8]>, tally: usize) {
     reply.push(3);
     reply.bulk(word);
     reply.bulk_or_null(name);

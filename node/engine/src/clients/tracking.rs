@@ -2,24 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use picket_commands::connection::Interest;
 use picket_protocol::resp::{Protocol, Reply};
 
 use super::{Client, ClientKey, ClientRef, Clients};
 use crate::event::{Event, EventClass};
 use crate::structures::garbage::Garbage;
-
-/// Which keys a client wants to hear of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Interest {
-    /// Those that it has read.
-    Reads,
-    /// Those that it has read just after CLIENT CACHING YES.
-    OptIn,
-    /// Those that it has read, except just after CLIENT CACHING NO.
-    OptOut,
-    /// All that begin with one of its prefixes.
-    Broadcast,
-}
 
 /// What a client has asked for with CLIENT TRACKING ON.
 pub(crate) struct Tracker {
@@ -226,12 +214,12 @@ fn tell(clients: &mut Clients, client: ClientKey, keys: Option<&[&[u8]]>) {
     }
     let limit = clients.push_limit;
     let target = &mut clients[redirect.map_or(client, |target| target.key)];
-    let heading: &[_] = match target.protocol() {
+    let heading: &[_] = match target.pushes.protocol {
         Protocol::Resp3 => &["invalidate"],
         Protocol::Resp2 if redirect.is_some() && target.is_subscriber() => &["message", "__redis__:invalidate"],
         Protocol::Resp2 => return,
     };
-    let mut message = Reply::new(target.protocol());
+    let mut message = Reply::new(target.pushes.protocol);
     heading.iter().for_each(|word| message.bulk(word));
     match keys {
         Some(keys) => message.bulks(keys),

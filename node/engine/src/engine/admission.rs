@@ -1,5 +1,6 @@
 //! Decides whether a command runs now, waits, or is refused.
 
+use picket_commands::connection::only_listens;
 use picket_commands::routes::Verdict;
 use picket_commands::{Error, Flags, Resolved};
 use picket_protocol::resp::Args;
@@ -8,7 +9,7 @@ use super::Engine;
 use super::call::{Headroom, Nesting, SMALL_WORK, Scope};
 use super::reclaimer::MemoryWait;
 use crate::clients::transaction::is_exec;
-use crate::clients::{ClientKey, Origin};
+use crate::clients::{Client, ClientKey, Origin};
 use crate::store::keyspace::Expiry;
 
 pub(super) enum NotAdmitted {
@@ -38,13 +39,16 @@ impl Engine {
         self.authorize(key, Nesting::TopLevel, resolved, request)?;
         let client = &self.clients[key];
         if client.only_listens() && !flags.contains(Flags::WHILE_SUBSCRIBED) {
-            return Err(self.refuse_subscriber(resolved).into());
+            return Err(only_listens(self.commands.full_name(resolved.id)).into());
         }
         let headroom = if client.transaction.is_some() {
             self.admit_in_transaction(key, resolved, request)?
         } else {
             self.admit_work(key, flags, || resolved.command.keys.of(request))?
         };
+        if flags.contains(Flags::RUNS_COMMANDS) && self.needs_script_from_gateway(key, resolved, request) {
+            return Err(Error::NO_SCRIPT.into());
+        }
         Ok(Scope { headroom, ..Scope::top_level(self.expiry_for(Origin::User)) })
     }
 
@@ -61,7 +65,11 @@ impl Engine {
     #[inline(always)]
     pub(super) fn route<'k>(&self, client: ClientKey, flags: Flags, keys: impl Iterator<Item = &'k [u8]>) -> Verdict {
         let Some(routes) = &self.availability.routes else { return Verdict::Serve };
-        routes.verdict(flags, keys.map(|key| self.keyspace.known_hash(key).slot), self.clients[client].read_from)
+        let Client { db, read_from, .. } = self.clients[client];
+        if db != 0 {
+            return routes.verdict_in_whole_database(db, flags, keys, read_from);
+        }
+        routes.verdict(flags, keys.map(|key| self.keyspace.known_hash(key).slot), read_from)
     }
 
     /// The last checks of a write, which a script's own writes must pass too.
@@ -94,7 +102,7 @@ impl Engine {
         is_large && spare < needed.cast_signed() && !self.can_afford(needed + SMALL_WORK)
     }
 
-    fn can_afford(&self, bytes: usize) -> bool {
+    pub(super) fn can_afford(&self, bytes: usize) -> bool {
         self.keyspace.budget.as_ref().is_none_or(|budget| budget.can_afford(bytes))
     }
 
@@ -159,7 +167,10 @@ impl Engine {
         }
         // A write that is refused anyway must not evict.
         self.check_write(flags, Headroom::Some)?;
-        if may_write && self.keyspace.is_snapshot_running() && self.keyspace.snapshot_holds(keys()) {
+        if may_write
+            && self.keyspace.is_snapshot_running()
+            && self.keyspace.snapshot_holds(self.clients[client].db, keys())
+        {
             return Err(NotAdmitted::Hold);
         }
         self.admit_to_memory(client, flags)
@@ -204,11 +215,5 @@ impl Engine {
             return Err(NotAdmitted::Unavailable);
         }
         Ok(())
-    }
-
-    #[cold]
-    fn refuse_subscriber(&self, resolved: Resolved) -> Error {
-        let rule = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
-        format!("ERR Can't execute '{}': {rule}", self.commands.full_name(resolved.id)).into()
     }
 }

@@ -1,7 +1,8 @@
 //! Holds clients to the ACL: logs them in, checks their commands, and has them feel each change of users at once.
 
+use picket_commands::connection::NEEDS_LOGIN;
 use picket_commands::{Error, Flags, Outcome, Resolved};
-use picket_protocol::resp::Args;
+use picket_protocol::resp::{Args, OwnedArgs};
 
 use super::Engine;
 use super::call::Nesting;
@@ -32,6 +33,21 @@ impl Engine {
 
     pub fn needs_login(&self, client: ClientKey) -> bool {
         self.acl.needs_login(&self.clients[client])
+    }
+
+    /// Gives the client a database that exists, if its user may run SELECT.
+    pub(super) fn select(&mut self, client: ClientKey, database: usize) -> Outcome {
+        if database != 0 && self.clients[client].login.is_restricted {
+            self.authorize_request(client, OwnedArgs::new(["SELECT", &database.to_string()]).args())?;
+        }
+        self.clients[client].db = database;
+        Ok(())
+    }
+
+    /// Whether the client's user may send this.
+    pub(super) fn authorize_request(&mut self, client: ClientKey, request: Args) -> Outcome {
+        let resolved = self.commands.resolve_checked(request)?;
+        self.authorize(client, Nesting::TopLevel, resolved, request)
     }
 
     pub(super) fn note_user_changes(&mut self) {
@@ -73,7 +89,7 @@ impl Engine {
         request: Args,
     ) -> Outcome {
         if self.needs_login(client) {
-            return Err(Error::new("NOAUTH Authentication required."));
+            return Err(NEEDS_LOGIN);
         }
         self.clients[client].last_command = Some(resolved.id);
         self.check_permission(client, nesting, resolved, request).map_err(|denial| match denial {

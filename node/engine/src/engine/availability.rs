@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use picket_commands::routes::Routes;
 use picket_commands::{Error, Flags, Millis, Outcome};
+use picket_protocol::topology::{ClusterId, ShardId};
 
 use crate::clients::ClientKey;
 use crate::store::keyspace::{Keyspace, Layout};
@@ -34,6 +35,15 @@ pub struct Conditions {
     pub has_cgroup_limit: bool,
 }
 
+/// The shard that the node leads, as the sentinels have committed it.
+#[derive(Clone, Copy, Debug)]
+pub struct LedShard {
+    pub cluster: ClusterId,
+    pub id: ShardId,
+    /// That of the routes.
+    pub slots_revision: u64,
+}
+
 /// What CLIENT PAUSE holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hold {
@@ -56,6 +66,7 @@ pub(super) struct Availability {
     is_unhindered: bool,
     /// `None` outside a cluster.
     pub routes: Option<Routes>,
+    pub led_shard: Option<LedShard>,
     /// The clients to wake when a reason for holding them may have ended.
     pub held: BTreeSet<ClientKey>,
 }
@@ -69,6 +80,7 @@ impl Availability {
             lease_has_lapsed: false,
             is_unhindered: true,
             routes: (layout == Layout::Slots).then(Routes::default),
+            led_shard: None,
             held: BTreeSet::new(),
         }
     }

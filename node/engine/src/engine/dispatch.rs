@@ -14,7 +14,7 @@ use crate::clients::{ClientKey, Origin};
 use crate::store::keyspace::Context;
 
 /// A batch ends once its replies are this long, so that they are sent before more are made.
-const ENOUGH_OUTPUT: usize = 256 * 1024;
+pub(super) const ENOUGH_OUTPUT: usize = 256 * 1024;
 /// Clients time out after a few seconds. An error before that lets them look for the data elsewhere.
 const LONGEST_HOLD: Millis = 2500;
 const PRIMARY_DOWN: Error = Error::new("MASTERDOWN The group has no serving primary at the moment");
@@ -33,6 +33,9 @@ pub(super) enum OnError {
 impl Engine {
     /// Adds the client's pushes to `reply`, and runs as many of the requests as it should.
     pub fn execute(&mut self, client: ClientKey, requests: Requests, reply: &mut Reply) -> Progress {
+        if self.clients[client].is_link() {
+            return self.execute_bundles(client, requests, reply);
+        }
         self.execute_until(OnError::GoOn, client, requests, reply).0
     }
 
@@ -100,7 +103,7 @@ impl Engine {
         (Progress { consumed, next: Next::Continue }, None)
     }
 
-    /// `None` if the request is held.
+    /// `None` if the request is held or bounced.
     #[inline(always)]
     fn run(&mut self, client: ClientKey, plan: &Plan, reply: &mut Reply) -> Option<Ending> {
         let request = plan.request;
@@ -114,6 +117,7 @@ impl Engine {
         };
         let ending = match verdict {
             Ok((resolved, scope)) => self.run_admitted(client, scope, plan, resolved, reply),
+            Err(reason) if self.bounces(client, &reason) => return None,
             Err(NotAdmitted::Error(error)) => self.refuse(client, request, error, reply),
             Err(NotAdmitted::Unavailable) if self.has_waited_long(client) => {
                 let error = if self.keyspace.is_cluster() { Misroute::NoPrimary.into() } else { PRIMARY_DOWN };
@@ -122,7 +126,7 @@ impl Engine {
             Err(NotAdmitted::Hold | NotAdmitted::Unavailable) => return None,
         };
         self.propagate_changes();
-        self.clients[client].apply_reply_mode(reply, start);
+        self.clients[client].reply_mode.apply(reply, start);
         self.collect_pushes(client, reply);
         Some(ending)
     }

@@ -2,11 +2,13 @@
 //!
 //! Within a `batch`, `dispatch` takes a client's requests in turn. `lookahead` fetches their keys, `admission` decides
 //! whether each may run, and its handler gets a `call`. Then `notices` tells other clients what has changed.
+//! A gateway's link goes through `bundles` first.
 
 mod admission;
 mod authorization;
 mod availability;
 mod batch;
+mod bundles;
 mod call;
 mod commands;
 mod dispatch;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use availability::{Availability, Pause};
-pub use availability::{Conditions, Role};
+pub use availability::{Conditions, LedShard, Role};
 pub use batch::{Batch, BatchEnd};
 pub use call::{Call, Command, Deferred, Family, Next};
 pub use dispatch::Progress;
@@ -46,6 +48,7 @@ use crate::clients::acl::Acl;
 use crate::clients::blocking::Blocking;
 use crate::clients::outbox::Outbox;
 use crate::clients::pubsub::{PubSub, Topic};
+use crate::clients::sessions::Sessions;
 use crate::clients::tracking::Tracking;
 use crate::clients::transaction::Watches;
 use crate::clients::{ClientKey, Clients, Messages, Origin, Peer};
@@ -66,6 +69,7 @@ pub struct Engine {
     pub blocking: Blocking,
     pub pubsub: PubSub,
     pub tracking: Tracking,
+    pub sessions: Sessions,
     outbox: Outbox,
 
     host: Arc<dyn Host>,
@@ -100,6 +104,7 @@ impl Engine {
             blocking: Blocking::default(),
             pubsub: PubSub::default(),
             tracking: Tracking::default(),
+            sessions: Sessions::default(),
             outbox: Outbox::default(),
             host,
             handlers,
@@ -144,6 +149,7 @@ impl Engine {
     pub fn clear(&mut self) {
         self.keyspace.clear();
         self.scripts.forget_libraries();
+        self.sessions = Sessions::default();
     }
 
     /// How many changes there have been since the start.
@@ -169,6 +175,9 @@ impl Engine {
 
     pub fn disconnect(&mut self, client: ClientKey) {
         self.reset_client(client);
+        if let Some(link) = &self.clients[client].link {
+            self.sessions.detach(link.session, client);
+        }
         self.availability.held.remove(&client);
         self.stats.overrun_clients += u64::from(self.clients[client].is_overrun);
         self.clients.remove(client);
@@ -223,9 +232,14 @@ impl Engine {
     pub fn set_role(&mut self, role: Role) {
         if role != self.role() {
             self.availability.set_role(role);
+            self.close_links();
             self.reconsider_waiters();
             self.wake_held();
         }
+    }
+
+    pub fn set_led_shard(&mut self, shard: Option<LedShard>) {
+        self.availability.led_shard = shard;
     }
 
     pub fn conditions(&self) -> &Conditions {

@@ -1,9 +1,10 @@
 //! Tells the clients that watch, await, track or subscribe to keys what has happened to them.
 
+use picket_commands::connection::Interest;
 use picket_commands::routes::Route;
 use picket_commands::{Flags, Resolved};
 use picket_protocol::resp::Args;
-use picket_protocol::slot::key_slot;
+use picket_protocol::slot::slot_of;
 
 use super::Engine;
 use super::call::Nesting;
@@ -50,7 +51,7 @@ impl Engine {
                 self.tracking.invalidate(&mut self.clients, key, notice.event, author);
             }
             // A slot move repeats here what the slot's own shard has published already.
-            if enabled.has(notice.event.class) && !self.is_served_elsewhere(key) {
+            if enabled.has(notice.event.class) && !self.is_served_elsewhere(notice.db, key) {
                 self.pubsub.publish_event(&mut self.clients, enabled, notice.db, key, notice.event);
             }
         }
@@ -71,7 +72,8 @@ impl Engine {
         let client = &mut self.clients[key];
         let Some(tracker) = &mut client.tracker else { return };
         let command = resolved.command;
-        let caches = tracker.caches_reads();
+        // A gateway does not pass CLIENT CACHING on, since the next command may go to another shard.
+        let caches = tracker.caches_reads() || client.link.is_some() && tracker.interest != Interest::Broadcast;
         // The exception that CLIENT CACHING makes covers a whole script or transaction.
         tracker.makes_exception &=
             nesting != Nesting::TopLevel || client.transaction.is_some() || command.name == "caching";
@@ -87,7 +89,7 @@ impl Engine {
         }
     }
 
-    fn is_served_elsewhere(&self, key: &[u8]) -> bool {
-        self.availability.routes.as_ref().is_some_and(|routes| matches!(routes.get(key_slot(key)), Route::Moved(_)))
+    fn is_served_elsewhere(&self, db: usize, key: &[u8]) -> bool {
+        self.availability.routes.as_ref().is_some_and(|routes| matches!(routes.get(slot_of(db, key)), Route::Moved(_)))
     }
 }

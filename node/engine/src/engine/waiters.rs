@@ -4,8 +4,10 @@
 
 use picket_commands::routes::Verdict;
 use picket_commands::{Error, Flags};
+use picket_protocol::gateway::Bounce;
 use picket_protocol::resp::Reply;
 
+use super::bundles::is_redirection;
 use super::call::{Ending, Nesting, Scope};
 use super::{Engine, Role};
 use crate::clients::blocking::Blocked;
@@ -21,6 +23,9 @@ impl Engine {
         let Some(blocked) = &self.clients[client].blocked else { return false };
         let mut reply = Reply::new(self.clients[client].protocol());
         match error {
+            Some(error) if self.clients[client].is_link() && (is_redirection(error) || *error == DEMOTED) => {
+                reply.raw(&Bounce::NotHere.line());
+            }
             Some(error) => self.stats.reply_error(&mut reply, &error.text(blocked.resolved.command.name)),
             None => reply.null_array(),
         }
@@ -64,6 +69,7 @@ impl Engine {
         // The reply goes before any invalidation that its own command causes.
         let place = self.clients[client].pushes.placeholder();
         let blocked = self.clients[client].blocked.take().expect("a waiter is blocked");
+        let writes_before = self.keyspace.changes.writes;
         let ending = self.invoke(client, scope, blocked.resolved, blocked.request.args(), &mut reply);
         // It was counted when it first ran.
         self.stats.commands[blocked.resolved.id.index()].calls -= 1;
@@ -71,6 +77,9 @@ impl Engine {
         if let Ending::Waits(_) = ending {
             self.clients[client].pushes.fill(place, Reply::default());
             return false;
+        }
+        if self.clients[client].is_link() && self.keyspace.changes.writes != writes_before {
+            self.keep_late_reply(client, &reply);
         }
         self.blocking.answer(&mut self.clients, client, reply, place, self.keyspace.now());
         true

@@ -21,6 +21,9 @@ pub fn clients(node: &Node, engine: &mut Engine, fields: &mut Fields) {
         .add("tracking_clients", engine.tracking.counts().clients)
         .add("pubsub_clients", clients().filter(|client| client.is_subscriber()).count())
         .add("watching_clients", clients().filter(|client| client.is_watching()).count())
+        .add("gateway_links", clients().filter(|client| client.is_link()).count())
+        .add("gateway_sessions", engine.sessions.count())
+        .add("gateway_kept_bytes", engine.sessions.kept_bytes())
         .add("total_watched_keys", engine.watches.key_count())
         .add("total_blocking_keys", engine.blocking.key_count())
         .add("total_blocking_keys_on_nokey", engine.blocking.keys_awaited_for_loss(&engine.clients));

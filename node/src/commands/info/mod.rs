@@ -8,13 +8,15 @@ use std::fmt::{Display, Write};
 
 use picket_engine::Engine;
 use picket_engine::command::parse::keyword;
-use picket_engine::command::{Call, Command, Family, Flags, Group, Outcome};
+use picket_engine::command::{Call, Command, Family, Flags, Group, Merge, Outcome, Reach};
 
 use crate::node::Node;
 
 pub const FAMILY: Family = Family {
     group: Group::Server,
-    commands: &[Command::server("info", -1, info, "Returns the node's figures, by section.").with(Flags::DANGEROUS)],
+    commands: &[Command::server("info", -1, info, "Returns the node's figures, by section.")
+        .with(Flags::DANGEROUS)
+        .reach(Reach::EveryShard(Merge::First))],
 };
 
 /// Writes some of a section's fields.

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use picket_engine::Engine;
 use picket_protocol::REDIS_VERSION;
+use picket_protocol::size::human;
 
 use super::Fields;
 use crate::node::Node;
@@ -68,13 +69,6 @@ fn cgroup_status(node: &Node, engine: &mut Engine) -> &'static str {
         _ if is_refusing => "refusing-writes",
         maxmemory if node.shard.memory.system_limit().leaves_no_room_above(maxmemory) => "maxmemory-too-high",
         _ => "ok",
-    }
-}
-
-fn human(bytes: usize) -> String {
-    match (bytes.max(1).ilog2() / 10).min(5) {
-        0 => format!("{bytes}B"),
-        power => format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), char::from(b"BKMGTP"[power as usize])),
     }
 }
 

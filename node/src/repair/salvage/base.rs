@@ -35,7 +35,7 @@ pub fn load(shard: &LocalShard, path: &Path, report: &mut Report) -> io::Result<
     if Reader::new(BufReader::new(&file)).is_err() {
         report.add(format_args!("{path:?} has a damaged header."))?;
     }
-    let databases = shard.config.get().databases as u64;
+    let databases = shard.with_engine(|engine| engine.keyspace.database_count()) as u64;
     let snapshot = Snapshot { shard, path, len: file.metadata()?.len(), file, databases };
     let mut start = Some(HEADER_LEN);
     while let Some(byte) = start

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader};
 
 use picket_protocol::resp::{Args, parse_integer};
+use picket_protocol::slot::CLUSTER_DATABASES;
 use picket_rdb::{Reader, Record};
 
 use crate::config::Settings;
@@ -15,8 +16,8 @@ use crate::log::record::Kind;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WrongLayout {
-    #[error("the log uses database {0}, and a cluster node has only database 0; set cluster-enabled back to no")]
-    Cluster(u64),
+    #[error("the log uses databases as no cluster node can; set cluster-enabled back to no")]
+    Cluster,
     #[error("the log is a cluster node's; set cluster-enabled back to yes")]
     NoCluster,
     #[error("the log uses database {0}; set databases back to {needed} or more", needed = .0 + 1)]
@@ -28,6 +29,7 @@ pub enum WrongLayout {
 struct Needs {
     highest_database: u64,
     has_slots: bool,
+    crosses_databases: bool,
 }
 
 /// Files that cannot be read have no say.
@@ -44,9 +46,12 @@ pub fn check(folder: &Folder, settings: &Settings) -> Result<(), WrongLayout> {
         }
     }
     match needs.highest_database {
-        highest @ 1.. if settings.cluster_enabled => Err(WrongLayout::Cluster(highest)),
+        highest if settings.cluster_enabled && (needs.crosses_databases || highest >= CLUSTER_DATABASES as u64) => {
+            Err(WrongLayout::Cluster)
+        }
+        _ if settings.cluster_enabled => Ok(()),
         highest if highest >= settings.databases as u64 => Err(WrongLayout::TooFewDatabases(highest)),
-        _ if needs.has_slots && !settings.cluster_enabled => Err(WrongLayout::NoCluster),
+        _ if needs.has_slots => Err(WrongLayout::NoCluster),
         _ => Ok(()),
     }
 }
@@ -72,8 +77,8 @@ impl Needs {
         _ = scan::scan(file, 0, |stretch| {
             let Stretch::Records { run, .. } = stretch else { return io::Result::Ok(()) };
             for record in run.filter(|record| record.kind == Kind::Journal) {
-                _ = listing::for_each_command(record.body, |command| {
-                    self.add_command(command);
+                _ = listing::for_each_in_database(record.body, |database, command| {
+                    self.add_command(database as u64, command);
                     Ok(())
                 });
             }
@@ -81,15 +86,17 @@ impl Needs {
         });
     }
 
-    fn add_command(&mut self, command: Args<'_>) {
+    fn add_command(&mut self, database: u64, command: Args<'_>) {
         let number = |index| parse_integer(command.get(index)?)?.try_into().ok();
-        match &command.get(0).unwrap_or_default().to_ascii_uppercase()[..] {
-            b"SELECT" => self.add_database(number(1)),
-            b"SWAPDB" => self.add_database(number(1).max(number(2))),
-            b"MOVE" => self.add_database(number(2)),
-            b"COPY" => self.add_database((3..command.len()).filter_map(number).max()),
-            b"PICKET.DROPSLOTS" => self.has_slots = true,
-            _ => {}
-        }
+        let name = command[0].to_ascii_uppercase();
+        let other_database = match &name[..] {
+            b"SWAPDB" => number(1).max(number(2)),
+            b"MOVE" => number(2),
+            b"COPY" => (3..command.len()).filter_map(number).max().filter(|&target| target != database),
+            _ => None,
+        };
+        self.add_database(other_database.max(Some(database)));
+        self.crosses_databases |= other_database.is_some();
+        self.has_slots |= name == b"PICKET.DROPSLOTS";
     }
 }

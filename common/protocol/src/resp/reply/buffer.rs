@@ -39,6 +39,14 @@ impl Reply {
         &self.tail[start.checked_sub(self.segments.len()).expect("the bytes are in one buffer")..]
     }
 
+    /// Appends the bytes from `start` on to `out`, up to the first placeholder.
+    pub fn copy_since(&self, mut start: usize, out: &mut Vec<u8>) {
+        for chunk in self.chunks() {
+            out.extend_from_slice(chunk.get(start..).unwrap_or_default());
+            start = start.saturating_sub(chunk.len());
+        }
+    }
+
     /// Its bytes, up to the first placeholder.
     pub fn into_vec(self) -> Vec<u8> {
         if self.segments.is_empty() { self.tail } else { self.chunks().collect::<Vec<_>>().concat() }

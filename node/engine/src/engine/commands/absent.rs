@@ -1,6 +1,6 @@
 //! Commands of Redis for what Picket does not have. Each says so, or truthfully that there is nothing.
 
-use picket_commands::{Error, Group, Outcome};
+use picket_commands::{Error, Group, Outcome, Reach};
 
 use crate::engine::call::{Call, Command, Family};
 
@@ -14,7 +14,7 @@ pub const FAMILY: Family = Family {
 };
 
 const MODULE: &[Command] = &[
-    Command::server("list", 2, list_modules, "Returns an empty list.").admin(),
+    Command::server("list", 2, list_modules, "Returns an empty list.").admin().reach(Reach::OneShard),
     Command::server("load", -3, no_modules, "Refused.").admin(),
     Command::server("loadex", -3, no_modules, "Refused.").admin(),
     Command::server("unload", 3, no_modules, "Refused.").admin(),

@@ -1,7 +1,7 @@
 //! The ACL command.
 
 use picket_commands::parse::{self, keyword};
-use picket_commands::{Error, Flags, Group, Outcome, printable};
+use picket_commands::{Error, Flags, Group, Merge, Outcome, Reach, printable};
 use picket_protocol::resp::Reply;
 
 use crate::clients::acl::DEFAULT;
@@ -20,15 +20,28 @@ pub(crate) const FAMILY: Family = Family {
                 Command::server("genpass", -2, genpass, "Makes a random password.").with(Flags::NOSCRIPT),
                 Command::server("setuser", -3, setuser, "Adds a user to this node, or changes one.")
                     .admin()
-                    .with(Flags::SECRET),
-                Command::server("getuser", 3, getuser, "Describes a user.").admin(),
-                Command::server("deluser", -3, deluser, "Removes users, and closes their connections.").admin(),
-                Command::server("users", 2, users, "Names the users.").admin(),
-                Command::server("list", 2, list, "Describes the users as an ACL file does.").admin(),
-                Command::server("dryrun", -4, dryrun, "Says whether a user may run a command.").admin(),
-                Command::server("log", -2, log, "Lists the latest refusals, or forgets them.").admin(),
-                Command::server("load", 2, load, "Reads the users from the ACL file.").admin(),
-                Command::server("save", 2, save, "Writes the users to the ACL file.").admin(),
+                    .with(Flags::SECRET)
+                    .reach(Reach::EveryNode(Merge::First)),
+                Command::server("getuser", 3, getuser, "Describes a user.").admin().reach(Reach::OneShard),
+                Command::server("deluser", -3, deluser, "Removes users, and closes their connections.")
+                    .admin()
+                    .reach(Reach::EveryNode(Merge::Most)),
+                Command::server("users", 2, users, "Names the users.").admin().reach(Reach::OneShard),
+                Command::server("list", 2, list, "Describes the users as an ACL file does.")
+                    .admin()
+                    .reach(Reach::OneShard),
+                Command::server("dryrun", -4, dryrun, "Says whether a user may run a command.")
+                    .admin()
+                    .reach(Reach::OneShard),
+                Command::server("log", -2, log, "Lists the latest refusals, or forgets them.")
+                    .admin()
+                    .reach(Reach::EveryShard(Merge::Concatenate)),
+                Command::server("load", 2, load, "Reads the users from the ACL file.")
+                    .admin()
+                    .reach(Reach::EveryNode(Merge::First)),
+                Command::server("save", 2, save, "Writes the users to the ACL file.")
+                    .admin()
+                    .reach(Reach::EveryNode(Merge::First)),
                 Command::HELP,
             ],
             "Manages users and their permissions.",

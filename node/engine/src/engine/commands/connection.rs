@@ -1,13 +1,11 @@
 //! The handshake, and other commands about the connection itself.
 
-use picket_commands::parse::{self, keyword};
+use picket_commands::connection::{Hello, NO_PASSWORD_IS_SET, ReplyMode};
 use picket_commands::routes::ReadFrom;
-use picket_commands::{Error, Flags, Group, Outcome, printable};
-use picket_protocol::REDIS_VERSION;
-use picket_protocol::resp::{Protocol, parse_integer};
+use picket_commands::{Error, Flags, Group, Outcome, Reach, parse};
+use picket_protocol::resp::Protocol;
 
-use super::client::checked_name;
-use crate::clients::ReplyMode;
+use crate::clients::Origin;
 use crate::engine::Role;
 use crate::engine::call::{Call, Command, Family};
 use crate::store::commands::database::{check_many_databases, database_index};
@@ -22,6 +20,9 @@ pub const FAMILY: Family = Family {
         Command::server("ping", -1, ping, "Answers PONG, or its argument.").with(Flags::WHILE_SUBSCRIBED).fast(),
         Command::server("echo", 2, echo, "Returns its argument.").fast(),
         Command::server("select", 2, select, "Chooses the database.").fast(),
+        Command::server("picket.select", 2, select_in_cluster, "Chooses the database, even on a cluster node.")
+            .with(Flags::NOSCRIPT.union(Flags::NO_MULTI))
+            .reach(Reach::OneNode),
         Command::server("hello", -1, hello, "Chooses the protocol, and can log in and set a name.").with(LOGIN),
         Command::server("auth", -2, auth, "Logs in.").with(LOGIN),
         Command::server("reset", 1, reset, "Makes the connection as new.").with(ANY_TIME),
@@ -46,8 +47,11 @@ fn echo(call: &mut Call) -> Outcome {
     Ok(())
 }
 
+/// Cluster clients see only database 0. A transaction or a script was routed by its database, and so must stay in it.
 fn select(call: &mut Call) -> Outcome {
-    if parse::integer(&call.args[0])? != 0 {
+    let index = parse::integer(&call.args[0])?;
+    let is_harmless = index == call.client().db as i64 || index == 0 && call.can_wait();
+    if !is_harmless && call.client().origin == Origin::User {
         check_many_databases(&call.engine.keyspace, "SELECT")?;
     }
     call.client().db = database_index(&call.engine.keyspace, &call.args[0])?;
@@ -55,50 +59,30 @@ fn select(call: &mut Call) -> Outcome {
     Ok(())
 }
 
+fn select_in_cluster(call: &mut Call) -> Outcome {
+    let database = database_index(&call.engine.keyspace, &call.args[0])?;
+    call.engine.select(call.caller, database)?;
+    call.reply.ok();
+    Ok(())
+}
+
 fn hello(call: &mut Call) -> Outcome {
-    let mut args = call.args;
-    let protocol = match args.next().map(parse_integer) {
-        None => call.reply.protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err(Error::new("NOPROTO unsupported protocol version")),
-        Some(None) => return Err(Error::new("ERR Protocol version is not an integer or out of range")),
-    };
-    let mut login = None;
-    let mut name = None;
-    while let Some(option) = args.next() {
-        match &*keyword(option) {
-            b"AUTH" if args.len() >= 2 => login = args.next().zip(args.next()),
-            b"SETNAME" if let Some(word) = args.next() => name = Some(checked_name(word, "Client names")?),
-            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", printable(option)).into()),
-        }
-    }
+    let Hello { protocol, login, name } = Hello::parse(call.args)?;
     if let Some((user, password)) = login {
         call.engine.log_in(call.caller, user, password)?;
     }
     if call.engine.needs_login(call.caller) {
-        return Err(Error::new(
-            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
-             <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the \
-             same time",
-        ));
+        return Err(Hello::NEEDS_LOGIN);
     }
     if let Some(name) = name {
         call.client().name = name;
     }
-    set_protocol(call, protocol);
+    set_protocol(call, protocol.unwrap_or(call.reply.protocol));
 
     let id = call.client().id;
     let mode = if call.engine.keyspace.is_cluster() { "cluster" } else { "standalone" };
     let role = if call.engine.role() == Role::Primary { "master" } else { "replica" };
-    let reply = &mut *call.reply;
-    reply.map(7);
-    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
-    reply.count(if reply.is_resp3() { 3 } else { 2 });
-    reply.bulk("id");
-    reply.integer(id as i64);
-    ["mode", mode, "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
-    reply.array(0);
+    Hello::reply(call.reply, id, mode, role);
     Ok(())
 }
 
@@ -110,12 +94,7 @@ fn set_protocol(call: &mut Call, protocol: Protocol) {
 fn auth(call: &mut Call) -> Outcome {
     let args = call.args;
     match args.len() {
-        1 if call.engine.acl.default_user().has_no_password() => {
-            return Err(Error::new(
-                "ERR AUTH <password> called without any password configured for the default user. Are you sure your \
-                 configuration is correct?",
-            ));
-        }
+        1 if call.engine.acl.default_user().has_no_password() => return Err(NO_PASSWORD_IS_SET),
         1 => call.engine.log_in(call.caller, b"default", &args[0])?,
         2 => call.engine.log_in(call.caller, &args[0], &args[1])?,
         _ => return Err(Error::SYNTAX),

@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod introspection;
 mod pubsub;
+mod session;
 mod tracking;
 mod transaction;
 
@@ -19,6 +20,7 @@ pub(super) const FAMILIES: &[Family] = &[
     introspection::FAMILY,
     connection::FAMILY,
     client::FAMILY,
+    session::FAMILY,
     absent::FAMILY,
     acl::FAMILY,
     pubsub::FAMILY,

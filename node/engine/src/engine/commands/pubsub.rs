@@ -1,11 +1,12 @@
 //! SUBSCRIBE, PUBLISH and PUBSUB, for channels, patterns and shard channels.
 
-use picket_commands::{Error, Flags, Group, Keys, Outcome};
+use picket_commands::connection::ReplyMode;
+use picket_commands::{Error, Flags, Group, Keys, Merge, Outcome, Reach};
 use picket_protocol::glob;
 
+use crate::clients::Origin;
 use crate::clients::pubsub::Topic::{self, Channel, Pattern, Shard};
 use crate::clients::pubsub::confirm;
-use crate::clients::{Origin, ReplyMode};
 use crate::engine::call::{Call, Command, Family, ServerHandler};
 
 const LISTENS: Flags = Flags::NOSCRIPT.union(Flags::WHILE_SUBSCRIBED);
@@ -38,11 +39,16 @@ pub(crate) const FAMILY: Family = Family {
         Command::container(
             "pubsub",
             &[
-                declare("channels", -2, |call| channels(call, Channel), "Names the channels that have subscribers."),
-                declare("shardchannels", -2, |call| channels(call, Shard), "The same for shard channels."),
-                declare("numsub", -2, |call| numsub(call, Channel), "Counts the subscribers of channels."),
-                declare("shardnumsub", -2, |call| numsub(call, Shard), "The same for shard channels."),
-                declare("numpat", 2, numpat, "Counts the patterns that have subscribers."),
+                declare("channels", -2, |call| channels(call, Channel), "Names the channels that have subscribers.")
+                    .reach(Reach::EveryShard(Merge::Union)),
+                declare("shardchannels", -2, |call| channels(call, Shard), "The same for shard channels.")
+                    .reach(Reach::EveryShard(Merge::Union)),
+                declare("numsub", -2, |call| numsub(call, Channel), "Counts the subscribers of channels.")
+                    .reach(Reach::EveryShard(Merge::Sum)),
+                declare("shardnumsub", -2, |call| numsub(call, Shard), "The same for shard channels.")
+                    .reach(Reach::EveryShard(Merge::Sum)),
+                declare("numpat", 2, numpat, "Counts the patterns that have subscribers.")
+                    .reach(Reach::EveryShard(Merge::Most)),
                 Command::HELP,
             ],
             "Tells who listens on this node.",
@@ -93,6 +99,11 @@ fn publish(call: &mut Call, topic: Topic) -> Outcome {
         return Ok(());
     }
     call.reply.count(call.engine.deliver(topic, channel, message));
+    if call.client().is_link() && call.engine.may_log_sessions() {
+        // So that its reply is kept, and it is not sent twice.
+        call.engine.keyspace.changes.writes += 1;
+        call.engine.touched_data = true;
+    }
     if topic == Channel && call.engine.keyspace.is_cluster() {
         call.engine.outbox.follows_data |= call.engine.touched_data || !call.can_wait();
         if call.engine.outbox.post(channel, message).is_err() {

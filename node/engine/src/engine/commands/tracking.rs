@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use picket_commands::connection::{Interest, check_caching};
 use picket_commands::parse::{self, keyword};
 use picket_commands::{Error, Flags, Outcome, printable};
 
 use crate::clients::ClientRef;
-use crate::clients::tracking::{Interest, Tracker};
+use crate::clients::tracking::Tracker;
 use crate::engine::call::{Call, Command};
 
 pub(crate) const TRACKING: Command =
@@ -115,20 +116,11 @@ fn check_overlaps(existing: &BTreeSet<Vec<u8>>, new: &[&[u8]]) -> Outcome {
 }
 
 fn caching(Call { engine, caller, args, reply, .. }: &mut Call) -> Outcome {
-    let tracker = engine.clients[*caller].tracker.as_mut().ok_or(Error::new(
-        "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled",
-    ))?;
-    let (answer, interest, mode) = match &*keyword(&args[0]) {
-        b"YES" => ("YES", Interest::OptIn, "OPTIN"),
-        b"NO" => ("NO", Interest::OptOut, "OPTOUT"),
-        _ => return Err(Error::SYNTAX),
-    };
-    if tracker.interest != interest {
-        return Err(
-            format!("ERR CLIENT CACHING {answer} is only valid when tracking is enabled in {mode} mode.").into()
-        );
+    let tracker = &mut engine.clients[*caller].tracker;
+    check_caching(&args[0], tracker.as_ref().map(|tracker| tracker.interest))?;
+    if let Some(tracker) = tracker {
+        tracker.makes_exception = true;
     }
-    tracker.makes_exception = true;
     reply.ok();
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use picket_commands::{Error, Group, Outcome, Resolved};
+use picket_commands::{Error, Group, Merge, Outcome, Reach, Resolved};
 use picket_protocol::resp::{Args, parse_integer};
 
 use crate::clients::Client;
@@ -13,9 +13,11 @@ pub const FAMILY: Family =
     Family { group: Group::Server, commands: &[Command::container("slowlog", SLOWLOG, "Shows slow commands.")] };
 
 const SLOWLOG: &[Command] = &[
-    Command::server("get", -2, get, "Returns the newest entries: 10, a given number, or all for -1.").admin(),
-    Command::server("len", 2, len, "Returns the number of entries.").admin(),
-    Command::server("reset", 2, reset, "Empties the slow log.").admin(),
+    Command::server("get", -2, get, "Returns the newest entries: 10, a given number, or all for -1.")
+        .admin()
+        .reach(Reach::EveryShard(Merge::Concatenate)),
+    Command::server("len", 2, len, "Returns the number of entries.").admin().reach(Reach::EveryShard(Merge::Sum)),
+    Command::server("reset", 2, reset, "Empties the slow log.").admin().reach(Reach::EveryShard(Merge::First)),
     Command::HELP,
 ];
 

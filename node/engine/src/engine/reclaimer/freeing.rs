@@ -74,7 +74,8 @@ impl Reclaimer<'_> {
             return false;
         }
         self.hand_over_garbage();
-        let is_coming = self.is_near_cgroup_limit() && (self.hurry_snapshot_that_keeps_much() || self.host.is_freeing());
+        let is_coming =
+            self.is_near_cgroup_limit() && (self.hurry_snapshot_that_keeps_much() || self.host.is_freeing());
         // Another thread may have freed the last of it since the write looked.
         is_coming || self.make_room()
     }

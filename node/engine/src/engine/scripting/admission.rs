@@ -18,7 +18,8 @@ fn as_write(script: ScriptFlags, command: Flags) -> Flags {
 impl Engine {
     /// A script that declares its flags is refused at the start, and not halfway.
     pub(super) fn admit_script(&self, caller: ClientKey, headroom: Headroom, program: &Program, keys: Args) -> Outcome {
-        if program.flags.contains(ScriptFlags::NO_CLUSTER) && self.keyspace.is_cluster() {
+        if program.flags.contains(ScriptFlags::NO_CLUSTER) && self.keyspace.is_cluster() && self.clients[caller].db == 0
+        {
             return Err(Error::new("ERR Can not run script on cluster, 'no-cluster' flag is set."));
         }
         if program.flags.contains(ScriptFlags::NO_WRITES) {
@@ -112,7 +113,8 @@ impl Engine {
             }
             _ => return Err(Error::new("ERR Script attempted to access a non local key in a cluster node")),
         }
-        if !self.scripts.running().flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)
+        if self.clients[caller].db == 0
+            && !self.scripts.running().flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)
             && let slot = self.keyspace.key_hash(first_key).slot
             && *self.scripts.running().slot.get_or_insert(slot) != slot
         {

@@ -49,7 +49,7 @@ impl Engine {
             Ok(resolved) => self.invoke(client, scope, resolved, request, reply),
             Err(error) => self.refuse(client, request, error, reply),
         };
-        self.clients[client].apply_reply_mode(reply, start);
+        self.clients[client].reply_mode.apply(reply, start);
     }
 }
 

@@ -141,6 +141,10 @@ impl Engine {
 }
 
 impl Scripts {
+    pub(crate) fn knows(&mut self, sha: &[u8]) -> bool {
+        self.cache.with_sha(sha).is_some()
+    }
+
     pub(super) fn flush(&mut self) {
         let cache = &mut self.cache;
         let own = cache.scripts.iter().filter(|(_, script)| script.tenure != Tenure::Shared).map(|(index, _)| index);

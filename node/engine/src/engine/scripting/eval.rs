@@ -1,15 +1,13 @@
 //! EVAL, EVALSHA and SCRIPT.
 
 use picket_commands::parse::{self, keyword};
-use picket_commands::{Error, Flags, Group, Keys, Outcome};
+use picket_commands::{Error, Flags, Group, Keys, Merge, Outcome, Reach};
 
 use super::busy::kill;
 use super::cache::{Script, Tenure};
 use super::run::{self, Kind, Program};
 use crate::engine::call::{Call, Command, Family, ServerHandler};
 use crate::store::commands::database::is_flush_mode;
-
-const NO_SUCH_SCRIPT: Error = Error::new("NOSCRIPT No matching script. Please use EVAL.");
 
 /// A command whose second argument counts the keys of a script.
 pub const fn runner(name: &'static str, handler: ServerHandler, summary: &'static str) -> Command {
@@ -30,12 +28,15 @@ pub(crate) const FAMILY: Family = Family {
         Command::container(
             "script",
             &[
-                manager("load", 3, load, "Keeps a script, and returns its SHA-1."),
-                manager("exists", -3, exists, "Says which of the scripts are known."),
-                manager("show", 3, show, "Returns a known script."),
-                manager("flush", -2, flush, "Forgets the scripts."),
+                manager("load", 3, load, "Keeps a script, and returns its SHA-1.")
+                    .reach(Reach::EveryShard(Merge::First)),
+                manager("exists", -3, exists, "Says which of the scripts are known.")
+                    .reach(Reach::EveryShard(Merge::Most)),
+                manager("show", 3, show, "Returns a known script.").reach(Reach::EveryShard(Merge::FirstSuccess)),
+                manager("flush", -2, flush, "Forgets the scripts.").reach(Reach::EveryShard(Merge::First)),
                 manager("kill", 2, |call| kill(call, Kind::Script), "Stops a slow script that has not written.")
-                    .with(Flags::WHILE_BUSY),
+                    .with(Flags::WHILE_BUSY)
+                    .reach(Reach::EveryNode(Merge::FirstSuccess)),
                 manager("debug", 3, debug, "Accepts only NO: there is no debugger."),
                 Command::HELP,
             ],
@@ -53,10 +54,10 @@ fn eval(call: &mut Call, is_read_only: bool) -> Outcome {
 
 fn evalsha(call: &mut Call, is_read_only: bool) -> Outcome {
     if call.args[0].len() != 40 {
-        return Err(NO_SUCH_SCRIPT);
+        return Err(Error::NO_SCRIPT);
     }
     let key_count = run::key_count(parse::integer(&call.args[1])?, call.args)?;
-    let &Script { code, flags, sha, .. } = call.engine.scripts.cache.with_sha(&call.args[0]).ok_or(NO_SUCH_SCRIPT)?;
+    let &Script { code, flags, sha, .. } = call.engine.scripts.cache.with_sha(&call.args[0]).ok_or(Error::NO_SCRIPT)?;
     run::run(call, Program { kind: Kind::Script, name: &sha, code, flags, is_read_only, key_count })
 }
 
@@ -73,7 +74,7 @@ fn exists(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
 }
 
 fn show(Call { engine, args, reply, .. }: &mut Call) -> Outcome {
-    reply.bulk(&engine.scripts.cache.with_sha(&args[0]).ok_or(NO_SUCH_SCRIPT)?.body);
+    reply.bulk(&engine.scripts.cache.with_sha(&args[0]).ok_or(Error::NO_SCRIPT)?.body);
     Ok(())
 }
 

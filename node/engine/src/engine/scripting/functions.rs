@@ -1,7 +1,7 @@
 //! FCALL and FUNCTION. Libraries are data: they are logged, saved and replicated.
 
 use picket_commands::parse::keyword;
-use picket_commands::{Error, Flags, Group, Outcome, printable};
+use picket_commands::{Error, Flags, Group, Merge, Outcome, Reach, printable};
 use picket_protocol::glob;
 use picket_protocol::resp::{Reply, parse_integer};
 use picket_rdb::{Version, read_libraries, write};
@@ -26,15 +26,24 @@ pub(crate) const FAMILY: Family = Family {
         Command::container(
             "function",
             &[
-                manager("load", -3, load, "Adds a library, or replaces one.").with(ADDS),
-                manager("delete", 3, delete, "Removes a library.").with(Flags::WRITE),
-                manager("flush", -2, flush, "Removes all libraries.").with(Flags::WRITE),
+                manager("load", -3, load, "Adds a library, or replaces one.")
+                    .with(ADDS)
+                    .reach(Reach::EveryShard(Merge::First)),
+                manager("delete", 3, delete, "Removes a library.")
+                    .with(Flags::WRITE)
+                    .reach(Reach::EveryShard(Merge::First)),
+                manager("flush", -2, flush, "Removes all libraries.")
+                    .with(Flags::WRITE)
+                    .reach(Reach::EveryShard(Merge::First)),
                 manager("list", -2, list, "Describes the libraries."),
                 manager("dump", 2, dump, "Returns all libraries as one payload."),
-                manager("restore", -3, restore, "Adds the libraries of a payload.").with(ADDS),
+                manager("restore", -3, restore, "Adds the libraries of a payload.")
+                    .with(ADDS)
+                    .reach(Reach::EveryShard(Merge::First)),
                 manager("stats", 2, stats, "Tells of the running function, and counts all.").with(Flags::WHILE_BUSY),
                 manager("kill", 2, |call| kill(call, Kind::Function), "Stops a slow function that has not written.")
-                    .with(Flags::WHILE_BUSY),
+                    .with(Flags::WHILE_BUSY)
+                    .reach(Reach::EveryNode(Merge::FirstSuccess)),
                 Command::HELP,
             ],
             "Manages function libraries.",

@@ -17,7 +17,7 @@ mod sandbox;
 #[cfg(test)]
 mod tests;
 
-pub use cache::Tenure;
+pub use cache::{Sha, Tenure, sha1};
 use picket_protocol::resp::{OwnedArgs, Reply};
 use sandbox::Sandbox;
 

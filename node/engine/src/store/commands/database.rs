@@ -1,11 +1,11 @@
 //! Commands on whole databases.
 
 use picket_commands::parse::{self, keyword};
-use picket_commands::{Error, Flags, Group, Keys, Outcome};
+use picket_commands::{Error, Flags, Group, Keys, Merge, Outcome, Reach};
 use picket_protocol::resp::{Args, Reply, parse_integer};
 
 use crate::store::commands::{Command, DataHandler, Family};
-use crate::store::keyspace::{Db, Keyspace};
+use crate::store::keyspace::{Db, InSlots, Keyspace};
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,
@@ -16,9 +16,11 @@ pub const FAMILY: Family = Family {
             |db, args, reply| flush(db, args, reply, Some(db.selected())),
             "Empties the database.",
         )
-        .with(Flags::DELETES),
+        .with(Flags::DELETES)
+        .reach(Reach::Database(Merge::First)),
         wholesale("flushall", -1, |db, args, reply| flush(db, args, reply, None), "Empties every database.")
-            .with(Flags::DELETES),
+            .with(Flags::DELETES)
+            .reach(Reach::AllData(Merge::First)),
         wholesale("swapdb", 3, swapdb, "Swaps two databases.").fast(),
         wholesale("picket.dropslots", -2, drop_slots, "Deletes the keys of slots.").with(Flags::INTERNAL),
     ],
@@ -34,10 +36,7 @@ pub fn check_many_databases(db: &Keyspace, what: &str) -> Outcome {
 
 pub fn database_index(db: &Keyspace, word: &[u8]) -> Outcome<usize> {
     let index = parse::integer_in(word, i32::MIN.into(), i32::MAX.into())?;
-    usize::try_from(index)
-        .ok()
-        .filter(|&index| index < db.database_count())
-        .ok_or(Error::new("ERR DB index is out of range"))
+    usize::try_from(index).ok().filter(|&index| index < db.database_count()).ok_or(Error::NO_SUCH_DATABASE)
 }
 
 /// The keys go at once and their memory a little later, whichever way is asked for.
@@ -65,13 +64,13 @@ fn swapdb(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-/// `FLUSH` after the slots says that a client asked for it.
+/// `FLUSH` after the slots says that a client asked for it, and `DB0` spares the whole databases.
 fn drop_slots(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
     let slots = str::from_utf8(&args[0]).ok().and_then(|text| text.parse().ok());
     if !db.is_cluster() {
         return Err(Error::new("ERR this is the log of a cluster node, which needs cluster-enabled yes"));
     }
-    db.drop_slots(&slots.ok_or(Error::SYNTAX)?);
+    db.drop_slots(&slots.ok_or(Error::SYNTAX)?, InSlots::of(args.from(1)));
     if args.get(1) == Some(b"FLUSH") {
         db.note_flush();
     }

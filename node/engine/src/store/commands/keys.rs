@@ -1,7 +1,7 @@
 //! Commands on keys of any type.
 
 use picket_commands::parse::{self, keyword};
-use picket_commands::{Error, Flags, Group, Keys, Outcome};
+use picket_commands::{Error, Flags, Group, Keys, Merge, Outcome, Reach};
 use picket_protocol::resp::{Args, Reply};
 
 use super::database::{check_many_databases, database_index};
@@ -21,8 +21,14 @@ pub const FAMILY: Family = Family {
             .with(Flags::DELETES)
             .even_when_full()
             .fast(),
-        Command::read("exists", -2, exists, "Counts the keys that exist.").keys(Keys::ALL).fast(),
-        Command::read("touch", -2, touch, "Counts keys, and marks them as used.").keys(Keys::ALL).fast(),
+        Command::read("exists", -2, exists, "Counts the keys that exist.")
+            .keys(Keys::ALL)
+            .fast()
+            .reach(Reach::EachKey(Merge::Sum)),
+        Command::read("touch", -2, touch, "Counts keys, and marks them as used.")
+            .keys(Keys::ALL)
+            .fast()
+            .reach(Reach::EachKey(Merge::Sum)),
         Command::read("type", 2, type_of, "Returns a key's type.").fast(),
         Command::write("rename", 3, rename, "Renames a key.").keys(Keys::FIRST_TWO).grows_even_when_full(),
         Command::write("renamenx", 3, renamenx, "Renames a key if the new name is free.")
@@ -109,7 +115,7 @@ fn copy(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
         match &*keyword(option) {
             b"REPLACE" => may_replace = true,
             b"DB" => match parse::value(&mut options)? {
-                b"0" => target = 0,
+                word if word == db.selected().to_string().as_bytes() => target = db.selected(),
                 word => {
                     check_many_databases(db, "Copying to another database")?;
                     target = database_index(db, word)?;

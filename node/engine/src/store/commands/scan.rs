@@ -1,7 +1,7 @@
 //! Walking the keys, and the pages that the scans of all types share.
 
 use picket_commands::parse::{self, keyword};
-use picket_commands::{Error, Flags, Group, Keys, Outcome};
+use picket_commands::{Error, Flags, Group, Keys, Merge, Outcome, Reach};
 use picket_protocol::glob;
 use picket_protocol::resp::{Args, Reply};
 
@@ -11,10 +11,20 @@ use crate::store::keyspace::{Db, Entry};
 pub const FAMILY: Family = Family {
     group: Group::Generic,
     commands: &[
-        Command::read("scan", -2, scan, "Returns some keys, and a cursor to go on from.").keys(Keys::None),
-        Command::read("keys", 2, keys, "Returns every key that matches.").keys(Keys::None).with(Flags::DANGEROUS),
-        Command::read("randomkey", 1, randomkey, "Returns a random key.").keys(Keys::None),
-        Command::read("dbsize", 1, dbsize, "Returns the number of keys.").keys(Keys::None).fast(),
+        Command::read("scan", -2, scan, "Returns some keys, and a cursor to go on from.")
+            .keys(Keys::None)
+            .reach(Reach::Database(Merge::Concatenate)),
+        Command::read("keys", 2, keys, "Returns every key that matches.")
+            .keys(Keys::None)
+            .with(Flags::DANGEROUS)
+            .reach(Reach::Database(Merge::Concatenate)),
+        Command::read("randomkey", 1, randomkey, "Returns a random key.")
+            .keys(Keys::None)
+            .reach(Reach::Database(Merge::Random)),
+        Command::read("dbsize", 1, dbsize, "Returns the number of keys.")
+            .keys(Keys::None)
+            .fast()
+            .reach(Reach::Database(Merge::Sum)),
     ],
 };
 
@@ -34,10 +44,6 @@ pub struct Page<'a> {
     type_name: Option<&'a [u8]>,
     found: Reply,
     found_count: usize,
-}
-
-pub fn cursor(word: &[u8]) -> Outcome<u64> {
-    str::from_utf8(word).ok().and_then(|text| text.parse().ok()).ok_or(Error::new("ERR invalid cursor"))
 }
 
 impl<'a> Page<'a> {
@@ -95,7 +101,7 @@ impl<'a> Page<'a> {
 }
 
 fn scan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let cursor = cursor(&args[0])?;
+    let cursor = parse::cursor(&args[0])?;
     let mut page = Page::parse(args.from(1), Scanned::Keys, reply)?;
     let next = db.scan(cursor, page.count, |entry| {
         if page.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.kind().name().as_bytes())) {

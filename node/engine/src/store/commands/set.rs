@@ -4,7 +4,7 @@ use picket_commands::{Error, Group, Keys, Outcome, parse};
 use picket_protocol::resp::{Args, Reply};
 
 use super::random::Draws;
-use super::scan::{self, Page, Scanned};
+use super::scan::{Page, Scanned};
 use crate::event::{Event, EventClass};
 use crate::store::commands::{Command, Family};
 use crate::store::keyspace::checksum::sample_members;
@@ -72,7 +72,7 @@ fn srandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn sscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let cursor = scan::cursor(&args[1])?;
+    let cursor = parse::cursor(&args[1])?;
     let set = db.read::<Set>(&args[0])?;
     let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
     let next = set.unwrap_or(Set::EMPTY).scan(cursor, page.count, |member| _ = page.offer(&member));

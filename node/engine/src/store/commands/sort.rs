@@ -278,7 +278,7 @@ impl<'a> Pattern<'a> {
     fn check(self, db: &Db, key: &[u8], option: &str) -> Outcome<Self> {
         let Self::Key { before, .. } = self else { return Ok(self) };
         // A log may be from before the node had `cluster-enabled`.
-        let has_slots = db.is_cluster() && !db.is_replaying();
+        let has_slots = db.is_sharded() && !db.is_replaying();
         if has_slots && (hash_tag(before).is_none() || key_slot(before) != key_slot(key)) {
             let reason = "in Cluster mode when keys formed by the pattern may be in different slots";
             return Err(format!("ERR {option} option of SORT denied {reason}.").into());

@@ -1,7 +1,7 @@
 //! Reading and writing strings.
 
 use picket_commands::parse::{self, TimeUnit, keyword};
-use picket_commands::{Error, Flags, Group, Keys, Millis, Outcome};
+use picket_commands::{Error, Flags, Group, Keys, Merge, Millis, Outcome, Reach};
 use picket_protocol::resp::{Args, Reply};
 
 use crate::event::Event;
@@ -14,7 +14,10 @@ pub const FAMILY: Family = Family {
     group: Group::String,
     commands: &[
         Command::read("get", 2, get, "Returns a key's string.").fast(),
-        Command::read("mget", -2, mget, "Returns the strings of several keys.").keys(Keys::ALL).fast(),
+        Command::read("mget", -2, mget, "Returns the strings of several keys.")
+            .keys(Keys::ALL)
+            .fast()
+            .reach(Reach::EachKey(Merge::Concatenate)),
         Command::read("strlen", 2, strlen, "Returns a string's length.").fast(),
         Command::read("getrange", 4, getrange, "Returns part of a string."),
         Command::read("substr", 4, getrange, "An old name of GETRANGE."),

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use picket_commands::{Group, Keys, Outcome, parse};
 use picket_protocol::resp::{Args, Reply};
-use picket_protocol::slot::key_slot;
+use picket_protocol::slot::slot_of;
 
-use super::scan;
 use crate::store::commands::{Command, Family};
 use crate::store::keyspace::Db;
 
@@ -27,15 +26,16 @@ type Tally<T> = BTreeMap<T, (usize, usize)>;
 /// Takes a SCAN cursor and how many of the largest keys to name. Replies with the next cursor and three flat lists:
 /// `slot keys bytes`, `type keys bytes` and `key type bytes`.
 fn survey(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let cursor = scan::cursor(&args[0])?;
+    let cursor = parse::cursor(&args[0])?;
     let wanted = parse::count(&args[1])?;
+    let database = db.selected();
     let mut slots = Tally::new();
     let mut types = Tally::new();
     let mut largest = BinaryHeap::new();
     let next = db.scan(cursor, KEYS_AT_ONCE, |entry| {
         let bytes = entry.memory();
         let kind = entry.kind().name();
-        for tally in [slots.entry(key_slot(entry.key())).or_default(), types.entry(kind).or_default()] {
+        for tally in [slots.entry(slot_of(database, entry.key())).or_default(), types.entry(kind).or_default()] {
             *tally = (tally.0 + 1, tally.1 + bytes);
         }
         if largest.len() < wanted || largest.peek().is_some_and(|Reverse((least, _, _))| bytes > *least) {

@@ -22,6 +22,8 @@ pub(crate) struct Changes {
     pub enabled_events: EventFilter,
     /// How many changes there have ever been.
     pub count: u64,
+    /// How many commands have done something that must not be done twice.
+    pub writes: u64,
 }
 
 /// What happened to which keys, in order.
@@ -70,6 +72,7 @@ impl Changes {
     /// Logs a command that has written, unless it has logged its effects itself. `request` is RESP.
     #[inline(always)]
     pub fn finish_command(&mut self, context: &Context, request: &[u8]) {
+        self.writes += u64::from(context.effects.wrote);
         if context.effects.wrote && !context.effects.logged {
             self.journal.append(context.database, request);
             self.journal.checksum.add(context.effects.results);

@@ -73,6 +73,13 @@ impl JournalWriter {
         }
     }
 
+    /// For a command that belongs to no database. `encode` appends it as RESP.
+    pub fn append_with(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        if self.recording == Recording::Commands {
+            encode(&mut self.bytes);
+        }
+    }
+
     /// How many bytes it would have to move to take `more`.
     #[inline]
     pub fn next_move(&self, more: usize) -> usize {

@@ -2,6 +2,7 @@
 
 use picket_protocol::slot::{Slot, SlotSet};
 
+use super::layout::slot_of_partition;
 use super::{Db, Entry, Keyspace, Partition};
 use crate::structures::table::CURSOR_BITS;
 
@@ -30,9 +31,14 @@ impl Keyspace {
         Some((db, KeyCount { keys: partition.table.len(), with_deadline: partition.volatile }))
     }
 
-    /// How many keys a cluster node holds in `slot`, hidden or not.
+    /// How many keys of database 0 a cluster node holds in `slot`, hidden or not.
     pub fn count_in_slot(&self, slot: Slot) -> usize {
         self.partitions[usize::from(slot)].table.len()
+    }
+
+    /// The same of all databases.
+    pub fn count_in_slots(&self, slots: &SlotSet) -> usize {
+        self.by_slot().filter(|(slot, _)| slots.contains(*slot)).map(|(_, partition)| partition.table.len()).sum()
     }
 
     pub fn entries_in_slot(&self, slot: Slot) -> impl Iterator<Item = &Entry> {
@@ -41,12 +47,19 @@ impl Keyspace {
 
     /// Hides every other slot of a cluster node.
     pub(crate) fn show_only(&mut self, is_shown: impl Fn(Slot) -> bool) {
-        (0..).zip(&mut self.partitions).for_each(|(slot, partition)| partition.hidden = !is_shown(slot));
+        for (index, partition) in self.partitions.iter_mut().enumerate() {
+            partition.hidden = !is_shown(slot_of_partition(index));
+        }
     }
 
     /// The slots of a cluster node that hold keys, hidden or not.
     pub fn occupied_slots(&self) -> SlotSet {
-        (0..).zip(&self.partitions).filter(|(_, partition)| !partition.table.is_empty()).map(|(slot, _)| slot).collect()
+        self.by_slot().filter(|(_, partition)| !partition.table.is_empty()).map(|(slot, _)| slot).collect()
+    }
+
+    /// The partitions of a cluster node.
+    pub(super) fn by_slot(&self) -> impl Iterator<Item = (Slot, &Partition)> {
+        self.partitions.iter().enumerate().map(|(index, partition)| (slot_of_partition(index), partition))
     }
 
     pub(super) fn visible(&self) -> impl Iterator<Item = (usize, &Partition)> {
@@ -94,7 +107,7 @@ impl Db<'_> {
     }
 
     fn scan_stored(&self, cursor: u64, count: usize, mut visit: impl FnMut(&Entry)) -> u64 {
-        let first_slot = (cursor >> CURSOR_BITS) as usize;
+        let first_slot = if self.is_sharded() { (cursor >> CURSOR_BITS) as usize } else { 0 };
         let mut inner = cursor & ((1 << CURSOR_BITS) - 1);
         let mut left = count;
         for (slot, partition) in self.selected_partitions().skip_while(|(slot, _)| *slot < first_slot) {
@@ -127,9 +140,9 @@ impl Db<'_> {
         Some(table.at(table.random(&mut rng)?).key().to_vec())
     }
 
-    /// With their slots, which are 0 outside a cluster.
+    /// With their slots, which are 0 unless the database is sharded.
     fn selected_partitions(&self) -> impl Iterator<Item = (usize, &Partition)> {
-        let range = if self.is_cluster() { 0..self.partitions.len() } else { self.selected()..self.selected() + 1 };
+        let range = self.layout.partitions_of(self.selected());
         self.partitions[range].iter().enumerate().filter(|(_, partition)| !partition.hidden)
     }
 }

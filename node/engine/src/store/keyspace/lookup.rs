@@ -142,7 +142,7 @@ impl Keyspace {
 
     #[inline(always)]
     pub(super) fn search(&self, database: usize, key: &[u8], key_hash: KeyHash) -> (Lookup, Option<&Entry>) {
-        let partition = key_hash.partition(database);
+        let partition = self.layout.partition(database, key_hash.slot);
         let table = &self.partitions[partition].table;
         let found = match key_hash.guess.and_then(|guess| Some((guess, table.try_at(guess)?))) {
             Some((guess, entry)) if packed::same(entry.key(), key) => Some((guess, entry)),

@@ -17,6 +17,7 @@ mod entry;
 mod eviction;
 mod expiry;
 mod journal;
+mod layout;
 mod listing;
 mod load;
 mod lookup;
@@ -39,30 +40,22 @@ pub use edit::{Edit, Effect};
 pub use entry::Entry;
 pub use expiry::{PARTS_AT_ONCE, Sweep};
 pub(crate) use journal::{JournalWriter, Recording};
+pub use layout::Layout;
 pub use listing::KeyCount;
 use partition::{Partition, SegmentCursor};
 pub use picket_commands::Millis;
 use picket_protocol::resp::MemoryBudget;
-use picket_protocol::slot::SLOT_COUNT;
 pub(crate) use prefetch::KeyHash;
 pub use room::Room;
 pub use snapshot::{Sequence, Slice, SnapshotRunning};
-pub use write::Deadline;
+pub use write::{Deadline, InSlots};
 
 use crate::journal::Version;
 use crate::settings::Settings;
 use crate::structures::garbage::Garbage;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    /// So many numbered databases.
-    Databases(usize),
-    /// One database, kept slot by slot so that slots can be counted, moved and dropped.
-    Slots,
-}
-
 pub struct Keyspace {
-    /// One a database, or one a slot.
+    /// See [`Layout`].
     partitions: Vec<Partition>,
     layout: Layout,
     pub settings: Settings,
@@ -91,12 +84,8 @@ pub struct KeyspaceStats {
 
 impl Keyspace {
     pub(crate) fn new(layout: Layout, settings: Settings, budget: Option<Arc<dyn MemoryBudget>>) -> Self {
-        let count = match layout {
-            Layout::Databases(count) => count,
-            Layout::Slots => SLOT_COUNT,
-        };
         Self {
-            partitions: (0..count).map(|_| Partition::default()).collect(),
+            partitions: (0..layout.partition_count()).map(|_| Partition::default()).collect(),
             layout,
             access: Access::new(0, &settings),
             settings,
@@ -137,7 +126,7 @@ impl Keyspace {
     }
 
     pub fn database_count(&self) -> usize {
-        if self.is_cluster() { 1 } else { self.partitions.len() }
+        self.layout.database_count()
     }
 
     /// For a command. It must end in [`Changes::finish_command`].
@@ -155,7 +144,7 @@ impl Keyspace {
     }
 
     fn database_of(&self, partition: usize) -> usize {
-        if self.is_cluster() { 0 } else { partition }
+        self.layout.database_of(partition)
     }
 }
 
@@ -179,6 +168,11 @@ impl Db<'_> {
     #[inline]
     pub fn selected(&self) -> usize {
         self.context.database
+    }
+
+    /// Whether the keys of the selected database are spread over slots.
+    pub fn is_sharded(&self) -> bool {
+        self.is_cluster() && self.selected() == 0
     }
 
     /// Runs `work` with another database selected.

@@ -10,18 +10,10 @@ use crate::structures::table::{Bucket, Fetch, shared_hash};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct KeyHash {
     pub hash: u64,
-    /// Zero outside a cluster.
+    /// Zero outside a cluster. It counts only in database 0.
     pub slot: Slot,
     /// Where fetching ahead found it likely to be.
     pub(super) guess: Option<Bucket>,
-}
-
-impl KeyHash {
-    /// A cluster has only database 0, and elsewhere every slot is 0.
-    #[inline(always)]
-    pub(super) fn partition(self, database: usize) -> usize {
-        database + usize::from(self.slot)
-    }
 }
 
 #[derive(Default)]
@@ -70,7 +62,7 @@ impl Keyspace {
         items: &mut [I],
         key_hash_of: impl Fn(&mut I) -> Option<&mut KeyHash>,
     ) {
-        let table_of = |key_hash: KeyHash| &self.partitions[key_hash.partition(database)].table;
+        let table_of = |key_hash: KeyHash| &self.partitions[self.layout.partition(database, key_hash.slot)].table;
         for key_hash in items.iter_mut().filter_map(&key_hash_of) {
             let table = table_of(*key_hash);
             table.prefetch(table.own_hash(key_hash.hash), Fetch::Slots);
@@ -84,8 +76,9 @@ impl Keyspace {
     /// Fetches the rest of entries that are on their way. While entries are short, it looks at only two of a group.
     #[inline]
     pub(crate) fn prefetch_values(&mut self, database: usize, key_hashes: impl Iterator<Item = KeyHash>) {
-        let entries = key_hashes
-            .filter_map(|key_hash| self.partitions[key_hash.partition(database)].table.try_at(key_hash.guess?));
+        let entries = key_hashes.filter_map(|key_hash| {
+            self.partitions[self.layout.partition(database, key_hash.slot)].table.try_at(key_hash.guess?)
+        });
         let mut any_is_long = false;
         for (seen, entry) in entries.enumerate() {
             any_is_long |= entry.prefetch_value();

@@ -9,6 +9,26 @@ use crate::event::Event;
 use crate::store::{DataType, NewValue, StoreError, StoreResult};
 use crate::structures::table::Bucket;
 
+/// Which keys of some slots `PICKET.DROPSLOTS` deletes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InSlots {
+    AllDatabases,
+    Database0,
+}
+
+impl InSlots {
+    const DATABASE_0: &str = "DB0";
+
+    /// By the words after the slots.
+    pub fn of<'a>(mut options: impl Iterator<Item = &'a [u8]>) -> Self {
+        if options.any(|word| word == Self::DATABASE_0.as_bytes()) { Self::Database0 } else { Self::AllDatabases }
+    }
+
+    pub fn option(self) -> Option<&'static str> {
+        (self == Self::Database0).then_some(Self::DATABASE_0)
+    }
+}
+
 /// What becomes of a key's deadline when its value is replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deadline {
@@ -143,16 +163,25 @@ impl Db<'_> {
 
     /// Empties one database, or all. Hidden slots stay, since they are another shard's until their move ends.
     pub fn flush(&mut self, db: Option<usize>) {
+        let partitions = db.map_or(0..self.partitions.len(), |db| self.layout.partitions_of(db));
+        let scope = match db {
+            None => InSlots::AllDatabases,
+            Some(0) => InSlots::Database0,
+            // It has one owner, which alone admits the command.
+            Some(_) => return self.clear(partitions),
+        };
         self.note_flush();
         // A flush is logged as itself only if it spared nothing, so its replay spares nothing, whatever is hidden then.
         let is_spared = |partition: &Partition| partition.hidden && !partition.table.is_empty();
-        if !self.is_replaying() && self.partitions.iter().any(is_spared) {
-            let visible: SlotSet = self.visible().map(|(slot, _)| slot as u16).collect();
-            self.drop_slots(&visible);
-            self.log_as(&[b"PICKET.DROPSLOTS", visible.to_string().as_bytes(), b"FLUSH"]);
+        if !self.is_replaying() && self.partitions[partitions.clone()].iter().any(is_spared) {
+            let visible = self.by_slot().filter(|(_, partition)| !partition.hidden);
+            let visible: SlotSet = visible.map(|(slot, _)| slot).collect();
+            self.drop_slots(&visible, scope);
+            let slots = visible.to_string();
+            let words = ["PICKET.DROPSLOTS", &slots, "FLUSH"].into_iter().chain(scope.option());
+            self.log_instead(words.collect::<Vec<_>>());
         } else {
-            let everything = 0..self.partitions.len();
-            self.clear(db.filter(|_| !self.is_cluster()).map_or(everything, |db| db..db + 1));
+            self.clear(partitions);
         }
     }
 
@@ -161,8 +190,10 @@ impl Db<'_> {
         self.keyspace.flushed_at = self.now();
     }
 
-    pub fn drop_slots(&mut self, slots: &SlotSet) {
-        self.clear(slots.iter().map(usize::from));
+    pub fn drop_slots(&mut self, slots: &SlotSet, scope: InSlots) {
+        let layout = self.layout;
+        let databases = slots.databases().filter(|_| scope == InSlots::AllDatabases);
+        self.clear(slots.iter().map(usize::from).chain(databases.map(|database| layout.partition(database, 0))));
     }
 
     pub(super) fn clear(&mut self, partitions: impl Iterator<Item = usize>) {

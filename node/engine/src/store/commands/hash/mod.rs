@@ -8,7 +8,7 @@ use picket_commands::{Error, Group, Outcome, parse};
 use picket_protocol::resp::{Args, Reply, parse_integer};
 
 use super::random::Draws;
-use super::scan::{self, Page, Scanned};
+use super::scan::{Page, Scanned};
 use crate::store::commands::{Command, Family};
 use crate::store::keyspace::checksum::sample;
 use crate::store::keyspace::{Db, Edit};
@@ -108,7 +108,7 @@ fn hvals(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn hscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let cursor = scan::cursor(&args[1])?;
+    let cursor = parse::cursor(&args[1])?;
     let hash = Live::read(db, &args[0])?;
     let mut page = Page::of_key(args, hash.stored.count() > 0, Scanned::Fields, reply)?;
     let next = hash.scan(cursor, page.count, |field| {

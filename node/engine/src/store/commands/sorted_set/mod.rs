@@ -11,7 +11,7 @@ use picket_commands::{Error, Group, Outcome};
 use picket_protocol::resp::{Args, Double, Reply};
 
 use super::random::Draws;
-use super::scan::{self, Page, Scanned};
+use super::scan::{Page, Scanned};
 use crate::store::Value;
 use crate::store::commands::{Command, Family};
 use crate::store::keyspace::Db;
@@ -87,7 +87,7 @@ fn zrandmember(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
 }
 
 fn zscan(db: &mut Db, args: Args, reply: &mut Reply) -> Outcome {
-    let cursor = scan::cursor(&args[1])?;
+    let cursor = parse::cursor(&args[1])?;
     let set = db.read::<SortedSet>(&args[0])?;
     let mut page = Page::of_key(args, set.is_some(), Scanned::Members, reply)?;
     // Here alone, Redis gives the scores of a large set to 17 digits.

@@ -20,6 +20,7 @@ use picket_protocol::slot::SlotSet;
 use picket_rdb::{Version, write};
 pub use slice::{Sequence, Slice};
 
+use super::layout::slot_of_partition;
 use super::partition::Walk;
 use super::{Entry, Keyspace, Partition};
 use crate::structures::table::{Bucket, Item};
@@ -214,7 +215,7 @@ impl Keyspace {
         for index in 0..self.partitions.len() {
             let db = self.database_of(index);
             let partition = &mut self.partitions[index];
-            if !partition.table.is_empty() && slots.is_none_or(|slots| slots.contains(index as u16)) {
+            if !partition.table.is_empty() && slots.is_none_or(|slots| slots.contains(slot_of_partition(index))) {
                 partition.mark = !partition.mark;
                 partition.walk = Some(Walk { db, cursor: 0 });
             }
@@ -320,7 +321,7 @@ impl Keyspace {
     }
 
     /// Whether a write to `keys` must wait, because it may add to records that nobody is taking.
-    pub(crate) fn snapshot_holds<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
+    pub(crate) fn snapshot_holds<'k>(&mut self, database: usize, keys: impl Iterator<Item = &'k [u8]>) -> bool {
         if self.snapshot.as_ref().is_none_or(|snapshot| snapshot.records.len() <= MAX_BACKLOG) {
             return false;
         }
@@ -328,7 +329,8 @@ impl Keyspace {
         // Work that names no key may touch any, and in a cluster the rest keeps to its slot.
         let holds = keys.peek().is_none()
             || !self.is_cluster()
-            || keys.any(|key| self.partitions[usize::from(self.known_hash(key).slot)].walk.is_some());
+            || keys
+                .any(|key| self.partitions[self.layout.partition(database, self.known_hash(key).slot)].walk.is_some());
         if holds && let Some(snapshot) = &mut self.snapshot {
             snapshot.call_watcher();
         }

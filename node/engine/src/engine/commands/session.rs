@@ -1,0 +1,122 @@
+//! `PICKET.SESSION`: how a gateway opens a link, and what it asks a node on its clients' behalf.
+
+use picket_commands::connection::NEEDS_LOGIN;
+use picket_commands::{Error, Flags, Group, Outcome, Reach};
+use picket_protocol::gateway::SessionId;
+use picket_protocol::resp::Protocol;
+
+use crate::clients::acl::Anonymous;
+use crate::clients::sessions::{FORGET, KEEP, Link};
+use crate::engine::Role;
+use crate::engine::call::{Call, Command, Family, ServerHandler};
+use crate::structures::table::shared_hash;
+
+pub const FAMILY: Family = Family {
+    group: Group::Connection,
+    commands: &[
+        Command::container(
+            "picket.session",
+            &[
+                declare("new", 5, |call| attach(call, Opening::New), "Makes the connection a gateway's link."),
+                declare("resume", 5, |call| attach(call, Opening::Resume), "The same for a session that exists."),
+                declare("isopen", 2, is_open, "Says whether clients are served without a login.")
+                    .with(Flags::WHILE_BUSY.union(Flags::WHILE_SUBSCRIBED)),
+                declare("check", -3, check, "Fails unless the connection's user may run a command."),
+            ],
+            "For gateways.",
+        ),
+        Command::server(KEEP, -4, keep, "Keeps replies for a gateway.").with(Flags::INTERNAL),
+        Command::server(FORGET, -2, forget, "Ends a gateway's sessions.").with(Flags::INTERNAL),
+    ],
+};
+
+const NOT_PRIMARY: Error = Error::new("TRYAGAIN this node is not that shard's serving primary");
+const ENDED: Error = Error::new("ENDED there is no such session");
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opening {
+    New,
+    Resume,
+}
+
+/// Every user must be able to work through a gateway, so these need a login but no permission.
+const fn declare(name: &'static str, arity: i32, handler: ServerHandler, summary: &'static str) -> Command {
+    let flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::NO_MULTI).union(Flags::SECRET);
+    Command::server(name, arity, handler, summary).with(flags).reach(Reach::OneNode)
+}
+
+fn check_login(call: &Call) -> Outcome {
+    if call.engine.needs_login(call.caller) { Err(NEEDS_LOGIN) } else { Ok(()) }
+}
+
+fn session_id(word: &[u8]) -> Outcome<SessionId> {
+    word.try_into().map(SessionId).map_err(|_| Error::SYNTAX)
+}
+
+/// Takes the session's id, the cluster's and the shard's. Replies with a number that tells this process's order of keys
+/// from another's, in which a SCAN cursor means something else.
+fn attach(call: &mut Call, opening: Opening) -> Outcome {
+    check_login(call)?;
+    let id = session_id(&call.args[0])?;
+    if call.client().link.is_some() {
+        return Err(Error::new("ERR the connection has a session already"));
+    }
+    let Call { engine, caller, args, reply, .. } = call;
+    let is_named = engine.availability.led_shard.as_ref().is_some_and(|shard| {
+        shard.cluster.to_string().as_bytes() == &args[1] && shard.id.to_string().as_bytes() == &args[2]
+    });
+    // Only then has it applied all of the log, and so knows all that the session has done.
+    let is_serving = engine.role() == Role::Primary
+        && !engine.availability.holds_data()
+        && engine.conditions().data_refusal.is_none();
+    if !is_named || !is_serving {
+        return Err(NOT_PRIMARY);
+    }
+    let user = engine.clients[*caller].user_name();
+    match engine.sessions.get(id) {
+        Some(session) if session.user != user => return Err(ENDED),
+        None if opening == Opening::Resume => return Err(ENDED),
+        _ => {}
+    }
+    if let Some(old_link) = engine.sessions.attach(id, user, *caller) {
+        engine.clients[old_link].close();
+    }
+    let client = &mut engine.clients[*caller];
+    client.link = Some(Box::new(Link::new(id)));
+    // The gateway must be able to tell them from replies, whichever protocol those are in.
+    client.pushes.protocol = Protocol::Resp3;
+    if opening == Opening::New && engine.may_log_sessions() {
+        // As a claim. So every successor knows the session, and finding nothing kept proves that nothing was written.
+        engine.keep(*caller, Vec::new());
+        let claims = &mut engine.keyspace.changes.claims;
+        claims.start_claiming();
+        claims.finish_write();
+    }
+    engine.touched_data = true;
+    reply.integer((shared_hash(b"") as u16).into());
+    Ok(())
+}
+
+fn is_open(call: &mut Call) -> Outcome {
+    check_login(call)?;
+    call.reply.flag(call.engine.acl.anonymous_access() != Anonymous::ShutOut);
+    Ok(())
+}
+
+fn check(call: &mut Call) -> Outcome {
+    check_login(call)?;
+    call.engine.authorize_request(call.caller, call.args)?;
+    call.reply.ok();
+    Ok(())
+}
+
+fn keep(call: &mut Call) -> Outcome {
+    call.engine.sessions.replay_keep(call.args).ok_or(Error::SYNTAX)
+}
+
+fn forget(call: &mut Call) -> Outcome {
+    for word in call.args {
+        call.engine.sessions.forget(session_id(word)?);
+    }
+    Ok(())
+}
