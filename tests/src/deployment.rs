@@ -151,6 +151,21 @@ impl Deployment {
         address
     }
 
+    /// Starts a gateway to this cluster or group.
+    pub fn gateway(&self, flags: &[&str]) -> Server {
+        self.gateway_on(Host::default(), flags)
+    }
+
+    pub fn gateway_on(&self, host: Host, flags: &[&str]) -> Server {
+        let gateway = Server::on(host, Program::Gateway, flags);
+        gateway.add_flags(&["--sentinels", &self.peers()]);
+        if !self.is_cluster() {
+            gateway.add_flags(&["--name", GROUP_NAME]);
+        }
+        gateway.start();
+        gateway
+    }
+
     #[track_caller]
     pub fn node_at(&self, address: SocketAddr) -> &Server {
         self.nodes.iter().find(|node| node.address() == address).expect("one of the deployment's nodes")

@@ -17,6 +17,7 @@ const FOLDER_VARIABLE: &str = "PICKET_BIN";
 pub enum Program {
     Node,
     Sentinel,
+    Gateway,
     Cli,
     /// A real Redis, from the folder that `REDIS_BIN` names.
     Redis,
@@ -31,6 +32,7 @@ impl Program {
         match self {
             Self::Node => "picket-node",
             Self::Sentinel => "picket-sentinel",
+            Self::Gateway => "picket-gateway",
             Self::Cli => "cluster-cli",
             Self::Redis | Self::Redis7 => "redis-server",
             Self::Valkey => "valkey-server",
@@ -40,7 +42,7 @@ impl Program {
     /// Where the program is. The first call brings it up to date, since Cargo builds no other package's programs for
     /// a test.
     pub fn path(self) -> &'static Path {
-        static PATHS: [OnceLock<PathBuf>; 6] = [const { OnceLock::new() }; 6];
+        static PATHS: [OnceLock<PathBuf>; 7] = [const { OnceLock::new() }; 7];
         PATHS[self as usize].get_or_init(|| match env::var_os(FOLDER_VARIABLE) {
             _ if let Some(variable) = self.peer_variable() => {
                 Path::new(&env::var_os(variable).expect("scripts/interop.sh names the folder")).join(self.name())
@@ -73,7 +75,7 @@ impl Program {
             Self::Redis => Some("REDIS_BIN"),
             Self::Valkey => Some("VALKEY_BIN"),
             Self::Redis7 => Some("REDIS7_BIN"),
-            Self::Node | Self::Sentinel | Self::Cli => None,
+            Self::Node | Self::Sentinel | Self::Gateway | Self::Cli => None,
         }
     }
 

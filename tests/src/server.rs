@@ -269,7 +269,10 @@ impl Server {
         let (file, flags) = flags.split_at(usize::from(flags.first().is_some_and(|word| !word.starts_with("--"))));
         let mut command = self.program.command_behind(&self.host.wrapper);
         command.args(file).args(["--bind", &self.host.ip.to_string(), "--port", &self.port().to_string()]);
-        command.arg("--dir").arg(self.dir()).args(flags);
+        if self.program != Program::Gateway {
+            command.arg("--dir").arg(self.dir());
+        }
+        command.args(flags);
         command
     }
 

@@ -1,0 +1,60 @@
+//! Commands that go to several shards or nodes, as their rows say.
+
+use bytes::Bytes;
+use picket_commands::{Flags, Merge, Outcome, Reach, Spec};
+use picket_protocol::gateway::Terms;
+use picket_protocol::resp::Args;
+use picket_runtime::client::ErrorCode;
+
+use super::Client;
+use crate::routing::{Bundle, Failure, merge};
+use crate::shards::Upstream;
+
+impl Client {
+    pub(super) async fn scatter(&mut self, command: &Spec, request: Args<'_>, how: Merge) -> Outcome {
+        let replies = if command.flags.contains(Flags::BLOCKING) {
+            tokio::select! {
+                biased;
+                replies = wait(&mut self.upstream, command, request) => replies?,
+                () = self.front.until_interrupted() => {
+                    self.is_closing = true;
+                    return Ok(());
+                }
+            }
+        } else {
+            gather(&mut self.upstream, command, request).await?
+        };
+        merge::merge(how, replies.iter(), self.reply());
+        Ok(())
+    }
+}
+
+/// WAIT and WAITAOF. A primary that is demoted ends them with an error, and its successor is then asked.
+async fn wait(upstream: &mut Upstream, command: &Spec, request: Args<'_>) -> Result<Vec<Bytes>, Failure> {
+    loop {
+        let replies = gather(upstream, command, request).await?;
+        if !replies.iter().any(|reply| ErrorCode::of(&merge::line(reply)) == ErrorCode::Unblocked) {
+            return Ok(replies);
+        }
+    }
+}
+
+/// There is at least one reply.
+async fn gather(upstream: &mut Upstream, command: &Spec, request: Args<'_>) -> Result<Vec<Bytes>, Failure> {
+    let map = upstream.directory.map();
+    let may_block = command.flags.contains(Flags::BLOCKING);
+    let bundle = Bundle { may_block, ..upstream.bundle(request, Bundle::terms_for(command)) };
+    match command.reach {
+        Reach::EveryNode(_) => {
+            Some(upstream.ask_every_node(request).await).filter(|it| !it.is_empty()).ok_or(Failure::Down)
+        }
+        Reach::Database(_) if !map.is_sharded(bundle.database) => {
+            Ok(vec![upstream.ask(map.home_of(bundle.database), bundle).await?])
+        }
+        Reach::Database(_) | Reach::AllData(_) if map.is_cluster && !may_block => {
+            upstream.ask_every_shard(&Bundle { database: 0, terms: bundle.terms | Terms::CHECKS_SLOTS, ..bundle }).await
+        }
+        // In another database, most shards would take it for a request about keys that they do not have.
+        _ => upstream.ask_every_shard(&Bundle { database: 0, ..bundle }).await,
+    }
+}

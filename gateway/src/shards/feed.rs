@@ -1,0 +1,212 @@
+//! A task that keeps one client subscribed at one shard's primary, and passes its messages on.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use picket_engine::clients::pubsub::Topic;
+use picket_protocol::resp::{Scanner, encode_command};
+use picket_protocol::topology::{Address, ShardId};
+use picket_runtime::client::ClientError;
+use picket_runtime::link::Redial;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+use tokio::time::sleep;
+
+use super::dial::{self, Credentials};
+use super::directory::{Directory, Resubscription};
+use super::login::IS_OPEN;
+use crate::routing::merge;
+
+const READ_SIZE: usize = 4096;
+/// Before subscriptions that the node has refused for now are asked for again.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+pub type Subscription = (Topic, Bytes);
+
+pub trait Listener: Send + Sync {
+    /// `push` is in RESP3.
+    fn hear(&self, shard: ShardId, topic: Topic, channel: &[u8], push: &[u8]);
+
+    /// The client's user may no longer have its subscriptions.
+    fn shut_out(&self);
+}
+
+/// Its task ends when it is dropped.
+pub struct Feed {
+    changes: mpsc::UnboundedSender<Change>,
+    task: AbortHandle,
+}
+
+struct Change {
+    added: Vec<Subscription>,
+    removed: Vec<Subscription>,
+    done: oneshot::Sender<()>,
+}
+
+impl Feed {
+    pub fn new(
+        directory: Arc<Directory>,
+        shard: ShardId,
+        credentials: Option<Credentials>,
+        listener: Arc<dyn Listener>,
+    ) -> Self {
+        let (changes, receiver) = mpsc::unbounded_channel();
+        let task = Task {
+            directory,
+            shard,
+            credentials,
+            listener,
+            changes: receiver,
+            subscriptions: BTreeSet::new(),
+            unconfirmed: VecDeque::new(),
+            resubscription: None,
+        };
+        Self { changes, task: tokio::spawn(task.run()).abort_handle() }
+    }
+
+    /// The future ends once the node has these changes and all before them, and its earlier messages are passed on.
+    pub fn change(&self, added: Vec<Subscription>, removed: Vec<Subscription>) -> impl Future<Output = ()> + use<> {
+        let (done, confirmation) = oneshot::channel();
+        _ = self.changes.send(Change { added, removed, done });
+        async { _ = confirmation.await }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Task {
+    directory: Arc<Directory>,
+    shard: ShardId,
+    credentials: Option<Credentials>,
+    listener: Arc<dyn Listener>,
+    changes: mpsc::UnboundedReceiver<Change>,
+    subscriptions: BTreeSet<Subscription>,
+    /// Who waits for each marker that is on its way, oldest first. A marker is a request whose reply is no push.
+    unconfirmed: VecDeque<Vec<oneshot::Sender<()>>>,
+    resubscription: Option<Resubscription>,
+}
+
+impl Task {
+    async fn run(mut self) {
+        let directory = self.directory.clone();
+        let shard = self.shard;
+        let mut redial = Redial::new(dial::PAUSES);
+        loop {
+            while let Ok(change) = self.changes.try_recv() {
+                self.take(change);
+            }
+            if self.subscriptions.is_empty() {
+                self.unconfirmed.clear();
+                self.resubscription = None;
+                let Some(change) = self.changes.recv().await else { return };
+                self.take(change);
+                continue;
+            }
+            redial.wait().await;
+            let Some(primary) = directory.primary_of(shard) else { return };
+            tokio::select! {
+                biased;
+                Err(error) = self.listen(&primary) => match error {
+                    ClientError::Refused(error) if dial::shuts_out(&error) => return self.listener.shut_out(),
+                    error => tracing::debug!("no subscriptions at {primary}: {error}"),
+                },
+                () = directory.until_replaced(shard, &primary) => redial.reset(),
+            }
+            self.resubscription.get_or_insert_with(|| directory.begin_resubscription(shard));
+        }
+    }
+
+    /// Returns the requests that make the change.
+    fn take(&mut self, Change { added, removed, done }: Change) -> Vec<u8> {
+        let mut requests = Vec::new();
+        for subscription in removed {
+            encode_command(&mut requests, [subscription.0.words().unsubscribe.as_bytes(), &subscription.1]);
+            self.subscriptions.remove(&subscription);
+        }
+        for subscription in added {
+            encode_command(&mut requests, [subscription.0.words().subscribe.as_bytes(), &subscription.1]);
+            self.subscriptions.insert(subscription);
+        }
+        encode_command(&mut requests, IS_OPEN);
+        self.unconfirmed.push_back(vec![done]);
+        requests
+    }
+
+    /// The requests for all subscriptions, whose marker everyone then waits for. No other may be on its way.
+    fn subscribe_all(&mut self) -> Vec<u8> {
+        let mut requests = Vec::new();
+        for (topic, name) in &self.subscriptions {
+            encode_command(&mut requests, [topic.words().subscribe.as_bytes(), name]);
+        }
+        encode_command(&mut requests, IS_OPEN);
+        self.unconfirmed = [self.unconfirmed.drain(..).flatten().collect()].into();
+        requests
+    }
+
+    async fn listen(&mut self, primary: &Address) -> Result<Infallible, ClientError> {
+        let mut client = dial::dial(primary, self.credentials.as_ref()).await?;
+        client.call(&["HELLO", "3"]).await?;
+        let (mut socket, _) = client.into_parts();
+        socket.write_all(&self.subscribe_all()).await?;
+        let mut input = BytesMut::new();
+        let mut scanner = Scanner::default();
+        let mut markers = 1;
+        // Whether the node may lack a subscription, as when it knows sooner or later than we do where a slot is.
+        let mut is_incomplete = false;
+        loop {
+            if input.capacity() - input.len() < READ_SIZE / 4 {
+                input.reserve(READ_SIZE);
+            }
+            tokio::select! {
+                read = socket.read_buf(&mut input) => if read? == 0 {
+                    return Err(ClientError::Closed);
+                },
+                change = self.changes.recv() => {
+                    socket.write_all(&self.take(change.ok_or(ClientError::Closed)?)).await?;
+                    markers += 1;
+                }
+                () = sleep(RETRY_PAUSE), if is_incomplete && markers == 0 => {
+                    socket.write_all(&self.subscribe_all()).await?;
+                    is_incomplete = false;
+                    markers = 1;
+                }
+            }
+            while let Some(len) = scanner.reply_len(&input)? {
+                let reply = input.split_to(len).freeze();
+                match reply[0] {
+                    b'>' => is_incomplete |= !self.hear(&reply),
+                    b'-' if dial::shuts_out(&merge::line(&reply)) => {
+                        return Err(ClientError::Refused(merge::line(&reply)));
+                    }
+                    b'-' => is_incomplete = true,
+                    _ => {
+                        markers -= 1;
+                        if !is_incomplete {
+                            self.unconfirmed.pop_front();
+                            self.resubscription = None;
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// False if the push says that the node has ended a subscription of its own accord.
+    fn hear(&self, push: &Bytes) -> bool {
+        let items = merge::items(push);
+        let word = |index: usize| items.get(index).and_then(|item| merge::string(item)).unwrap_or_default();
+        if let Some(topic) = Topic::ALL.into_iter().find(|topic| topic.words().message.as_bytes() == word(0)) {
+            self.listener.hear(self.shard, topic, word(items.len() - 2), push);
+        }
+        let is_still_wanted = || self.subscriptions.contains(&(Topic::Shard, Bytes::copy_from_slice(word(1))));
+        word(0) != Topic::Shard.words().unsubscribe.as_bytes() || !is_still_wanted()
+    }
+}
