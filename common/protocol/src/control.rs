@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::admin::{Answer, Outcome, Refusal, Request, ShardPlan};
 pub use self::fault::{Fault, Refused};
-pub use self::status::{NodeStatus, SentinelFault, SentinelStatus, Status, Wait};
+pub use self::status::{GatewayStatus, NodeStatus, SentinelFault, SentinelStatus, Status, Wait};
 use crate::topology::{
     Address, Assignment, Cause, ClusterId, Epoch, Incarnation, MoveId, NodeId, Position, RunId, SentinelId, ShardId,
     Update,

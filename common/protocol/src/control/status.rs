@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Export, ExportProgress, Fault, Refused, Report};
+use crate::gateway::GatewayReport;
 use crate::topology::{Address, Cause, Job, Move, NodeId, SentinelId, ShardId, Topology};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,18 @@ pub struct Status {
     pub waiting: BTreeMap<ShardId, Wait>,
     /// Those that run and the last that ended, oldest first.
     pub jobs: Vec<Job>,
+    /// Those that this sentinel has heard from in the last few seconds.
+    pub gateways: Vec<GatewayStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GatewayStatus {
+    /// Where its connection comes from. Gateways on different hosts may all listen on `127.0.0.1:6379`.
+    pub host: String,
+    /// The sentinel group that it serves, or `None` for the cluster.
+    pub group: Option<String>,
+    pub report: GatewayReport,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ impl Watcher {
         self.vet(now, state, request).unwrap_or_else(|refusal| Handling::Answer(Err(refusal)))
     }
 
-    /// Lacks the health of the sentinels, which this machine does not watch.
+    /// Lacks the gateways and the health of the sentinels, which this machine does not watch.
     pub fn status(&self, state: &State) -> Status {
         let topology = &state.topology;
         Status {
@@ -30,6 +30,7 @@ impl Watcher {
             nodes: topology.nodes.keys().map(|&id| (id, self.health.status(id))).collect(),
             waiting: topology.shards.values().filter_map(|shard| Some((shard.id, self.wait(state, shard)?))).collect(),
             jobs: state.jobs.values().cloned().collect(),
+            gateways: Vec::new(),
         }
     }
 
