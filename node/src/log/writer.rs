@@ -77,6 +77,14 @@ struct State {
     lineage: Option<Arc<Lineage>>,
 }
 
+impl State {
+    fn switch_to(&mut self, tail: Tail, offset: u64) {
+        self.retired = self.tail.replace(tail).map(|old| old.file());
+        self.end = offset;
+        self.unfinished = 0;
+    }
+}
+
 impl Writer {
     pub(super) fn new(marks: Arc<Marks>) -> Self {
         Self {
@@ -175,10 +183,19 @@ impl Writer {
         if is_new {
             tail.append(&tail::header(offset))?;
         }
+        self.state.lock().switch_to(tail, offset);
+        Ok(())
+    }
+
+    /// The same for a new tail that the manifest lists after the present one. It fails if that has broken meanwhile, since
+    /// a start would take the gap between the two for damage.
+    pub fn continue_in(&self, mut tail: Tail, offset: u64) -> io::Result<()> {
+        tail.append(&tail::header(offset))?;
         let mut state = self.state.lock();
-        state.retired = state.tail.replace(tail).map(|old| old.file());
-        state.end = offset;
-        state.unfinished = 0;
+        if state.tail.is_none() {
+            return Err(io::Error::other(self.fault().unwrap_or_default()));
+        }
+        state.switch_to(tail, offset);
         Ok(())
     }
 
@@ -346,5 +363,21 @@ impl Writer {
             _ => {}
         }
         self.is_faulty.store(error.is_some(), SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_tail_continues_one_that_has_broken() {
+        let new_tail = || Tail::new(tempfile::tempfile().unwrap(), 0);
+        let writer = Writer::new(Arc::default());
+        writer.attach(new_tail(), true, 0).unwrap();
+        writer.continue_in(new_tail(), 0).unwrap();
+        writer.fail(&io::Error::other("no space"));
+        assert_eq!(writer.continue_in(new_tail(), 100).unwrap_err().to_string(), "no space");
+        assert!(!writer.is_attached());
     }
 }

@@ -211,9 +211,8 @@ impl Files<'_> {
         if !log.writer.is_faulty() {
             tail.reserve(0)?;
         }
-        let attach = || log.flush_then(|offset| log.writer.attach(tail, true, offset));
         if !log.writer.is_persistent() {
-            return attach();
+            return log.flush_then(|offset| log.writer.attach(tail, true, offset));
         }
         // The old base stays in use for now, so the manifest must lead on to the new tail before anything goes there.
         let before = self.manifest.clone();
@@ -223,7 +222,13 @@ impl Files<'_> {
             Manifest { tails, ..before.clone() }
         };
         self.save(extended(false))?;
-        attach().inspect_err(|error| log.writer.fail(error))?;
+        let continued = log.flush_then(|offset| log.writer.continue_in(tail, offset));
+        if let Err(error) = continued {
+            if !log.writer.is_broken() {
+                log.writer.fail(&error);
+            }
+            return Err(error);
+        }
         log.writer.sync()?;
         if let Some(previous) = before.tails.last() {
             // Failing to only wastes the space until a rewrite succeeds.
