@@ -8,6 +8,7 @@ mod copies;
 mod failover;
 mod files;
 mod garbage;
+mod gateway;
 mod log;
 mod memory;
 mod memory_limit;

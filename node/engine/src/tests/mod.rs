@@ -3,6 +3,7 @@
 mod aliasing;
 mod allocator;
 mod blocking;
+mod bundles;
 mod claims;
 mod copies;
 mod defragmentation;
