@@ -12,6 +12,7 @@ use syn::{Attribute, Item, ItemMod, ItemUse, UseTree};
 
 const CRATES: &[&str] = &[
     "cluster-cli/src/main.rs",
+    "gateway/src/main.rs",
     "common/commands/src/lib.rs",
     "common/protocol/src/lib.rs",
     "common/rules/src/lib.rs",

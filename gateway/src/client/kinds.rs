@@ -157,6 +157,7 @@ mod tests {
         let plain =
             commands.table.iter().filter(is_admin).filter(|listing| commands.kind(listing.resolved) == Kind::Plain);
         let names: Vec<_> = plain.map(|listing| listing.full_name.as_str()).collect();
-        assert_eq!(names, ["module|list", "acl|getuser", "acl|users", "acl|list", "acl|dryrun", "config|get"]);
+        let acl = "acl|getuser acl|users acl|list acl|dryrun";
+        assert_eq!(names.join(" "), format!("pfdebug pfselftest module|list {acl} config|get"));
     }
 }

@@ -9,7 +9,7 @@ use picket_runtime::startup::keep_alive;
 use tokio::time::timeout;
 
 /// Between attempts. A new primary may learn of its role a moment after the gateway does.
-pub const PAUSES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(25);
+pub const PAUSES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(200);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// It finds a node's host gone, in twice this time, when no failover follows.
 const KEEPALIVE: Duration = Duration::from_secs(3);

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use picket_protocol::topology::{Address, ClusterId, ShardId};
+use picket_runtime::link::Redial;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -59,6 +60,16 @@ impl Directory {
     pub(super) async fn until_replaced(&self, shard: ShardId, known: &Address) {
         let is_replaced = |map: &Arc<Map>| map.shard(shard).is_some_and(|shard| shard.primary != *known);
         _ = self.map.subscribe().wait_for(is_replaced).await;
+    }
+
+    /// Waits until it is time to dial again, which news of the shards makes it at once.
+    pub(super) async fn pace(&self, redial: &mut Redial) {
+        let mut maps = self.map.subscribe();
+        tokio::select! {
+            biased;
+            () = redial.wait() => {}
+            _ = maps.changed() => redial.reset(),
+        }
     }
 
     pub(super) fn begin_resubscription(self: &Arc<Self>, shard: ShardId) -> Resubscription {

@@ -110,7 +110,7 @@ impl Task {
                 self.take(change);
                 continue;
             }
-            redial.wait().await;
+            directory.pace(&mut redial).await;
             let Some(primary) = directory.primary_of(shard) else { return };
             tokio::select! {
                 biased;

@@ -181,7 +181,7 @@ impl Route {
             while work.session.is_idle() && !is_always_needed {
                 work.step().await?;
             }
-            work.during(redial.wait()).await?;
+            work.during(self.directory.pace(&mut redial)).await?;
             let Some(primary) = self.directory.primary_of(self.shard) else {
                 work.session.stop_all(&Stop::Bounced(Bounce::NotHere));
                 is_always_needed = false;
@@ -195,7 +195,10 @@ impl Route {
                     self.converse(&mut work, opened, &primary).await?;
                 }
                 Some(Err(NotOpened::SessionEnded)) => work.session.start_over(new_session_id()),
-                Some(Err(NotOpened::Refused(error))) => work.session.stop_all(&Stop::Failed(Failure::Refused(error))),
+                Some(Err(NotOpened::Refused(error))) => {
+                    work.session.stop_all(&Stop::Failed(Failure::Refused(error)));
+                    is_always_needed = false;
+                }
                 Some(Err(NotOpened::ForNow(error))) => tracing::debug!("no link to {primary}: {error}"),
             }
         }

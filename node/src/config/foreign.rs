@@ -56,7 +56,7 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("cluster-preferred-endpoint-type", "ip", "give the host name as cluster-announce-ip"),
     ("cluster-announce-client-ipv4 cluster-announce-client-ipv6", "", "use cluster-announce-ip"),
     ("cluster-announce-client-port", "0", "use cluster-announce-port"),
-    ("cluster-databases", "1", "a cluster has one database"),
+    ("cluster-databases", "1", "cluster clients have one database, and the others are for a gateway"),
     ("import-mode", "no", "use REPLICAOF or cluster-cli import"),
     ("shutdown-on-sigint shutdown-on-sigterm", "default", "a signal saves if there are save rules"),
 ];

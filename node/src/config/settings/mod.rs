@@ -148,7 +148,7 @@ declare_settings! {
         shutdown_timeout: Duration = "10", Seconds(0), Live;
     }
     "Data" {
-        /// How many databases `SELECT` offers. A cluster has one.
+        /// How many databases `SELECT` offers. A cluster has one, and 16 through a gateway.
         databases: usize = "16", Number(1..=65536), Fixed;
         /// Evict keys or refuse writes past this much memory; 0 is no limit.
         maxmemory: usize = "0", Bytes(0), Live;
