@@ -11,6 +11,7 @@ mod enrolment;
 mod events;
 mod fitness;
 mod forgotten;
+mod gateways;
 mod membership;
 mod metrics;
 mod nodes;

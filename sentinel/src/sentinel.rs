@@ -15,6 +15,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use tokio::time::timeout;
 
 use crate::Error;
+use crate::gateways::Gateways;
 use crate::notice::Notice;
 use crate::peers::{Network, Peers};
 use crate::raft::{self, Raft};
@@ -39,6 +40,7 @@ pub struct Sentinel {
     pub raft: Raft,
     pub peers: Arc<Peers>,
     pub traffic: Arc<Traffic>,
+    pub gateways: Gateways,
     pub notices: broadcast::Sender<Arc<Notice>>,
     /// Signalled when the watcher has something new to think about.
     pub news: Notify,
@@ -72,6 +74,7 @@ impl Sentinel {
         Ok(Arc::new(Self {
             id,
             traffic: Arc::default(),
+            gateways: Gateways::default(),
             settings,
             guard,
             raft,
@@ -216,7 +219,8 @@ impl Sentinel {
 
     pub fn status(&self) -> Status {
         let sentinels = self.members().iter().map(|member| (member.id, self.health_of(member))).collect();
-        Status { sentinels, ..self.consult(|watcher, _, state| watcher.status(state)) }
+        let gateways = self.gateways.recent(Instant::now());
+        Status { sentinels, gateways, ..self.consult(|watcher, _, state| watcher.status(state)) }
     }
 }
 
