@@ -6,6 +6,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 profile=${PICKET_PROFILE:-quick}
 cli=${CARGO_TARGET_DIR:-$root/target}/$profile/cluster-cli
 if [ "${1-}" = up ] || [ "${1-}" = restart ] || [ ! -x "$cli" ]; then
-    (cd "$root" && cargo build --profile "$profile" --locked --bin picket-node --bin picket-sentinel --bin cluster-cli)
+    (cd "$root" && cargo build --profile "$profile" --locked \
+        --bin picket-node --bin picket-sentinel --bin picket-gateway --bin cluster-cli)
 fi
 exec "$cli" local "$@"

@@ -169,6 +169,12 @@ impl Connection {
         Ok(Info(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
     }
 
+    /// A cluster node refuses `SELECT` of any database but the first, since cluster clients could not route it.
+    pub async fn select(&mut self, database: u64, is_cluster: bool) -> Result<()> {
+        let command = if is_cluster && database != 0 { "PICKET.SELECT" } else { "SELECT" };
+        self.call(&[command, &database.to_string()]).await.map(drop)
+    }
+
     /// The value of a setting, if the node has it.
     pub async fn setting(&mut self, name: &str) -> Result<Option<String>> {
         let reply = self.call(&["CONFIG", "GET", name]).await?;
@@ -231,6 +237,12 @@ impl Info {
     /// The numbers of the databases that hold keys.
     pub fn databases(&self) -> Vec<u32> {
         self.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok()).collect()
+    }
+
+    /// How many keys a database holds.
+    pub fn keys_in(&self, database: usize) -> u64 {
+        let mut parts = self.text(&format!("db{database}")).split(',');
+        parts.find_map(|part| part.strip_prefix("keys=")?.parse().ok()).unwrap_or(0)
     }
 
     /// Adds up one part of all the fields that look like `PREFIX...:part=1,other=2`.

@@ -9,6 +9,7 @@ use super::joining::{self, JoiningNode, Needs};
 use super::progress::JobOptions;
 use super::{Consent, create, reshard};
 use crate::admin::Admin;
+use crate::inspect::databases::Database;
 use crate::lookup::{self, ShardName};
 use crate::output::{listed, units};
 use crate::plan::balance;
@@ -166,9 +167,11 @@ impl RemoveNode {
                     other == shard.id || !is_being_removed(&status, &status.topology.shards[&other])
                 });
                 ensure!(holdings.len() > 1, "{address} holds the last copy of the cluster's data; add a node first");
-                transfers = balance::drain(&holdings, shard.id);
+                let databases = Database::in_use(&admin.access, &status).await;
+                transfers = reshard::spread(&holdings, &balance::drain(&holdings, shard.id), &databases);
                 reshard::check_room(&admin.access, &status, &transfers).await?;
-                format!("{}\nThen remove {address}, and with it {shard}.", reshard::describe(&status, &transfers))
+                let moves = reshard::describe(&status, &transfers, &databases);
+                format!("{moves}\nThen remove {address}, and with it {shard}.")
             }
         };
         self.job.run(admin, Request::RemoveNode { node, transfers }, plan).await

@@ -6,23 +6,29 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 use futures_util::future::try_join_all;
 use picket_protocol::control::{Request, Status};
-use picket_protocol::slot::{SLOT_COUNT, SlotSet};
+use picket_protocol::slot::{CLUSTER_DATABASES, SLOT_COUNT, SlotSet, database_slot};
 use picket_protocol::topology::{ShardId, Transfer};
 
 use super::progress::JobOptions;
 use crate::access::Access;
 use crate::admin::Admin;
+use crate::inspect::databases::Database;
 use crate::inspect::job_view::slot_count;
 use crate::inspect::survey::Survey;
 use crate::lookup::{self, ShardName};
-use crate::output::{Table, units};
+use crate::output::{Table, listed, units};
 use crate::plan::balance::{self, Holdings, Weights};
 
 #[derive(clap::Args)]
 pub struct Reshard {
     /// The slots to move, such as 0-4095,8000
-    #[arg(long, value_name = "RANGES", required_unless_present = "count", conflicts_with_all = ["count", "from"])]
+    #[arg(long, value_name = "RANGES", required_unless_present_any = ["count", "database"])]
+    #[arg(conflicts_with_all = ["count", "from"])]
     slots: Option<SlotSet>,
+    /// Move the slot that this whole database lives in instead
+    #[arg(long, value_name = "N", conflicts_with_all = ["slots", "count", "from"])]
+    #[arg(value_parser = value_parser!(u8).range(1..CLUSTER_DATABASES as i64))]
+    database: Option<u8>,
     /// Move this many slots instead
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=SLOT_COUNT as i64))]
     count: Option<u16>,
@@ -45,23 +51,25 @@ impl Reshard {
         ensure!(!named.contains(&to), "shard {to} cannot take slots from itself; leave it out of --from");
         sources.retain(|shard, _| *shard != to && (named.is_empty() || named.contains(shard)));
 
-        let transfers = if let Some(wanted) = &self.slots {
+        let wanted = self.database.map(|database| SlotSet::from_iter([database_slot(database.into())])).or(self.slots);
+        let transfers = if let Some(wanted) = &wanted {
             ensure!(!wanted.is_empty(), "--slots names no slot; write ranges such as 0-4095");
             check_obtainable(&status, wanted, to)?;
             let transfer = |(from, slots): (_, SlotSet)| Transfer { slots: slots.intersection(wanted), from, to };
             sources.into_iter().map(transfer).filter(|transfer| !transfer.slots.is_empty()).collect()
         } else {
-            let count = usize::from(self.count.expect("it is required without --slots"));
+            let count = usize::from(self.count.expect("it is required without --slots and --database"));
             let held: usize = sources.values().map(SlotSet::len).sum();
             ensure!(count <= held, "those shards have only {}; lower --count", units::counted(held, "slot"));
             balance::take(&sources, count, to)
         };
         if transfers.is_empty() {
-            say!("There is nothing to move: shard {to} has those slots already.");
+            let what = if self.database.is_some() { "that database" } else { "those slots" };
+            say!("There is nothing to move: shard {to} has {what} already.");
             return Ok(());
         }
         check_room(&admin.access, &status, &transfers).await?;
-        let plan = describe(&status, &transfers);
+        let plan = describe(&status, &transfers, &Database::in_use(&admin.access, &status).await);
         self.job.run(admin, Request::Reshard { transfers }, plan).await
     }
 }
@@ -115,10 +123,14 @@ impl Rebalance {
             weights => (self.by, weights),
         };
         let threshold = self.threshold.unwrap_or(if measure == Measure::Slots { 0 } else { 2 });
-        let transfers = balance::rebalance(&before, &weights, &leaving, f64::from(threshold) / 100.0);
+        let mut transfers = balance::rebalance(&before, &weights, &leaving, f64::from(threshold) / 100.0);
         if transfers.is_empty() {
             say!("There is nothing to move: the shards are as even as they can be.");
             return Ok(());
+        }
+        let databases = Database::in_use(&admin.access, &status).await;
+        if measure == Measure::Slots {
+            transfers = spread(&before, &transfers, &databases);
         }
         check_room(&admin.access, &status, &transfers).await?;
 
@@ -126,7 +138,7 @@ impl Rebalance {
         for (shard, slots) in balance::after(&before, &transfers) {
             effect.add(&[&shard, &measure.show(weights.total(&before[&shard])), &measure.show(weights.total(&slots))]);
         }
-        let plan = format!("{}\n\n{effect}", describe(&status, &transfers));
+        let plan = format!("{}\n\n{effect}", describe(&status, &transfers, &databases));
         self.job.run(admin, Request::Reshard { transfers }, plan).await
     }
 }
@@ -194,11 +206,47 @@ async fn find_all(access: &Access, status: &Status, names: &[ShardName]) -> Resu
     Ok(ids)
 }
 
-pub fn describe(status: &Status, transfers: &[Transfer]) -> String {
+/// Keeps apart the databases that are known to hold keys.
+pub fn spread(holdings: &Holdings, transfers: &[Transfer], databases: &[Database]) -> Vec<Transfer> {
+    let slots = databases.iter().filter(|database| database.keys.is_some()).map(|database| database.slot).collect();
+    balance::spread(holdings, transfers, &slots)
+}
+
+pub fn describe(status: &Status, transfers: &[Transfer], databases: &[Database]) -> String {
     let named = |id| format!("shard {id} ({})", lookup::address(status, status.topology.shards[&id].primary));
     let mut table = Table::new(&["FROM", "TO", ">COUNT", "SLOTS"]);
     for Transfer { slots, from, to } in transfers {
         table.add(&[&named(*from), &named(*to), &slots.len(), &units::slots(slots)]);
     }
-    format!("Move {}:\n{table}", units::counted(slot_count(transfers), "slot"))
+    let slots = format!("Move {}:\n{table}", units::counted(slot_count(transfers), "slot"));
+    [vec![slots], describe_databases(transfers, databases)].concat().join("\n")
+}
+
+/// A line for each database that moves, which names those that it will share a shard with.
+fn describe_databases(transfers: &[Transfer], databases: &[Database]) -> Vec<String> {
+    let target = |database: &Database| transfers.iter().find(|it| it.slots.contains(database.slot)).map(|it| it.to);
+    let mut lines = Vec::new();
+    let mut unknown = Vec::new();
+    for database @ Database { number, shard, keys, .. } in databases {
+        let Some(to) = target(database) else { continue };
+        let Some(keys) = *keys else {
+            unknown.push(number);
+            continue;
+        };
+        let joined = databases.iter().filter(|other| other.number != *number && other.keys.is_some());
+        let joined: Vec<_> =
+            joined.filter(|other| target(other).unwrap_or(other.shard) == to).map(|it| it.number).collect();
+        let company = match joined.as_slice() {
+            [] => String::new(),
+            [other] => format!(", which it will share with database {other}"),
+            others => format!(", which it will share with databases {}", listed(others)),
+        };
+        let keys = units::counted(keys, "key");
+        lines.push(format!("Database {number} ({keys}) moves from shard {shard} to shard {to}{company}."));
+    }
+    if !unknown.is_empty() {
+        let cause = "their primary is down, or needs a login";
+        lines.push(format!("These databases move too, and may hold keys ({cause}): {}.", listed(unknown)));
+    }
+    lines
 }

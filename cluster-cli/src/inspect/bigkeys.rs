@@ -6,7 +6,7 @@ use std::fmt;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use picket_protocol::slot::{Slot, key_slot};
+use picket_protocol::slot::{Slot, slot_of};
 use picket_protocol::topology::{Address, Shard};
 use serde::Serialize;
 
@@ -85,11 +85,11 @@ impl Report {
         let mut keys = Vec::new();
         let is_sharded = shard.name.is_none();
         for Large { db, key, kind, bytes } in largest {
-            connection.call(&["SELECT", &db.to_string()]).await?;
+            connection.select(db.into(), is_sharded).await?;
             connection.client.queue(&[length_command(&kind).as_bytes(), &key]);
             // The key may have changed or moved since.
             let length = connection.reply().await?.as_integer().and_then(|length| length.try_into().ok());
-            let slot = is_sharded.then(|| key_slot(&key));
+            let slot = is_sharded.then(|| slot_of(db as usize, &key));
             keys.push(BigKey { key: escaped(&key), db, kind, bytes, length, shard: lookup::label(shard), slot });
         }
         let slots = slots.into_iter().filter(|_| is_sharded);

@@ -4,9 +4,11 @@ mod bigkeys;
 mod call;
 mod check;
 mod compare;
+pub mod databases;
 mod disks;
 mod events;
 pub mod findings;
+mod gateway_view;
 mod hotkeys;
 pub mod job_view;
 mod locate;
@@ -22,7 +24,7 @@ use crate::output::Format;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show each shard's slots, members, keys, memory and lag, and the sentinels
+    /// Show each shard's slots, members, keys, memory and lag, and the sentinels and gateways
     Status(Format),
     /// Watch throughput, latency, memory and events live
     Top(top::Top),
@@ -30,7 +32,7 @@ pub enum Command {
     Check(check::Check),
     /// Show what the sentinels decided, why, and how long it took
     Events(events::Events),
-    /// Show the slot and the nodes of keys
+    /// Show the slot and the nodes of keys, or of a database
     Locate(locate::Locate),
     /// Run a command on every node
     Call(call::Call),
@@ -43,7 +45,10 @@ pub enum Command {
 impl Command {
     pub async fn run(self, admin: &mut Admin) -> Result<()> {
         match self {
-            Self::Status(format) => format.print(&Overview::of(&admin.status().await?)),
+            Self::Status(format) => {
+                let status = admin.status().await?;
+                format.print(&Overview::with_databases(&admin.access, &status).await)
+            }
             Self::Top(command) => command.run(admin).await,
             Self::Check(command) => command.run(admin).await,
             Self::Events(command) => command.run(admin).await,

@@ -10,8 +10,11 @@ use picket_protocol::slot::SlotSet;
 use picket_protocol::topology::{Address, Epoch, Node, NodeId, Sentinel, Shard, ShardId};
 use serde::Serialize;
 
+use super::databases::Database;
 use super::findings::{self, Finding, Severity};
+use super::gateway_view::GatewayView;
 use super::job_view::JobView;
+use crate::access::Access;
 use crate::lookup;
 use crate::output::{Table, listed, printable, units};
 
@@ -20,6 +23,8 @@ pub struct Overview {
     pub shards: Vec<ShardView>,
     pub spares: Vec<NodeView>,
     pub sentinels: Vec<SentinelView>,
+    pub gateways: Vec<GatewayView>,
+    pub databases: Vec<Database>,
     /// Those that are running.
     pub jobs: Vec<JobView>,
     pub problems: Vec<Finding>,
@@ -83,6 +88,11 @@ pub struct SentinelView {
 }
 
 impl Overview {
+    pub async fn with_databases(access: &Access, status: &Status) -> Self {
+        Self { databases: Database::in_use(access, status).await, ..Self::of(status) }
+    }
+
+    /// What the sentinels know, which leaves out the databases.
     pub fn of(status: &Status) -> Self {
         let topology = &status.topology;
         let spares = topology.nodes.values().filter(|node| node.shard.is_none() && !node.retired);
@@ -90,6 +100,8 @@ impl Overview {
             shards: topology.shards.values().map(|shard| ShardView::of(status, shard)).collect(),
             spares: spares.map(|node| NodeView::of(status, node)).collect(),
             sentinels: topology.sentinels.iter().map(|sentinel| SentinelView::of(status, sentinel)).collect(),
+            gateways: status.gateways.iter().map(GatewayView::of).collect(),
+            databases: Vec::new(),
             jobs: status.jobs.iter().filter(|job| job.is_running()).map(|job| JobView::of(status, job)).collect(),
             problems: findings::of(status).into_iter().filter(|found| found.severity == Severity::Problem).collect(),
         };
@@ -120,6 +132,23 @@ impl Overview {
         }
         table
     }
+
+    fn write_databases(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Database { number, shard, keys, .. } in &self.databases {
+            if let Some(keys) = *keys {
+                writeln!(f, "{:<10} shard {shard}, {}", format!("DB {number}:"), units::counted(keys, "key"))?;
+            }
+        }
+        // A shard that does not serve is among the problems already.
+        let is_unknown = |shard: &&ShardView| {
+            shard.serving && self.databases.iter().any(|database| database.shard == shard.id && database.keys.is_none())
+        };
+        let unknown = listed(self.shards.iter().filter(is_unknown).map(|shard| shard.id));
+        if !unknown.is_empty() {
+            writeln!(f, "Databases: not known for shard {unknown}; that takes a login at the primary")?;
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Overview {
@@ -132,7 +161,11 @@ impl fmt::Display for Overview {
         if self.shards.iter().any(|shard| shard.slot_count > 0) {
             writeln!(f, "Slots:     {}", slot_map::draw(&self.shards))?;
         }
+        self.write_databases(f)?;
         writeln!(f, "Sentinels: {}", listed(&self.sentinels))?;
+        for gateway in &self.gateways {
+            writeln!(f, "Gateway:   {gateway}")?;
+        }
         for job in &self.jobs {
             writeln!(f, "{:<10} {}, {}% done", format!("Job {}:", job.id), job.title, job.percent)?;
         }

@@ -46,8 +46,9 @@ impl Survey {
     pub async fn take(access: &Access, node: &Address, count: usize) -> Result<Self> {
         let mut connection = access.connect(node).await?;
         let mut survey = Self::default();
-        for db in connection.info(&["keyspace"]).await?.databases() {
-            connection.call(&["SELECT", &db.to_string()]).await?;
+        let info = connection.info(&["cluster", "keyspace"]).await?;
+        for db in info.databases() {
+            connection.select(db.into(), info.text("cluster_enabled") == "1").await?;
             let mut cursor = "0".to_owned();
             loop {
                 let reply = connection.call(&["PICKET.SURVEY", &cursor, &count.to_string()]).await?;

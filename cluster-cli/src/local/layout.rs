@@ -57,6 +57,9 @@ pub struct Layout {
     /// Whether the processes are given a `requirepass`.
     #[serde(default)]
     pub has_password: bool,
+    /// None until a gateway is started.
+    #[serde(default)]
+    pub gateway_port: Option<u16>,
 }
 
 pub fn local(port: u16) -> Address {
@@ -77,6 +80,7 @@ impl Layout {
             name: None,
             node_flags: Vec::new(),
             has_password: false,
+            gateway_port: None,
         });
         let layout = Self {
             shards: shape.shards.unwrap_or(base.shards),
@@ -111,6 +115,12 @@ impl Layout {
             "the nodes' ports {port}-{} overlap the sentinels'; choose another --port or --sentinel-port",
             end - 1
         );
+        if let Some(gateway) = self.gateway_port.map(u32::from) {
+            ensure!(
+                gateway > 0 && !(port..end).contains(&gateway) && !(sentinel_port..sentinel_end).contains(&gateway),
+                "the gateway cannot have port {gateway} beside these nodes and sentinels; choose another --gateway-port"
+            );
+        }
         Ok(())
     }
 
@@ -165,7 +175,14 @@ impl Layout {
         (0..self.founders().len() as u16 + self.added).map(process).collect()
     }
 
-    pub fn processes(&self) -> Vec<Process> {
+    pub fn gateway(&self) -> Option<Process> {
+        let mut flags = vec!["--sentinels".to_owned(), self.peers()];
+        flags.extend(self.name.iter().map(|name| format!("--name={name}")));
+        Some(Process::new(Program::Gateway, local(self.gateway_port?), &self.folder, flags))
+    }
+
+    /// The processes that the cluster cannot do without.
+    pub fn members(&self) -> Vec<Process> {
         self.sentinels().into_iter().chain(self.nodes()).collect()
     }
 

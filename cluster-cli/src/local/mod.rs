@@ -1,5 +1,6 @@
-//! `local`: a whole cluster on this machine, each sentinel and node a detached process with a folder of its own.
+//! `local`: a whole cluster on this machine, and its gateway. Each is a detached process with a folder of its own.
 
+mod gateway;
 mod layout;
 mod process;
 mod restart;
@@ -30,6 +31,9 @@ pub enum Command {
         folder: Folder,
         #[command(flatten)]
         shape: Shape,
+        /// The gateway's port [default: the one below --port]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+        gateway_port: Option<u16>,
     },
     /// Stop every process. What the nodes save stays, for the next `local up`
     Down {
@@ -92,7 +96,9 @@ pub fn default_sentinels() -> Vec<Address> {
 impl Command {
     pub async fn run(self, access: Access) -> Result<()> {
         match self {
-            Self::Up { folder, shape } => up(Layout::for_shape(&folder.path()?, shape)?, access).await,
+            Self::Up { folder, shape, gateway_port } => {
+                up(Layout::for_shape(&folder.path()?, shape)?, gateway_port, access).await
+            }
             Self::Down { folder, wipe } => match Layout::load(&folder.path()?)? {
                 Some(layout) => down(&layout, if wipe { Data::Wipe } else { Data::Keep }).await,
                 None => {
@@ -102,9 +108,7 @@ impl Command {
             },
             Self::Add { folder, count } => add(folder.layout()?, count, access).await,
             Self::Restart { folder } => restart::roll(folder.layout()?, access).await,
-            Self::Status { folder, format } => {
-                format.print(&Overview::of(&admin_of_running(&folder.layout()?, access)?.status().await?))
-            }
+            Self::Status { folder, format } => show(&folder.layout()?, format, access).await,
         }
     }
 }
@@ -123,20 +127,31 @@ fn admin_of_running(layout: &Layout, access: Access) -> Result<Admin> {
     Ok(admin_of(layout, access))
 }
 
-async fn up(mut layout: Layout, access: Access) -> Result<()> {
+async fn show(layout: &Layout, format: Format, access: Access) -> Result<()> {
+    let mut admin = admin_of_running(layout, access)?;
+    let status = admin.status().await?;
+    format.print(&Overview::with_databases(&admin.access, &status).await)?;
+    if let Some(stopped) = layout.gateway().filter(|gateway| !gateway.is_running() && !format.json) {
+        say!("Run `cluster-cli local up` to bring back {stopped}, which is not running.");
+    }
+    Ok(())
+}
+
+async fn up(mut layout: Layout, gateway_port: Option<u16>, access: Access) -> Result<()> {
     let secrets = secrets::choose(&mut layout, &access)?;
-    let missing = || layout.processes().into_iter().filter(|process| !process.is_running()).collect::<Vec<_>>();
+    let missing = || layout.members().into_iter().filter(|process| !process.is_running()).collect::<Vec<_>>();
     missing().iter().try_for_each(Process::check_can_start)?;
     let _lock = FolderLock::acquire(&layout.folder)?;
-    let missing = missing();
+    let mut missing = missing();
     let is_new = Layout::load(&layout.folder)?.is_none();
     if is_new {
         check_folders_are_new(&missing)?;
     }
+    missing.extend(gateway::prepare(&mut layout, gateway_port)?);
     if !missing.is_empty() {
         layout.save()?;
     }
-    let status = bring_up(&layout, &missing, &secrets, access).await;
+    let status = bring_up(&layout, &missing, &secrets, access.clone()).await;
     if status.is_err() && is_new {
         process::stop(&missing, Straggler::Kill).await?;
         wipe_folder(&layout)?;
@@ -146,7 +161,7 @@ async fn up(mut layout: Layout, access: Access) -> Result<()> {
         0 => say!("Everything is running already.\n"),
         started => say!("Started {} in {}.\n", processes(started), layout.folder.display()),
     }
-    say!("{}\n{}", Overview::of(&status), how_to_connect(&layout, &status));
+    say!("{}\n{}", Overview::with_databases(&access, &status).await, how_to_connect(&layout, &status));
     Ok(())
 }
 
@@ -166,7 +181,11 @@ async fn bring_up(layout: &Layout, missing: &[Process], secrets: &Secrets, acces
         create::quietly(&mut admin, &layout.founders(), layout.shards.into(), layout.name.as_deref()).await?;
     }
     until_sentinels_are_up(&mut admin).await?;
-    until_settled(&mut admin, &layout.nodes()).await
+    let status = until_settled(&mut admin, &layout.nodes()).await?;
+    match layout.gateway().filter(Process::is_running) {
+        Some(running) => gateway::until_heard(&mut admin, &running).await,
+        None => Ok(status),
+    }
 }
 
 /// Waits until the sentinels know these nodes in their present runs, and each has its place.
@@ -198,6 +217,10 @@ fn how_to_connect(layout: &Layout, status: &Status) -> String {
     let connect = match &layout.name {
         None => format!("redis-cli -c -p {port}"),
         Some(name) => format!("redis-cli -p {port}, or ask the sentinel on port {sentinel} for {}", printable(name)),
+    };
+    let connect = match layout.gateway().filter(Process::is_running) {
+        Some(gateway) => format!("redis://{}\nDirect:  {connect}", gateway.address()),
+        None => connect,
     };
     format!("Connect: {connect}\nInspect: {} status", command_for(layout))
 }
@@ -247,8 +270,10 @@ enum Data {
 async fn down(layout: &Layout, data: Data) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
     let straggler = if data == Data::Wipe { Straggler::Kill } else { Straggler::Spare };
+    // The gateway needs the nodes to finish what its clients have sent.
+    let mut stopped = process::stop(layout.gateway().as_slice(), straggler).await?;
     // With the sentinels gone first, no primary hands over to a replica that is about to stop as well.
-    let mut stopped = process::stop(&layout.sentinels(), straggler).await?;
+    stopped += process::stop(&layout.sentinels(), straggler).await?;
     stopped += process::stop(&layout.nodes(), straggler).await?;
     if data == Data::Wipe {
         wipe_folder(layout)?;
@@ -260,7 +285,8 @@ async fn down(layout: &Layout, data: Data) -> Result<()> {
 
 /// Deletes only what `local up` made, since the folder may hold other things.
 fn wipe_folder(layout: &Layout) -> Result<()> {
-    for folder in layout.processes().iter().map(Process::folder).filter(|folder| folder.exists()) {
+    let processes: Vec<_> = layout.members().into_iter().chain(layout.gateway()).collect();
+    for folder in processes.iter().map(Process::folder).filter(|folder| folder.exists()) {
         fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))?;
     }
     layout.forget()

@@ -25,13 +25,29 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const UNLOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// By the name of its variable. `None` takes the variable away.
-pub type Secrets = [(&'static str, Option<Secret>); 2];
+pub struct Secrets {
+    pub cluster: Option<Secret>,
+    /// The `requirepass` of the nodes and the sentinels.
+    pub password: Option<Secret>,
+}
+
+impl Secrets {
+    /// What a program is given, by the name of its variable. `None` takes the variable away.
+    fn environment(&self, program: Program) -> [(&'static str, Option<&Secret>); 3] {
+        let is_member = program != Program::Gateway;
+        [
+            (Secret::VARIABLE, self.cluster.as_ref().filter(|_| is_member)),
+            (Secret::PASSWORD_VARIABLE, self.password.as_ref().filter(|_| is_member)),
+            ("PICKET_SENTINEL_PASSWORD", self.password.as_ref().filter(|_| !is_member)),
+        ]
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Node,
     Sentinel,
+    Gateway,
 }
 
 impl Program {
@@ -39,12 +55,13 @@ impl Program {
         match self {
             Self::Node => "node",
             Self::Sentinel => "sentinel",
+            Self::Gateway => "gateway",
         }
     }
 
     fn path(self) -> Result<PathBuf> {
         let path = std::env::current_exe()?.canonicalize()?.with_file_name(format!("picket-{}", self.name()));
-        ensure!(path.is_file(), "{} is missing; install the three programs in one folder", path.display());
+        ensure!(path.is_file(), "{} is missing; install all the programs in one folder", path.display());
         Ok(path)
     }
 }
@@ -58,7 +75,12 @@ pub struct Process {
 
 impl Process {
     pub fn new(program: Program, address: Address, root: &Path, flags: Vec<String>) -> Self {
-        Self { folder: root.join(format!("{}-{}", program.name(), address.port)), program, address, flags }
+        let folder = match program {
+            // There is only one, and its port may change.
+            Program::Gateway => root.join(program.name()),
+            Program::Node | Program::Sentinel => root.join(format!("{}-{}", program.name(), address.port)),
+        };
+        Self { folder, program, address, flags }
     }
 
     pub fn address(&self) -> Address {
@@ -78,6 +100,7 @@ impl Process {
         let (port, flag) = match self.program {
             Program::Node => (self.address.port, "--port"),
             Program::Sentinel => (self.address.port, "--sentinel-port"),
+            Program::Gateway => (self.address.port, "--gateway-port"),
         };
         match TcpListener::bind(self.address.endpoint()) {
             Ok(_) => Ok(()),
@@ -95,9 +118,12 @@ impl Process {
         let log = File::options().create(true).append(true).mode(0o600).open(self.log_file())?;
         let mut command = Command::new(self.program.path()?);
         command.args(&self.flags).args(["--bind", &self.address.host, "--port", &self.address.port.to_string()]);
-        command.arg("--dir").arg(&self.folder).current_dir(&self.folder).process_group(0);
+        if self.program != Program::Gateway {
+            command.arg("--dir").arg(&self.folder);
+        }
+        command.current_dir(&self.folder).process_group(0);
         command.stdin(pid_file.try_clone()?).stdout(log.try_clone()?).stderr(log);
-        for (variable, secret) in secrets {
+        for (variable, secret) in secrets.environment(self.program) {
             command.env_remove(variable).envs(secret.iter().map(|secret| (variable, secret.expose())));
         }
         let child = command.spawn()?;
@@ -199,8 +225,8 @@ pub enum Straggler {
 pub async fn stop(processes: &[Process], straggler: Straggler) -> Result<usize> {
     let running: Vec<_> = processes.iter().filter(|process| process.is_running()).collect();
     signal_and_wait(&running, Signal::TERM).await?;
-    // A sentinel has on disk all that it has answered for.
-    let may_be_killed = |process: &&Process| straggler == Straggler::Kill || process.program == Program::Sentinel;
+    // A sentinel has on disk all that it has answered for, and a gateway keeps nothing.
+    let may_be_killed = |process: &&Process| straggler == Straggler::Kill || process.program != Program::Node;
     signal_and_wait(&running.iter().copied().filter(may_be_killed).collect::<Vec<_>>(), Signal::KILL).await?;
     for process in processes {
         ensure!(!process.is_running(), "{process} does not stop; {} says why", process.log_file().display());

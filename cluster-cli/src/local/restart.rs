@@ -9,14 +9,14 @@ use picket_runtime::startup::FolderLock;
 
 use super::layout::Layout;
 use super::process::{self, Process, Secrets, Straggler};
-use super::{admin_of_running, secrets, until_sentinels_are_up, until_settled};
+use super::{admin_of_running, gateway, secrets, until_sentinels_are_up, until_settled};
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::change::failover::until_succeeded;
 
 pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
     let _lock = FolderLock::acquire(&layout.folder)?;
-    if let Some(missing) = layout.processes().iter().find(|process| !process.is_running()) {
+    if let Some(missing) = layout.members().iter().find(|process| !process.is_running()) {
         bail!("{missing} is not running; bring it back with `cluster-cli local up` first");
     }
     let secrets = secrets::choose(&mut layout, &access)?;
@@ -49,6 +49,12 @@ pub async fn roll(mut layout: Layout, access: Access) -> Result<()> {
     }
     for shard in before.topology.shards.values() {
         hand_over(&mut admin, shard.id, Some(shard.primary)).await?;
+    }
+    // It comes last, since it may need what only the new sentinels and nodes can do.
+    if let Some(running) = layout.gateway().filter(Process::is_running) {
+        restart(&running, &secrets).await?;
+        gateway::until_heard(&mut admin, &running).await?;
+        say!("Restarted {running}.");
     }
     say!("Every process has restarted, and every node has its old role.");
     Ok(())

@@ -4,7 +4,6 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use picket_protocol::topology::CLUSTER_USERS;
-use picket_runtime::link::Secret;
 
 use super::layout::Layout;
 use super::process::{Process, Secrets};
@@ -18,11 +17,11 @@ pub fn choose(layout: &mut Layout, access: &Access) -> Result<Secrets> {
     let is_for_processes = access.user == "default" && (layout.has_password || !keeps_default_user(layout));
     let password = access.password.clone().filter(|_| is_for_processes);
     ensure!(
-        password.is_some() || !layout.has_password || !layout.processes().iter().any(Process::is_running),
+        password.is_some() || !layout.has_password || !layout.members().iter().any(Process::is_running),
         "the cluster runs with a password, which a new process needs too; give it as --password, without --user"
     );
     layout.has_password = password.is_some();
-    Ok([(Secret::VARIABLE, access.secret.clone()), (Secret::PASSWORD_VARIABLE, password)])
+    Ok(Secrets { cluster: access.secret.clone(), password })
 }
 
 /// The nodes' copies tell, even while the sentinels are down.

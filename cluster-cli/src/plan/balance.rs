@@ -53,6 +53,38 @@ pub fn take(sources: &Holdings, count: usize, to: ShardId) -> Vec<Transfer> {
     kept.into_iter().map(transfer).filter(|transfer| !transfer.slots.is_empty()).collect()
 }
 
+/// Amends a plan that takes all slots to be alike, so that it stacks the slots of `databases` no higher than it must.
+///
+/// Such a slot stays where it is, or goes to another shard that takes slots, if that leaves it with fewer of the
+/// others. An ordinary slot goes in its place, so each shard ends up with as many slots as planned.
+pub fn spread(holdings: &Holdings, transfers: &[Transfer], databases: &SlotSet) -> Vec<Transfer> {
+    let mut results = after(holdings, transfers);
+    for Transfer { slots, from, to } in transfers {
+        for slot in slots.intersection(databases).iter() {
+            let database = SlotSet::from_iter([slot]);
+            let company = |slots: &SlotSet| slots.intersection(databases).difference(&database).len();
+            let options = results.iter().filter_map(|(&shard, slots)| {
+                let offered = if shard == *from { slots.clone() } else { slots.difference(&holdings[&shard]) };
+                Some((company(slots), shard, offered.difference(databases).iter().last()?))
+            });
+            if let Some((least, home, ordinary)) = options.min()
+                && least < company(&results[to])
+            {
+                let back = Transfer { slots: SlotSet::from_iter([ordinary]), from: home, to: *to };
+                results = after(&results, &[Transfer { slots: database, from: *to, to: home }, back]);
+            }
+        }
+    }
+    between(holdings, &results)
+}
+
+/// A slot that was shifted more than once moves only from where it began to where it ended.
+fn between(holdings: &Holdings, results: &Holdings) -> Vec<Transfer> {
+    let pairs = holdings.iter().flat_map(|before| results.iter().map(move |after| (before, after)));
+    let transfers = pairs.map(|((&from, had), (&to, has))| Transfer { slots: had.intersection(has), from, to });
+    transfers.filter(|transfer| transfer.from != transfer.to && !transfer.slots.is_empty()).collect()
+}
+
 /// The holdings once the transfers are done.
 pub fn after(holdings: &Holdings, transfers: &[Transfer]) -> Holdings {
     let mut holdings = holdings.clone();
@@ -145,12 +177,9 @@ impl<'a> Scales<'a> {
         (0..self.pans.len()).min_by_key(|&at| self.pans[at].load).expect("some shard stays")
     }
 
-    /// A slot that was shifted more than once moves only from where it began to where it ended.
     fn transfers_from(&self, holdings: &Holdings) -> Vec<Transfer> {
         let results: Holdings = self.pans.iter().map(|pan| (pan.shard, pan.slots.iter().copied().collect())).collect();
-        let pairs = holdings.iter().flat_map(|before| results.iter().map(move |after| (before, after)));
-        let transfers = pairs.map(|((&from, had), (&to, has))| Transfer { slots: had.intersection(has), from, to });
-        transfers.filter(|transfer| transfer.from != transfer.to && !transfer.slots.is_empty()).collect()
+        between(holdings, &results)
     }
 }
 
@@ -234,6 +263,28 @@ mod tests {
         let transfers = drain(&before, ShardId(4));
         assert!(transfers.iter().all(|transfer| transfer.from == ShardId(4)));
         assert_eq!(loads(&before, &transfers, &Weights::all(1)), [10_000, 2000, 4384, 0]);
+    }
+
+    #[test]
+    fn a_database_stays_behind_rather_than_join_another() {
+        let before = holdings(&["0-12999", "13000-16383"]);
+        let (weights, databases) = (Weights::all(1), "12288,14336".parse().unwrap());
+        let plain = rebalance(&before, &weights, &[], 0.0);
+        assert!(plain[0].slots.contains(12288));
+        let transfers = spread(&before, &plain, &databases);
+        assert!(transfers.iter().all(|transfer| transfer.slots.intersection(&databases).is_empty()));
+        assert_eq!((loads(&before, &transfers, &weights), moved(&transfers)), (vec![8192, 8192], moved(&plain)));
+        assert_eq!(spread(&before, &plain, &"12288".parse().unwrap()), plain);
+    }
+
+    #[test]
+    fn the_databases_of_a_drained_shard_are_dealt_out() {
+        let before = holdings(&THIRDS);
+        let databases = "1024,2048".parse().unwrap();
+        let transfers = spread(&before, &drain(&before, ShardId(1)), &databases);
+        assert!(transfers.iter().all(|transfer| transfer.from == ShardId(1)));
+        let counts: Vec<_> = after(&before, &transfers).values().map(|it| it.intersection(&databases).len()).collect();
+        assert_eq!((counts, loads(&before, &transfers, &Weights::all(1))), (vec![0, 1, 1], vec![0, 8192, 8192]));
     }
 
     #[test]

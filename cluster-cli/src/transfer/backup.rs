@@ -9,7 +9,6 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 use indicatif::MultiProgress;
-use picket_protocol::slot::key_slot;
 use picket_protocol::topology::{JobId, Transfer};
 use picket_rdb::Key;
 use picket_rdb::write::Dialect;
@@ -175,7 +174,7 @@ impl Backup {
         let mut left_out = Vec::new();
         let is_wanted = |key: &Key| {
             // A node may still hold keys of slots that have left it.
-            if !primary.slots.contains(key_slot(key.name)) {
+            if !primary.slots.contains(self.target.slot_of(key.db, key.name)) {
                 return false;
             }
             let is_unloadable = (self.for_redis || self.for_valkey) && key.value.is_pickets_own();

@@ -1,11 +1,13 @@
 //! `import` and `restore`: every file is read to its end and checked before the first key is sent.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use picket_protocol::slot::CLUSTER_DATABASES;
 use picket_protocol::topology::Address;
 use picket_rdb::{Key, Reader, Record};
 
@@ -132,22 +134,32 @@ impl Restore {
 impl Options {
     async fn load(&self, admin: &mut Admin, inputs: &[Input]) -> Result<()> {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
-        let mut keys = 0;
+        let mut counts = BTreeMap::new();
         let mut libraries = Libraries::default();
         for input in inputs {
-            let checked = self.check(input, now, &mut libraries);
-            keys += checked.with_context(|| format!("nothing was changed: cannot load {}", input.name))?;
+            let checked = self.check(input, now, &mut counts, &mut libraries);
+            checked.with_context(|| format!("nothing was changed: cannot load {}", input.name))?;
         }
         self.target.view(admin).await?;
         let overwriting = if self.replace { ", overwriting those that exist" } else { "" };
-        let plan = format!("Load {}{overwriting}.", units::counted(keys, "key"));
+        let keys: u64 = counts.values().sum();
+        let mut plan = format!("Load {}{overwriting}.", units::counted(keys, "key"));
+        if self.target.is_cluster() {
+            for (database, &count) in counts.range(1..) {
+                let count = units::count(count);
+                plan +=
+                    &format!("\nDatabase {database} gets {count} of them, which clients reach only through a gateway.");
+            }
+        }
         let consent = if self.replace { self.consent } else { self.consent.without_asking() };
         if !consent.approves(plan)? {
             return Ok(());
         }
 
         let existing = if self.replace { Existing::Replace } else { Existing::Keep };
-        let mut sender = Sender::new(admin, &self.target, Policy { existing, allows_eviction: self.allow_eviction });
+        let policy =
+            Policy { existing, allows_eviction: self.allow_eviction, is_for_cluster: self.target.is_cluster() };
+        let mut sender = Sender::new(admin, &self.target, policy);
         let sent = self.send(&mut sender, inputs, &libraries, now).await;
         let Tally { written, kept, first_kept, kept_libraries } = sender.tally;
         sent.with_context(|| format!("stopped after {} of {}", units::count(written), units::counted(keys, "key")))?;
@@ -187,12 +199,11 @@ impl Options {
         sender.visit_all(libraries).await
     }
 
-    /// Returns how many keys are to be loaded.
-    fn check(&self, input: &Input, now: u64, libraries: &mut Libraries) -> Result<u64> {
+    /// Adds to `counts` how many keys are to be loaded into each database.
+    fn check(&self, input: &Input, now: u64, counts: &mut BTreeMap<u64, u64>, libraries: &mut Libraries) -> Result<()> {
         let mut records = input.records("checking")?;
         let mut all = 0;
         let mut expired = 0;
-        let mut chosen = 0;
         let mut is_base = false;
         while let Some(record) = records.next_record()? {
             match record {
@@ -201,11 +212,12 @@ impl Options {
                     expired += u64::from(has_expired(&key, now));
                     let Some(Key { db, name, .. }) = self.choose(key, now) else { continue };
                     ensure!(
-                        db == 0 || !self.target.is_cluster(),
-                        "the key \"{}\" is in database {db}, and a cluster has only one; choose it with --database",
-                        name.escape_ascii()
+                        db < CLUSTER_DATABASES as u64 || !self.target.is_cluster(),
+                        "the key \"{}\" is in database {db}, and a cluster's last is {}; choose one with --database",
+                        name.escape_ascii(),
+                        CLUSTER_DATABASES - 1
                     );
-                    chosen += 1;
+                    *counts.entry(db).or_default() += 1;
                 }
                 Record::FunctionLibrary(code) => libraries.add(code),
                 Record::Skipped(what) => say!("Leaving out {what}."),
@@ -223,7 +235,7 @@ impl Options {
         if expired > 0 {
             say!("Leaving out {} of {}, which expired.", units::counted(expired, "key"), input.name);
         }
-        Ok(chosen)
+        Ok(())
     }
 
     fn choose<'a>(&self, key: Key<'a>, now: u64) -> Option<Key<'a>> {

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::MultiProgress;
-use picket_protocol::slot::{SlotSet, key_slot};
+use picket_protocol::slot::{CLUSTER_DATABASES, Slot, SlotSet, key_slot, slot_of};
 use picket_protocol::topology::Address;
 use picket_rdb::Key;
 use picket_rdb::write::Dialect;
@@ -33,7 +33,20 @@ pub struct ServerOptions {
 pub struct LiveSource {
     pub address: Address,
     /// None unless it is a member of a cluster.
-    cluster: Option<SlotOwners>,
+    cluster: Option<Membership>,
+}
+
+struct Membership {
+    owners: SlotOwners,
+    /// As in Picket. Valkey spreads every database over the slots.
+    has_whole_databases: bool,
+}
+
+impl Membership {
+    fn slot_of(&self, key: &Key) -> Slot {
+        let is_in_whole = self.has_whole_databases && key.db < CLUSTER_DATABASES as u64;
+        if is_in_whole { slot_of(key.db as usize, key.name) } else { key_slot(key.name) }
+    }
 }
 
 impl LiveSource {
@@ -59,14 +72,14 @@ impl LiveSource {
             dialect: Dialect::Redis,
         };
         // A member of a cluster may still hold old keys of slots that have left it.
-        let mut slots = self.cluster.as_ref().map(SlotOwners::own_slots);
-        if options.partial && slots.as_ref().is_some_and(SlotSet::is_empty) {
+        let mut share = self.cluster.as_ref().map(|cluster| (cluster, cluster.owners.own_slots()));
+        if options.partial && share.as_ref().is_some_and(|(_, slots)| slots.is_empty()) {
             // A node without slots that is named on purpose is wanted for the keys that it does not serve.
-            slots = None;
+            share = None;
         }
         let mut strays = 0;
         let is_own = |key: &Key| {
-            let is_own = slots.as_ref().is_none_or(|slots| slots.contains(key_slot(key.name)));
+            let is_own = share.as_ref().is_none_or(|(cluster, slots)| slots.contains(cluster.slot_of(key)));
             strays += u64::from(!is_own);
             is_own
         };
@@ -83,7 +96,7 @@ impl LiveSource {
         let Some(before) = &self.cluster else { return Ok(()) };
         let after = Self::examine(access, options, &self.address).await?.cluster;
         ensure!(
-            after.is_some_and(|after| after.own_slots() == before.own_slots()),
+            after.is_some_and(|after| after.owners.own_slots() == before.owners.own_slots()),
             "nothing was changed, as the slots of {} changed while it was read; import once they have settled",
             self.address
         );
@@ -96,7 +109,7 @@ pub fn check_whole(sources: &[LiveSource], options: &ServerOptions) -> Result<()
     if options.partial {
         return Ok(());
     }
-    let members: Vec<_> = sources.iter().filter_map(|it| Some((&it.address, it.cluster.as_ref()?))).collect();
+    let members: Vec<_> = sources.iter().filter_map(|it| Some((&it.address, &it.cluster.as_ref()?.owners))).collect();
     for (address, view) in &members {
         let mut missing = Vec::new();
         for shard in &view.shards {
@@ -120,7 +133,7 @@ pub fn check_whole(sources: &[LiveSource], options: &ServerOptions) -> Result<()
     Ok(())
 }
 
-async fn cluster_of(access: &Access, options: &ServerOptions, address: &Address) -> Result<Option<SlotOwners>> {
+async fn cluster_of(access: &Access, options: &ServerOptions, address: &Address) -> Result<Option<Membership>> {
     let mut connection = Access { password: None, ..access.clone() }.connect(address).await?;
     if let Some(password) = options.source_password.as_deref().filter(|password| !password.is_empty()) {
         let words: Vec<_> = ["AUTH"].into_iter().chain(options.source_user.as_deref()).chain([password]).collect();
@@ -136,7 +149,20 @@ async fn cluster_of(access: &Access, options: &ServerOptions, address: &Address)
         !nodes.as_str().unwrap_or_default().split_ascii_whitespace().any(is_split),
         "it is in the middle of moving a slot; import once that is finished"
     );
-    SlotOwners::ask(&mut connection).await.map(Some)
+    let owners = SlotOwners::ask(&mut connection).await?;
+    Ok(Some(Membership { owners, has_whole_databases: has_whole_databases(&mut connection).await? }))
+}
+
+/// Any user can tell, since a server says that it does not know a command before it looks at permissions.
+async fn has_whole_databases(connection: &mut Connection) -> Result<bool> {
+    match connection.call(&["PICKET.SELECT", "0"]).await {
+        Ok(_) => Ok(true),
+        Err(error) => match refusal_code(&error) {
+            Some(ErrorCode::NoPerm) => Ok(true),
+            _ if format!("{error:#}").contains("unknown command") => Ok(false),
+            _ => Err(error),
+        },
+    }
 }
 
 async fn is_in_cluster(connection: &mut Connection, options: &ServerOptions) -> Result<bool> {

@@ -8,6 +8,7 @@ pub const BATCH_BYTES: usize = 4 << 20;
 pub struct Policy {
     pub existing: Existing,
     pub allows_eviction: bool,
+    pub is_for_cluster: bool,
 }
 
 /// What to do with a key or a library that is there already.

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use picket_protocol::slot::key_slot;
 use picket_protocol::topology::ShardId;
 use picket_rdb::Key;
 use tokio::time::{Instant, sleep};
@@ -108,7 +107,7 @@ impl<'a> Sender<'a> {
     async fn attempt(&mut self) -> Result<Option<anyhow::Error>> {
         let mut shares: Vec<Vec<Item>> = self.primaries.iter().map(|_| Vec::new()).collect();
         for item in self.batch.drain(..) {
-            let slot = key_slot(&item.key);
+            let slot = self.target.slot_of(item.db, &item.key);
             let owner = self.primaries.iter().position(|primary| primary.slots.contains(slot));
             shares[owner.with_context(|| format!("slot {slot} has no owner; see `cluster-cli status`"))?].push(item);
         }

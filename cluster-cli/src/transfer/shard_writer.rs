@@ -61,7 +61,7 @@ impl ShardWriter {
         link.connection.timeout = access.timeout + Duration::from_secs((bytes / SLOWEST_DECODING) as u64);
         let mut fates = Vec::with_capacity(items.len());
         for run in items.chunk_by_mut(|a, b| a.db == b.db) {
-            fates.extend(link.write(run, policy.existing).await?);
+            fates.extend(link.write(run, policy).await?);
         }
         self.settle(link, policy).await?;
         Ok(fates)
@@ -147,10 +147,11 @@ impl ShardWriter {
 
 impl Link {
     /// The items are of one database. It leaves the connection in database 0.
-    async fn write(&mut self, items: &mut [Item], existing: Existing) -> Result<Vec<Fate>> {
+    async fn write(&mut self, items: &mut [Item], policy: Policy) -> Result<Vec<Fate>> {
+        let Policy { existing, is_for_cluster, .. } = policy;
         let db = items[0].db;
         if db != 0 {
-            self.connection.call(&["SELECT", &db.to_string()]).await?;
+            self.connection.select(db, is_for_cluster).await?;
         }
         let longest = self.longest_payload;
         let is_short = |item: &Item| item.payload.len() <= longest && item.piece_lists.is_empty();
@@ -164,7 +165,7 @@ impl Link {
         }
         self.recognise(items, &mut fates).await?;
         if db != 0 {
-            self.connection.call(&["SELECT", "0"]).await?;
+            self.connection.select(0, is_for_cluster).await?;
         }
         Ok(fates)
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use picket_protocol::control::Status;
-use picket_protocol::slot::SlotSet;
+use picket_protocol::slot::{Slot, SlotSet, slot_of};
 use picket_protocol::topology::{Address, RunId, Shard, ShardId};
 
 use crate::admin::Admin;
@@ -38,6 +38,11 @@ pub struct View {
 impl Target {
     pub fn is_cluster(&self) -> bool {
         self.name.is_none() && self.node.is_none()
+    }
+
+    /// The slot whose primary holds a key. Outside a cluster one primary has them all, and any number of databases.
+    pub fn slot_of(&self, database: u64, key: &[u8]) -> Slot {
+        slot_of(if self.is_cluster() { database as usize } else { 0 }, key)
     }
 
     pub async fn view(&self, admin: &mut Admin) -> Result<View> {

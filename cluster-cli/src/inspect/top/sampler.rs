@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use crate::access::{Access, Connection};
 use crate::admin::Admin;
+use crate::inspect::gateway_view::GatewayView;
 use crate::inspect::overview::{NodeView, Overview, ShardView, State};
 use crate::output::{Table, units};
 
@@ -28,6 +29,7 @@ pub const HEADINGS: [&str; 9] =
 #[derive(Serialize)]
 pub struct Picture {
     pub shards: Vec<Activity>,
+    pub gateways: Vec<GatewayView>,
     #[serde(skip)]
     pub overview: Overview,
     #[serde(skip)]
@@ -100,6 +102,7 @@ impl Sampler {
         }
         Ok(Picture {
             shards: overview.shards.iter().map(|shard| self.activity(shard)).collect(),
+            gateways: overview.gateways.clone(),
             overview,
             events,
             trouble,
@@ -190,6 +193,8 @@ impl fmt::Display for Picture {
         for shard in &self.shards {
             table.add(&shard.cells().each_ref().map(|cell| cell as &dyn fmt::Display));
         }
-        writeln!(f, "{table}\n{}", crate::output::printable(self.trouble.as_deref().unwrap_or("")))
+        writeln!(f, "{table}")?;
+        self.gateways.iter().try_for_each(|gateway| writeln!(f, "Gateway: {gateway}"))?;
+        writeln!(f, "{}", crate::output::printable(self.trouble.as_deref().unwrap_or("")))
     }
 }

@@ -1,4 +1,4 @@
-//! What `top` draws: totals, the shards, the selected shard's throughput and members, and the latest events.
+//! What `top` draws: totals, the shards, the gateways, the selected shard's throughput and members, and events.
 
 use picket_protocol::topology::{Decision, DecisionKind};
 use ratatui::Frame;
@@ -15,10 +15,20 @@ use crate::output::{printable, units};
 pub fn draw(frame: &mut Frame, picture: &Picture, selection: &mut TableState) {
     let height = frame.area().height;
     let rows = (picture.shards.len() as u16).saturating_add(2).min(height / 2);
-    let parts = Layout::vertical([Length(2), Length(rows), Length(height / 4), Fill(1), Length(1)]);
-    let [totals, shards, detail, events, keys] = parts.areas(frame.area());
+    let gateway_rows = match picture.gateways.len() as u16 {
+        0 => 0,
+        count => count.saturating_add(1).min(height / 5),
+    };
+    let parts =
+        Layout::vertical([Length(2), Length(rows), Length(gateway_rows), Length(height / 4), Fill(1), Length(1)]);
+    let [totals, shards, gateways, detail, events, keys] = parts.areas(frame.area());
     frame.render_widget(Paragraph::new(vec![summary(picture), news(picture)]), totals);
     frame.render_stateful_widget(shard_table(picture), shards, selection);
+    let lines: Vec<_> = picture.gateways.iter().map(|gateway| Line::from(gateway.to_string())).collect();
+    frame.render_widget(
+        Paragraph::new(lines).block(section(units::counted(picture.gateways.len(), "gateway"))),
+        gateways,
+    );
     if let Some(at) = selection.selected().filter(|&at| at < picture.shards.len()) {
         draw_shard(frame, detail, &picture.shards[at], &picture.overview.shards[at]);
     }
