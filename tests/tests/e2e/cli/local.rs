@@ -17,14 +17,14 @@ use super::assert_refused;
 /// A folder and ports for a cluster, which is stopped when the test ends.
 struct Local {
     folder: TempDir,
-    /// The sentinels', then the nodes'.
+    /// The sentinels', the gateway's, the nodes', and one to spare.
     ports: Ports,
 }
 
 impl Local {
     fn new() -> Self {
-        let _beside_the_cli = (Program::Node.path(), Program::Sentinel.path());
-        let local = Self { folder: scratch_folder(), ports: Ports::reserve(8) };
+        let _beside_the_cli = (Program::Node.path(), Program::Sentinel.path(), Program::Gateway.path());
+        let local = Self { folder: scratch_folder(), ports: Ports::reserve(10) };
         let (cli, folder) = (Program::Cli.path().to_str().unwrap(), local.folder.path().to_str().unwrap());
         run_at_exit(&[cli, "local", "down", "--dir", folder]);
         local
@@ -39,7 +39,11 @@ impl Local {
     }
 
     fn node(&self, at: u16) -> SocketAddr {
-        ([127, 0, 0, 1], self.ports.first() + 3 + at).into()
+        ([127, 0, 0, 1], self.ports.first() + 4 + at).into()
+    }
+
+    fn gateway(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.ports.first() + 3).into()
     }
 
     fn client(&self, at: u16) -> Client {
@@ -66,7 +70,8 @@ impl Drop for Local {
 #[test]
 fn a_cluster_comes_up_heals_grows_and_keeps_its_data_over_a_stop() {
     let local = Local::new();
-    assert!(local.up("--shards 2").success().contains(&format!("redis-cli -c -p {}", local.node(0).port())));
+    let hints = format!("Connect: redis://{}\nDirect:  redis-cli -c -p {}", local.gateway(), local.node(0).port());
+    assert!(local.up("--shards 2").success().contains(&hints));
     assert_eq!(local.client(0).text("SET {b}key value"), "OK");
 
     local.kill(0);
@@ -78,19 +83,52 @@ fn a_cluster_comes_up_heals_grows_and_keeps_its_data_over_a_stop() {
 
     assert!(local.cli("local add").success().contains(&format!("cluster-cli add-node {}", local.node(4))));
     local.cli(&format!("add-node {} --yes", local.node(4))).success();
-    assert!(local.cli("local down").success().contains("Stopped 8 processes"));
+    assert!(local.cli("local down").success().contains("Stopped 9 processes"));
     assert_refused(local.cli("local status"), &["is down", "local up"]);
     local.cli("local up").success();
     assert_eq!(local.client(2).text("GET {b}key"), "value");
+    assert_eq!(Client::connect(local.gateway(), TIMEOUT).unwrap().text("GET {b}key"), "value");
 
     // The id of a dead process may be given to any other.
     local.kill(1);
     let mut bystander = Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
     fs::write(local.pid_file(1), bystander.id().to_string()).unwrap();
     fs::write(local.folder.path().join("notes.txt"), "mine").unwrap();
-    assert!(local.cli("local down --wipe").success().contains("Stopped 7 processes"));
+    assert!(local.cli("local down --wipe").success().contains("Stopped 8 processes"));
     assert!(bystander.wait().unwrap().success());
     assert!(local.folder.path().join("notes.txt").exists() && !local.pid_file(0).exists());
+    assert!(!local.folder.path().join("gateway").exists());
+}
+
+#[test]
+fn only_a_gateway_that_was_asked_for_has_to_start() {
+    let local = Local::new();
+    let (port, spare) = (local.gateway().port(), local.node(5));
+    let _squatter = TcpListener::bind(local.gateway()).unwrap();
+    let shape = "--shards 1 --replicas 0";
+    assert_refused(local.up(&format!("{shape} --gateway-port {port}")), &["already in use", "--gateway-port"]);
+    assert_refused(local.up(&format!("{shape} --gateway-port {}", local.node(0).port())), &["--gateway-port"]);
+    let text = local.up(shape).success();
+    assert!(text.contains(&format!("without a gateway: port {port} is")) && !text.contains("redis://"), "{text}");
+
+    // So it is in a folder from before there were gateways.
+    let file = local.folder.path().join("layout.json");
+    let mut layout: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    layout.as_object_mut().unwrap().remove("gateway_port").unwrap();
+    fs::write(file, layout.to_string()).unwrap();
+    assert!(!local.cli("local status").success().contains("ateway"));
+
+    assert!(local.cli(&format!("local up --gateway-port {}", spare.port())).success().contains("Started 1 process "));
+    assert_eq!(Client::connect(spare, TIMEOUT).unwrap().text("SET key value"), "OK");
+    until("it to be listed", || local.cli("local status").success().contains(&format!("Gateway:   {spare}")));
+    assert_refused(local.cli(&format!("local up --gateway-port {port}")), &["is running", "local down"]);
+
+    let pid_file = local.folder.path().join("gateway/pid");
+    let pid = fs::read_to_string(&pid_file).unwrap().trim().parse().unwrap();
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+    until("it to be missed", || local.cli("local status").success().contains("which is not running"));
+    until("its port to be free", || TcpListener::bind(spare).is_ok());
+    assert!(local.cli("local up").success().contains(&format!("redis://{spare}")));
 }
 
 #[test]
@@ -149,6 +187,9 @@ fn no_process_joins_without_the_password_that_the_others_run_with() {
     assert_refused(local.cli("local add"), &["runs with a password", "--password"]);
     local.cli("local add --password sesame").success();
     assert!(local.client(1).text("PING").starts_with("NOAUTH"));
+    let mut client = Client::connect(local.gateway(), TIMEOUT).unwrap();
+    assert!(client.text("SET key value").starts_with("NOAUTH"));
+    assert_eq!(["AUTH sesame", "SET key value"].map(|line| client.text(line)), ["OK", "OK"]);
 }
 
 #[test]
@@ -173,7 +214,8 @@ fn a_rolling_restart_under_load_loses_nothing() {
         true
     });
     load.advance(10);
-    local.cli("local restart").success();
+    assert!(local.cli("local restart").success().contains("Restarted the gateway"));
+    assert_eq!(Client::connect(local.gateway(), TIMEOUT).unwrap().text("EXISTS {a} {b}"), "2");
     load.advance(10);
     load.stop();
     assert!(runs().iter().zip(before).all(|(now, before)| *now != before));

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod changes;
+mod databases;
 mod local;
 mod refusals;
 mod reports;

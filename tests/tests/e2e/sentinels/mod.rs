@@ -3,6 +3,7 @@
 mod access;
 mod disks;
 mod distance;
+mod gateways;
 mod groups;
 mod membership;
 mod old_copies;
