@@ -77,7 +77,7 @@ impl Directory {
         Resubscription(self.clone(), shard)
     }
 
-    /// So that what is published after a failover finds its subscribers there.
+    /// So that the first keyspace notifications after a failover find their subscribers there.
     pub(super) async fn until_resubscribed(&self, shard: ShardId) {
         let mut counts = self.resubscribing.subscribe();
         let is_over = counts.wait_for(|counts| counts.get(&shard).is_none_or(|&count| count == 0));

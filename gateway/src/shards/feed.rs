@@ -1,4 +1,6 @@
 //! A task that keeps one client subscribed at one shard's primary, and passes its messages on.
+//!
+//! The node [numbers](picket_engine::clients::pubsub::recent) those, so that a new connection gets what the last one missed.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
@@ -18,9 +20,9 @@ use tokio::time::sleep;
 
 use super::dial::{self, Credentials};
 use super::directory::{Directory, Resubscription};
-use super::login::IS_OPEN;
 use crate::routing::merge;
 
+const MARKER: [&str; 2] = ["PICKET.SESSION", "MARK"];
 const READ_SIZE: usize = 4096;
 /// Before subscriptions that the node has refused for now are asked for again.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -62,6 +64,8 @@ impl Feed {
             listener,
             changes: receiver,
             subscriptions: BTreeSet::new(),
+            fresh: BTreeSet::new(),
+            heard: None,
             unconfirmed: VecDeque::new(),
             resubscription: None,
         };
@@ -89,6 +93,10 @@ struct Task {
     listener: Arc<dyn Listener>,
     changes: mpsc::UnboundedReceiver<Change>,
     subscriptions: BTreeSet<Subscription>,
+    /// Those of them that no node has confirmed yet, and that so have missed nothing.
+    fresh: BTreeSet<Subscription>,
+    /// All messages up to this number have been passed on.
+    heard: Option<i64>,
     /// Who waits for each marker that is on its way, oldest first. A marker is a request whose reply is no push.
     unconfirmed: VecDeque<Vec<oneshot::Sender<()>>>,
     resubscription: Option<Resubscription>,
@@ -105,6 +113,7 @@ impl Task {
             }
             if self.subscriptions.is_empty() {
                 self.unconfirmed.clear();
+                self.heard = None;
                 self.resubscription = None;
                 let Some(change) = self.changes.recv().await else { return };
                 self.take(change);
@@ -130,35 +139,46 @@ impl Task {
         for subscription in removed {
             encode_command(&mut requests, [subscription.0.words().unsubscribe.as_bytes(), &subscription.1]);
             self.subscriptions.remove(&subscription);
+            self.fresh.remove(&subscription);
         }
         for subscription in added {
             encode_command(&mut requests, [subscription.0.words().subscribe.as_bytes(), &subscription.1]);
-            self.subscriptions.insert(subscription);
+            self.subscriptions.insert(subscription.clone());
+            self.fresh.insert(subscription);
         }
-        encode_command(&mut requests, IS_OPEN);
+        encode_command(&mut requests, MARKER);
         self.unconfirmed.push_back(vec![done]);
         requests
     }
 
-    /// The requests for all subscriptions, whose marker everyone then waits for. No other may be on its way.
+    /// The requests for all subscriptions, with two markers. The node replays what was missed only before the first, and
+    /// everyone waits for the second. No other may be on its way.
     fn subscribe_all(&mut self) -> Vec<u8> {
         let mut requests = Vec::new();
-        for (topic, name) in &self.subscriptions {
-            encode_command(&mut requests, [topic.words().subscribe.as_bytes(), name]);
+        for subscriptions in [&(&self.subscriptions - &self.fresh), &self.fresh] {
+            for (topic, name) in subscriptions {
+                encode_command(&mut requests, [topic.words().subscribe.as_bytes(), name]);
+            }
+            encode_command(&mut requests, MARKER);
         }
-        encode_command(&mut requests, IS_OPEN);
-        self.unconfirmed = [self.unconfirmed.drain(..).flatten().collect()].into();
+        self.unconfirmed = [Vec::new(), self.unconfirmed.drain(..).flatten().collect()].into();
         requests
     }
 
     async fn listen(&mut self, primary: &Address) -> Result<Infallible, ClientError> {
         let mut client = dial::dial(primary, self.credentials.as_ref()).await?;
         client.call(&["HELLO", "3"]).await?;
+        let mut request = ["PICKET.SESSION", "FEED"].map(str::to_owned).to_vec();
+        request.extend([self.directory.map().cluster.to_string(), self.shard.to_string()]);
+        request.extend(self.heard.map(|number| number.to_string()));
+        client.call(&request).await?;
         let (mut socket, _) = client.into_parts();
         socket.write_all(&self.subscribe_all()).await?;
         let mut input = BytesMut::new();
         let mut scanner = Scanner::default();
-        let mut markers = 1;
+        let mut markers = 2;
+        // That of the message which comes next.
+        let mut number = None;
         // Whether the node may lack a subscription, as when it knows sooner or later than we do where a slot is.
         let mut is_incomplete = false;
         loop {
@@ -176,13 +196,19 @@ impl Task {
                 () = sleep(RETRY_PAUSE), if is_incomplete && markers == 0 => {
                     socket.write_all(&self.subscribe_all()).await?;
                     is_incomplete = false;
-                    markers = 1;
+                    markers = 2;
                 }
             }
             while let Some(len) = scanner.reply_len(&input)? {
                 let reply = input.split_to(len).freeze();
                 match reply[0] {
-                    b'>' => is_incomplete |= !self.hear(&reply),
+                    b'>' => match &merge::items(&reply)[..] {
+                        [only] => number = merge::line(only).parse().ok(),
+                        items => {
+                            is_incomplete |= !self.hear(&reply, items);
+                            self.heard = self.heard.max(number.take());
+                        }
+                    },
                     b'-' if dial::shuts_out(&merge::line(&reply)) => {
                         return Err(ClientError::Refused(merge::line(&reply)));
                     }
@@ -192,6 +218,10 @@ impl Task {
                         if !is_incomplete {
                             self.unconfirmed.pop_front();
                             self.resubscription = None;
+                            self.heard = self.heard.max(merge::line(&reply).parse().ok());
+                        }
+                        if self.unconfirmed.is_empty() {
+                            self.fresh.clear();
                         }
                     }
                 }
@@ -200,8 +230,7 @@ impl Task {
     }
 
     /// False if the push says that the node has ended a subscription of its own accord.
-    fn hear(&self, push: &Bytes) -> bool {
-        let items = merge::items(push);
+    fn hear(&self, push: &[u8], items: &[Bytes]) -> bool {
         let word = |index: usize| items.get(index).and_then(|item| merge::string(item)).unwrap_or_default();
         if let Some(topic) = Topic::ALL.into_iter().find(|topic| topic.words().message.as_bytes() == word(0)) {
             self.listener.hear(self.shard, topic, word(items.len() - 2), push);

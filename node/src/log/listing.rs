@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use picket_engine::clients::pubsub::recent;
 use picket_engine::clients::sessions;
 use picket_engine::journal::Journal;
 use picket_protocol::resp::{Args, Limits, Parser};
@@ -38,8 +39,9 @@ pub fn write_record(out: &mut impl Write, offset: u64, record: Record<'_>) -> io
         Kind::Journal => {
             writeln!(out)?;
             for_each_command(record.body, |command| {
-                // A gateway's sessions are no data.
-                if [sessions::KEEP, sessions::FORGET].iter().any(|name| command[0] == *name.as_bytes()) {
+                // What is kept for gateways is no data.
+                if [sessions::KEEP, sessions::FORGET, recent::MESSAGE].iter().any(|name| command[0] == *name.as_bytes())
+                {
                     return Ok(());
                 }
                 commands += 1;

@@ -28,6 +28,7 @@ use picket_commands::routes::ReadFrom;
 use picket_commands::{CommandId, Millis};
 use picket_protocol::resp::{Protocol, Reply};
 use pubsub::Subscriptions;
+use pubsub::recent::Feed;
 use sessions::Link;
 use slab::Slab;
 use tracking::Tracker;
@@ -96,6 +97,8 @@ pub struct Client {
     pub(crate) blocked: Option<Box<Blocked>>,
     /// Set if it is a gateway's.
     pub(crate) link: Option<Box<Link>>,
+    /// Set if it is a gateway's, for one of its subscribers.
+    pub(crate) feed: Option<Feed>,
     /// What others sent it since its connection last came by. Its protocol is the client's, unless that is a link.
     pub(crate) pushes: Reply,
     waker: Option<Waker>,

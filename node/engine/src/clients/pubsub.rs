@@ -1,13 +1,17 @@
 //! Who listens to which channels, and the delivery of messages to them.
 
+pub mod recent;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ahash::AHashMap;
+use arrayvec::ArrayVec;
 use picket_protocol::glob;
 use picket_protocol::resp::{Protocol, Reply, SharedBytes};
 use picket_protocol::slot::{Slot, key_slot};
 
+use self::recent::RecentMessages;
 use super::{Client, ClientKey, Clients};
 use crate::event::{Event, EventClass, EventFilter};
 
@@ -43,13 +47,15 @@ pub struct Words {
 }
 
 type Name = Arc<[u8]>;
+/// By topic.
+type Listeners = [AHashMap<Name, BTreeSet<ClientKey>>; 3];
 
 #[derive(Default)]
 pub struct PubSub {
-    /// By topic.
-    listeners: [AHashMap<Name, BTreeSet<ClientKey>>; 3],
+    listeners: Listeners,
     /// The message that is being delivered, encoded once for all who get it.
     encoded: Reply,
+    pub(crate) recent: RecentMessages,
 }
 
 /// One client's, by topic.
@@ -86,22 +92,44 @@ impl PubSub {
         self.listeners[topic as usize].len()
     }
 
-    /// Sends a message to this node's subscribers, and says to how many.
-    pub fn deliver(&mut self, clients: &mut Clients, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
+    /// Sends a message to this node's subscribers, and says to how many. Feeds are told its `number` first.
+    pub(crate) fn deliver(
+        &mut self,
+        clients: &mut Clients,
+        topic: Topic,
+        channel: &[u8],
+        message: &[u8],
+        number: Option<u64>,
+    ) -> usize {
         let Self { listeners, encoded, .. } = self;
-        let mut send = |to, words: &[&[u8]]| fan_out(clients, to, words, encoded);
         let mut count = 0;
-        if let Some(subscribers) = listeners[topic as usize].get(channel) {
-            count += send(subscribers, &[topic.words().message.as_bytes(), channel, message]);
-        }
-        if topic == Topic::Channel {
-            for (pattern, subscribers) in &listeners[Topic::Pattern as usize] {
-                if glob::matches(pattern, channel) {
-                    count += send(subscribers, &[Topic::Pattern.words().message.as_bytes(), pattern, channel, message]);
-                }
+        for (pattern, subscribers) in audiences(listeners, topic, channel) {
+            if let Some(number) = number {
+                tell_number(clients, subscribers, number);
             }
+            count += fan_out(clients, subscribers, &words(topic, pattern, channel, message), encoded);
         }
         count
+    }
+
+    pub(crate) fn reaches_feed(&self, clients: &Clients, topic: Topic, channel: &[u8]) -> bool {
+        let mut subscribers = audiences(&self.listeners, topic, channel).flat_map(|(_, subscribers)| subscribers);
+        self.recent.has_feeds() && subscribers.any(|&client| clients[client].feed.is_some())
+    }
+
+    /// Writes the recent messages after `number` that a subscription would have brought a feed.
+    pub(crate) fn replay(&self, number: u64, topic: Topic, name: &[u8], reply: &mut Reply) {
+        let pattern = (topic == Topic::Pattern).then_some(name);
+        let is_heard = |message: &&recent::Message| match pattern {
+            Some(pattern) => message.topic == Topic::Channel && glob::matches(pattern, &message.channel),
+            None => message.topic == topic && *message.channel == *name,
+        };
+        for message in self.recent.after(number).filter(is_heard) {
+            write_number(reply, message.number);
+            let words = words(message.topic, pattern, &message.channel, &message.text);
+            reply.push(words.len());
+            words.iter().for_each(|word| reply.bulk(word));
+        }
     }
 
     /// The names of that kind that have subscribers.
@@ -136,7 +164,7 @@ impl PubSub {
             [(EventClass::Keyspace, b"__keyspace@", key, name), (EventClass::Keyevent, b"__keyevent@", name, key)]
         {
             if enabled.has(class) {
-                self.deliver(clients, Topic::Channel, &[prefix, db, b"__:", subject].concat(), message);
+                self.deliver(clients, Topic::Channel, &[prefix, db, b"__:", subject].concat(), message, None);
             }
         }
     }
@@ -180,6 +208,37 @@ impl PubSub {
             listeners.remove(name);
         }
     }
+}
+
+/// Those who hear a channel: by its name, and then by each pattern.
+fn audiences<'a>(
+    listeners: &'a Listeners,
+    topic: Topic,
+    channel: &'a [u8],
+) -> impl Iterator<Item = (Option<&'a [u8]>, &'a BTreeSet<ClientKey>)> {
+    let by_name = listeners[topic as usize].get(channel).map(|subscribers| (None, subscribers));
+    let patterns = (topic == Topic::Channel).then_some(&listeners[Topic::Pattern as usize]).into_iter().flatten();
+    let by_pattern = patterns.filter(move |(pattern, _)| glob::matches(pattern, channel));
+    by_name.into_iter().chain(by_pattern.map(|(pattern, subscribers)| (Some(&**pattern), subscribers)))
+}
+
+/// Of the push that carries a message.
+fn words<'a>(topic: Topic, pattern: Option<&'a [u8]>, channel: &'a [u8], message: &'a [u8]) -> ArrayVec<&'a [u8], 4> {
+    let kind = if pattern.is_some() { Topic::Pattern } else { topic }.words().message.as_bytes();
+    [kind].into_iter().chain(pattern).chain([channel, message]).collect()
+}
+
+fn tell_number(clients: &mut Clients, subscribers: &BTreeSet<ClientKey>, number: u64) {
+    for &client in subscribers {
+        if clients[client].feed.is_some() {
+            clients[client].send(|pushes| write_number(pushes, number));
+        }
+    }
+}
+
+fn write_number(reply: &mut Reply, number: u64) {
+    reply.push(1);
+    reply.integer(number.cast_signed());
 }
 
 fn fan_out(clients: &mut Clients, to: &BTreeSet<ClientKey>, words: &[&[u8]], encoded: &mut Reply) -> usize {

@@ -74,6 +74,8 @@ pub(crate) struct Link {
     pub unkept: Replies,
     /// How many bytes of replies the other copies still keep for nothing.
     pub released_bytes: usize,
+    /// Its session began while nothing could be logged, as on a full disk. It serves reads all the same.
+    pub is_unlogged: bool,
 }
 
 impl Link {
@@ -88,6 +90,7 @@ impl Link {
             reply_bytes: 0,
             unkept: Replies::default(),
             released_bytes: 0,
+            is_unlogged: false,
         }
     }
 }

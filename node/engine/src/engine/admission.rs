@@ -46,6 +46,10 @@ impl Engine {
         } else {
             self.admit_work(key, flags, || resolved.command.keys.of(request))?
         };
+        // A message that a deposed primary took would never reach the gateway's subscribers.
+        if flags.contains(Flags::PUBLISHES) && self.clients[key].is_link() && self.availability.holds_data() {
+            return Err(NotAdmitted::Unavailable);
+        }
         if flags.contains(Flags::RUNS_COMMANDS) && self.needs_script_from_gateway(key, resolved, request) {
             return Err(Error::NO_SCRIPT.into());
         }

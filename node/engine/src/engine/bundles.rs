@@ -44,7 +44,9 @@ impl Engine {
                 break;
             }
         }
-        if !to_keep.is_empty() || self.link(client).released_bytes >= RELEASE_LOGGED_AT && self.may_log_sessions() {
+        let link = self.link(client);
+        let has_news = link.is_unlogged || link.released_bytes >= RELEASE_LOGGED_AT;
+        if !to_keep.is_empty() || has_news && self.may_log_sessions() {
             self.keep(client, to_keep);
         }
         if self.link(client).header.terms.contains(Terms::ENDS_SESSION) && self.may_log_sessions() {
@@ -98,7 +100,9 @@ impl Engine {
         let refusal = if answered < header.count as usize { self.prepare(client, header).err() } else { None };
         let link = self.link(client);
         let released_bytes = released_bytes + link.released_bytes;
-        *link = Link { header, left: header.count as usize, answered, refusal, released_bytes, ..Link::new(session) };
+        let left = header.count as usize;
+        let is_unlogged = link.is_unlogged;
+        *link = Link { header, left, answered, refusal, released_bytes, is_unlogged, ..Link::new(session) };
         Next::Continue
     }
 
@@ -221,6 +225,7 @@ impl Engine {
     pub(super) fn keep(&mut self, key: ClientKey, to_keep: ToKeep) {
         let link = self.link(key);
         link.released_bytes = 0;
+        link.is_unlogged = false;
         let session = link.session;
         let first_unanswered = link.header.first_unanswered;
         let user = self.clients[key].user_name();
@@ -234,6 +239,7 @@ impl Engine {
 
     /// Ends the sessions whose gateways have stayed away too long. Like expiry, only a primary decides that.
     pub fn end_overdue_sessions(&mut self) {
+        self.pubsub.recent.trim(self.keyspace.now());
         if self.may_log_sessions() {
             let overdue = self.sessions.overdue(self.keyspace.now());
             self.forget_sessions(&overdue);
@@ -254,7 +260,10 @@ impl Engine {
 
     /// For a node that stops leading. Requests that are still on their way must not run if it leads again.
     pub(super) fn close_links(&mut self) {
-        self.clients.iter_mut().filter(|client| client.link.is_some()).for_each(|client| client.close());
+        self.clients
+            .iter_mut()
+            .filter(|client| client.is_link() || client.feed.is_some())
+            .for_each(|client| client.close());
         self.sessions.detach_all();
     }
 

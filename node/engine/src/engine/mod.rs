@@ -38,7 +38,7 @@ pub use host::{Host, LogLevel};
 use observe::Observers;
 use picket_commands::CommandTable;
 use picket_commands::routes::{Route, Routes};
-use picket_protocol::resp::{Protocol, Reply};
+use picket_protocol::resp::{Protocol, Reply, encode_command};
 use reclaimer::ReclaimerState;
 use replay::Replayer;
 pub use replay::{FailedCommand, ReplayError};
@@ -47,6 +47,7 @@ use scripting::Scripts;
 use crate::clients::acl::Acl;
 use crate::clients::blocking::Blocking;
 use crate::clients::outbox::Outbox;
+use crate::clients::pubsub::recent::MESSAGE;
 use crate::clients::pubsub::{PubSub, Topic};
 use crate::clients::sessions::Sessions;
 use crate::clients::tracking::Tracking;
@@ -178,6 +179,9 @@ impl Engine {
         if let Some(link) = &self.clients[client].link {
             self.sessions.detach(link.session, client);
         }
+        if self.clients[client].feed.is_some() {
+            self.pubsub.recent.remove_feed(self.keyspace.now());
+        }
         self.availability.held.remove(&client);
         self.stats.overrun_clients += u64::from(self.clients[client].is_overrun);
         self.clients.remove(client);
@@ -202,7 +206,24 @@ impl Engine {
 
     /// Sends a message to this node's subscribers, and says to how many.
     pub fn deliver(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
-        self.pubsub.deliver(&mut self.clients, topic, channel, message)
+        let number = self.keep_for_feeds(topic, channel, message);
+        self.pubsub.deliver(&mut self.clients, topic, channel, message, number)
+    }
+
+    /// Returns the message's number, if it is kept.
+    fn keep_for_feeds(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> Option<u64> {
+        let now = self.keyspace.now();
+        let reaches_feed = self.pubsub.reaches_feed(&self.clients, topic, channel);
+        if !(reaches_feed || self.pubsub.recent.expects_feeds(now)) || !self.may_log_sessions() {
+            return None;
+        }
+        let number = self.pubsub.recent.add(now, topic, channel, message)?;
+        if reaches_feed {
+            let number = number.to_string();
+            let words = [MESSAGE.as_bytes(), number.as_bytes(), topic.words().message.as_bytes(), channel, message];
+            self.keyspace.changes.journal.append_with(|out| encode_command(out, words));
+        }
+        Some(number)
     }
 
     /// Takes the PUBLISH commands that are for the other nodes of the cluster. `sender` is woken when there are more.
@@ -239,6 +260,9 @@ impl Engine {
     }
 
     pub fn set_led_shard(&mut self, shard: Option<LedShard>) {
+        if self.availability.led_shard.is_none() && shard.is_some() {
+            self.pubsub.recent.expect_feeds(self.keyspace.now());
+        }
         self.availability.led_shard = shard;
     }
 

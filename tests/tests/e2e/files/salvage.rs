@@ -220,21 +220,22 @@ fn a_log_that_starts_or_is_in_use_is_left_as_it_is() {
 
 #[test]
 fn fewer_databases_are_named_as_the_cause_and_not_salvaged_away() {
-    let node = Server::node(&[]);
-    check(&node, "SELECT 5 => OK \n SET key 1 => OK");
+    let enough = ["--databases", "32"];
+    let node = Server::node(&enough);
+    check(&node, "SELECT 20 => OK \n SET key 1 => OK");
     for _in_the_tail_and_then_in_the_base in 0..2 {
         node.kill();
         for (flags, remedy) in
-            [(["--databases", "2"], "set databases back to 6"), (["--cluster-enabled", "yes"], "back to no")]
+            [(["--databases", "2"], "set databases back to 21"), (["--cluster-enabled", "yes"], "back to no")]
         {
             node.set_flags(&flags);
             let complaint = node.start_is_refused();
             assert!(complaint.contains(remedy) && !complaint.contains("--salvage"), "{complaint}");
             assert!(salvage(&node, &flags).failure().contains(remedy));
         }
-        node.set_flags(&[]);
+        node.set_flags(&enough);
         node.start();
-        check(&node, "SELECT 5 => OK \n GET key => 1");
+        check(&node, "SELECT 20 => OK \n GET key => 1");
         rewrite(&node);
     }
 }

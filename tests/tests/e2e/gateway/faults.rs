@@ -63,6 +63,9 @@ fn a_successor_has_the_replies_that_the_old_primary_never_sent() {
     let replica = group.replicas_of(primary)[0];
     let (mut waiter, mut pipeline) = (gateway.client(), gateway.wire());
     pipeline.send("SET n 5\r\n").expect("+OK\r\n");
+    let other_gateway = group.gateway(&[]);
+    let mut subscriber = other_gateway.client();
+    subscriber.text("SUBSCRIBE news");
     waiter.send("BLPOP jobs 0");
     primary.wait_for("blocked_clients", "1");
 
@@ -70,14 +73,16 @@ fn a_successor_has_the_replies_that_the_old_primary_never_sent() {
     replica.freeze();
     let changes = || primary.client().info("rdb_changes_since_last_save").parse::<u64>().unwrap();
     let before = changes();
-    pipeline.send("GET n\r\nINCR n\r\nRPUSH jobs a b\r\n");
+    pipeline.send("GET n\r\nINCR n\r\nPUBLISH news first\r\nRPUSH jobs a b\r\n");
     until("the writes to have run", || changes() >= before + 3);
     // A plain write is answered once the log up to it is on its way to the replica.
     check(&mut primary.client(), "SET flushed 1 => OK");
     primary.kill();
     replica.thaw();
 
-    pipeline.expect("$1\r\n5\r\n:6\r\n:2\r\n");
+    pipeline.expect("$1\r\n5\r\n:6\r\n:1\r\n:2\r\n");
+    pipeline.send("PUBLISH news second\r\n").reply();
+    assert_eq!([subscriber.receive(), subscriber.receive()], ["[message, news, first]", "[message, news, second]"]);
     assert_eq!(waiter.receive(), "[jobs, a]");
     check(&mut waiter, "GET n => 6 \n LRANGE jobs 0 -1 => [b]");
     assert_eq!(waiter.info("gateway_resent_bundles"), "2");

@@ -17,7 +17,6 @@ fn a_subscriber_hears_each_message_once_wherever_its_shard_goes() {
     };
     publish("first");
     cluster.primary_of(LATE).kill();
-    cluster.primary_of(LATE).wait_for("pubsub_patterns", "1");
     publish("second");
     move_database_1(&cluster);
     publish("third");

@@ -63,6 +63,10 @@ fn subscribe(call: &mut Call, topic: Topic) -> Outcome {
     for name in call.args {
         call.engine.pubsub.subscribe(&mut call.engine.clients, call.caller, topic, name);
         acknowledge(call, topic, topic.words().subscribe, Some(name));
+        if let Some(number) = call.client().feed.and_then(|feed| feed.missed_after) {
+            call.engine.pubsub.replay(number, topic, name, call.reply);
+            call.engine.reveal_all_changes();
+        }
     }
     Ok(())
 }

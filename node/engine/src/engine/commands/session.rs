@@ -1,11 +1,13 @@
 //! `PICKET.SESSION`: how a gateway opens a link, and what it asks a node on its clients' behalf.
 
 use picket_commands::connection::NEEDS_LOGIN;
-use picket_commands::{Error, Flags, Group, Outcome, Reach};
+use picket_commands::{Error, Flags, Group, Outcome, Reach, parse};
 use picket_protocol::gateway::SessionId;
-use picket_protocol::resp::Protocol;
+use picket_protocol::resp::{Args, Protocol};
 
 use crate::clients::acl::Anonymous;
+use crate::clients::pubsub::Topic;
+use crate::clients::pubsub::recent::{Feed, MESSAGE, Message};
 use crate::clients::sessions::{FORGET, KEEP, Link};
 use crate::engine::Role;
 use crate::engine::call::{Call, Command, Family, ServerHandler};
@@ -20,12 +22,16 @@ pub const FAMILY: Family = Family {
                 declare("new", 5, |call| attach(call, Opening::New), "Makes the connection a gateway's link."),
                 declare("resume", 5, |call| attach(call, Opening::Resume), "The same for a session that exists."),
                 declare("isopen", 2, is_open, "Says whether clients are served without a login.")
-                    .with(Flags::WHILE_BUSY.union(Flags::WHILE_SUBSCRIBED)),
+                    .with(Flags::WHILE_BUSY),
+                declare("feed", -4, feed, "Makes the connection a gateway's, for one subscriber."),
+                declare("mark", 2, mark, "Ends a feed's catching up, and returns the last message's number.")
+                    .with(Flags::WHILE_BUSY),
                 declare("check", -3, check, "Fails unless the connection's user may run a command."),
             ],
             "For gateways.",
         ),
         Command::server(KEEP, -4, keep, "Keeps replies for a gateway.").with(Flags::INTERNAL),
+        Command::server(MESSAGE, 5, message, "Keeps a message for feeds.").with(Flags::INTERNAL),
         Command::server(FORGET, -2, forget, "Ends a gateway's sessions.").with(Flags::INTERNAL),
     ],
 };
@@ -49,6 +55,18 @@ fn check_login(call: &Call) -> Outcome {
     if call.engine.needs_login(call.caller) { Err(NEEDS_LOGIN) } else { Ok(()) }
 }
 
+/// `names` are the ids of a cluster and a shard.
+fn check_primary(Call { engine, .. }: &Call, names: Args) -> Outcome {
+    let is_named = engine.availability.led_shard.as_ref().is_some_and(|shard| {
+        shard.cluster.to_string().as_bytes() == &names[0] && shard.id.to_string().as_bytes() == &names[1]
+    });
+    // Only then has it applied all of the log, and so knows all that a gateway has had done.
+    let is_serving = engine.role() == Role::Primary
+        && !engine.availability.holds_data()
+        && engine.conditions().data_refusal.is_none();
+    if is_named && is_serving { Ok(()) } else { Err(NOT_PRIMARY) }
+}
+
 fn session_id(word: &[u8]) -> Outcome<SessionId> {
     word.try_into().map(SessionId).map_err(|_| Error::SYNTAX)
 }
@@ -61,17 +79,8 @@ fn attach(call: &mut Call, opening: Opening) -> Outcome {
     if call.client().link.is_some() {
         return Err(Error::new("ERR the connection has a session already"));
     }
-    let Call { engine, caller, args, reply, .. } = call;
-    let is_named = engine.availability.led_shard.as_ref().is_some_and(|shard| {
-        shard.cluster.to_string().as_bytes() == &args[1] && shard.id.to_string().as_bytes() == &args[2]
-    });
-    // Only then has it applied all of the log, and so knows all that the session has done.
-    let is_serving = engine.role() == Role::Primary
-        && !engine.availability.holds_data()
-        && engine.conditions().data_refusal.is_none();
-    if !is_named || !is_serving {
-        return Err(NOT_PRIMARY);
-    }
+    check_primary(call, call.args.from(1))?;
+    let Call { engine, caller, reply, .. } = call;
     let user = engine.clients[*caller].user_name();
     match engine.sessions.get(id) {
         Some(session) if session.user != user => return Err(ENDED),
@@ -81,11 +90,12 @@ fn attach(call: &mut Call, opening: Opening) -> Outcome {
     if let Some(old_link) = engine.sessions.attach(id, user, *caller) {
         engine.clients[old_link].close();
     }
+    let is_unlogged = opening == Opening::New;
     let client = &mut engine.clients[*caller];
-    client.link = Some(Box::new(Link::new(id)));
+    client.link = Some(Box::new(Link { is_unlogged, ..Link::new(id) }));
     // The gateway must be able to tell them from replies, whichever protocol those are in.
     client.pushes.protocol = Protocol::Resp3;
-    if opening == Opening::New && engine.may_log_sessions() {
+    if is_unlogged && engine.may_log_sessions() {
         // As a claim. So every successor knows the session, and finding nothing kept proves that nothing was written.
         engine.keep(*caller, Vec::new());
         let claims = &mut engine.keyspace.changes.claims;
@@ -94,6 +104,36 @@ fn attach(call: &mut Call, opening: Opening) -> Outcome {
     }
     engine.touched_data = true;
     reply.integer((shared_hash(b"") as u16).into());
+    Ok(())
+}
+
+/// Takes the cluster's id, the shard's, and the number of the last message that the subscriber has heard, if any.
+fn feed(call: &mut Call) -> Outcome {
+    check_login(call)?;
+    check_primary(call, call.args)?;
+    let missed_after = call.args.get(2).map(parse::count).transpose()?.map(|number| number as u64);
+    if call.client().feed.replace(Feed { missed_after }).is_none() {
+        call.engine.pubsub.recent.add_feed();
+    }
+    call.reply.ok();
+    Ok(())
+}
+
+fn mark(call: &mut Call) -> Outcome {
+    call.client().feed.as_mut().ok_or(Error::new("ERR the connection is no feed"))?.missed_after = None;
+    call.reply.integer(call.engine.pubsub.recent.last_number().cast_signed());
+    Ok(())
+}
+
+fn message(Call { engine, args, .. }: &mut Call) -> Outcome {
+    let topic = Topic::ALL.into_iter().find(|topic| topic.words().message.as_bytes() == &args[1]);
+    engine.pubsub.recent.push(Message {
+        number: parse::count(&args[0])? as u64,
+        at: engine.keyspace.now(),
+        topic: topic.ok_or(Error::SYNTAX)?,
+        channel: args.at(2).into(),
+        text: args.at(3).into(),
+    });
     Ok(())
 }
 

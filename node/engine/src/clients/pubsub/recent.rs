@@ -1,0 +1,118 @@
+//! The latest messages, for gateways whose subscribers may have missed them.
+//!
+//! A subscriber behind a gateway does not see its connection to a node break, so it cannot make up for what it missed
+//! then. Its gateway's connection is a *feed*. A message for a feed is numbered and logged, and so is at the successor too. A
+//! feed that connects anew says which number it has last heard, and gets those after it as it subscribes again.
+
+use std::collections::VecDeque;
+
+use picket_commands::Millis;
+
+use super::Topic;
+
+/// `number topic channel message`
+pub const MESSAGE: &str = "picket.message";
+
+const MOST_BYTES: usize = 4 << 20;
+const LARGEST: usize = MOST_BYTES / 4;
+const LIFETIME: Millis = 60_000;
+/// How long a feed may take to come back, before the messages for it are no longer kept.
+const RETURN_TIME: Millis = 5000;
+/// Numbers start from the time, so that they rise even from a log that lacks the last of them.
+const NUMBERS_A_MILLISECOND: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct RecentMessages {
+    /// In the order of their numbers.
+    messages: VecDeque<Message>,
+    bytes: usize,
+    last_number: u64,
+    feeds: usize,
+    expects_feeds_until: Millis,
+}
+
+pub(crate) struct Message {
+    pub number: u64,
+    pub at: Millis,
+    pub topic: Topic,
+    pub channel: Box<[u8]>,
+    pub text: Box<[u8]>,
+}
+
+/// The state of a client that is a feed.
+#[derive(Clone, Copy)]
+pub(crate) struct Feed {
+    /// While it sets its subscriptions up again: the last number that it has heard.
+    pub missed_after: Option<u64>,
+}
+
+impl Message {
+    fn memory(&self) -> usize {
+        size_of::<Self>() + self.channel.len() + self.text.len()
+    }
+}
+
+impl RecentMessages {
+    pub(crate) fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
+    pub(crate) fn has_feeds(&self) -> bool {
+        self.feeds > 0
+    }
+
+    pub(crate) fn add_feed(&mut self) {
+        self.feeds += 1;
+    }
+
+    pub(crate) fn remove_feed(&mut self, now: Millis) {
+        self.feeds -= 1;
+        self.expect_feeds(now);
+    }
+
+    /// For a while, any message may be one that a feed comes back for.
+    pub(crate) fn expect_feeds(&mut self, now: Millis) {
+        self.expects_feeds_until = now + RETURN_TIME;
+    }
+
+    pub(crate) fn expects_feeds(&self, now: Millis) -> bool {
+        now < self.expects_feeds_until
+    }
+
+    /// Keeps a message, unless it is too large, and returns its number.
+    pub(crate) fn add(&mut self, at: Millis, topic: Topic, channel: &[u8], text: &[u8]) -> Option<u64> {
+        if channel.len() + text.len() > LARGEST {
+            return None;
+        }
+        let number = (self.last_number + 1).max(at * NUMBERS_A_MILLISECOND);
+        self.push(Message { number, at, topic, channel: channel.into(), text: text.into() });
+        Some(number)
+    }
+
+    pub(crate) fn push(&mut self, message: Message) {
+        // A former primary may have numbered some that it did not log.
+        while let Some(newer) = self.messages.pop_back_if(|newest| newest.number >= message.number) {
+            self.bytes -= newer.memory();
+        }
+        let now = message.at;
+        self.last_number = self.last_number.max(message.number);
+        self.bytes += message.memory();
+        self.messages.push_back(message);
+        self.trim(now);
+    }
+
+    pub(crate) fn trim(&mut self, now: Millis) {
+        while let Some(oldest) =
+            self.messages.pop_front_if(|oldest| self.bytes > MOST_BYTES || oldest.at + LIFETIME < now)
+        {
+            self.bytes -= oldest.memory();
+        }
+        if self.messages.is_empty() {
+            self.messages.shrink_to_fit();
+        }
+    }
+
+    pub(crate) fn after(&self, number: u64) -> impl Iterator<Item = &Message> {
+        self.messages.range(self.messages.partition_point(|message| message.number <= number)..)
+    }
+}
