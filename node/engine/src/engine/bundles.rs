@@ -243,6 +243,9 @@ impl Engine {
         if self.may_log_sessions() {
             let overdue = self.sessions.overdue(self.keyspace.now());
             self.forget_sessions(&overdue);
+        } else if self.availability.led_shard.is_some() {
+            // No feed can come back before it serves.
+            self.pubsub.recent.expect_feeds(self.keyspace.now());
         }
     }
 

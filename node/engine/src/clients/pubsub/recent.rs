@@ -15,9 +15,8 @@ pub const MESSAGE: &str = "picket.message";
 
 const MOST_BYTES: usize = 4 << 20;
 const LARGEST: usize = MOST_BYTES / 4;
+/// How long a message is kept, and so how long a feed may take to come back.
 const LIFETIME: Millis = 60_000;
-/// How long a feed may take to come back, before the messages for it are no longer kept.
-const RETURN_TIME: Millis = 5000;
 /// Numbers start from the time, so that they rise even from a log that lacks the last of them.
 const NUMBERS_A_MILLISECOND: u64 = 1 << 20;
 
@@ -72,7 +71,7 @@ impl RecentMessages {
 
     /// For a while, any message may be one that a feed comes back for.
     pub(crate) fn expect_feeds(&mut self, now: Millis) {
-        self.expects_feeds_until = now + RETURN_TIME;
+        self.expects_feeds_until = now + LIFETIME;
     }
 
     pub(crate) fn expects_feeds(&self, now: Millis) -> bool {
