@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::resp::{Args, Protocol};
+use crate::resp::{Args, BOUNCE_KIND, Protocol};
 
 /// Names the bundles of one link, however often that is opened again, and at whichever member of the shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,8 +101,8 @@ impl Terms {
 }
 
 impl Bounce {
-    /// The first byte of its line, which no kind of RESP value has.
-    pub const KIND: u8 = b'^';
+    /// The first byte of its line.
+    pub const KIND: u8 = BOUNCE_KIND;
 
     pub fn line(self) -> [u8; 4] {
         [Self::KIND, self as u8, b'\r', b'\n']

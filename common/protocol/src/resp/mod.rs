@@ -15,5 +15,5 @@ pub use inline::{UnbalancedQuotes, split_words};
 pub use number::{Double, parse_integer};
 pub use parser::{Limits, Parser, ProtocolError, Requests};
 pub use reply::{MemoryBudget, OpenLength, Placeholder, Protocol, Reply, SharedBytes, encode_command};
-pub use scanner::Scanner;
+pub use scanner::{BOUNCE_KIND, Scanner};
 pub use value::{MalformedReply, Value};

@@ -2,7 +2,9 @@
 
 use super::number::parse_integer;
 use super::value::MalformedReply;
-use crate::gateway::Bounce;
+
+/// Starts a line that only a gateway gets. No kind of RESP value has it.
+pub const BOUNCE_KIND: u8 = b'^';
 
 /// It remembers how far it has come, so a reply that arrives in pieces is read only once.
 #[derive(Default)]
@@ -27,7 +29,7 @@ impl Scanner {
                 b'$' | b'=' => (length()?.map_or(0, |length| length + 2), 0),
                 b'*' | b'~' | b'>' => (0, length()?.unwrap_or(0)),
                 b'%' => (0, 2 * length()?.unwrap_or(0)),
-                b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' | Bounce::KIND => (0, 0),
+                b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' | BOUNCE_KIND => (0, 0),
                 _ => return Err(MalformedReply),
             };
             if rest.len() - (end + 1) < bytes {
