@@ -30,8 +30,8 @@ fn one_field_of_a_cart_expires() {
 #[test]
 fn a_missing_entry_is_rebuilt_once_for_all_who_want_it() {
     everywhere("page", |node| {
-        let rebuilds = at_once(node, 50, |client, _| {
-            (0..20).filter(|_| client.text("SET {page}:rebuild 1 NX PX 60000") == "OK").count()
+        let rebuilds = at_once(node, 50, |client, token| {
+            (0..20).filter(|_| client.text(&format!("SET {{page}}:rebuild {token} NX GET PX 60000")) == "nil").count()
         });
         assert_eq!(rebuilds.iter().sum::<usize>(), 1);
     });

@@ -3,22 +3,22 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use picket_tests::{Deployment, Load, Server, until};
 
+use super::manual::script_of;
 use super::{at_once, everywhere, fail_over, play};
-
-const RELEASE: &str =
-    "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) else return 0 end";
 
 #[test]
 fn a_lock_has_one_holder_at_a_time() {
     everywhere("lock", |node| {
-        let is_held = AtomicBool::new(false);
+        let (is_held, release) = (AtomicBool::new(false), script_of("Lock"));
         at_once(node, 4, |client, token| {
             for _ in 0..25 {
-                until("the lock", || client.text(&format!("SET lock {token} NX PX 60000")) == "OK");
+                let take = format!("SET lock {token} NX GET PX 60000");
+                until("the lock", || client.text(&take) == "nil");
+                assert_eq!(client.text(&take), token.to_string(), "a retry");
                 assert!(!is_held.swap(true, SeqCst));
-                assert_eq!(client.call::<u8>(("EVAL", RELEASE, 1, "lock", "another's token")), 0);
+                assert_eq!(client.call::<u8>(("EVAL", &release, 1, "lock", "another's token")), 0);
                 is_held.store(false, SeqCst);
-                assert_eq!(client.call::<u8>(("EVAL", RELEASE, 1, "lock", token)), 1);
+                assert_eq!(client.call::<u8>(("EVAL", &release, 1, "lock", token)), 1);
             }
         });
     });
@@ -57,12 +57,17 @@ fn redlock_works_with_two_of_five_nodes_down() {
 }
 
 #[test]
-fn stock_is_never_oversold() {
-    everywhere("stock", |node| {
-        play(node, "SET stock 100");
-        let sold = at_once(node, 8, |client, _| (0..30).filter(|_| client.call::<i64>(("DECR", "stock")) >= 0).count());
-        assert_eq!(sold.iter().sum::<usize>(), 100);
-    });
+fn fencing_tokens_rise_across_lapsed_leases_and_failovers() {
+    let (cluster, script) = (Deployment::cluster(1, 1), script_of("Fencing token"));
+    let take = |holder: &str| {
+        cluster.primary().client().call::<Option<u64>>(("EVAL", &script, 2, "{r}:lock", "{r}:fence", holder, 600_000))
+    };
+    assert_eq!(take("first"), Some(1));
+    fail_over(&cluster, "r");
+    assert_eq!((take("first"), take("second")), (Some(1), None));
+    play(cluster.primary(), "PEXPIRE {r}:lock 1 => 1");
+    until("the lease to lapse", || take("second").is_some());
+    assert_eq!((take("first"), take("second")), (None, Some(2)));
 }
 
 #[test]

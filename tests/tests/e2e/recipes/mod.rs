@@ -4,6 +4,7 @@ mod caching;
 mod coordination;
 mod counting;
 mod keys;
+mod limits;
 mod manual;
 mod queues;
 

@@ -1,5 +1,6 @@
 use picket_tests::{Deployment, until};
 
+use super::manual::script_of;
 use super::{at_once, everywhere, fail_over, play};
 
 #[test]
@@ -44,15 +45,32 @@ fn a_timeline_keeps_its_newest_hundred() {
 }
 
 #[test]
-fn a_delayed_job_is_taken_once_and_not_early() {
-    const TAKE_DUE: &str = "local job = redis.call('zrangebyscore', KEYS[1], 0, ARGV[1], 'limit', 0, 1)[1] \
-                            if job then redis.call('zrem', KEYS[1], job) end return job";
+fn a_delayed_job_is_not_taken_early_and_comes_back_until_it_is_acknowledged() {
+    let script = script_of("Delay queue");
     everywhere("delayed", |node| {
+        let take_at = |now: u64| {
+            let taken = at_once(node, 4, |client, _| client.call(("EVAL", &script, 1, "delayed", now, 30)));
+            taken.into_iter().flat_map(|job: Option<String>| job).collect::<Vec<_>>().join(" ")
+        };
         play(node, "ZADD delayed 1000 soon 2000 later");
-        let taken = at_once(node, 4, |client, _| client.call::<Option<String>>(("EVAL", TAKE_DUE, 1, "delayed", 1500)));
-        assert_eq!(taken.into_iter().flatten().collect::<Vec<_>>(), ["soon"]);
-        play(node, "BZPOPMIN delayed 1 => [delayed, later, 2000]");
+        assert_eq!([999, 1500, 1529, 1530].map(take_at), ["", "soon", "", "soon"]);
+        play(node, "ZREM delayed soon => 1");
+        assert_eq!(take_at(2000), "later");
     });
+}
+
+#[test]
+fn a_job_that_is_sent_again_after_a_failover_is_queued_once() {
+    let cluster = Deployment::cluster(1, 1);
+    cluster.primary().client().call::<()>(("FUNCTION", "LOAD", script_of("Run a command once")));
+    play(cluster.primary(), "FCALL once 2 {jobs}:op-1 {jobs} LPUSH first => 1");
+    fail_over(&cluster, "jobs");
+    play(
+        cluster.primary(),
+        "FCALL once 2 {jobs}:op-2 {jobs} LPUSH second => 2
+        FCALL once 2 {jobs}:op-1 {jobs} LPUSH first => 1
+        LRANGE {jobs} 0 -1 => [second, first]",
+    );
 }
 
 #[test]
