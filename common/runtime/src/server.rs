@@ -16,6 +16,7 @@ mod connection;
 mod input;
 mod lobby;
 mod output;
+mod presence;
 mod sockets;
 mod traffic;
 
@@ -25,5 +26,6 @@ pub use backpressure::{Backpressure, SEND_AT};
 pub use connection::{Connection, Disconnect, Event};
 pub use input::Input;
 pub use output::{Output, OutputLimit};
+pub use presence::Presence;
 pub use sockets::{Registration, Sockets};
 pub use traffic::{Totals, Traffic};

@@ -1,9 +1,11 @@
 //! Commands that go to several shards or nodes, as their rows say.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use picket_commands::{Flags, Merge, Outcome, Reach, Spec};
 use picket_protocol::gateway::Terms;
-use picket_protocol::resp::Args;
+use picket_protocol::resp::{Args, OwnedArgs};
 use picket_runtime::client::ErrorCode;
 
 use super::Client;
@@ -54,7 +56,25 @@ async fn gather(upstream: &mut Upstream, command: &Spec, request: Args<'_>) -> R
         Reach::Database(_) | Reach::AllData(_) if map.is_cluster && !may_block => {
             upstream.ask_every_shard(&Bundle { database: 0, terms: bundle.terms | Terms::CHECKS_SLOTS, ..bundle }).await
         }
+        Reach::EveryShard(_) if command.flags.contains(Flags::WRITE) => change_libraries(upstream, bundle).await,
         // In another database, most shards would take it for a request about keys that they do not have.
         _ => upstream.ask_every_shard(&Bundle { database: 0, ..bundle }).await,
     }
+}
+
+/// Slots take the function libraries along, so the target of a move can have a new library before the command that
+/// adds it. A command that some shards refuse has thus still worked if it leaves them all with the same libraries.
+async fn change_libraries(upstream: &mut Upstream, bundle: Bundle) -> Result<Vec<Bytes>, Failure> {
+    let replies = upstream.ask_every_shard(&Bundle { database: 0, ..bundle }).await?;
+    let successes: Vec<_> = replies.iter().filter(|reply| !merge::is_error(reply)).cloned().collect();
+    let is_mixed = !successes.is_empty() && successes.len() < replies.len();
+    Ok(if is_mixed && have_same_libraries(upstream).await { successes } else { replies })
+}
+
+async fn have_same_libraries(upstream: &mut Upstream) -> bool {
+    let request = OwnedArgs::new(["FUNCTION", "LIST", "WITHCODE"]);
+    let bundle = Bundle { database: 0, ..upstream.bundle(request.args(), Terms::empty()) };
+    let Ok(lists) = upstream.ask_every_shard(&bundle).await else { return false };
+    let libraries = |list| BTreeSet::from_iter(merge::items(list));
+    !lists.iter().any(|list| merge::is_error(list)) && lists.iter().all(|list| libraries(list) == libraries(&lists[0]))
 }

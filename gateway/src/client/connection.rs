@@ -20,7 +20,7 @@ const PROTECTED_MODE: Error = Error::new(
 impl Client {
     /// It is no error if the client turns out to need a password.
     pub(super) async fn log_in_anonymously(&mut self) -> Outcome {
-        match self.gateway.logins.log_in(None).await {
+        match self.gateway.logins.log_in(None, &self.front.presence).await {
             Ok(accepted) => self.accept(accepted).await,
             Err(Failure::Refused(error)) if ErrorCode::of(&error) == ErrorCode::NoAuth => Ok(()),
             Err(failure) => Err(failure.into()),
@@ -50,7 +50,7 @@ impl Client {
 
     async fn verify(&self, user: &[u8], password: &[u8]) -> Outcome<Accepted> {
         let credentials = Credentials { user: user.to_vec(), password: password.to_vec() };
-        Ok(self.gateway.logins.log_in(Some(credentials)).await?)
+        Ok(self.gateway.logins.log_in(Some(credentials), &self.front.presence).await?)
     }
 
     pub(super) async fn auth(&mut self, args: Args<'_>) -> Outcome {
@@ -100,7 +100,8 @@ impl Client {
         self.subscriptions = None;
         self.tracker = None;
         self.set_protocol(Protocol::Resp2);
-        self.upstream = Upstream::new(self.gateway.directory.clone(), self.gateway.logins.anonymous());
+        let presence = self.front.presence.clone();
+        self.upstream = Upstream::new(self.gateway.directory.clone(), self.gateway.logins.anonymous(), presence);
         self.reply_mode = ReplyMode::On;
         self.is_logged_in = false;
         {
@@ -120,7 +121,7 @@ impl Client {
         let database = usize::try_from(index).ok().filter(|&index| !map.is_cluster || index < CLUSTER_DATABASES);
         let database = database.ok_or(Error::NO_SUCH_DATABASE)?;
         let bundle = Bundle { database, ..self.upstream.bundle(request, Terms::empty()) };
-        let reply = self.upstream.ask(map.any_served_slot(), bundle).await?;
+        let reply = self.upstream.ask_any_shard(bundle).await?;
         if !merge::is_error(&reply) {
             self.upstream.database = database;
         }

@@ -8,8 +8,8 @@ use picket_protocol::gateway::Terms;
 use picket_protocol::resp::{Args, OwnedArgs};
 use tokio::time::Instant;
 
-use super::Client;
 use super::kinds::{Kind, Own};
+use super::{Client, streams};
 use crate::routing::merge;
 
 const NO_CLUSTER: Error = Error::new("ERR This instance has cluster support disabled");
@@ -63,7 +63,11 @@ impl Client {
     async fn run(&mut self, resolved: Resolved, request: Args<'_>) -> Outcome {
         let command = resolved.command;
         match self.gateway.commands.kind(resolved) {
-            kind @ (Kind::Plain | Kind::Eval | Kind::EvalSha) => {
+            Kind::ReadStreams if streams::has_block_option(command, request) => {
+                let pinned = self.pin_last_ids(command, request).await?;
+                self.block(command, pinned.args()).await
+            }
+            kind @ (Kind::Plain | Kind::Eval | Kind::EvalSha | Kind::ReadStreams) => {
                 self.learn_script(kind, request).await;
                 self.batch.add(&self.upstream.directory.map(), self.upstream.database, command, request).map(drop)
             }
@@ -135,7 +139,7 @@ impl Client {
     pub(super) async fn check_permission(&mut self, request: Args<'_>) -> Outcome {
         let words: Vec<_> = [&b"PICKET.SESSION"[..], b"CHECK"].into_iter().chain(request).collect();
         let bundle = self.upstream.bundle(OwnedArgs::new(words).args(), Terms::empty());
-        let reply = self.upstream.ask(self.upstream.directory.map().any_served_slot(), bundle).await?;
+        let reply = self.upstream.ask_any_shard(bundle).await?;
         if merge::is_error(&reply) { Err(merge::line(&reply).into()) } else { Ok(()) }
     }
 

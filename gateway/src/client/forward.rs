@@ -8,10 +8,10 @@ use picket_protocol::gateway::Bounce;
 use picket_protocol::resp::{Args, Limits, Parser};
 use tokio::time::Instant;
 
-use super::Client;
 use super::context::Gateway;
 use super::handle::{Blocking, Ending};
 use super::kinds::Kind;
+use super::{Client, streams};
 use crate::routing::{Bundle, CROSS_SLOT, Failure, Location, Stop};
 use crate::shards::{Lane, Retry};
 
@@ -34,6 +34,7 @@ impl Client {
                 Kind::Plain => {}
                 Kind::Eval => scripts.note(&request[1], Tenure::Evaluated),
                 Kind::EvalSha if scripts.was_looked_for(&request[1]) => {}
+                Kind::ReadStreams if !streams::has_block_option(resolved.command, request) => {}
                 _ => break,
             }
             if self.batch.add(&map, self.upstream.database, resolved.command, request) != Ok(true) {
@@ -55,7 +56,7 @@ impl Client {
             let lane = Lane::of(&bundle);
             let link = self.upstream.link(share.shard, lane);
             let count = bundle.count;
-            in_flight.push((link.send(bundle), share, count, link, lane));
+            in_flight.push((link.send(bundle, &self.front.presence), share, count, link, lane));
         }
         let mut must_wait = in_flight.is_empty();
         for (answer, share, count, link, lane) in in_flight {
@@ -70,7 +71,7 @@ impl Client {
                 Some(_) => must_wait = true,
             }
         }
-        if must_wait && Box::pin(self.retry.wait(&self.upstream.directory, &map)).await.is_err() {
+        if must_wait && Box::pin(self.retry.wait(&self.upstream.directory, &map, &self.front.presence)).await.is_err() {
             self.upstream.note_failure(&Failure::Down, self.batch.give_up());
         }
         self.batch.write_replies(&mut self.front.connection.output.reply);

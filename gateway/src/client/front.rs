@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use picket_protocol::resp::{Limits, Reply};
 use picket_runtime::net::Stream;
-use picket_runtime::server::{Connection, Disconnect, OutputLimit};
+use picket_runtime::server::{Connection, Disconnect, OutputLimit, Presence};
 
 use super::context::Gateway;
 use super::handle::{Blocking, Ending, Handle, MOST_PUSHES};
@@ -22,6 +22,7 @@ const MODEST: usize = 1 << 20;
 
 pub struct Front {
     pub connection: Connection,
+    pub presence: Presence,
     pub handle: Arc<Handle>,
     /// Whether it is on another host.
     pub is_remote: bool,
@@ -47,8 +48,9 @@ impl Front {
         if gateway.is_draining() {
             handle.end(Ending::Drain);
         }
+        let presence = Presence::of(socket.socket());
         let connection = Connection::new(socket, first_bytes, Reply::default(), gateway.traffic.clone());
-        Self { connection, handle, is_remote, is_exempt: false, gateway, counted: 0, unread_pushes: 0 }
+        Self { connection, presence, handle, is_remote, is_exempt: false, gateway, counted: 0, unread_pushes: 0 }
     }
 
     pub fn is_behind(&self) -> bool {
@@ -134,6 +136,7 @@ impl Front {
 
 impl Drop for Front {
     fn drop(&mut self) {
+        self.presence.end();
         self.gateway.handles.remove(self.handle.id);
         self.gateway.client_memory.fetch_sub(self.counted, Relaxed);
     }

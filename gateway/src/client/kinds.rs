@@ -12,6 +12,8 @@ pub enum Kind {
     /// The same, once the gateway has looked for its script.
     EvalSha,
     Blocking,
+    /// XREAD and XREADGROUP, which block only if they are asked to.
+    ReadStreams,
     Scattered(Merge),
     /// Its cursor is the word at this position.
     Scan(usize),
@@ -84,6 +86,7 @@ fn kind_of(listing: &Listing) -> Kind {
         (name, _) if let Some(own) = own(name) => Kind::Own(own),
         ("eval" | "eval_ro", _) => Kind::Eval,
         ("evalsha" | "evalsha_ro", _) => Kind::EvalSha,
+        ("xread" | "xreadgroup", _) => Kind::ReadStreams,
         ("scan", _) => Kind::Scan(1),
         ("hscan" | "sscan" | "zscan", _) => Kind::Scan(2),
         _ if listing.group == Group::Cluster => Kind::Cluster,

@@ -13,8 +13,10 @@ mod handle;
 mod info;
 mod kinds;
 mod others;
+mod overlap;
 mod scan;
 mod scripts;
+mod streams;
 mod subscriptions;
 mod tracking;
 mod transaction;
@@ -55,9 +57,10 @@ struct Client {
 }
 
 pub async fn serve(gateway: Arc<Gateway>, Accepted { socket, first_bytes, permit: _permit }: Accepted) {
+    let front = Front::new(gateway.clone(), socket, first_bytes);
     let mut client = Client {
-        front: Front::new(gateway.clone(), socket, first_bytes),
-        upstream: Upstream::new(gateway.directory.clone(), gateway.logins.anonymous()),
+        upstream: Upstream::new(gateway.directory.clone(), gateway.logins.anonymous(), front.presence.clone()),
+        front,
         is_logged_in: false,
         batch: Batch::default(),
         retry: Retry::default(),

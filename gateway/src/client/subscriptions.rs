@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -15,14 +16,17 @@ use picket_engine::clients::pubsub::{Topic, confirm};
 use picket_protocol::resp::{Args, Reply};
 use picket_protocol::slot::{Slot, key_slot};
 use picket_protocol::topology::ShardId;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Client;
 use super::handle::{Ending, Handle};
+use super::overlap::Overlap;
 use crate::routing::{Failure, Map};
 use crate::shards::{Credentials, Directory, Feed, Listener, Subscription};
 
 const NOTIFICATION_PREFIXES: [&[u8]; 2] = [b"__keyspace@", b"__keyevent@"];
+/// How long a subscriber hears both its old home and its new one. Messages pass between shards in far less.
+const OVERLAP: Duration = Duration::from_millis(50);
 
 pub struct Subscriptions {
     directory: Arc<Directory>,
@@ -44,14 +48,48 @@ struct Held {
 
 struct Ear {
     client: Arc<Handle>,
-    home: Mutex<Option<ShardId>>,
+    home: Mutex<Home>,
+}
+
+#[derive(Default)]
+struct Home {
+    shard: Option<ShardId>,
+    next: Option<(ShardId, Overlap)>,
+}
+
+impl Ear {
+    /// Says whether that is a change, which [`settle`](Self::settle) completes.
+    fn turn_to(&self, shard: ShardId) -> bool {
+        let mut home = self.home.lock();
+        let is_change = *home.shard.get_or_insert(shard) != shard;
+        home.next.take_if(|(next, _)| *next != shard);
+        if is_change {
+            home.next.get_or_insert((shard, Overlap::default()));
+        }
+        is_change
+    }
+
+    fn settle(&self) {
+        let mut home = self.home.lock();
+        if let Some((shard, overlap)) = home.next.take() {
+            home.shard = Some(shard);
+            overlap.finish().for_each(|push| self.client.push(&push));
+        }
+    }
 }
 
 impl Listener for Ear {
     fn hear(&self, shard: ShardId, topic: Topic, channel: &[u8], push: &[u8]) {
-        let is_notification = || NOTIFICATION_PREFIXES.iter().any(|prefix| channel.starts_with(prefix));
-        if topic == Topic::Shard || *self.home.lock() == Some(shard) || is_notification() {
+        let is_notification = NOTIFICATION_PREFIXES.iter().any(|prefix| channel.starts_with(prefix));
+        if topic == Topic::Shard || is_notification {
+            return self.client.push(push);
+        }
+        let mut home = self.home.lock();
+        if home.shard == Some(shard) {
             self.client.push(push);
+            home.next.iter_mut().for_each(|(_, overlap)| overlap.note_old(push));
+        } else if let Some((_, overlap)) = home.next.as_mut().filter(|(next, _)| *next == shard) {
+            overlap.note_new(push);
         }
     }
 
@@ -122,7 +160,7 @@ impl Subscriptions {
             self.feeds.retain(|shard, _| map.shard(*shard).is_some());
         }
         let Some(home) = map.owner(self.home_slot).map(|shard| shard.id) else { return std::future::pending().await };
-        self.ear.home.lock().get_or_insert(home);
+        let is_moving = self.ear.turn_to(home);
 
         let mut additions = Vec::new();
         let mut removals = Vec::new();
@@ -146,7 +184,10 @@ impl Subscriptions {
         let additions = additions.into_iter().map(|(shard, added)| self.feeds[&shard].feed.change(added, Vec::new()));
         let additions: Vec<_> = additions.collect();
         join_all(additions).await;
-        *self.ear.home.lock() = Some(home);
+        if is_moving {
+            sleep(OVERLAP).await;
+            self.ear.settle();
+        }
         let late = self.remove(removals);
         self.placed_by = Some(map.clone());
         join_all(early.into_iter().chain(late)).await;

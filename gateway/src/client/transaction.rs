@@ -96,8 +96,10 @@ impl Client {
             return Err(Error::new("ERR Command not allowed inside a transaction"));
         }
         let is_possible = match (self.gateway.commands.kind(resolved), command.reach) {
+            // The node would fail it alone, and run the commands after it in the wrong database.
+            (Kind::Own(Own::Select), _) => !map.is_cluster || parse_integer(&request[1]) == Some(database as i64),
             (Kind::Own(own), _) => {
-                matches!(own, Own::Ping | Own::Echo | Own::Select | Own::Unwatch | Own::Info | Own::ScriptLoad)
+                matches!(own, Own::Ping | Own::Echo | Own::Unwatch | Own::Info | Own::ScriptLoad)
             }
             (_, Reach::EveryNode(_)) => false,
             (_, Reach::Database(_)) if !command.flags.contains(Flags::BLOCKING) => !map.is_sharded(database),
@@ -182,7 +184,8 @@ impl Client {
         let Some(Watch { link: Some(link), .. }) = &self.watch else {
             return Ok(Stop::Bounced(Bounce::Unwatched).into());
         };
-        let answer = link.send(Bundle { terms: bundle.terms | Terms::NEEDS_WATCH, ..bundle }).await;
+        let answer =
+            link.send(Bundle { terms: bundle.terms | Terms::NEEDS_WATCH, ..bundle }, &self.front.presence).await;
         if let Some(Stop::Failed(failure)) = answer.stop {
             self.upstream.note_failure(&failure, 1);
             return Err(failure.into());
@@ -230,7 +233,9 @@ impl Client {
     /// Gives up the link of the watch, if there is one, so that the next EXEC fails.
     pub(super) fn break_watch(&mut self) {
         if let Some(link) = self.watch.as_mut().and_then(|watch| watch.link.take()) {
-            drop(link.send(self.upstream.bundle(OwnedArgs::new(["UNWATCH"]).args(), Terms::empty())));
+            // The link's next client must find no watch, even if this one's user may not send UNWATCH.
+            let request = OwnedArgs::new(["PICKET.SESSION", "UNWATCH"]);
+            drop(link.send(self.upstream.bundle(request.args(), Terms::empty()), &self.front.presence));
             self.upstream.give_back(link, Lane::Private);
         }
     }

@@ -38,7 +38,7 @@ pub enum Stop {
 /// Each is the text of an error reply.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    #[error("CLUSTERDOWN the shard has had no serving primary for shard-timeout; the command was not run")]
+    #[error("CLUSTERDOWN the shard has had no serving primary for too long; the command was not run")]
     Down,
     /// No client retries on this code.
     #[error("UNCERTAIN the shard was lost while the command was in flight; it may or may not have been applied")]

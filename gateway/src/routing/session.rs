@@ -18,10 +18,16 @@ const WRITE_SIZE: usize = 64 * 1024;
 /// many breaks goes alone, so that it harms no other, and after some more it fails.
 const ALONE_AFTER: u8 = 2;
 const FAILS_AFTER: u8 = 6;
+/// Even a client that hangs up right after its requests has them run, if they wait no longer than this.
+const GRACE: Ticks = 2;
 
 /// Whoever waits for a bundle.
 pub trait Recipient {
     fn answer(self, answer: Answer);
+
+    fn has_left(&self) -> bool {
+        false
+    }
 }
 
 /// Time, as the number of calls of [`Session::tick`].
@@ -41,6 +47,8 @@ pub struct Session<R> {
     timeout: Ticks,
     /// Whether the node may keep replies that it has not been told to release.
     owes_release: bool,
+    /// Whether the sentinels say that the shard has no primary. Silence is then no sign that a bundle is blocked.
+    is_shard_down: bool,
 }
 
 struct Pending<R> {
@@ -79,6 +87,7 @@ impl<R: Recipient> Session<R> {
             heard_at: 0,
             timeout,
             owes_release: false,
+            is_shard_down: false,
         }
     }
 
@@ -99,6 +108,7 @@ impl<R: Recipient> Session<R> {
 
     /// A node has opened or resumed the session. Returns how many bundles it gets for a second time.
     pub fn connected(&mut self, key_order: u16) -> usize {
+        self.drop_abandoned();
         self.is_open = true;
         self.connection = Some(Connection { key_order, ..Connection::default() });
         if self.is_blocked() {
@@ -138,6 +148,18 @@ impl<R: Recipient> Session<R> {
         }
     }
 
+    /// Whether the node may be silent for ever, for a good reason.
+    pub fn may_block(&self) -> bool {
+        self.pending.front().is_some_and(|oldest| oldest.bundle.may_block)
+    }
+
+    pub fn set_shard_down(&mut self, is_down: bool) {
+        self.is_shard_down = is_down;
+        if self.is_blocked() {
+            self.heard_at = self.now;
+        }
+    }
+
     pub fn needs_ticks(&self) -> bool {
         if self.is_idle() { self.owes_release && self.is_connected() } else { !self.is_blocked() }
     }
@@ -150,6 +172,8 @@ impl<R: Recipient> Session<R> {
         if self.pending.front().is_some_and(is_overdue) {
             self.connection = None;
             self.stop_where(is_overdue, &Stop::Failed(Failure::Down));
+        } else if !self.is_connected() {
+            self.drop_abandoned();
         } else if self.is_idle() && std::mem::take(&mut self.owes_release) {
             self.say(Terms::empty());
         }
@@ -237,7 +261,14 @@ impl<R: Recipient> Session<R> {
     }
 
     fn is_blocked(&self) -> bool {
-        self.is_connected() && self.pending.front().is_some_and(|oldest| oldest.bundle.may_block)
+        self.is_connected() && self.may_block() && !self.is_shard_down
+    }
+
+    /// A client that gives up waiting hangs up, and as a rule asks again. Its first request must then not run too.
+    fn drop_abandoned(&mut self) {
+        let now = self.now;
+        let is_abandoned = |pending: &Pending<R>| now - pending.since >= GRACE && pending.recipient.has_left();
+        self.stop_where(is_abandoned, &Stop::Failed(Failure::Down));
     }
 
     /// Sends a header with no requests. Nothing may be pending.

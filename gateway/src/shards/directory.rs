@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use picket_protocol::topology::{Address, ClusterId, ShardId};
 use picket_runtime::link::Redial;
+use picket_runtime::server::Presence;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -17,6 +18,8 @@ const LONGEST_RESUBSCRIPTION: Duration = Duration::from_millis(100);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+/// Even a client that hangs up right after its requests has them tried for this long.
+const GRACE: Duration = Duration::from_millis(250);
 /// A request that was away for this long was blocked, and not bounced all that time.
 const FRESH_AFTER: Duration = Duration::from_secs(2);
 
@@ -103,7 +106,7 @@ struct Attempts {
 
 impl Retry {
     /// Waits for a newer map than `tried`, or for a moment, since it may be the node that has yet to learn.
-    pub async fn wait(&mut self, directory: &Directory, tried: &Arc<Map>) -> Result<(), Failure> {
+    pub async fn wait(&mut self, directory: &Directory, tried: &Arc<Map>, client: &Presence) -> Result<(), Failure> {
         let now = Instant::now();
         self.0.take_if(|attempts| now - attempts.last > FRESH_AFTER);
         let attempts = self.0.get_or_insert(Attempts { first: now, last: now, pause: FIRST_PAUSE });
@@ -113,6 +116,6 @@ impl Retry {
         _ = timeout(attempts.pause, directory.map.subscribe().wait_for(|map| !Arc::ptr_eq(map, tried))).await;
         attempts.pause = LONGEST_PAUSE.min(2 * attempts.pause);
         attempts.last = Instant::now();
-        Ok(())
+        if attempts.last - attempts.first > GRACE && client.has_hung_up() { Err(Failure::Down) } else { Ok(()) }
     }
 }

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use picket_engine::clients::pubsub::Topic;
 use picket_protocol::resp::{Scanner, encode_command};
 use picket_protocol::topology::{Address, ShardId};
-use picket_runtime::client::ClientError;
+use picket_runtime::client::{ClientError, ErrorCode};
 use picket_runtime::link::Redial;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
@@ -33,7 +33,7 @@ pub trait Listener: Send + Sync {
     /// `push` is in RESP3.
     fn hear(&self, shard: ShardId, topic: Topic, channel: &[u8], push: &[u8]);
 
-    /// The client's user may no longer have its subscriptions.
+    /// The client's user may no longer have its subscriptions, or it has missed messages and must not think otherwise.
     fn shut_out(&self);
 }
 
@@ -124,7 +124,9 @@ impl Task {
             tokio::select! {
                 biased;
                 Err(error) = self.listen(&primary) => match error {
-                    ClientError::Refused(error) if dial::shuts_out(&error) => return self.listener.shut_out(),
+                    ClientError::Refused(error) if dial::shuts_out(&error) || ErrorCode::of(&error) == ErrorCode::Ended => {
+                        return self.listener.shut_out();
+                    }
                     error => tracing::debug!("no subscriptions at {primary}: {error}"),
                 },
                 () = directory.until_replaced(shard, &primary) => redial.reset(),

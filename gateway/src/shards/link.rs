@@ -14,6 +14,7 @@ use picket_protocol::topology::{Address, ShardId};
 use picket_runtime::client::{ClientError, ErrorCode};
 use picket_runtime::link::Redial;
 use picket_runtime::net::Stream;
+use picket_runtime::server::Presence;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
@@ -46,14 +47,23 @@ pub struct Tracking {
 type Invalidate = Box<dyn Fn(Option<&[u8]>) + Send + Sync>;
 
 enum Order {
-    Send(Bundle, oneshot::Sender<Answer>),
+    Send(Bundle, Waiter),
     Withdraw,
 }
 
-impl Recipient for oneshot::Sender<Answer> {
+struct Waiter {
+    answer: oneshot::Sender<Answer>,
+    client: Presence,
+}
+
+impl Recipient for Waiter {
     fn answer(self, answer: Answer) {
         // Its client may have left.
-        _ = self.send(answer);
+        _ = self.answer.send(answer);
+    }
+
+    fn has_left(&self) -> bool {
+        self.client.has_hung_up()
     }
 }
 
@@ -75,9 +85,9 @@ impl Link {
     }
 
     /// The bundle is on its way whether or not the answer is awaited.
-    pub fn send(&self, bundle: Bundle) -> impl Future<Output = Answer> + use<> {
-        let (recipient, answer) = oneshot::channel();
-        _ = self.orders.send(Order::Send(bundle, recipient));
+    pub fn send(&self, bundle: Bundle, client: &Presence) -> impl Future<Output = Answer> + use<> {
+        let (sender, answer) = oneshot::channel();
+        _ = self.orders.send(Order::Send(bundle, Waiter { answer: sender, client: client.clone() }));
         async { answer.await.unwrap_or_else(|_| Stop::Failed(Failure::Uncertain).into()) }
     }
 
@@ -92,7 +102,7 @@ struct Dropped;
 
 /// The session, and all that happens to it apart from its connection.
 struct Work {
-    session: Session<oneshot::Sender<Answer>>,
+    session: Session<Waiter>,
     orders: mpsc::UnboundedReceiver<Order>,
     ticks: Interval,
 }
@@ -243,6 +253,8 @@ impl Route {
         let resent = work.session.connected(key_order);
         self.directory.counters.resent_bundles.fetch_add(resent as u64, Relaxed);
         let mut replaced = pin!(self.watch_shard(primary));
+        let mut maps = self.directory.map.subscribe();
+        maps.mark_changed();
         let mut read_size = LEAST_READ;
         while work.session.is_connected() {
             if !input.is_empty() && self.receive(work, &mut input).is_err() {
@@ -267,6 +279,10 @@ impl Route {
                     return step;
                 },
                 _ = writer.writable(), if has_unsent => {}
+                _ = maps.changed(), if work.session.may_block() => {
+                    let has_primary = maps.borrow().shard(self.shard).is_some_and(|shard| shard.has_primary);
+                    work.session.set_shard_down(!has_primary);
+                }
             }
         }
         work.session.disconnected();

@@ -11,6 +11,7 @@ use picket_commands::connection::NEEDS_LOGIN;
 use picket_protocol::resp::encode_command;
 use picket_protocol::topology::{Address, ShardId};
 use picket_runtime::client::ClientError;
+use picket_runtime::server::Presence;
 use tokio::time::{Instant, timeout};
 
 use super::dial::{self, Credentials};
@@ -21,8 +22,8 @@ use crate::routing::{Bundle, Failure, Map, Stop, merge};
 /// Any user may send this, and learns whether the default user needs no password.
 pub const IS_OPEN: [&str; 2] = ["PICKET.SESSION", "ISOPEN"];
 
-/// How long a login waits for one shard, before it asks them all.
-const PATIENCE_WITH_ONE: Duration = Duration::from_millis(250);
+/// How long a question that any shard can answer waits for one, before it goes to them all.
+pub(super) const PATIENCE_WITH_ONE: Duration = Duration::from_millis(250);
 const PATIENCE_WITH_ALL: Duration = Duration::from_secs(1);
 /// For so long, clients that have not logged in are turned away with no new question to a node.
 const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(1);
@@ -65,14 +66,14 @@ impl Logins {
     }
 
     /// A node is asked each time, since a link stays logged in when its password is taken away.
-    pub async fn log_in(&self, credentials: Option<Credentials>) -> Result<Accepted, Failure> {
+    pub async fn log_in(&self, credentials: Option<Credentials>, client: &Presence) -> Result<Accepted, Failure> {
         if let Some((at, refusal)) = self.anonymous_refusal.lock().as_ref().filter(|_| credentials.is_none())
             && at.elapsed() < REFUSAL_HOLDS_FOR
         {
             return Err(refusal.clone());
         }
         let login = self.login(credentials.clone());
-        let verdict = match login.verify().await {
+        let verdict = match login.verify(client).await {
             Ok(false) if credentials.is_none() => Err(Failure::Refused(NEEDS_LOGIN.text("").into_owned())),
             verdict => verdict,
         };
@@ -122,11 +123,11 @@ impl Login {
     }
 
     /// Says whether the default user needs no password.
-    async fn verify(&self) -> Result<bool, Failure> {
+    async fn verify(&self, client: &Presence) -> Result<bool, Failure> {
         let mut retry = Retry::default();
         loop {
             let map = self.directory.map();
-            if let Ok(Some(verdict)) = timeout(PATIENCE_WITH_ONE, self.verify_by_link(&map)).await {
+            if let Ok(Some(verdict)) = timeout(PATIENCE_WITH_ONE, self.verify_by_link(&map, client)).await {
                 return verdict;
             }
             // That shard may be down, or in a slow script that this very client has come to kill.
@@ -136,11 +137,11 @@ impl Login {
             {
                 return verdict;
             }
-            retry.wait(&self.directory, &map).await?;
+            retry.wait(&self.directory, &map, client).await?;
         }
     }
 
-    async fn verify_by_link(&self, map: &Map) -> Option<Result<bool, Failure>> {
+    async fn verify_by_link(&self, map: &Map, client: &Presence) -> Option<Result<bool, Failure>> {
         let mut requests = Vec::new();
         if let Some(credentials) = &self.credentials {
             encode_command(&mut requests, credentials.request());
@@ -148,7 +149,7 @@ impl Login {
         encode_command(&mut requests, IS_OPEN);
         let count = 1 + usize::from(self.credentials.is_some());
         let link = self.shared_link(map.owner(map.any_served_slot())?.id);
-        let answer = link.send(Bundle { requests: requests.into(), count, ..Bundle::default() }).await;
+        let answer = link.send(Bundle { requests: requests.into(), count, ..Bundle::default() }, client).await;
         match (answer.stop, answer.replies.iter().find(|reply| merge::is_error(reply))) {
             (Some(Stop::Failed(refusal @ Failure::Refused(_))), _) => Some(Err(refusal)),
             (Some(_), _) => None,

@@ -8,18 +8,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_ok};
 use picket_protocol::gateway::{Bounce, ShardEntry, Terms};
 use picket_protocol::resp::{Args, Reply, Value};
 use picket_protocol::slot::Slot;
 use picket_protocol::topology::{Address, ShardId};
 use picket_runtime::client::ClientError;
+use picket_runtime::server::Presence;
 use tokio::time::timeout;
 
 use super::dial;
 use super::directory::{Directory, Retry};
 use super::link::{Link, Tracking};
-use super::login::Login;
+use super::login::{Login, PATIENCE_WITH_ONE};
 use crate::routing::{Answer, Bundle, Failure, LARGE, Map, Stop};
 
 /// Which link a bundle takes.
@@ -39,10 +40,11 @@ impl Lane {
 pub struct Upstream {
     pub directory: Arc<Directory>,
     pub login: Arc<Login>,
+    pub client: Presence,
     pub database: usize,
     /// Those that all its bundles have.
     pub terms: Terms,
-    /// Set once a node has refused the login, which was good when the client gave it.
+    /// Set once nothing more of the client's may run: a node has refused its login, or it left while a request waited.
     pub is_shut_out: bool,
     /// A node tracks the reads of a connection, so a client that caches sends all by links of its own.
     tracked: Option<TrackedLinks>,
@@ -54,8 +56,8 @@ struct TrackedLinks {
 }
 
 impl Upstream {
-    pub fn new(directory: Arc<Directory>, login: Arc<Login>) -> Self {
-        Self { directory, login, database: 0, terms: Terms::empty(), is_shut_out: false, tracked: None }
+    pub fn new(directory: Arc<Directory>, login: Arc<Login>, client: Presence) -> Self {
+        Self { directory, login, client, database: 0, terms: Terms::empty(), is_shut_out: false, tracked: None }
     }
 
     /// What all its bundles have in common.
@@ -95,7 +97,7 @@ impl Upstream {
 
     /// To be called for each failure that the client is told of.
     pub fn note_failure(&mut self, failure: &Failure, requests: usize) {
-        self.is_shut_out |= matches!(failure, Failure::Refused(_));
+        self.is_shut_out |= matches!(failure, Failure::Refused(_)) || self.client.has_hung_up();
         self.directory.counters.failed_requests.fetch_add(requests as u64, Relaxed);
     }
 
@@ -122,7 +124,8 @@ impl Upstream {
             let map = self.directory.map();
             if let Some(owner) = map.owner(slot) {
                 let link = self.link(owner.id, lane);
-                let mut answer = pin!(link.send(Bundle { slots_revision: owner.slots_revision, ..bundle.clone() }));
+                let bundle = Bundle { slots_revision: owner.slots_revision, ..bundle.clone() };
+                let mut answer = pin!(link.send(bundle, &self.client));
                 let answer = loop {
                     tokio::select! {
                         biased;
@@ -140,13 +143,30 @@ impl Upstream {
                     _ => return Ok((answer, link, map)),
                 }
             }
-            retry.wait(&self.directory, &map).await.map_err(|failure| self.failed(failure))?;
+            retry.wait(&self.directory, &map, &self.client).await.map_err(|failure| self.failed(failure))?;
         }
     }
 
     /// The reply to a bundle of one request, which has no terms by which it could be bounced for good.
     pub async fn ask(&mut self, slot: Slot, bundle: Bundle) -> Result<Bytes, Failure> {
         self.send(slot, bundle).await?.0.replies.pop().ok_or(Failure::Down)
+    }
+
+    /// The reply to a request that changes nothing, and that so need not wait for a shard that is down.
+    pub async fn ask_any_shard(&mut self, bundle: Bundle) -> Result<Bytes, Failure> {
+        let map = self.directory.map();
+        if let Ok(outcome) = timeout(PATIENCE_WITH_ONE, self.ask(map.any_served_slot(), bundle.clone())).await {
+            return outcome;
+        }
+        let ask = |shard: &ShardEntry| {
+            let answer = self.link(shard.id, Lane::Shared).send(bundle.clone(), &self.client);
+            Box::pin(answer.map(|mut answer| answer.replies.pop().ok_or(Failure::Down)))
+        };
+        let questions: Vec<_> = map.shards.iter().map(ask).collect();
+        if questions.is_empty() {
+            return self.ask(map.any_served_slot(), bundle).await;
+        }
+        select_ok(questions).await.map(|(reply, _)| reply).map_err(|failure| self.failed(failure))
     }
 
     /// Has every shard answer a bundle of one request.
@@ -162,7 +182,7 @@ impl Upstream {
             let missing = map.shards.iter().filter(|shard| !replies.contains_key(&shard.id));
             let ask = |shard: &ShardEntry| {
                 let link = self.link(shard.id, lane);
-                let answer = link.send(Bundle { slots_revision: shard.slots_revision, ..bundle.clone() });
+                let answer = link.send(Bundle { slots_revision: shard.slots_revision, ..bundle.clone() }, &self.client);
                 answer.map(|answer| (link, answer))
             };
             let questions: Vec<_> = missing.map(ask).collect();
@@ -178,7 +198,7 @@ impl Upstream {
                 if !map.shards.is_empty() && map.shards.iter().all(|shard| replies.contains_key(&shard.id)) {
                     return Ok(replies.into_values().collect());
                 }
-                outcome = retry.wait(&self.directory, &map).await;
+                outcome = retry.wait(&self.directory, &map, &self.client).await;
             }
             match outcome {
                 Err(Failure::Down) if bundle.terms.contains(Terms::MAY_WRITE) && !replies.is_empty() => {
@@ -194,7 +214,9 @@ impl Upstream {
     /// The replies of those shards that answer within `patience`.
     pub async fn ask_shards_that_answer(&mut self, bundle: &Bundle, patience: Duration) -> Vec<Bytes> {
         let map = self.directory.map();
-        let ask = |shard: &ShardEntry| timeout(patience, self.link(shard.id, Lane::Shared).send(bundle.clone()));
+        let ask = |shard: &ShardEntry| {
+            timeout(patience, self.link(shard.id, Lane::Shared).send(bundle.clone(), &self.client))
+        };
         let questions: Vec<_> = map.shards.iter().filter(|shard| shard.has_primary).map(ask).collect();
         join_all(questions).await.into_iter().filter_map(|answer| answer.ok()?.replies.pop()).collect()
     }

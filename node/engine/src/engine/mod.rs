@@ -180,7 +180,7 @@ impl Engine {
             self.sessions.detach(link.session, client);
         }
         if self.clients[client].feed.is_some() {
-            self.pubsub.recent.remove_feed(self.keyspace.now());
+            self.pubsub.recent.remove_feed(self.keyspace.now(), self.clients[client].is_overrun);
         }
         self.availability.held.remove(&client);
         self.stats.overrun_clients += u64::from(self.clients[client].is_overrun);

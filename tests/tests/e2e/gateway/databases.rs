@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use picket_protocol::slot::database_slot;
 use picket_tests::{Deployment, Load};
 
-use super::{EARLY, LATE, check, in_database, move_database_1};
+use super::{EARLY, LATE, check, in_database, move_database_1, move_slot};
 
 #[test]
 fn nothing_crosses_slots_in_a_whole_database_and_cluster_clients_do_not_see_it() {
@@ -80,4 +81,52 @@ fn a_group_has_its_databases_as_they_are() {
     );
     group.primary().kill();
     check(&mut client, "KEYS * => [a]");
+}
+
+#[test]
+fn no_script_or_transaction_takes_a_part_of_the_data_for_the_whole() {
+    let cluster = Deployment::cluster(1, 0);
+    let gateway = cluster.gateway(&[]);
+    check(
+        &mut gateway.client(),
+        "EVAL return(redis.call('KEYS','*')) 0 => ERR Script attempted 'keys', which would reach only one shard...
+        EVAL return(redis.call('GET','b')) 0 => ERR Script attempted to access a key outside the slot of its KEYS...
+        EVAL return(redis.call('GET','b')) 1 a => ERR Script attempted to access a key outside the slot of its KEYS...
+        EVAL return(redis.call('GET','{a}b')) 1 a => nil
+        SELECT 1 => OK
+        EVAL return(redis.call('DBSIZE')) 0 => 0
+        EVAL return(redis.call('FLUSHALL')) 0 => ERR Script attempted 'flushall', which would reach only one shard...
+        MULTI => OK
+        SELECT 2 => ERR 'select' is not allowed inside a transaction through a gateway
+        SET a 1 => QUEUED
+        EXEC => EXECABORT ...",
+    );
+}
+
+#[test]
+fn messages_and_function_libraries_keep_their_order_while_a_database_moves() {
+    let cluster = Deployment::cluster(2, 0);
+    let gateway = cluster.gateway(&[]);
+    let (mut subscriber, mut publisher) = (in_database(&gateway, 1), in_database(&gateway, 1));
+    subscriber.text("SUBSCRIBE news");
+    let messages = Load::start(0, move |count: &mut u64| {
+        publisher.text(&format!("PUBLISH news {count}"));
+        *count += 1;
+        true
+    });
+    let mut admin = gateway.client();
+    let libraries = Load::start((), move |()| {
+        let code = "#!lua name=kit\nredis.register_function('one', function() return 1 end)";
+        assert_eq!(admin.call::<String>(("FUNCTION", "LOAD", code)), "kit");
+        check(&mut admin, "FUNCTION DELETE kit => OK");
+        true
+    });
+    for tag in [EARLY, LATE].repeat(2) {
+        move_slot(&cluster, database_slot(1), cluster.primary_of(tag));
+        messages.advance(100);
+    }
+    libraries.stop();
+    for number in 0..messages.stop() {
+        assert_eq!(subscriber.receive(), format!("[message, news, {number}]"));
+    }
 }

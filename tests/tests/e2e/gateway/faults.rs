@@ -1,8 +1,8 @@
 //! Through a gateway, a failover or a slot move is only a pause.
 
-use picket_tests::{Deployment, Load, Plan, Server, until};
+use picket_tests::{Deployment, Load, Plan, Ports, Server, until};
 
-use super::{EARLY, LATE, check};
+use super::{EARLY, LATE, check, http};
 
 /// A client that never retries. It alone touches its counters, so it knows each right reply.
 fn counting(gateway: &Server, name: &str) -> Load<u64> {
@@ -130,4 +130,50 @@ fn a_shard_that_stays_down_fails_only_its_own_commands_and_says_what_is_known() 
     assert!(client.receive().starts_with("UNCERTAIN"));
     lost.kill();
     check(&mut client, &format!("INCR {EARLY} => CLUSTERDOWN ... \n INCR {LATE} => 2"));
+}
+
+#[test]
+fn the_request_of_a_client_that_gave_up_does_not_run_beside_its_retry() {
+    let group = Deployment::group(0);
+    let ports = Ports::reserve(1);
+    let gateway = group.gateway(&["--shard-timeout", "600", "--metrics-port", &ports.first().to_string()]);
+    let (mut impatient, mut retrying) = (gateway.client(), gateway.client());
+    check(&mut impatient, "INCR n => 1");
+    check(&mut retrying, "GET n => 1");
+    group.primary().kill();
+    impatient.send("INCR n");
+    drop(impatient);
+    until("the gateway to give it up", || http(ports.first(), "/metrics").contains("failed_requests_total 1"));
+    retrying.send("INCR n");
+    group.nodes[0].start();
+    assert_eq!(retrying.receive(), "2");
+}
+
+#[test]
+fn a_frozen_shard_holds_a_blocked_client_only_for_the_timeout_and_no_select_at_all() {
+    let cluster = Deployment::cluster(2, 0);
+    let gateway = cluster.gateway(&["--shard-timeout", "2"]);
+    let (mut waiter, mut other) = (gateway.client(), gateway.client());
+    check(&mut other, "PING => PONG");
+    waiter.send(&format!("BLPOP {EARLY} 0"));
+    let frozen = cluster.primary_of(EARLY);
+    frozen.wait_for("blocked_clients", "1");
+    frozen.freeze();
+    check(&mut other, "SELECT 1 => OK \n SUBSCRIBE news => [subscribe, news, 1]");
+    assert!(waiter.receive().starts_with("UNCERTAIN"));
+}
+
+#[test]
+fn a_reader_of_new_entries_misses_none_while_its_link_is_down() {
+    let group = Deployment::group(0);
+    let gateway = group.gateway(&[]);
+    let (mut reader, mut direct) = (gateway.client(), group.primary().client());
+    check(&mut reader, "XADD old 1-1 a 1 => 1-1 \n XREAD STREAMS old $ => nil");
+    reader.send("XREAD BLOCK 0 STREAMS old new $ $");
+    group.primary().wait_for("blocked_clients", "1");
+    gateway.freeze();
+    direct.text("CLIENT KILL TYPE normal");
+    check(&mut direct, "XADD old 2-1 b 2 => 2-1 \n XADD new 1-1 c 3 => 1-1");
+    gateway.thaw();
+    assert_eq!(reader.receive(), "[[old, [[2-1, [b, 2]]]], [new, [[1-1, [c, 3]]]]]");
 }

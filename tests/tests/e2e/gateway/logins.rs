@@ -70,3 +70,22 @@ fn a_new_client_can_kill_a_slow_script() {
     until("the script to be killed", || gateway.client().text("SCRIPT KILL") == "OK");
     assert!(stuck.line().starts_with("-ERR Script killed"));
 }
+
+#[test]
+fn a_watch_does_not_outlive_a_client_that_may_not_unwatch() {
+    let group = Deployment::group(0);
+    let gateway = group.gateway(&[]);
+    check(&mut gateway.client(), "ACL SETUSER narrow on >word ~* +watch +multi +exec +discard +incr => OK");
+    check(
+        &mut gateway.client(),
+        "AUTH narrow word => OK
+        WATCH a => OK
+        MULTI => OK
+        DISCARD => OK
+        INCR a => 1
+        WATCH b => OK
+        MULTI => OK
+        INCR b => QUEUED
+        EXEC => [1]",
+    );
+}

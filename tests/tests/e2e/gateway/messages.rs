@@ -59,3 +59,15 @@ fn a_client_that_caches_hears_of_changes_and_of_failovers() {
     gateway.client().text(&format!("SET {EARLY} 1"));
     assert_eq!(listener.receive(), format!("[message, __redis__:invalidate, [{EARLY}]]"));
 }
+
+#[test]
+fn a_subscriber_is_closed_rather_than_left_with_a_gap() {
+    let group = Plan::group(0).node_flags(&["--client-output-buffer-limit", "pubsub 1mb 0 0"]).start();
+    let gateway = group.gateway(&[]);
+    let (mut subscriber, mut direct) = (gateway.client(), group.primary().client());
+    subscriber.text("SUBSCRIBE news");
+    gateway.freeze();
+    until("the node to drop the feed", || direct.call::<u64>(("PUBLISH", "news", vec![b'x'; 2 << 20])) == 0);
+    gateway.thaw();
+    until("the subscriber to be closed", || gateway.client().text("CLIENT LIST TYPE pubsub").is_empty());
+}

@@ -7,6 +7,9 @@ mod logins;
 mod messages;
 mod running;
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use picket_protocol::slot::{Slot, database_slot};
 use picket_tests::{Client, Deployment, Server};
 
@@ -40,4 +43,10 @@ fn move_slot(cluster: &Deployment, slot: Slot, target: &Server) {
 #[track_caller]
 fn move_database_1(cluster: &Deployment) {
     move_slot(cluster, database_slot(1), cluster.primary_of(EARLY));
+}
+
+fn http(port: u16, path: &str) -> String {
+    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(socket).unwrap()
 }

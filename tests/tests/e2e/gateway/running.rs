@@ -1,18 +1,11 @@
 //! The gateway as a process: its sockets, its limits, its metrics and its end.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 
 use picket_tests::{Deployment, Ports, Program, Server, until};
 
-use super::check;
-
-fn http(port: u16, path: &str) -> String {
-    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    std::io::read_to_string(socket).unwrap()
-}
+use super::{check, http};
 
 #[test]
 fn it_serves_a_unix_socket_again_after_a_kill() {

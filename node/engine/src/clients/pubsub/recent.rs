@@ -27,7 +27,10 @@ pub struct RecentMessages {
     bytes: usize,
     last_number: u64,
     feeds: usize,
-    expects_feeds_until: Millis,
+    /// When a feed last left, or this node began to serve.
+    expects_feeds_since: Option<Millis>,
+    /// A feed that comes back may have missed a message with this number for good.
+    last_lost: u64,
 }
 
 pub(crate) struct Message {
@@ -64,26 +67,41 @@ impl RecentMessages {
         self.feeds += 1;
     }
 
-    pub(crate) fn remove_feed(&mut self, now: Millis) {
+    pub(crate) fn remove_feed(&mut self, now: Millis, is_overrun: bool) {
         self.feeds -= 1;
+        if is_overrun {
+            self.last_lost = self.next_number(now);
+        }
         self.expect_feeds(now);
     }
 
     /// For a while, any message may be one that a feed comes back for.
     pub(crate) fn expect_feeds(&mut self, now: Millis) {
-        self.expects_feeds_until = now + LIFETIME;
+        self.expects_feeds_since = Some(now);
     }
 
     pub(crate) fn expects_feeds(&self, now: Millis) -> bool {
-        now < self.expects_feeds_until
+        self.expects_feeds_since.is_some_and(|since| now < since + LIFETIME)
+    }
+
+    pub(crate) fn has_lost_any_after(&self, number: u64) -> bool {
+        number < self.last_lost
+    }
+
+    fn next_number(&mut self, now: Millis) -> u64 {
+        self.last_number = (self.last_number + 1).max(now * NUMBERS_A_MILLISECOND);
+        self.last_number
     }
 
     /// Keeps a message, unless it is too large, and returns its number.
     pub(crate) fn add(&mut self, at: Millis, topic: Topic, channel: &[u8], text: &[u8]) -> Option<u64> {
+        let number = self.next_number(at);
         if channel.len() + text.len() > LARGEST {
+            if self.expects_feeds(at) {
+                self.last_lost = number;
+            }
             return None;
         }
-        let number = (self.last_number + 1).max(at * NUMBERS_A_MILLISECOND);
         self.push(Message { number, at, topic, channel: channel.into(), text: text.into() });
         Some(number)
     }
@@ -105,6 +123,9 @@ impl RecentMessages {
             self.messages.pop_front_if(|oldest| self.bytes > MOST_BYTES || oldest.at + LIFETIME < now)
         {
             self.bytes -= oldest.memory();
+            if self.expects_feeds(now) && self.expects_feeds_since <= Some(oldest.at) {
+                self.last_lost = self.last_lost.max(oldest.number);
+            }
         }
         if self.messages.is_empty() {
             self.messages.shrink_to_fit();

@@ -5,6 +5,7 @@ use picket_commands::{Error, Flags, Group, Outcome, Reach, parse};
 use picket_protocol::gateway::SessionId;
 use picket_protocol::resp::{Args, Protocol};
 
+use super::transaction::unwatch;
 use crate::clients::acl::Anonymous;
 use crate::clients::pubsub::Topic;
 use crate::clients::pubsub::recent::{Feed, MESSAGE, Message};
@@ -25,6 +26,8 @@ pub const FAMILY: Family = Family {
                     .with(Flags::WHILE_BUSY),
                 declare("feed", -4, feed, "Makes the connection a gateway's, for one subscriber."),
                 declare("mark", 2, mark, "Ends a feed's catching up, and returns the last message's number.")
+                    .with(Flags::WHILE_BUSY),
+                declare("unwatch", 2, unwatch, "Forgets the watched keys, before a link serves another client.")
                     .with(Flags::WHILE_BUSY),
                 declare("check", -3, check, "Fails unless the connection's user may run a command."),
             ],
@@ -112,6 +115,9 @@ fn feed(call: &mut Call) -> Outcome {
     check_login(call)?;
     check_primary(call, call.args)?;
     let missed_after = call.args.get(2).map(parse::count).transpose()?.map(|number| number as u64);
+    if missed_after.is_some_and(|number| call.engine.pubsub.recent.has_lost_any_after(number)) {
+        return Err(Error::new("ENDED the messages that the subscriber has missed are no longer kept"));
+    }
     if call.client().feed.replace(Feed { missed_after }).is_none() {
         call.engine.pubsub.recent.add_feed();
     }

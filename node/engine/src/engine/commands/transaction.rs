@@ -132,7 +132,7 @@ fn watch(call: &mut Call) -> Outcome {
     Ok(())
 }
 
-fn unwatch(call: &mut Call) -> Outcome {
+pub(super) fn unwatch(call: &mut Call) -> Outcome {
     forget_watches(call);
     call.reply.ok();
     Ok(())

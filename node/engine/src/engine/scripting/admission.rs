@@ -1,7 +1,7 @@
 //! What a script may start, and what it may call, beyond [what every command must pass](crate::engine::admission).
 
 use picket_commands::routes::Verdict;
-use picket_commands::{Error, Flags, Misroute, Outcome, Resolved};
+use picket_commands::{Error, Flags, Misroute, Outcome, Reach, Resolved};
 use picket_protocol::resp::{Args, Reply};
 
 use super::flags::ScriptFlags;
@@ -9,6 +9,11 @@ use super::run::{Program, Run};
 use crate::clients::{ClientKey, Origin};
 use crate::engine::Engine;
 use crate::engine::call::{Ending, Headroom};
+
+const OUTSIDE_DECLARED_SLOT: Error = Error::new(
+    "ERR Script attempted to access a key outside the slot of its KEYS; give them one {hash tag}, or use a database \
+     other than 0",
+);
 
 /// The flags by which a script's write is judged. No script is let through as a mere deletion.
 fn as_write(script: ScriptFlags, command: Flags) -> Flags {
@@ -83,12 +88,36 @@ impl Engine {
             return Err(Error::new("ERR Script writes more than there is memory for"));
         }
         if self.keyspace.is_cluster() {
+            if self.clients[caller].is_link() {
+                self.keep_to_one_shard(resolved, request)?;
+            }
             self.route_from_script(resolved, request)?;
         }
         if command.flags.intersects(Flags::WRITE | Flags::PUBLISHES) {
             let run = self.scripts.running();
             run.has_written |= command.flags.contains(Flags::WRITE);
             run.to_be_logged += request.encoded().len();
+        }
+        Ok(())
+    }
+
+    /// A gateway's client knows nothing of shards. So its script must not take one of them for the whole database, nor
+    /// use a key that only happens to be here until the next reshard.
+    fn keep_to_one_shard(&mut self, resolved: Resolved, request: Args) -> Outcome {
+        let command = resolved.command;
+        let &mut Run { caller, slot: declared, .. } = self.scripts.running();
+        let is_sharded = self.clients[caller].db == 0;
+        let spans_shards = match command.reach {
+            Reach::AllData(_) => true,
+            Reach::Database(_) => is_sharded && !command.flags.contains(Flags::BLOCKING),
+            _ => false,
+        };
+        if spans_shards {
+            let name = self.commands.full_name(resolved.id);
+            return Err(format!("ERR Script attempted '{name}', which would reach only one shard").into());
+        }
+        if is_sharded && command.keys.of(request).any(|key| Some(self.keyspace.key_hash(key).slot) != declared) {
+            return Err(OUTSIDE_DECLARED_SLOT);
         }
         Ok(())
     }
