@@ -1,4 +1,7 @@
-//! Stands in for the node's `connection` layer. It hands links to those who serve them; clients go straight to the shard.
+//! Stands in for the node's `connection` layer. It hands links to those who serve them, and serves gateways. Other
+//! clients go straight to the shard.
+
+mod session;
 
 use std::sync::Arc;
 
@@ -12,6 +15,7 @@ use crate::shard::LocalShard;
 use crate::system::net::Stream;
 
 pub struct Connections {
+    shard: Arc<LocalShard>,
     replication: Arc<Replication>,
     moves: Arc<Moves>,
     cluster: Arc<Cluster>,
@@ -20,13 +24,13 @@ pub struct Connections {
 
 impl Connections {
     pub fn new(
-        _: Arc<LocalShard>,
+        shard: Arc<LocalShard>,
         replication: Arc<Replication>,
         moves: Arc<Moves>,
         _: Arc<Health>,
         cluster: Arc<Cluster>,
     ) -> Self {
-        Self { replication, moves, cluster, traffic: Traffic { sockets: Sockets } }
+        Self { shard, replication, moves, cluster, traffic: Traffic { sockets: Sockets } }
     }
 
     /// Runs on the control runtime, until the link ends.
@@ -38,6 +42,11 @@ impl Connections {
             Kind::Move => self.moves.clone().serve(socket).await,
             _ => unreachable!("nobody opens a {kind} link to a simulated node"),
         };
+    }
+
+    /// Runs on a worker, until the connection ends.
+    pub async fn serve_client(&self, socket: Stream) {
+        session::serve(&self.shard, socket).await;
     }
 }
 

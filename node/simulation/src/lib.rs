@@ -2,7 +2,7 @@
 //!
 //! The nodes are the real ones. This crate builds the layers of `node/src/` up to `node` a second time, over a `system`
 //! layer of its own. Below that is the simulated `kernel`, and around them the [`world`]: the network, the sentinels,
-//! the clients, the faults, and the promises that are checked.
+//! the clients, the faults, and the promises that are checked. A simulated gateway is the real one's `routing`.
 
 // The node's unit tests need a real system, and run in its own crate.
 #![cfg(not(test))]
@@ -59,5 +59,11 @@ mod connection;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/node/mod.rs"]
 mod node;
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../../gateway/src/routing/mod.rs"]
+mod routing;
+
+mod gateway;
 
 pub mod world;

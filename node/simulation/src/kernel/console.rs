@@ -10,12 +10,12 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use super::{now, scheduler};
+use super::{Place, machine, now, scheduler};
 
 #[derive(Clone)]
 pub struct Line {
     pub at: Duration,
-    pub machine: usize,
+    pub place: Place,
     pub text: String,
 }
 
@@ -49,7 +49,8 @@ impl Subscriber for Console {
         let Some(current) = scheduler::try_current().filter(|current| !current.is_dead) else { return };
         let mut text = String::new();
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(text, "{value:?}"));
-        LINES.with_borrow_mut(|lines| lines.push(Line { at: now(), machine: current.machine, text }));
+        let place = machine::with(current.machine, |machine| machine.place);
+        LINES.with_borrow_mut(|lines| lines.push(Line { at: now(), place, text }));
     }
 
     fn new_span(&self, _: &Attributes) -> Id {

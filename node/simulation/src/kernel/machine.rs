@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::disk::Disk;
-use super::scheduler;
+use super::{Place, scheduler};
 
 pub struct Machine {
+    pub place: Place,
     pub disk: Disk,
     pub has_power: bool,
     /// How often it has lost power.
@@ -24,8 +25,16 @@ thread_local! {
     static MACHINES: RefCell<Vec<Machine>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) fn reset(count: usize) {
-    let machine = |_| Machine {
+/// The nodes' machines come first, so each has the index of its place.
+pub(super) fn reset(nodes: usize) {
+    MACHINES.take();
+    (0..nodes).for_each(|index| _ = add(Place::Node(index)));
+}
+
+/// Returns the new machine's index.
+pub fn add(place: Place) -> usize {
+    let machine = Machine {
+        place,
         disk: Disk::default(),
         has_power: true,
         boot: 0,
@@ -33,7 +42,10 @@ pub(super) fn reset(count: usize) {
         skew_ms: 0,
         batch_time: Duration::ZERO,
     };
-    MACHINES.set((0..count).map(machine).collect());
+    MACHINES.with_borrow_mut(|machines| {
+        machines.push(machine);
+        machines.len() - 1
+    })
 }
 
 pub fn with<T>(index: usize, work: impl FnOnce(&mut Machine) -> T) -> T {

@@ -29,6 +29,7 @@ thread_local! {
 pub enum Place {
     Node(usize),
     Sentinel(usize),
+    Gateway(usize),
 }
 
 impl Place {
@@ -36,6 +37,7 @@ impl Place {
         match self {
             Self::Node(index) => format!("node{index}"),
             Self::Sentinel(index) => format!("sentinel{index}"),
+            Self::Gateway(index) => format!("gateway{index}"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The nodes' sockets. What they send is left in an outbox, for the world to delay, hold and deliver in order.
+//! The processes' sockets. What they send is left in an outbox, for the world to delay, hold and deliver in order.
 //!
 //! As with TCP, what a killed process has written still arrives, unless bytes come the other way and reset the link.
 
@@ -24,6 +24,8 @@ pub struct SocketId(usize);
 pub enum Payload {
     /// Stands for both TCP's handshake and the exchange that opens a link.
     Open(Kind),
+    /// TCP's handshake alone, as a client makes it.
+    Connect,
     Accepted,
     Bytes(Vec<u8>),
     /// A whole message of a link with a sentinel, which is not encoded.
@@ -34,7 +36,7 @@ pub enum Payload {
 
 #[derive(Debug)]
 pub struct Segment {
-    /// `None` at a sentinel, which has no sockets, and for the receiver of [`Payload::Open`].
+    /// `None` at a sentinel, which has no sockets, and for the receiver of an opening.
     pub sender: Option<SocketId>,
     pub receiver: Option<SocketId>,
     pub payload: Payload,
@@ -91,10 +93,11 @@ pub fn take_outbox(packets: &mut Vec<Packet>) {
     TCP.with_borrow_mut(|tcp| packets.append(&mut tcp.outbox));
 }
 
-pub fn dial(remote: Place, kind: Kind) -> SocketId {
+/// `opening` is [`Payload::Open`] or [`Payload::Connect`].
+pub fn dial(remote: Place, opening: Payload) -> SocketId {
     TCP.with_borrow_mut(|tcp| {
         let id = tcp.add(remote, None, State::Opening);
-        tcp.send(id, Payload::Open(kind));
+        tcp.send(id, opening);
         id
     })
 }
@@ -129,7 +132,7 @@ pub fn deliver(Segment { sender, receiver, payload }: Segment) {
             (_, Payload::Bytes(bytes)) => socket.bytes.extend(bytes),
             (_, Payload::Message(message)) => socket.messages.push_back(message),
             (_, Payload::End) => socket.state = State::Ended,
-            (_, Payload::Open(_)) => unreachable!("an opening is for a process"),
+            (_, Payload::Open(_) | Payload::Connect) => unreachable!("an opening is for a process"),
         }
         wake(&mut socket.reader);
         if socket.state == State::Reset {
@@ -145,6 +148,18 @@ pub fn close_all(process: ProcessId) {
             if tcp.sockets[index].process == process {
                 tcp.close(SocketId(index));
             }
+        }
+    });
+}
+
+/// As a firewall does that has forgotten a process's connections. What is on its way to their peers still arrives.
+pub fn reset_all(process: ProcessId) {
+    TCP.with_borrow_mut(|tcp| {
+        for socket in tcp.sockets.iter_mut().filter(|socket| socket.process == process && socket.state == State::Open) {
+            socket.state = State::Reset;
+            socket.bytes.clear();
+            wake(&mut socket.reader);
+            wake(&mut socket.writer);
         }
     });
 }
@@ -224,6 +239,11 @@ impl SocketId {
         })
     }
 
+    /// A peer that has lost the connection answers with a reset.
+    pub fn send_keepalive(self) {
+        TCP.with_borrow_mut(|tcp| tcp.send(self, Payload::Bytes(Vec::new())));
+    }
+
     pub fn send_message(self, message: Box<dyn Any>) {
         TCP.with_borrow_mut(|tcp| tcp.send(self, Payload::Message(message)));
     }
@@ -261,9 +281,9 @@ impl Tcp {
 
     fn send(&mut self, id: SocketId, payload: Payload) {
         let socket = &self.sockets[id.0];
-        if machine::with(socket.machine, |machine| machine.has_power) {
+        if let Some(from) = machine::with(socket.machine, |machine| machine.has_power.then_some(machine.place)) {
             let segment = Segment { sender: Some(id), receiver: socket.peer, payload };
-            self.outbox.push(Packet { from: Place::Node(socket.machine), to: socket.remote, segment });
+            self.outbox.push(Packet { from, to: socket.remote, segment });
         }
     }
 

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::clock::uptime;
 use super::task::Handle;
 use super::timer::timeout;
-use crate::kernel::tcp::{self, SocketId};
+use crate::kernel::tcp::{self, Payload, SocketId};
 use crate::kernel::{Place, scheduler};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,6 +68,10 @@ impl Stream {
 
     pub fn try_write(&self, pieces: &[IoSlice]) -> io::Result<usize> {
         self.id().try_write(pieces)
+    }
+
+    pub fn send_keepalive(&self) {
+        self.id().send_keepalive();
     }
 
     fn poll_send(&self, waker: &Waker, bytes: &[u8]) -> Poll<io::Result<usize>> {
@@ -165,9 +169,18 @@ pub async fn dial(address: (&str, u16), kind: Kind, _: Option<&Secret>) -> Resul
 }
 
 pub async fn dial_with((host, _): (&str, u16), kind: Kind, _: Credential<'_>) -> Result<Stream, DialError> {
-    let stream = Stream::of(tcp::dial(Place::named(host).expect("every host is simulated"), kind));
+    Ok(open(host, Payload::Open(kind)).await?)
+}
+
+/// As a client, for a gateway.
+pub async fn connect(host: &str) -> io::Result<Stream> {
+    open(host, Payload::Connect).await
+}
+
+async fn open(host: &str, opening: Payload) -> io::Result<Stream> {
+    let stream = Stream::of(tcp::dial(Place::named(host).expect("every host is simulated"), opening));
     let opened = poll_fn(|context| stream.id().poll_opened(context.waker()));
-    timeout(DIAL_TIMEOUT, opened).await.map_err(io::Error::from)??;
+    timeout(DIAL_TIMEOUT, opened).await??;
     Ok(stream)
 }
 

@@ -151,7 +151,6 @@ impl Host {
         let place = Place::Node(self.index);
         if ending == Ending::PowerCut {
             machine::with(self.index, |machine| machine.cut_power());
-            network.lose_all_from(place);
         } else {
             for &(sentinel, link) in process.control_links.keys() {
                 network.send(place, sentinel, Message::Watch(Event::Refused(link)));
@@ -336,7 +335,10 @@ impl Host {
             (Some(process), Message::Segment(Segment { sender, payload: Payload::Open(kind), .. })) => {
                 process.accept(from, sender, kind);
             }
-            (None, Message::Segment(Segment { sender, payload: Payload::Open(_), .. })) => {
+            (Some(process), Message::Segment(Segment { sender, payload: Payload::Connect, .. })) => {
+                process.accept_client(from, sender);
+            }
+            (None, Message::Segment(Segment { sender, payload: Payload::Open(_) | Payload::Connect, .. })) => {
                 network.answer(place, from, sender, Payload::Reset);
             }
             (_, Message::Segment(segment)) => tcp::deliver(segment),
@@ -384,6 +386,13 @@ impl Process {
         let connections = self.node.connections.clone();
         let serve = async move { connections.serve(kind, Stream::of(tcp::accept(from, peer))).await };
         self.node.shard.runtimes.control.spawn(serve);
+    }
+
+    /// Its kernel accepts even while the process is paused.
+    fn accept_client(&self, from: Place, peer: Option<SocketId>) {
+        let connections = self.node.connections.clone();
+        let socket = Stream::of(scheduler::enter(self.id, || tcp::accept(from, peer)));
+        self.node.shard.runtimes.workers.spawn(async move { connections.serve_client(socket).await });
     }
 
     /// A sentinel's link is opened by its first message.

@@ -1,6 +1,7 @@
 //! A whole deployment, with clients, on simulated time.
 
 mod clients;
+mod gateways;
 mod host;
 mod keys;
 mod network;
@@ -17,6 +18,8 @@ use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
 use picket_protocol::topology::{NodeId, Shard, Topology};
 
 use self::clients::{Operation, Pipeline};
+use self::gateways::MayLose;
+pub use self::gateways::{Complaint, GatewayHost};
 pub use self::host::{Ending, Host};
 use self::host::{Notice, Notices};
 use self::keys::is_served_by;
@@ -26,6 +29,7 @@ pub use self::network::{address_of, ms};
 use self::promises::Promises;
 use self::sentinels::Sentinels;
 pub use self::storm::Storm;
+pub use crate::gateway::GatewaySetup;
 pub use crate::kernel::Place;
 pub use crate::kernel::disk::Condition;
 use crate::kernel::tcp::{self, Packet};
@@ -46,6 +50,8 @@ pub struct Setup {
     pub beat: Duration,
     /// Breaks the gate, to show that the checks notice.
     pub ignores_lease: bool,
+    /// Adds a gateway for each shard. In a cluster each of them serves all the shards.
+    pub gateways: Option<GatewaySetup>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +73,7 @@ impl Default for Setup {
             confirm_writes: ConfirmWrites::Claims,
             beat: ms(5),
             ignores_lease: false,
+            gateways: None,
         }
     }
 }
@@ -76,6 +83,7 @@ pub struct World {
     pub network: Network,
     pub hosts: Vec<Host>,
     pub sentinels: Sentinels,
+    pub gateways: Vec<GatewayHost>,
     pub promises: Promises,
     paused: Vec<Place>,
     /// What waits, in order, for a link to heal or a sentinel to resume.
@@ -99,6 +107,7 @@ impl World {
             hosts: (0..count).map(|index| Host::new(index, setup, notices.clone(), &mut network)).collect(),
             network,
             sentinels: Sentinels::new(setup.sentinels, Duration::from_micros(100 + 4 * count as u64)),
+            gateways: Vec::new(),
             promises: Promises::default(),
             paused: Vec::new(),
             held: Vec::new(),
@@ -133,8 +142,21 @@ impl World {
             world.expect("the shards are created", ms(5000), |world| world.ask(create.clone()).is_ok());
         }
         world.expect("the shards are whole", ms(5000), |world| world.is_whole());
+        if let Some(setup) = setup.gateways {
+            world.add_gateways(setup);
+        }
         world.promises.longest_outage = Duration::ZERO;
         world
+    }
+
+    fn add_gateways(&mut self, setup: GatewaySetup) {
+        // The loss of a shard's data shows in the writes that are no longer owed.
+        self.expect("every key has a write", ms(5000), |world| {
+            (0..KEYS).all(|key| !world.promises.acknowledged(key).is_empty())
+        });
+        let shards = self.topology().shards.values().enumerate();
+        self.gateways = shards.map(|(index, shard)| GatewayHost::new(index, setup, shard.name.clone())).collect();
+        self.gateways.iter_mut().for_each(GatewayHost::start);
     }
 
     pub fn topology(&self) -> &Topology {
@@ -165,26 +187,41 @@ impl World {
 
     pub fn end(&mut self, host: usize, ending: Ending) {
         self.hosts[host].end(ending, &mut self.network);
+        self.settle_after(ending, Place::Node(host));
+    }
+
+    pub fn end_gateway(&mut self, index: usize, ending: Ending) {
+        self.gateways[index].end(ending);
+        self.settle_after(ending, Place::Gateway(index));
+    }
+
+    /// A power cut loses the packets on their way, even those of a process that was dead already.
+    fn settle_after(&mut self, ending: Ending, place: Place) {
         if ending == Ending::PowerCut {
-            self.held.retain(|envelope| envelope.from != Place::Node(host));
+            self.network.lose_all_from(place);
+            self.held.retain(|envelope| envelope.from != place);
         }
-        self.resume(Place::Node(host));
+        self.resume(place);
     }
 
     /// As by SIGSTOP.
     pub fn pause(&mut self, place: Place) {
         self.paused.push(place);
-        if let Place::Node(host) = place {
-            self.hosts[host].set_paused(true);
-        }
+        self.set_paused(place, true);
     }
 
     pub fn resume(&mut self, place: Place) {
-        if let Place::Node(host) = place {
-            self.hosts[host].set_paused(false);
-        }
+        self.set_paused(place, false);
         self.paused.retain(|&paused| paused != place);
         self.deliver_held();
+    }
+
+    fn set_paused(&self, place: Place, is_paused: bool) {
+        match place {
+            Place::Node(host) => self.hosts[host].set_paused(is_paused),
+            Place::Gateway(index) => self.gateways[index].set_paused(is_paused),
+            Place::Sentinel(_) => {}
+        }
     }
 
     /// A process reads what has arrived before it looks at its timers.
@@ -268,7 +305,7 @@ impl World {
         let decisions = self.sentinels.committed.history.iter();
         events.extend(decisions.map(|it| (ms(it.at_ms - START_UNIX_MS), format!("sentinels: {}", it.summary))));
         console::with_lines(|lines| {
-            events.extend(lines.iter().map(|line| (line.at, format!("node{}: {}", line.machine, line.text))));
+            events.extend(lines.iter().map(|line| (line.at, format!("{}: {}", line.place.host_name(), line.text))));
         });
         events.sort_by_key(|&(at, _)| at);
         let mut story = format!("{:?}\n", self.setup);
@@ -310,6 +347,22 @@ impl World {
                 }
             }
         }
+        if self.gateways.iter().any(GatewayHost::has_replies) {
+            let may_lose = self.may_lose();
+            if let Err(broken) = self.gateways.iter_mut().try_for_each(|gateway| gateway.check_replies(may_lose)) {
+                self.promises.broken.get_or_insert(broken);
+            }
+        }
+    }
+
+    fn may_lose(&self) -> MayLose {
+        if (0..KEYS).any(|key| self.promises.owed(key) != self.promises.acknowledged(key)) {
+            MayLose::Anything
+        } else if self.promises.allows_cut_off && self.setup.confirm_writes != ConfirmWrites::All {
+            MayLose::PlainWrites
+        } else {
+            MayLose::Nothing
+        }
     }
 
     fn send_outbox(&mut self) {
@@ -345,6 +398,19 @@ impl World {
                 self.hosts[host].send(Pipeline { key, operation, sent_at: self.network.now, expected });
             }
         }
+        self.beat_gateways();
+    }
+
+    /// Each hears from one sentinel, however out of date that is, and from some of its clients.
+    fn beat_gateways(&mut self) {
+        for (index, gateway) in self.gateways.iter_mut().enumerate() {
+            let sentinel = self.network.rng.usize(..self.setup.sentinels);
+            let news = self.sentinels.state_of(sentinel).filter(|state| gateway.is_behind(state));
+            if let Some(state) = news.filter(|_| !self.paused.contains(&Place::Sentinel(sentinel))) {
+                self.network.send(Place::Sentinel(sentinel), Place::Gateway(index), Message::Committed(state.clone()));
+            }
+            gateway.beat(&mut self.network);
+        }
     }
 
     fn any_operation(&mut self, key: usize) -> Operation {
@@ -368,6 +434,7 @@ impl World {
             _ if is_cut => self.held.push(envelope),
             // Its kernel receives even while the process is paused.
             Place::Node(index) => self.hosts[index].receive(from, envelope.message, &mut self.network),
+            Place::Gateway(index) => self.gateways[index].receive(envelope.message),
             Place::Sentinel(_) if self.paused.contains(&to) => self.held.push(envelope),
             Place::Sentinel(_) => self.sentinels.receive(envelope, &self.paused, &mut self.network, &mut self.promises),
         }
@@ -379,6 +446,9 @@ impl Drop for World {
     fn drop(&mut self) {
         for host in &mut self.hosts {
             host.end(Ending::Kill, &mut self.network);
+        }
+        for gateway in &mut self.gateways {
+            gateway.end(Ending::Kill);
         }
     }
 }

@@ -178,6 +178,11 @@ impl Sentinels {
         }
     }
 
+    /// What a sentinel knows, if it runs.
+    pub(super) fn state_of(&self, index: usize) -> Option<&Rc<State>> {
+        self.processes[index].as_ref().map(|process| &process.state)
+    }
+
     pub fn status(&self) -> Option<Status> {
         self.processes[self.leader?].as_ref().map(|process| process.watcher.status(&process.state))
     }

@@ -10,7 +10,7 @@ use picket_rules::State;
 
 use super::keys::{KEYS, slots_of};
 use super::network::{Message, ms};
-use super::{Condition, ConfirmWrites, Ending, Host, Place, Setup, World};
+use super::{Condition, ConfirmWrites, Ending, GatewayHost, Host, Place, Setup, World};
 
 const STORM: Duration = ms(3000);
 /// Long enough for a node to take its disk for hung, and for the sentinels to act on that.
@@ -24,6 +24,9 @@ enum Fault {
     Terminate(usize),
     KillSentinel(usize),
     KillAll,
+    EndGateway(usize, Ending),
+    /// Breaks a gateway's connections, and does not tell the nodes.
+    ResetLinks(usize),
     Pause(Place),
     Slow(Place, Duration),
     /// With the percentage of the packets that are lost.
@@ -109,6 +112,11 @@ impl Storm {
     /// What must hold once everything has recovered.
     fn check_aftermath(&mut self) -> Result<(), String> {
         let world = &mut self.world;
+        world.gateways.iter_mut().for_each(GatewayHost::wind_down);
+        let have_wound_down = |world: &mut World| world.gateways.iter().all(GatewayHost::has_wound_down);
+        if !have_wound_down(world) && !world.run_until(ms(10_000), have_wound_down) {
+            return Err("a gateway does not recover".into());
+        }
         if world.sentinels.committed.history.iter().any(|it| it.summary.contains("the sentinels have lost")) {
             return Err("a rewind was imagined".into());
         }
@@ -164,7 +172,7 @@ impl Storm {
         let fault = self.pick();
         let lasts = match fault {
             Fault::Disk(_, Condition::Hung) if self.below(8) == 0 => LONG_HANG,
-            Fault::Rewrite(_) | Fault::BackUp(_) | Fault::Ask(_) => Duration::ZERO,
+            Fault::Rewrite(_) | Fault::BackUp(_) | Fault::Ask(_) | Fault::ResetLinks(_) => Duration::ZERO,
             _ => self.any_of([10, 150, 600, 2000, 2500]),
         };
         let world = &mut self.world;
@@ -182,6 +190,8 @@ impl Storm {
                 (0..world.hosts.len()).for_each(|host| world.end(host, Ending::Kill));
                 (0..world.setup.sentinels).for_each(|index| world.sentinels.kill(index));
             }
+            Fault::EndGateway(index, ending) => world.end_gateway(index, ending),
+            Fault::ResetLinks(index) => world.gateways[index].reset_links(),
             Fault::Pause(place) => world.pause(place),
             Fault::Slow(place, delay) => drop(world.network.slow.insert(place, delay)),
             Fault::Lossy(place, percent) => drop(world.network.lossy.insert(place, percent)),
@@ -216,6 +226,7 @@ impl Storm {
             }
             Fault::KillSentinel(index) => world.sentinels.start(index, &mut world.network),
             Fault::KillAll => world.start_all(),
+            Fault::EndGateway(index, _) => world.gateways[index].start(),
             Fault::Pause(place) => world.resume(place),
             Fault::Slow(place, _) => drop(world.network.slow.remove(&place)),
             Fault::Cut(pairs) => {
@@ -226,11 +237,14 @@ impl Storm {
             Fault::Disk(host, _) => world.hosts[host].set_disk(Condition::Sound),
             Fault::SlowApplier(host, _) => world.hosts[host].set_batch_time(Duration::ZERO),
             Fault::WedgedEngine(host) => world.hosts[host].free_engine(),
-            Fault::Rewrite(_) | Fault::BackUp(_) | Fault::Ask(_) => {}
+            Fault::Rewrite(_) | Fault::BackUp(_) | Fault::Ask(_) | Fault::ResetLinks(_) => {}
         }
     }
 
     fn pick(&mut self) -> Fault {
+        if !self.world.gateways.is_empty() && self.below(3) == 0 {
+            return self.pick_for_gateway();
+        }
         let node = self.any_member();
         let shard = self.any_shard();
         let host = self.world.host_of(node);
@@ -264,6 +278,21 @@ impl Storm {
             29 | 30 => Fault::End(host, Ending::PowerCut),
             31 | 32 => Fault::Lossy(place, self.world.network.rng.u8(2..40)),
             33..37 => Fault::Cut(self.links_of(place, 1)),
+            _ => Fault::Cut(self.links_of(place, 3)),
+        }
+    }
+
+    fn pick_for_gateway(&mut self) -> Fault {
+        let index = self.below(self.world.gateways.len());
+        let place = Place::Gateway(index);
+        match self.below(14) {
+            0 | 1 => Fault::EndGateway(index, Ending::Kill),
+            2 => Fault::EndGateway(index, Ending::PowerCut),
+            3..7 => Fault::ResetLinks(index),
+            7 => Fault::Pause(place),
+            8 => Fault::Slow(place, self.world.network.up_to(ms(100))),
+            9 => Fault::Lossy(place, self.world.network.rng.u8(2..40)),
+            10 | 11 => Fault::Cut(self.links_of(place, 1)),
             _ => Fault::Cut(self.links_of(place, 3)),
         }
     }

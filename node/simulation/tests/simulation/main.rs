@@ -2,6 +2,7 @@
 //!
 //! `PICKET_SEEDS=17` replays one seed, and `PICKET_SEEDS=0..100000` runs more of them.
 
+mod gateways;
 mod rewinds;
 mod scale;
 mod scenarios;
