@@ -17,7 +17,7 @@ const LEASE: Duration = Duration::from_millis(100);
 pub struct Verdict {
     pub promise: &'static str,
     pub checked: usize,
-    /// Plain writes lost within a lease of a partition, which is allowed.
+    /// Plain writes lost within a lease of a partition, or commands that were in flight when their gateway died.
     pub excused: usize,
     pub violations: Vec<String>,
 }

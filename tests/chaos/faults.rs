@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use picket_protocol::slot::key_slot;
 use picket_tests::{Deployment, Server, eventually};
 
-use self::Kind::{Accident, ClusterOrder, Order, Wipe};
+use self::Kind::{Accident, ClusterOrder, GatewayAccident, GatewayKill, Order, Wipe};
 use crate::history::Span;
 use crate::network::{Cut, Direction, Network};
 
@@ -30,6 +30,10 @@ enum Kind {
     Order,
     /// An order that needs more than one shard.
     ClusterOrder,
+    /// An accident that needs gateways.
+    GatewayAccident,
+    /// The only accident that may break a connection to a gateway.
+    GatewayKill,
 }
 
 const fn fault(name: &'static str, kind: Kind, cause: fn(&mut Scene)) -> Fault {
@@ -59,11 +63,20 @@ static FAULTS: &[Fault] = &[
     fault("partition leader", Accident, |scene| scene.isolate(&[scene.leader], Direction::Both)),
     fault("hand over", Order, |scene| scene.order(format!("failover --yes --to {}", scene.replica.address()))),
     fault("move slot", ClusterOrder, |scene| scene.move_slot()),
+    fault("kill gateway", GatewayKill, |scene| scene.gateway().kill()),
+    fault("freeze gateway", GatewayAccident, |scene| freeze(scene.gateway())),
+    fault("partition gateway from primary", GatewayAccident, |scene| scene.cut(scene.gateway(), &[ip(scene.primary)], Direction::In)),
+    fault("close gateway links", GatewayAccident, |scene| _ = scene.primary.probe::<()>(("CLIENT", "KILL", "TYPE", "normal"))),
 ];
 
 /// The faults that have `text` in their names and that suit the deployment.
-pub fn repertoire(text: &str, is_cluster: bool) -> Vec<&'static Fault> {
-    FAULTS.iter().filter(|fault| fault.name.contains(text) && (is_cluster || fault.kind != ClusterOrder)).collect()
+pub fn repertoire(text: &str, is_cluster: bool, has_gateways: bool) -> Vec<&'static Fault> {
+    let suits = |fault: &Fault| match fault.kind {
+        Accident | Wipe | Order => true,
+        ClusterOrder => is_cluster,
+        GatewayAccident | GatewayKill => has_gateways,
+    };
+    FAULTS.iter().filter(|fault| fault.name.contains(text) && suits(fault)).collect()
 }
 
 /// One fault or two, from their start until all had recovered.
@@ -72,10 +85,12 @@ pub struct Episode {
     pub span: Span,
     /// When each partition was being made.
     pub cuts: Vec<Span>,
+    pub kills_gateway: bool,
 }
 
 pub struct Nemesis<'a> {
     deployment: &'a Deployment,
+    gateways: &'a [Server],
     network: &'a Network,
     tags: &'a [&'static str],
     repertoire: Vec<&'static Fault>,
@@ -88,17 +103,25 @@ pub struct Nemesis<'a> {
 impl<'a> Nemesis<'a> {
     pub fn new(
         deployment: &'a Deployment,
+        gateways: &'a [Server],
         network: &'a Network,
         tags: &'a [&'static str],
         repertoire: Vec<&'static Fault>,
         seed: u64,
     ) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { deployment, network, tags, repertoire, deck: Vec::new(), random, episodes: Vec::new() }
+        Self { deployment, gateways, network, tags, repertoire, deck: Vec::new(), random, episodes: Vec::new() }
+    }
+
+    pub fn strike_for(&mut self, length: Duration, clients: impl Fn()) {
+        let deadline = Instant::now() + length;
+        while Instant::now() < deadline {
+            self.strike(&clients);
+        }
     }
 
     /// Causes the next fault, undoes it, and waits for the deployment and then for the `clients` to recover.
-    pub fn strike(&mut self, clients: impl Fn()) {
+    fn strike(&mut self, clients: impl Fn()) {
         let faults = self.deal();
         let mut scene = self.set_scene();
         let names: Vec<_> = faults.iter().map(|fault| fault.name).collect();
@@ -110,23 +133,28 @@ impl<'a> Nemesis<'a> {
             thread::sleep(Duration::from_millis(self.random.u64(HOLD_MS) / faults.len() as u64));
         }
         let cuts = scene.cuts.drain(..).map(|(_healed, span)| span).collect();
-        self.deployment.servers().for_each(|server| if server.is_running() { server.thaw() } else { server.spawn() });
-        self.deployment.servers().for_each(Server::wait_until_ready);
+        let servers = || self.deployment.servers().chain(self.gateways);
+        servers().for_each(|server| if server.is_running() { server.thaw() } else { server.spawn() });
+        servers().for_each(Server::wait_until_ready);
         clients();
         self.deployment.wait_until_whole();
         clients();
         let name = if let [only] = names[..] { only } else { "two at once" };
-        self.episodes.push(Episode { name, span: began..Instant::now(), cuts });
+        let kills_gateway = faults.iter().any(|fault| fault.kind == GatewayKill);
+        self.episodes.push(Episode { name, span: began..Instant::now(), cuts, kills_gateway });
     }
 
     fn deal(&mut self) -> Vec<&'static Fault> {
         if self.deck.is_empty() {
             self.deck.clone_from(&self.repertoire);
             self.random.shuffle(&mut self.deck);
+            // On top, so that even the shortest run has one.
+            self.deck.sort_by_key(|fault| fault.kind == GatewayKill);
         }
         let first = self.deck.pop().expect("just dealt");
         let second = self.random.choice(&self.repertoire).copied();
-        let second = second.filter(|second| first.kind != Wipe && second.kind == Accident && self.random.u8(..3) == 0);
+        let is_accident = |fault: &Fault| matches!(fault.kind, Accident | GatewayAccident | GatewayKill);
+        let second = second.filter(|second| first.kind != Wipe && is_accident(second) && self.random.u8(..3) == 0);
         [first].into_iter().chain(second).collect()
     }
 
@@ -145,6 +173,7 @@ impl<'a> Nemesis<'a> {
             primary,
             replica,
             leader: deployment.leader(),
+            gateway: self.random.choice(self.gateways),
             cuts: Vec::new(),
         }
     }
@@ -158,12 +187,18 @@ struct Scene<'a> {
     primary: &'a Server,
     replica: &'a Server,
     leader: &'a Server,
+    gateway: Option<&'a Server>,
     cuts: Vec<(Cut, Span)>,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
+    fn gateway(&self) -> &'a Server {
+        self.gateway.expect("the fault suits the deployment")
+    }
+
+    /// One gateway still reaches the island, and the other is cut off from it.
     fn isolate(&mut self, island: &[&Server], direction: Direction) {
-        let mainland = self.network.all_but(&island.iter().copied().map(ip).collect::<Vec<_>>());
+        let mainland = self.network.all_but(&island.iter().copied().chain(self.gateway).map(ip).collect::<Vec<_>>());
         island.iter().for_each(|server| self.cut(server, &mainland, direction));
     }
 

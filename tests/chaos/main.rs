@@ -5,6 +5,7 @@
 
 mod checks;
 mod faults;
+mod gateway;
 mod history;
 mod holdings;
 mod idioms;
@@ -21,8 +22,9 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use picket_protocol::slot::key_slot;
-use picket_tests::{Deployment, Load, Plan};
+use picket_tests::{Deployment, Load, Plan, Program};
 
+use crate::checks::Verdict;
 use crate::faults::Nemesis;
 use crate::history::History;
 use crate::network::Network;
@@ -30,6 +32,7 @@ use crate::router::Router;
 use crate::workload::{CLAIMS, Operation, PLAIN_WRITES, REGISTERS, Worker};
 
 const SENTINELS: usize = 3;
+const GATEWAYS: usize = 2;
 
 /// How many steps each client takes before the first fault, so that there are things to take, delete and lose.
 const WARM_UP: u64 = 200;
@@ -57,12 +60,16 @@ struct Options {
     #[arg(long)]
     group: bool,
 
+    /// Go through two gateways, which fail too, and check that each command ran exactly once
+    #[arg(long)]
+    gateway: bool,
+
     /// Cause only the faults whose names contain this text
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
 
     /// Cause no faults: saturate the cores, run 5 s scripts, load and flush keys, and check that no epoch changes
-    #[arg(long, conflicts_with_all = ["seed", "confirm_writes", "only"])]
+    #[arg(long, conflicts_with_all = ["seed", "confirm_writes", "only", "gateway"])]
     saturate: bool,
 
     /// How many keys --saturate loads onto one primary before each flush
@@ -94,11 +101,13 @@ fn saturate(options: &Options) -> ExitCode {
 }
 
 fn cause_faults(options: &Options) -> ExitCode {
-    if let Err(problem) = network::enter_sandbox() {
+    let mut programs = vec![Program::Node, Program::Sentinel, Program::Cli];
+    programs.extend(options.gateway.then_some(Program::Gateway));
+    if let Err(problem) = network::enter_sandbox(&programs) {
         eprintln!("chaos.sh: {problem}");
         return ExitCode::FAILURE;
     }
-    let repertoire = faults::repertoire(&options.only, !options.group);
+    let repertoire = faults::repertoire(&options.only, !options.group, options.gateway);
     if repertoire.is_empty() {
         eprintln!("chaos.sh: no fault has that in its name; try --only primary");
         return ExitCode::FAILURE;
@@ -107,25 +116,35 @@ fn cause_faults(options: &Options) -> ExitCode {
     println!("seed {seed}, confirm-writes {}, {} s", options.confirm_writes, options.seconds);
 
     let (plan, nodes, tags) = options.plan();
-    let network = Network::of(SENTINELS + nodes);
+    let network = Network::of(SENTINELS + nodes + if options.gateway { GATEWAYS } else { 0 });
     let open = ["--protected-mode", "no"];
     let plan = plan.hosts(network.hosts()).sentinel_flags(&open).node_flags(&open);
     let deployment = plan.node_flags(&["--confirm-writes", &options.confirm_writes]).start();
+    let gateway_hosts = network.hosts().into_iter().skip(SENTINELS + nodes);
+    let gateways: Vec<_> = gateway_hosts.map(|host| deployment.gateway_on(host, &open)).collect();
 
-    let confirms_all = options.confirm_writes == "all";
-    let loads = start_loads(&deployment, tags, if confirms_all { REGISTERS } else { &[] });
-    loads.iter().for_each(|load| load.advance(WARM_UP));
-    let mut nemesis = Nemesis::new(&deployment, &network, tags, repertoire, seed);
-    let deadline = Instant::now() + Duration::from_secs(options.seconds);
-    while Instant::now() < deadline {
-        nemesis.strike(|| loads.iter().for_each(|load| load.advance(10)));
-    }
-
-    let history = History::merge(loads.into_iter().map(Load::stop));
-    let verdicts = checks::run(&deployment, &history, &nemesis.episodes, confirms_all);
-    report::print(&history, &nemesis.episodes, &verdicts);
+    let mut nemesis = Nemesis::new(&deployment, &gateways, &network, tags, repertoire, seed);
+    let length = Duration::from_secs(options.seconds);
+    let verdicts = if options.gateway {
+        let clients = gateway::Clients::start(&gateways, tags);
+        clients.advance(10);
+        nemesis.strike_for(length, || clients.advance(10));
+        let gateway::Findings { successes, verdicts } = clients.judge(&gateways[0], &nemesis.episodes);
+        report::print(&successes, &nemesis.episodes, &verdicts, "Unknown");
+        verdicts
+    } else {
+        let confirms_all = options.confirm_writes == "all";
+        let loads = start_loads(&deployment, tags, if confirms_all { REGISTERS } else { &[] });
+        loads.iter().for_each(|load| load.advance(WARM_UP));
+        nemesis.strike_for(length, || loads.iter().for_each(|load| load.advance(10)));
+        let history = History::merge(loads.into_iter().map(Load::stop));
+        let verdicts = checks::run(&deployment, &history, &nemesis.episodes, confirms_all);
+        let successes: Vec<_> = history.0.into_values().map(|ledger| ledger.successes).collect();
+        report::print(&successes, &nemesis.episodes, &verdicts, "Lost as allowed");
+        verdicts
+    };
     // A panic, so that the servers' logs are printed.
-    assert!(verdicts.iter().all(checks::Verdict::passed), "a promise was broken; repeat with --seed {seed}");
+    assert!(verdicts.iter().all(Verdict::passed), "a promise was broken; repeat with --seed {seed}");
     ExitCode::SUCCESS
 }
 

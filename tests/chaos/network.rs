@@ -13,7 +13,7 @@ const INSIDE_VARIABLE: &str = "PICKET_CHAOS_SANDBOX";
 /// Starts this program again in network and mount namespaces of its own, and returns only there, or with an error.
 ///
 /// So no packet can leave, the host's interfaces and rules are never touched, and all vanishes with the last process.
-pub fn enter_sandbox() -> Result<(), String> {
+pub fn enter_sandbox(programs: &[Program]) -> Result<(), String> {
     if env::var_os(INSIDE_VARIABLE).is_some() {
         return Ok(());
     }
@@ -21,7 +21,8 @@ pub fn enter_sandbox() -> Result<(), String> {
     {
         Command::new(tool).arg(flag).output().map_err(|_| format!("`{tool}` is missing; install {package}"))?;
     }
-    let folders = [Program::Node, Program::Sentinel, Program::Cli].map(|program| program.path().parent());
+    // They are built out here, where Cargo has its network.
+    let folders: Vec<_> = programs.iter().map(|program| program.path().parent()).collect();
     let mut unshare = Command::new("unshare");
     if !rustix::process::geteuid().is_root() {
         unshare.arg("--map-root-user");

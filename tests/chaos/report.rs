@@ -7,14 +7,15 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::checks::Verdict;
 use crate::faults::Episode;
-use crate::history::{History, Ledger, overlap};
+use crate::history::{Span, overlap};
 
 const VIOLATIONS_SHOWN: usize = 5;
 
-pub fn print(history: &History, episodes: &[Episode], verdicts: &[Verdict]) {
+/// `successes` has a list for each hash tag, in the order of the replies. `excuse` heads the column of what is excused.
+pub fn print(successes: &[Vec<Span>], episodes: &[Episode], verdicts: &[Verdict], excuse: &str) {
     let mut outages = BTreeMap::<_, Vec<_>>::new();
     for episode in episodes {
-        let worst = history.0.values().map(|ledger| longest_silence(ledger, episode)).max();
+        let worst = successes.iter().map(|successes| longest_silence(successes, episode)).max();
         outages.entry(episode.name).or_default().extend(worst);
     }
     let faults = outages.into_iter().map(|(name, mut outages)| {
@@ -29,16 +30,16 @@ pub fn print(history: &History, episodes: &[Episode], verdicts: &[Verdict]) {
             if verdict.passed() { "held".to_owned() } else { format!("BROKEN {} times", verdict.violations.len()) };
         [verdict.promise.to_owned(), verdict.checked.to_string(), verdict.excused.to_string(), word]
     });
-    print_table(["Promise", "Checked", "Lost as allowed", "Verdict"], promises);
+    print_table(["Promise", "Checked", excuse, "Verdict"], promises);
     for violation in verdicts.iter().flat_map(|verdict| verdict.violations.iter().take(VIOLATIONS_SHOWN)) {
         println!("{violation}");
     }
 }
 
 /// The longest time, around an episode, for which no client of a shard had a reply.
-fn longest_silence(ledger: &Ledger, episode: &Episode) -> Duration {
-    let first = ledger.successes.partition_point(|success| success.end < episode.span.start).saturating_sub(1);
-    let silences = ledger.successes[first..].windows(2).map(|pair| pair[0].end..pair[1].end);
+fn longest_silence(successes: &[Span], episode: &Episode) -> Duration {
+    let first = successes.partition_point(|success| success.end < episode.span.start).saturating_sub(1);
+    let silences = successes[first..].windows(2).map(|pair| pair[0].end..pair[1].end);
     let during = silences.take_while(|silence| overlap(silence, &episode.span));
     during.map(|silence| silence.end - silence.start).max().unwrap_or_default()
 }
