@@ -1,13 +1,13 @@
 #!/bin/sh
 # Installs the client libraries, and builds the programs that use them, in target/clients. Each step is skipped while
-# its folder here is unchanged. Needs Python 3, Node.js, Go, a JDK and Maven.
+# its folder here is unchanged. Needs Python 3, Node.js, Go, a JDK and Maven. It installs Debian's Sidekiq, with Ruby.
 set -eu
 sources=$(cd "$(dirname "$0")" && pwd)
 cache=$sources/../../target/clients
 
 python() {
     python3 -m venv venv
-    venv/bin/pip install --quiet --disable-pip-version-check --requirement requirements.txt
+    venv/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement requirements.txt
 }
 
 node() {
@@ -23,7 +23,17 @@ java() {
     javac -proc:none -cp 'lib/*' -d classes ./*.java
 }
 
-for language in python node go java; do
+# It has nothing to build.
+ruby() {
+    command ruby -c ./*.rb >/dev/null
+}
+
+if ! command -v sidekiq >/dev/null; then
+    apt-get --quiet=2 update
+    apt-get --quiet=2 install --no-install-recommends 'ruby-sidekiq=6.4.1*' >/dev/null
+fi
+
+for language in python node go java ruby; do
     stamp=$(cat "$sources/$language"/* | cksum)
     if [ "$stamp" != "$(cat "$cache/$language/stamp" 2>/dev/null)" ]; then
         echo "Installing the $language clients"

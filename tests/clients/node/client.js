@@ -2,8 +2,8 @@
 
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
-const readline = require("node:readline");
 const { Redis, Cluster } = require("ioredis");
+const { answer } = require("./lines");
 
 const [library, mode, settings, ...addresses] = process.argv.slice(2);
 const endpoints = addresses.map((address) => address.split(":")).map(([host, port]) => ({ host, port: Number(port) }));
@@ -62,16 +62,4 @@ const actions = {
   },
 };
 
-async function main() {
-  for await (const line of readline.createInterface({ input: process.stdin })) {
-    const [action, argument] = line.split(" ");
-    try {
-      console.log(`ok ${await actions[action](argument)}`);
-    } catch (error) {
-      console.log(`error ${JSON.stringify(String(error))}`);
-    }
-  }
-  process.exit();
-}
-
-main();
+answer(actions);

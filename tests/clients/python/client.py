@@ -1,5 +1,6 @@
 """redis-py and RQ. See ../README.md."""
 
+import functools
 import sys
 import threading
 
@@ -7,6 +8,8 @@ import redis
 import rq
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
+
+from lines import answer
 
 library, mode, settings, *addresses = sys.argv[1:]
 
@@ -87,15 +90,6 @@ def finish(number):
     rq.get_current_job().connection.sadd("done:rq", number)
 
 
-def main():
-    client, actions = connect(), {action.__name__: action for action in (incr, tour, enqueue, work)}
-    for line in sys.stdin:
-        action, *arguments = line.split()
-        try:
-            print("ok", actions[action](client, *arguments), flush=True)
-        except Exception as error:
-            print("error", repr(error), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    connection = connect()
+    answer(*(functools.wraps(action)(functools.partial(action, connection)) for action in (incr, tour, enqueue, work)))

@@ -11,7 +11,9 @@ use super::library::{Foreign, Library, Target};
 use super::redis_rs::RedisRs;
 use super::take_turn;
 
-const LIBRARIES: [&str; 8] = ["jedis", "lettuce", "spring", "redisson", "redis-py", "ioredis", "go-redis", "redis-rs"];
+const LIBRARIES: [&str; 10] =
+    ["jedis", "lettuce", "spring", "redisson", "redis-py", "glide", "ioredis", "node-redis", "go-redis", "redis-rs"];
+const WITHOUT_SENTINEL_MODE: &str = "glide";
 
 /// One in each of three shards.
 const TAGS: [&str; 3] = ["{b}", "{c}", "{a}"];
@@ -71,7 +73,8 @@ struct Counters {
 impl Counters {
     fn start(target: &Target) -> Self {
         let all = thread::scope(|scope| {
-            let starting = LIBRARIES.map(|name| scope.spawn(move || Counter::start(name, target)));
+            let able = LIBRARIES.into_iter().filter(|&name| target.mode != "sentinel" || name != WITHOUT_SENTINEL_MODE);
+            let starting: Vec<_> = able.map(|name| scope.spawn(move || Counter::start(name, target))).collect();
             starting.into_iter().map(|thread| thread.join().unwrap()).collect()
         });
         Self { mode: target.mode, all }
@@ -89,7 +92,7 @@ impl Counters {
         println!("{}, {name}:", self.mode);
         for (library, Experience { longest_gap, errors, surplus }) in &experiences {
             let (ms, count, first) = (longest_gap.as_millis(), errors.len(), errors.first().map_or("", String::as_str));
-            println!("  {library:<9} {ms:>6} ms  {surplus} surplus  {count:>3} errors  {first:.120}");
+            println!("  {library:<10} {ms:>6} ms  {surplus} surplus  {count:>3} errors  {first:.120}");
         }
         experiences
     }

@@ -1,6 +1,7 @@
 //! Real client libraries and tools, unmodified. `tests/clients/install.sh` fetches them.
 
 mod failover;
+mod frameworks;
 mod library;
 mod redis_rs;
 mod tools;
