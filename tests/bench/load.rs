@@ -28,19 +28,19 @@ impl Load {
         Self { connections, depth, requests: usize::MAX, time: ROUND }
     }
 
-    /// Thousands of requests a second for each subject: the median of a few rounds, in which they take turns.
+    /// Thousands of requests a second for each subject.
     pub async fn compare<const N: usize>(&self, subjects: &[Subject; N], command: &str) -> io::Result<[f64; N]> {
-        let mut rounds = [[0.0; ROUNDS]; N];
-        for round in 0..ROUNDS {
-            for (subject, rates) in subjects.iter().zip(&mut rounds) {
-                rates[round] = self.run(subject, command).await? / 1000.0;
-            }
-        }
-        Ok(rounds.map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1))
+        median_of_rounds(subjects, async |subject| Ok(self.run(subject, command).await? / 1000.0)).await
     }
 
     /// Requests a second.
     pub async fn run(&self, subject: &Subject, command: &str) -> io::Result<f64> {
+        let (requests, time) = self.count(subject, command).await?;
+        Ok(requests as f64 / time.as_secs_f64())
+    }
+
+    /// How many requests were answered, and in what time.
+    pub async fn count(&self, subject: &Subject, command: &str) -> io::Result<(usize, Duration)> {
         let mut connections = Vec::new();
         for _ in 0..self.connections {
             connections.push(Connection::open(subject).await?);
@@ -57,8 +57,22 @@ impl Load {
             io::Result::Ok(())
         };
         try_join_all(connections.into_iter().map(&drive)).await?;
-        Ok((self.requests - unsent.get()) as f64 / start.elapsed().as_secs_f64())
+        Ok((self.requests - unsent.get(), start.elapsed()))
     }
+}
+
+/// For each subject, of a few rounds in which they take turns.
+pub async fn median_of_rounds<const N: usize>(
+    subjects: &[Subject; N],
+    measure: impl AsyncFn(&Subject) -> io::Result<f64>,
+) -> io::Result<[f64; N]> {
+    let mut rounds = [[0.0; ROUNDS]; N];
+    for round in 0..ROUNDS {
+        for (subject, figures) in subjects.iter().zip(&mut rounds) {
+            figures[round] = measure(subject).await?;
+        }
+    }
+    Ok(rounds.map(|mut figures| *figures.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1))
 }
 
 impl Subject {

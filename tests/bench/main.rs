@@ -4,6 +4,7 @@ mod chart;
 mod claims;
 mod connection;
 mod footprint;
+mod gateway;
 mod growth;
 mod hit_rate;
 mod large;
@@ -18,7 +19,7 @@ mod threads;
 
 use std::{env, io};
 
-const USAGE: &str = "usage: scripts/bench.sh speed|claims|memory|tails|large|growth|hit-rate|threads|footprint [start of a row's name]...";
+const USAGE: &str = "usage: scripts/bench.sh speed|claims|gateway|memory|tails|large|growth|hit-rate|threads|footprint [start of a row's name]...";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
@@ -30,6 +31,7 @@ async fn main() -> io::Result<()> {
     match &*mode {
         "speed" => speed::run(rows(include_str!("rows/speed.txt"))).await,
         "claims" => claims::run(rows(include_str!("rows/claims.txt"))).await,
+        "gateway" => gateway::run(rows(include_str!("rows/gateway.txt"))).await,
         "memory" => memory::run(rows(include_str!("rows/memory.txt"))).await,
         "tails" => tails::run(rows(include_str!("rows/tails.txt"))).await,
         "large" => large::run(rows(include_str!("rows/large.txt"))).await,

@@ -15,7 +15,7 @@ pub const SYSTEMS: [Program; 3] = [Program::Node, Program::Redis, Program::Valke
 /// Allocators return freed pages a little later.
 pub const SETTLING: Duration = Duration::from_secs(2);
 
-const UNLOGGED: [&str; 6] = ["--save", "", "--appendonly", "no", "--auto-aof-rewrite-percentage", "0"];
+pub const UNLOGGED: [&str; 6] = ["--save", "", "--appendonly", "no", "--auto-aof-rewrite-percentage", "0"];
 
 pub struct Subject {
     processes: Processes,
@@ -88,6 +88,11 @@ impl Subject {
         Self { processes: Processes::Watched(deployment.into()), has_tls: false }
     }
 
+    /// A server that has been started.
+    pub fn of(server: Server) -> Self {
+        Self { processes: Processes::Alone(server.into()), has_tls: false }
+    }
+
     pub fn deployment(&self) -> &Deployment {
         let Processes::Watched(deployment) = &self.processes else { panic!("the subject has no sentinels") };
         deployment
@@ -116,6 +121,16 @@ impl Subject {
         let status = fs::read_to_string(format!("/proc/{}/status", self.server().pid()))?;
         let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
         Ok(1024.0 * number(kilobytes.ok_or(io::ErrorKind::InvalidData)?.trim()) as f64)
+    }
+
+    /// Of all its threads, in the kernel too.
+    pub fn cpu_time(&self) -> io::Result<Duration> {
+        let mut nanoseconds = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.server().pid()))? {
+            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += number(figures.split(' ').next().unwrap_or_default());
+        }
+        Ok(Duration::from_nanos(nanoseconds as u64))
     }
 
     /// A field of `INFO`.

@@ -25,6 +25,8 @@ pub enum Program {
     Valkey,
     /// Redis 7.0, from `REDIS7_BIN`.
     Redis7,
+    /// The proxy that the gateway is measured against, from the `PATH`.
+    Twemproxy,
 }
 
 impl Program {
@@ -36,14 +38,16 @@ impl Program {
             Self::Cli => "cluster-cli",
             Self::Redis | Self::Redis7 => "redis-server",
             Self::Valkey => "valkey-server",
+            Self::Twemproxy => "nutcracker",
         }
     }
 
     /// Where the program is. The first call brings it up to date, since Cargo builds no other package's programs for
     /// a test.
     pub fn path(self) -> &'static Path {
-        static PATHS: [OnceLock<PathBuf>; 7] = [const { OnceLock::new() }; 7];
+        static PATHS: [OnceLock<PathBuf>; 8] = [const { OnceLock::new() }; 8];
         PATHS[self as usize].get_or_init(|| match env::var_os(FOLDER_VARIABLE) {
+            _ if self == Self::Twemproxy => self.name().into(),
             _ if let Some(variable) = self.peer_variable() => {
                 Path::new(&env::var_os(variable).expect("scripts/interop.sh names the folder")).join(self.name())
             }
@@ -75,7 +79,7 @@ impl Program {
             Self::Redis => Some("REDIS_BIN"),
             Self::Valkey => Some("VALKEY_BIN"),
             Self::Redis7 => Some("REDIS7_BIN"),
-            Self::Node | Self::Sentinel | Self::Gateway | Self::Cli => None,
+            Self::Node | Self::Sentinel | Self::Gateway | Self::Cli | Self::Twemproxy => None,
         }
     }
 

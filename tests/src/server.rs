@@ -268,8 +268,11 @@ impl Server {
         let flags = self.flags.lock();
         let (file, flags) = flags.split_at(usize::from(flags.first().is_some_and(|word| !word.starts_with("--"))));
         let mut command = self.program.command_behind(&self.host.wrapper);
-        command.args(file).args(["--bind", &self.host.ip.to_string(), "--port", &self.port().to_string()]);
-        if self.program != Program::Gateway {
+        command.args(file);
+        if self.program != Program::Twemproxy {
+            command.args(["--bind", &self.host.ip.to_string(), "--port", &self.port().to_string()]);
+        }
+        if !matches!(self.program, Program::Gateway | Program::Twemproxy) {
             command.arg("--dir").arg(self.dir());
         }
         command.args(flags);
