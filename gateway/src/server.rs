@@ -35,9 +35,13 @@ pub enum Error {
     System(#[from] io::Error),
 }
 
+/// All the tasks that are ready should run before the next poll for events, which is a system call.
+const TURNS_BETWEEN_POLLS: u32 = 1024;
+
 /// One thread runs it all. So the requests of all clients that are ready together reach a shard in one write.
 pub fn run(settings: Settings) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().event_interval(TURNS_BETWEEN_POLLS).enable_all().build()?;
     let outcome = runtime.block_on(serve(settings));
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
