@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checked, State, still};
 
+/// Other nodes may have seen later versions than the first witness has. If one of those were issued again, such a node
+/// would take its lost topology for the present one.
+const VERSION_GAP: u64 = 1 << 32;
+
 /// How far a node knows the sentinels' state to have got.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sighting {
@@ -32,7 +36,7 @@ impl State {
     pub(super) fn note_rewind(&mut self, witness: NodeId, sighting: Sighting) -> Checked {
         let address = self.node(witness)?.profile.address.clone();
         still(self.is_behind(witness, &sighting, self.topology.version - 1))?;
-        self.topology.version = self.topology.version.max(sighting.version + 1);
+        self.topology.version = self.topology.version.max(sighting.version + VERSION_GAP);
         // What the nodes have is no base for an update.
         self.topology.pruned = self.topology.version;
         if let Some(logged) = sighting.lost {
@@ -127,5 +131,21 @@ impl State {
         in_sync.revision += 1;
         in_sync.members = members;
         in_sync.lineage = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::{Change, Command};
+
+    #[test]
+    fn a_node_that_has_seen_more_than_the_witness_gets_the_whole_topology() {
+        let mut state = State::default();
+        let witness = NodeId::default();
+        state.edit_node(witness);
+        let sighting = Sighting { version: 45, shard: None, lost: None };
+        state.apply(Command { at_ms: 0, change: Change::NoteRewind { witness, sighting } }).unwrap();
+        assert!((45..1000).all(|seen| seen < state.topology.version && state.topology.update_since(seen).since == 0));
     }
 }
