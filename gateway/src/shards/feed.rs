@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use picket_engine::clients::pubsub::Topic;
+use picket_engine::clients::pubsub::recent::HEARD;
 use picket_protocol::resp::{Scanner, encode_command};
 use picket_protocol::topology::{Address, ShardId};
 use picket_runtime::client::{ClientError, ErrorCode};
@@ -206,6 +207,9 @@ impl Task {
                 match reply[0] {
                     b'>' => match &merge::items(&reply)[..] {
                         [only] => number = merge::line(only).parse().ok(),
+                        [word, last] if merge::string(word) == Some(HEARD.as_bytes()) => {
+                            self.heard = self.heard.max(merge::line(last).parse().ok().filter(|_| !is_incomplete));
+                        }
                         items => {
                             is_incomplete |= !self.hear(&reply, items);
                             self.heard = self.heard.max(number.take());

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use arrayvec::ArrayVec;
+use picket_commands::Millis;
 use picket_protocol::glob;
 use picket_protocol::resp::{Protocol, Reply, SharedBytes};
 use picket_protocol::slot::{Slot, key_slot};
@@ -110,6 +111,18 @@ impl PubSub {
             count += fan_out(clients, subscribers, &words(topic, pattern, channel, message), encoded);
         }
         count
+    }
+
+    /// Tells the feeds the last number, if that is due. One that is still catching up has not heard all before it.
+    pub(crate) fn announce_last_number(&mut self, clients: &mut Clients, now: Millis) {
+        let Some(number) = self.recent.take_announcement(now) else { return };
+        for client in clients.iter_mut().filter(|client| client.feed.is_some_and(|feed| feed.missed_after.is_none())) {
+            client.send(|pushes| {
+                pushes.push(2);
+                pushes.bulk(recent::HEARD);
+                pushes.integer(number.cast_signed());
+            });
+        }
     }
 
     pub(crate) fn reaches_feed(&self, clients: &Clients, topic: Topic, channel: &[u8]) -> bool {

@@ -240,6 +240,7 @@ impl Engine {
     /// Ends the sessions whose gateways have stayed away too long. Like expiry, only a primary decides that.
     pub fn end_overdue_sessions(&mut self) {
         self.pubsub.recent.trim(self.keyspace.now());
+        self.pubsub.announce_last_number(&mut self.clients, self.keyspace.now());
         if self.may_log_sessions() {
             let overdue = self.sessions.overdue(self.keyspace.now());
             self.forget_sessions(&overdue);

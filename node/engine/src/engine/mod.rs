@@ -207,7 +207,9 @@ impl Engine {
     /// Sends a message to this node's subscribers, and says to how many.
     pub fn deliver(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
         let number = self.keep_for_feeds(topic, channel, message);
-        self.pubsub.deliver(&mut self.clients, topic, channel, message, number)
+        let count = self.pubsub.deliver(&mut self.clients, topic, channel, message, number);
+        self.pubsub.announce_last_number(&mut self.clients, self.keyspace.now());
+        count
     }
 
     /// Returns the message's number, if it is kept.

@@ -71,3 +71,26 @@ fn a_subscriber_is_closed_rather_than_left_with_a_gap() {
     gateway.thaw();
     until("the subscriber to be closed", || gateway.client().text("CLIENT LIST TYPE pubsub").is_empty());
 }
+
+#[test]
+fn a_failover_closes_only_the_subscribers_that_have_missed_more_than_is_kept() {
+    let group = Deployment::group(1);
+    let [live, frozen] = [(); 2].map(|()| group.gateway(&[]));
+    let (mut quiet, mut busy, mut publisher) = (live.client(), live.client(), live.client());
+    let mut behind = frozen.wire();
+    quiet.text("SUBSCRIBE quiet");
+    busy.text("SUBSCRIBE busy");
+    behind.send("SUBSCRIBE busy\r\n").reply();
+    frozen.freeze();
+    // More than the sockets' buffers and the kept messages together, and less than closes a slow subscriber.
+    for _ in 0..250 {
+        publisher.call::<()>(("PUBLISH", "busy", "x".repeat(100_000)));
+        busy.receive();
+    }
+    check(&mut publisher, "INCR replicated => 1");
+    group.primary().kill();
+    publisher.text("PUBLISH quiet hello");
+    assert_eq!(quiet.receive(), "[message, quiet, hello]");
+    frozen.thaw();
+    assert!(behind.until_closed().matches("message").count() < 250);
+}

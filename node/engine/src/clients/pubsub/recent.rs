@@ -2,7 +2,8 @@
 //!
 //! A subscriber behind a gateway does not see its connection to a node break, so it cannot make up for what it missed
 //! then. Its gateway's connection is a *feed*. A message for a feed is numbered and logged, and so is at the successor too. A
-//! feed that connects anew says which number it has last heard, and gets those after it as it subscribes again.
+//! feed that connects anew says which number it has last heard, and gets those after it as it subscribes again. If any
+//! of them is gone, it is refused. So that a feed of a quiet channel is not, all feeds are told the last number now and then.
 
 use std::collections::VecDeque;
 
@@ -12,11 +13,16 @@ use super::Topic;
 
 /// `number topic channel message`
 pub const MESSAGE: &str = "picket.message";
+/// The push `heard number` tells a feed that it has been sent all its messages up to that number.
+pub const HEARD: &str = "heard";
 
 const MOST_BYTES: usize = 4 << 20;
 const LARGEST: usize = MOST_BYTES / 4;
 /// How long a message is kept, and so how long a feed may take to come back.
 const LIFETIME: Millis = 60_000;
+/// Feeds are told the last number long before the message that has it is dropped.
+const ANNOUNCE_AFTER_BYTES: usize = MOST_BYTES / 4;
+const ANNOUNCE_AFTER: Millis = LIFETIME / 12;
 /// Numbers start from the time, so that they rise even from a log that lacks the last of them.
 const NUMBERS_A_MILLISECOND: u64 = 1 << 20;
 
@@ -31,6 +37,15 @@ pub struct RecentMessages {
     expects_feeds_since: Option<Millis>,
     /// A feed that comes back may have missed a message with this number for good.
     last_lost: u64,
+    announcement: Announcement,
+}
+
+/// The last time that all feeds were told the last number.
+#[derive(Default)]
+struct Announcement {
+    number: u64,
+    at: Millis,
+    bytes_since: usize,
 }
 
 pub(crate) struct Message {
@@ -55,10 +70,6 @@ impl Message {
 }
 
 impl RecentMessages {
-    pub(crate) fn last_number(&self) -> u64 {
-        self.last_number
-    }
-
     pub(crate) fn has_feeds(&self) -> bool {
         self.feeds > 0
     }
@@ -88,7 +99,7 @@ impl RecentMessages {
         number < self.last_lost
     }
 
-    fn next_number(&mut self, now: Millis) -> u64 {
+    pub(crate) fn next_number(&mut self, now: Millis) -> u64 {
         self.last_number = (self.last_number + 1).max(now * NUMBERS_A_MILLISECOND);
         self.last_number
     }
@@ -96,10 +107,9 @@ impl RecentMessages {
     /// Keeps a message, unless it is too large, and returns its number.
     pub(crate) fn add(&mut self, at: Millis, topic: Topic, channel: &[u8], text: &[u8]) -> Option<u64> {
         let number = self.next_number(at);
+        self.announcement.bytes_since += size_of::<Message>() + channel.len() + text.len();
         if channel.len() + text.len() > LARGEST {
-            if self.expects_feeds(at) {
-                self.last_lost = number;
-            }
+            self.last_lost = number;
             return None;
         }
         self.push(Message { number, at, topic, channel: channel.into(), text: text.into() });
@@ -123,13 +133,21 @@ impl RecentMessages {
             self.messages.pop_front_if(|oldest| self.bytes > MOST_BYTES || oldest.at + LIFETIME < now)
         {
             self.bytes -= oldest.memory();
-            if self.expects_feeds(now) && self.expects_feeds_since <= Some(oldest.at) {
-                self.last_lost = self.last_lost.max(oldest.number);
-            }
+            self.last_lost = self.last_lost.max(oldest.number);
         }
         if self.messages.is_empty() {
             self.messages.shrink_to_fit();
         }
+    }
+
+    /// The last number, if it is time to tell it to all feeds.
+    pub(crate) fn take_announcement(&mut self, now: Millis) -> Option<u64> {
+        let Announcement { number, at, bytes_since } = self.announcement;
+        let is_due = bytes_since >= ANNOUNCE_AFTER_BYTES || now.abs_diff(at) >= ANNOUNCE_AFTER;
+        (is_due && self.has_feeds() && number != self.last_number).then(|| {
+            self.announcement = Announcement { number: self.last_number, at: now, bytes_since: 0 };
+            self.last_number
+        })
     }
 
     pub(crate) fn after(&self, number: u64) -> impl Iterator<Item = &Message> {

@@ -25,7 +25,7 @@ pub const FAMILY: Family = Family {
                 declare("isopen", 2, is_open, "Says whether clients are served without a login.")
                     .with(Flags::WHILE_BUSY),
                 declare("feed", -4, feed, "Makes the connection a gateway's, for one subscriber."),
-                declare("mark", 2, mark, "Ends a feed's catching up, and returns the last message's number.")
+                declare("mark", 2, mark, "Ends a feed's catching up, and returns a number to resume from.")
                     .with(Flags::WHILE_BUSY),
                 declare("unwatch", 2, unwatch, "Forgets the watched keys, before a link serves another client.")
                     .with(Flags::WHILE_BUSY),
@@ -127,7 +127,9 @@ fn feed(call: &mut Call) -> Outcome {
 
 fn mark(call: &mut Call) -> Outcome {
     call.client().feed.as_mut().ok_or(Error::new("ERR the connection is no feed"))?.missed_after = None;
-    call.reply.integer(call.engine.pubsub.recent.last_number().cast_signed());
+    // A new number, since a restarted node may not know the last one that its replicas have dropped.
+    let now = call.engine.keyspace.now();
+    call.reply.integer(call.engine.pubsub.recent.next_number(now).cast_signed());
     Ok(())
 }
 
