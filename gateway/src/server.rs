@@ -54,9 +54,9 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let listener = startup::listen(address)?;
     let metrics_listener =
         settings.metrics_port.map(|port| startup::listen((settings.bind, port).into())).transpose()?;
+    settings.log.start_logging()?;
     let path = settings.unixsocket.clone();
     let path_listener = path.as_ref().map(|path| startup::listen_on_path(path, settings.unixsocketperm)).transpose()?;
-    settings.log.start_logging()?;
     let mut terminated = signal(SignalKind::terminate())?;
     let mut interrupted = signal(SignalKind::interrupt())?;
 

@@ -9,6 +9,7 @@ use picket_protocol::resp::{Args, OwnedArgs};
 use picket_runtime::client::ErrorCode;
 
 use super::Client;
+use super::handle::Ending;
 use crate::routing::{Bundle, Failure, merge};
 use crate::shards::Upstream;
 
@@ -19,8 +20,11 @@ impl Client {
                 biased;
                 replies = wait(&mut self.upstream, command, request) => replies?,
                 () = self.front.until_interrupted() => {
-                    self.is_closing = true;
-                    return Ok(());
+                    if self.front.handle.ending() != Some(Ending::Drain) {
+                        self.is_closing = true;
+                        return Ok(());
+                    }
+                    wait(&mut self.upstream, command, with_least_timeout(request).args()).await?
                 }
             }
         } else {
@@ -39,6 +43,11 @@ async fn wait(upstream: &mut Upstream, command: &Spec, request: Args<'_>) -> Res
             return Ok(replies);
         }
     }
+}
+
+/// The timeout is the last word of WAIT and WAITAOF.
+fn with_least_timeout(request: Args) -> OwnedArgs {
+    OwnedArgs::new(request.take(request.len() - 1).chain([&b"1"[..]]).collect::<Vec<_>>())
 }
 
 /// There is at least one reply.

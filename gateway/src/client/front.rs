@@ -72,8 +72,9 @@ impl Front {
         self.connection.output.reply.raw(&pushes);
     }
 
-    /// Writes what the socket takes, and enforces the limits. `queued` is what the client's transaction holds.
-    pub fn send(&mut self, queued: usize) -> Result<(), Disconnect> {
+    /// Writes what the socket takes, and enforces the limits. `queued` is what the client's transaction holds,
+    /// and `gathered` what its batch does.
+    pub fn send(&mut self, queued: usize, gathered: usize) -> Result<(), Disconnect> {
         self.connection.send_some()?;
         self.unread_pushes = self.unread_pushes.min(self.connection.output.unsent());
         let ending = if self.unread_pushes > MOST_PUSHES { Some(Ending::Overrun) } else { self.handle.ending() };
@@ -88,7 +89,7 @@ impl Front {
         }
         let input_limit = self.gateway.settings.client_query_buffer_limit.saturating_sub(queued);
         self.connection.check_limits(|| (input_limit, OutputLimit::default()))?;
-        self.count_memory(self.connection.memory() + queued)
+        self.count_memory(self.connection.memory() + queued + gathered)
     }
 
     fn count_memory(&mut self, bytes: usize) -> Result<(), Disconnect> {
@@ -121,7 +122,7 @@ impl Front {
     pub async fn until_interrupted(&mut self) {
         loop {
             self.take_pushes();
-            if self.send(0).is_err() || self.connection.has_hung_up() {
+            if self.send(0, 0).is_err() || self.connection.has_hung_up() {
                 return self.handle.end(Ending::Killed);
             }
             if self.handle.ending().is_some() || matches!(self.handle.blocking(), Blocking::Unblocked(_)) {

@@ -88,7 +88,7 @@ impl Client {
         }
         loop {
             while !self.front.is_behind() && self.step().await? {
-                if self.front.connection.output.unsent() >= SEND_AT {
+                if self.front.connection.output.unsent() + self.batch.reply_bytes() >= SEND_AT {
                     self.send()?;
                 }
             }
@@ -142,7 +142,7 @@ impl Client {
         if self.batch.is_empty() {
             self.front.take_pushes();
         }
-        self.front.send(self.transaction.as_ref().map_or(0, Transaction::bytes))
+        self.front.send(self.transaction.as_ref().map_or(0, Transaction::bytes), self.batch.reply_bytes())
     }
 
     async fn follow_map(&mut self) {

@@ -37,6 +37,8 @@ pub struct Batch {
     /// The requests are cut from this.
     chunk: BytesMut,
     request_bytes: usize,
+    /// Of the replies that wait for earlier ones, or for the other parts of theirs.
+    reply_bytes: usize,
     spans_slots: bool,
     /// Its replies are long, so they are fetched only in the order in which the client can take them.
     is_throttled: bool,
@@ -67,6 +69,10 @@ pub struct Share {
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
+    }
+
+    pub fn reply_bytes(&self) -> usize {
+        self.reply_bytes
     }
 
     /// Says whether it has taken the request. An empty batch always does.
@@ -164,7 +170,7 @@ impl Batch {
     pub fn absorb(&mut self, share: &Share, answer: Answer) -> Option<(usize, Bounce)> {
         let (answered, rest) = share.parts.split_at(answer.replies.len());
         for (&part, reply) in answered.iter().zip(answer.replies) {
-            self.parts[part].reply = Some(reply);
+            self.set_reply(part, reply);
         }
         match answer.stop? {
             Stop::Bounced(bounce) => {
@@ -194,7 +200,12 @@ impl Batch {
     pub fn refuse(&mut self, part: usize, error: &str) {
         let mut reply = Reply::default();
         reply.error(error);
-        self.parts[part].reply = Some(reply.into_vec().into());
+        self.set_reply(part, reply.into_vec().into());
+    }
+
+    fn set_reply(&mut self, part: usize, reply: Bytes) {
+        self.reply_bytes += reply.len();
+        self.parts[part].reply = Some(reply);
     }
 
     /// Between rounds: gives up on the parts that have no reply, none of which has run. Returns their number.
@@ -211,6 +222,7 @@ impl Batch {
             let Some(split) = next.split else {
                 let Some(reply) = next.reply.take() else { return };
                 out.raw(&reply);
+                self.reply_bytes -= reply.len();
                 self.written += 1;
                 continue;
             };
@@ -219,7 +231,7 @@ impl Batch {
                 return;
             }
             merge(split.merge, parts.iter().filter_map(|part| part.reply.as_ref()), out);
-            parts.iter_mut().for_each(|part| part.reply = None);
+            self.reply_bytes -= parts.iter_mut().filter_map(|part| part.reply.take()).map(|it| it.len()).sum::<usize>();
             self.written += split.parts;
         }
         self.parts.clear();

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use picket_tests::{Deployment, Ports, Program, Server, until};
 
-use super::{check, http};
+use super::{EARLY, LATE, check, http};
 
 #[test]
 fn it_serves_a_unix_socket_again_after_a_kill() {
@@ -38,10 +38,14 @@ fn it_is_ready_once_it_knows_the_shards_and_drains_on_sigterm() {
     let (mut blocked, mut queueing) = (gateway.wire(), gateway.client());
     blocked.send("BLPOP jobs 0\r\n");
     group.primary().wait_for("blocked_clients", "1");
+    let mut waiting = gateway.wire();
+    waiting.send("WAIT 1 0\r\n");
+    group.primary().wait_for("blocked_clients", "2");
     check(&mut queueing, "MULTI => OK \n RPUSH jobs a => QUEUED");
     std::thread::scope(|scope| {
         let exit = scope.spawn(|| gateway.terminate());
         assert_eq!(blocked.until_closed(), "*-1\r\n");
+        assert_eq!(waiting.until_closed(), ":0\r\n");
         assert!(http(metrics, "/ready").contains("shutting down"));
         check(&mut queueing, "EXEC => [1]");
         assert!(exit.join().unwrap().success());
@@ -62,4 +66,17 @@ fn bad_input_ends_only_its_own_connection() {
     assert_eq!(gateway.wire().send("POST / HTTP/1.1\r\nSET k v\r\n").until_closed(), "");
     assert!(gateway.client().try_call::<()>(("SET", "k", vec![0_u8; 1_500_000])).is_err());
     check(&mut bystander, "GET k => nil");
+}
+
+#[test]
+fn a_read_that_was_split_counts_against_the_memory_of_clients_as_it_is_gathered() {
+    let cluster = Deployment::cluster(2, 0);
+    let gateway = cluster.gateway(&["--maxmemory-clients", "8mb"]);
+    for key in [EARLY, LATE] {
+        gateway.client().call::<()>(("SET", key, vec![b'x'; 1 << 20]));
+    }
+    let before = gateway.status_bytes("VmHWM");
+    let request = format!("MGET{}\r\n", format!(" {EARLY} {LATE}").repeat(150));
+    assert_eq!(gateway.wire().send(request).until_closed(), "");
+    assert!(gateway.status_bytes("VmHWM") < before + (100 << 20));
 }
