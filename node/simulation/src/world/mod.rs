@@ -11,11 +11,13 @@ mod sentinels;
 mod storm;
 
 use std::fmt::Write;
+use std::rc::Rc;
 use std::time::Duration;
 
 use picket_protocol::control::{Outcome, Request, ShardPlan};
 use picket_protocol::slot::{SLOT_COUNT, Slot, SlotSet};
 use picket_protocol::topology::{NodeId, Shard, Topology};
+use picket_rules::State;
 
 use self::clients::{Operation, Pipeline};
 use self::gateways::MayLose;
@@ -193,6 +195,12 @@ impl World {
     pub fn end_gateway(&mut self, index: usize, ending: Ending) {
         self.gateways[index].end(ending);
         self.settle_after(ending, Place::Gateway(index));
+    }
+
+    /// Stops them all, and puts back backups that hold `state`. What they had sent to each other is lost with them.
+    pub fn restore_sentinels(&mut self, state: Rc<State>) {
+        self.sentinels.restore(state);
+        (0..self.setup.sentinels).for_each(|index| self.settle_after(Ending::PowerCut, Place::Sentinel(index)));
     }
 
     /// A power cut loses the packets on their way, even those of a process that was dead already.

@@ -61,8 +61,7 @@ impl Sentinels {
         self.leader.take_if(|leader| *leader == index);
     }
 
-    /// Stops them all, and puts back backups that hold `state`.
-    pub fn restore(&mut self, state: Rc<State>) {
+    pub(super) fn restore(&mut self, state: Rc<State>) {
         (0..self.processes.len()).for_each(|index| self.kill(index));
         self.undecided.clear();
         self.committed = state;

@@ -11,7 +11,7 @@ use crate::check_seeds;
 use crate::scenarios::scenario;
 
 fn restore_sentinels(world: &mut World, backup: Rc<State>) {
-    world.sentinels.restore(backup);
+    world.restore_sentinels(backup);
     world.run(ms(200));
     world.start_all();
 }
@@ -95,7 +95,7 @@ fn a_member_that_returns_after_a_stale_one_was_elected_still_wins_with_its_longe
         world.run(ms(1500));
         // The other shard's nodes too, or they would tell the sentinels.
         (1..4).for_each(|host| world.end(host, Ending::Kill));
-        world.sentinels.restore(backup);
+        world.restore_sentinels(backup);
         world.run(ms(200));
         // Nobody can know better yet, so what these clients are told is not checked.
         world.promises.ignores_replies = true;
