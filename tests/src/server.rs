@@ -239,10 +239,16 @@ impl Server {
         })
     }
 
-    /// Sends SIGSTOP.
+    /// Sends SIGSTOP, and waits for it to reach every thread. Until then one of them could still serve a request.
     #[track_caller]
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        until("the server to stop", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("our own child");
+            let mut statuses =
+                threads.flatten().filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+            !statuses.any(|status| status.contains("State:\tR") || status.contains("State:\tS"))
+        });
     }
 
     /// Sends SIGCONT.

@@ -132,7 +132,8 @@ fn by_default_readers_that_stop_are_evicted_and_the_cache_stays() {
     let mut sockets = vec![send_and_ignore(&node, "GET 1\r\n".repeat(30_000))];
     let keeps_big = "SETRANGE big 2000000 x\r\nGET big\r\n".repeat(50);
     sockets.extend((0..12).map(|_| send_and_ignore(&node, &keeps_big)));
-    until("all of them to be evicted", || figure(&mut client, "evicted_clients") == sockets.len());
+    // Two of them fit into the tenth of the memory that stalled clients may keep.
+    until("the others to be evicted", || figure(&mut client, "evicted_clients") >= sockets.len() - 2);
     assert_is_mostly_kept(&mut client);
 }
 
